@@ -1,0 +1,135 @@
+"""Tasks, clocks, deadlines, sleeps and threads. The rest of the package reaches the event loop only through here."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from typing import Any, TypeVar
+
+import anyio
+import anyio.lowlevel
+import anyio.to_thread
+from anyio import CancelScope, Event, Lock, Semaphore, sleep
+from anyio.lowlevel import checkpoint
+
+__all__ = ["CancelScope", "Event", "Lock", "Semaphore", "checkpoint", "sleep"]
+
+T = TypeVar("T")
+
+now = time.perf_counter
+TIME_SLICE = 0.001
+"""How long work that never waits may hold the event loop."""
+
+
+def in_event_loop() -> bool:
+    """Whether this thread is running an event loop."""
+    try:
+        anyio.lowlevel.current_token()
+    except RuntimeError:
+        return False
+    return True
+
+
+def run_blocking(work: Callable[[], Awaitable[T]]) -> T:
+    """Run `work` on a new event loop."""
+    outcome: list[T] = []
+
+    # asyncio formats its main task, result included, when it restores the SIGINT handler. That is slow on big results.
+    async def main() -> None:
+        outcome.append(await work())
+
+    anyio.run(main)
+    return outcome[0]
+
+
+async def in_thread(function: Callable[..., T], *args: Any, abandon: bool = True) -> T:
+    """Call `function` in a worker thread. A thread cannot be interrupted, so cancelling abandons it or waits."""
+    # Composites bound concurrency themselves; anyio's shared limit of 40 threads would silently undercut theirs.
+    return await anyio.to_thread.run_sync(function, *args, abandon_on_cancel=abandon, limiter=anyio.CapacityLimiter(1))
+
+
+def is_cancellation(error: BaseException) -> bool:
+    """Whether `error` cancels this task, rather than leaking from some other task that it awaited."""
+    if not isinstance(error, anyio.get_cancelled_exc_class()):
+        return False
+    if isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()):
+        return task.cancelling() > 0 or anyio.current_effective_deadline() == -math.inf
+    return True
+
+
+def cancel_in(scope: CancelScope, seconds: float) -> None:
+    """Move a scope's deadline to `seconds` from now."""
+    scope.deadline = anyio.current_time() + seconds
+
+
+@asynccontextmanager
+async def alongside(work: Callable[[], Awaitable[None]]) -> AsyncIterator[None]:
+    """Run `work` in a task until the block ends. An error from either comes out as itself, not in a group."""
+    errors: list[BaseException] = []
+    try:
+        async with anyio.create_task_group() as group:
+            group.start_soon(work)
+            try:
+                yield
+            except BaseException as error:
+                errors.append(error)
+            group.cancel_scope.cancel()
+    except BaseExceptionGroup as failed:
+        errors.append(failed.exceptions[0])
+    if errors:
+        raise errors[0]
+
+
+class Branches:
+    """Runs `work(0)` to `work(count - 1)`, at most `limit` at once, starting and cancelling them in that order."""
+
+    def __init__(self, work: Callable[[int], Awaitable[None]], count: int, limit: int | None) -> None:
+        self._work = work
+        self._unstarted = iter(range(count))
+        self._workers = min(count, limit or count)
+        self._running: dict[int, CancelScope] = {}
+        self._errors: list[BaseException] = []
+        self._cancelled = False
+        self._done = Event()
+
+    async def run(self) -> None:
+        """Return once no branch is left running, also when cancelled."""
+        if not self._workers:
+            return
+        async with anyio.create_task_group() as group:
+            for _ in range(self._workers):
+                group.start_soon(self._take_turns)
+            try:
+                await self._done.wait()
+            except BaseException as error:
+                self._errors.append(error)
+                self.cancel()
+        if self._errors:
+            raise self._errors[0]
+
+    def cancel(self) -> None:
+        """Cancel the running branches, and start no more."""
+        self._cancelled = True
+        for scope in list(self._running.values()):
+            scope.cancel()
+
+    async def _take_turns(self) -> None:
+        # Workers share one iterator, so the order of starts does not depend on the order that tasks are woken in.
+        try:
+            for index in self._unstarted:
+                if self._cancelled:
+                    break
+                # Shielded, so that a cancellation from outside arrives through `cancel`, in order.
+                with CancelScope(shield=True) as self._running[index]:
+                    await self._work(index)
+                del self._running[index]
+        except BaseException as error:
+            self._errors.append(error)
+            self.cancel()
+        finally:
+            self._workers -= 1
+            if not self._workers:
+                self._done.set()

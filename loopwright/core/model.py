@@ -1,0 +1,96 @@
+"""The protocol between agents and language models."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from loopwright.core.errors import LoopwrightError
+from loopwright.core.messages import Message
+from loopwright.core.usage import Usage
+
+FinishReason = Literal["stop", "tool_calls", "length", "content_filter", "unknown"]
+
+
+@dataclass(frozen=True, slots=True)
+class ToolSpec:
+    """A tool as a model sees it. `parameters` is a JSON Schema."""
+
+    name: str
+    description: str
+    parameters: dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class ModelRequest:
+    """One request. `settings` holds further fields of the provider's request body, which are sent as they are."""
+
+    messages: Sequence[Message]
+    instructions: str = ""
+    tools: Sequence[ToolSpec] = ()
+    tool_choice: Literal["auto", "none"] = "auto"
+    output_schema: dict[str, Any] | None = None
+    temperature: float | None = None
+    max_tokens: int | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class ModelResponse:
+    """One whole reply. `usage` holds tokens only, and is None if the provider reported none."""
+
+    message: Message
+    finish_reason: FinishReason = "stop"
+    usage: Usage | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Delta:
+    """A fragment of a reply. For `arguments`, `index` counts the reply's tool calls from 0 and `name` is the tool's."""
+
+    kind: Literal["text", "thinking", "arguments"]
+    text: str
+    index: int = 0
+    name: str = ""
+
+
+OnDelta = Callable[[Delta], Awaitable[None]]
+
+
+class ModelError(LoopwrightError):
+    """A request failed. If `retryable`, it is sent again, after `retry_after` seconds when the provider names a wait."""
+
+    def __init__(self, message: str, *, retryable: bool = False, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.retryable = retryable
+        self.retry_after = retry_after
+
+
+class ContextOverflow(ModelError):
+    """The request is larger than the model's context window."""
+
+
+class Model(ABC):
+    """A language model. One object may serve many runs at once, on any event loop."""
+
+    provider: str = "custom"
+    name: str = "model"
+    retries: int = 4
+    """How many times a retryable `ModelError` is retried."""
+    retry_delay: float = 0.5
+    """Seconds before the first retry. The wait doubles each time."""
+
+    @abstractmethod
+    async def respond(self, request: ModelRequest, on_delta: OnDelta) -> ModelResponse:
+        """Make one attempt at `request`, passing each fragment to `on_delta`. Raise `ModelError` on failure."""
+
+    def price(self, usage: Usage) -> float | None:
+        """What these tokens cost in dollars, or None if that is not known."""
+        return None
+
+    @property
+    def identity(self) -> str:
+        """What tells this model from others in a cache key. It must hold no secret."""
+        return f"{self.provider}:{self.name}"

@@ -1,0 +1,128 @@
+"""The protocol between the journal and a store."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol, runtime_checkable
+
+
+class Record(NamedTuple):
+    """One entry of a run's journal."""
+
+    address: str
+    """Unique in its run: segments joined by `/`."""
+    kind: str
+    agent: str
+    """The agent's path in the definition, with no iteration numbers."""
+    at: float
+    """The run's running time when this was written, in seconds."""
+    seconds: float
+    """How long the work took."""
+    data: str
+    """A value, as `Store.encode` wrote it."""
+
+
+@dataclass(frozen=True, slots=True)
+class RunInfo:
+    """What a store knows of a run without reading its journal.
+
+    `status` is a result's status, or `running`, or `crashed` for a run whose owner died. Times are Unix times.
+    """
+
+    run_id: str
+    name: str
+    status: str
+    created: float
+    updated: float
+    details: dict[str, Any] = field(default_factory=dict)
+    """Plain JSON: the result's message, its pending questions, the workflow's file and the like."""
+
+
+class RunLog(Protocol):
+    """One run's journal, open in its only owner.
+
+    Changes are buffered in order until `commit`. Reads see what was committed before the log was opened; whether
+    they see later changes is unspecified.
+    """
+
+    info: RunInfo
+    """The run as it was before this owner took it."""
+
+    def get(self, address: str) -> Record | None:
+        """The record at `address`."""
+
+    def has(self, address: str, *, ignoring: str) -> bool:
+        """Whether a record of any kind but `ignoring` is at `address` or beneath it."""
+
+    def records(self) -> Iterator[Record]:
+        """Every record, in the order written."""
+
+    def questions(self) -> list[Record]:
+        """The records of kind `question`, found without reading the rest."""
+
+    def last(self) -> Record | None:
+        """The record written last."""
+
+    def put(self, record: Record) -> None:
+        """Add a record. It replaces any other at its address, and counts as the last written."""
+
+    def drop(self, address: str, *, beneath: bool = False) -> None:
+        """Delete the record at `address`, and with `beneath` all those under it."""
+
+    def update(self, status: str, details: dict[str, Any]) -> None:
+        """Replace the run's status and details."""
+
+    async def commit(self, *, share: bool = False) -> None:
+        """Make every buffered change durable, all or none, or raise `StoreError`.
+
+        With `share`, first let other ready tasks add theirs, so that one commit serves them all. Being cancelled
+        loses nothing: the changes are committed, or stay buffered in order.
+        """
+
+    def cancel_requested(self) -> bool:
+        """Whether `Store.cancel` was called since this owner took the run."""
+
+    def close(self) -> None:
+        """Give the run up. Changes that were not committed are dropped."""
+
+
+@runtime_checkable
+class Store(Protocol):
+    """Where runs are kept. Any number of runs and processes may share one."""
+
+    compact: bool
+    """Whether new runs delete the records that a checkpoint covers."""
+
+    def encode(self, value: Any) -> str:
+        """`value` as text, or raise `UnstorableValue` naming where in it the fault lies."""
+
+    def decode(self, data: str) -> Any:
+        """An equal value of the same type as the one that was encoded."""
+
+    async def create(self, run_id: str, name: str, details: dict[str, Any], records: Iterable[Record]) -> RunLog:
+        """Commit a new `running` run with its first records, and own it. Raise `RunConflict` if the id is taken."""
+
+    async def claim(self, run_id: str) -> RunLog:
+        """Own an existing run, leaving its status as it is. Raise `UnknownRun`, or `RunConflict` if its owner lives."""
+
+    def info(self, run_id: str) -> RunInfo:
+        """Describe a run, or raise `UnknownRun`."""
+
+    def runs(self) -> list[RunInfo]:
+        """Describe every run, newest first."""
+
+    def records(self, run_id: str) -> Iterator[Record]:
+        """A run's committed records, in the order written, whoever owns it."""
+
+    def cancel(self, run_id: str) -> bool:
+        """Ask a run's owner to cancel it, or mark it cancelled if it has none. False if it had already ended."""
+
+    def prune(self, *, older_than: float, statuses: Iterable[str] = ("completed",)) -> list[str]:
+        """Delete the unowned runs of these statuses last updated over `older_than` seconds ago. Return their ids."""
+
+    def recall(self, key: str) -> str | None:
+        """The entry under `key` in the cache that all runs share."""
+
+    async def remember(self, key: str, data: str) -> None:
+        """Put an entry in the cache that all runs share."""

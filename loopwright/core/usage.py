@@ -1,0 +1,71 @@
+"""What a run has spent."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """Tokens, dollars and calls.
+
+    `cached_tokens` (read from a prompt cache) and `cache_write_tokens` are parts of `input_tokens`. `usd` is None
+    once any call has no known price. `estimated_calls` counts the model calls whose provider reported no usage:
+    their tokens are estimated from the length of the text.
+    """
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int = 0
+    cache_write_tokens: int = 0
+    usd: float | None = 0.0
+    model_calls: int = 0
+    tool_calls: int = 0
+    estimated_calls: int = 0
+
+    @property
+    def tokens(self) -> int:
+        """Input and output tokens together."""
+        return self.input_tokens + self.output_tokens
+
+    def __add__(self, other: Usage) -> Usage:
+        return self._plus(other, 1)
+
+    def __sub__(self, other: Usage) -> Usage:
+        return self._plus(other, -1)
+
+    def _plus(self, other: Usage, sign: int) -> Usage:
+        return Usage(
+            self.input_tokens + sign * other.input_tokens,
+            self.output_tokens + sign * other.output_tokens,
+            self.cached_tokens + sign * other.cached_tokens,
+            self.cache_write_tokens + sign * other.cache_write_tokens,
+            None if self.usd is None or other.usd is None else self.usd + sign * other.usd,
+            self.model_calls + sign * other.model_calls,
+            self.tool_calls + sign * other.tool_calls,
+            self.estimated_calls + sign * other.estimated_calls,
+        )
+
+
+NO_USAGE = Usage()
+
+
+class Meter:
+    """The running total of everything beneath one agent. Adding to it adds to every meter above."""
+
+    __slots__ = ("parent", "total")
+
+    def __init__(self, parent: Meter | None = None) -> None:
+        self.parent = parent
+        self.total = NO_USAGE
+
+    def add(self, usage: Usage) -> None:
+        meter: Meter | None = self
+        while meter is not None:
+            meter.total += usage
+            meter = meter.parent
+
+    def raise_to(self, total: Usage) -> None:
+        """Account for recorded work that a replay skips."""
+        if total != self.total:
+            self.add(total - self.total)
