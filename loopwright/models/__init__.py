@@ -1,0 +1,23 @@
+"""Language models: the protocol, the providers' adapters and prices."""
+
+from loopwright.core.messages import Message, Text, Thinking, ToolCall, ToolResult
+from loopwright.core.model import ContextOverflow, Delta, Model, ModelError, ModelRequest, ModelResponse, ToolSpec
+from loopwright.models.prices import Price
+from loopwright.models.resolve import resolve_model
+
+__all__ = [
+    "ContextOverflow",
+    "Delta",
+    "Message",
+    "Model",
+    "ModelError",
+    "ModelRequest",
+    "ModelResponse",
+    "Price",
+    "Text",
+    "Thinking",
+    "ToolCall",
+    "ToolResult",
+    "ToolSpec",
+    "resolve_model",
+]
