@@ -2,10 +2,13 @@
 
 from loopwright.core.messages import Message, Text, Thinking, ToolCall, ToolResult
 from loopwright.core.model import ContextOverflow, Delta, Model, ModelError, ModelRequest, ModelResponse, ToolSpec
+from loopwright.models.anthropic import AnthropicModel
+from loopwright.models.openai import OpenAIModel
 from loopwright.models.prices import Price
 from loopwright.models.resolve import resolve_model
 
 __all__ = [
+    "AnthropicModel",
     "ContextOverflow",
     "Delta",
     "Message",
@@ -13,6 +16,7 @@ __all__ = [
     "ModelError",
     "ModelRequest",
     "ModelResponse",
+    "OpenAIModel",
     "Price",
     "Text",
     "Thinking",

@@ -34,3 +34,23 @@ class Price:
             + usage.cache_write_tokens * (self.input if self.cache_write is None else self.cache_write)
             + usage.output_tokens * self.output
         ) / 1e6
+
+
+def listed_price(name: str, url: str, usage: Usage) -> float | None:
+    """What the host at `url` charges for these tokens, by the list bundled with genai-prices. None if not listed."""
+    import genai_prices
+
+    tokens = genai_prices.Usage(
+        input_tokens=usage.input_tokens,
+        output_tokens=usage.output_tokens,
+        cache_read_tokens=usage.cached_tokens,
+        cache_write_tokens=usage.cache_write_tokens,
+    )
+    try:
+        found = genai_prices.calc_price(tokens, name, provider_api_url=url)
+    except LookupError:
+        return None
+    # The list also has entries with no token prices, which would come out as free.
+    if found.model_price.input_mtok is None and not name.endswith(":free"):
+        return None
+    return float(found.total_price)

@@ -1,27 +1,79 @@
-"""The providers that a "provider:NAME" string can name."""
+"""The providers that a "provider:NAME" string can name, and the address and credentials of one server."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import os
+import re
+from collections.abc import Mapping
+from urllib.parse import urlsplit
 
-
-@dataclass(frozen=True, slots=True)
-class Provider:
-    """Where a provider is, and the environment variables that configure it. `catalogue` is its id in genai-prices."""
-
-    url: str
-    url_variable: str
-    key_variable: str
-    catalogue: str | None
-    needs_key: bool = True
-
+from loopwright.core.errors import UsageError
 
 PROVIDERS = {
-    "openai": Provider("https://api.openai.com/v1", "OPENAI_BASE_URL", "OPENAI_API_KEY", "openai"),
-    "anthropic": Provider("https://api.anthropic.com", "ANTHROPIC_BASE_URL", "ANTHROPIC_API_KEY", "anthropic"),
-    "openrouter": Provider("https://openrouter.ai/api/v1", "OPENROUTER_BASE_URL", "OPENROUTER_API_KEY", "openrouter"),
-    "gemini": Provider(
-        "https://generativelanguage.googleapis.com/v1beta/openai", "GEMINI_BASE_URL", "GEMINI_API_KEY", "google"
-    ),
-    "ollama": Provider("http://localhost:11434/v1", "OLLAMA_BASE_URL", "OLLAMA_API_KEY", None, needs_key=False),
+    "openai": "https://api.openai.com/v1",
+    "anthropic": "https://api.anthropic.com",
+    "openrouter": "https://openrouter.ai/api/v1",
+    "gemini": "https://generativelanguage.googleapis.com/v1beta/openai",
+    "ollama": "http://localhost:11434/v1",
 }
+"""Each provider's own URL. PROVIDER_BASE_URL overrides it, and PROVIDER_API_KEY holds the key."""
+
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_SHORTEST_SECRET = 8
+"""Anything shorter is a placeholder such as "none", and hiding it would garble messages."""
+
+
+class Endpoint:
+    """Where a model's requests go, and what they carry to be let in."""
+
+    def __init__(self, provider: str, base_url: str | None, api_key: str | None, headers: Mapping[str, str]) -> None:
+        self.provider = provider
+        self.url_variable = f"{provider.upper()}_BASE_URL"
+        key_variable = f"{provider.upper()}_API_KEY"
+        configured = os.environ.get(self.url_variable, "").strip() or PROVIDERS[provider]
+        self.url = base_url or configured
+        origin = self._origin(self.url)
+        self.public_url = origin + urlsplit(self.url).path.rstrip("/")
+        """The URL without a password or a query, either of which may be secret."""
+        self.is_custom = origin != self._origin(PROVIDERS[provider])
+        self.uses_environment = not self.is_custom or origin == self._origin(configured)
+        """Whether the environment's credentials were meant for this host."""
+        self.key_source = key_variable if self.uses_environment and api_key is None else "api_key="
+        if api_key is None and self.uses_environment:
+            api_key = os.environ.get(key_variable)
+        self.key = self._header_value(self.key_source, api_key or "")
+        self.headers = {name: self._header_value(f"The header {name}", value) for name, value in headers.items()}
+        if not all(map(_HEADER_NAME.fullmatch, headers)):
+            raise UsageError("A name in headers= is not valid. Write headers={'X-Name': 'value'}.")
+        if not self.key and not self.is_custom and provider != "ollama":
+            raise UsageError(
+                f"There is no API key for {provider}. Set {key_variable} or pass api_key=. "
+                f"For a server of your own, set {self.url_variable}."
+            )
+
+    def redact(self, text: str) -> str:
+        """`text` without this endpoint's secrets, which a server may quote back."""
+        parts = urlsplit(self.url)
+        for secret in (self.key, parts.password or "", parts.query, *self.headers.values()):
+            if len(secret) >= _SHORTEST_SECRET:
+                text = text.replace(secret, "[hidden]")
+        return text
+
+    def _origin(self, url: str) -> str:
+        try:
+            parts = urlsplit(url)
+            if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and url.isprintable():
+                return f"{parts.scheme}://{parts.netloc.rpartition('@')[2].lower()}"
+        except ValueError:
+            pass
+        raise UsageError(
+            f"The base URL for {self.provider} is not valid. "
+            f"Give base_url= or {self.url_variable} in the form http://HOST:PORT/PATH."
+        )
+
+    @staticmethod
+    def _header_value(source: str, value: object) -> str:
+        # The HTTP client would refuse such a value too, but would quote it in its error.
+        if not isinstance(value, str) or not (value.isascii() and value.strip().isprintable()):
+            raise UsageError(f"{source} must be one line of ASCII text. Check it for stray characters.")
+        return value.strip()

@@ -6,6 +6,8 @@ import os
 
 from loopwright.core.errors import UsageError
 from loopwright.core.model import Model
+from loopwright.models.anthropic import AnthropicModel
+from loopwright.models.openai import OpenAIModel
 from loopwright.models.providers import PROVIDERS
 
 
@@ -24,7 +26,4 @@ def resolve_model(model: Model | str | None) -> Model:
             f'{model!r} does not name a model. Write "provider:NAME" with one of the providers '
             f"{', '.join(PROVIDERS)}, or pass a Model."
         )
-    from loopwright.models.anthropic import AnthropicModel
-    from loopwright.models.openai import OpenAIModel
-
     return AnthropicModel(name) if provider == "anthropic" else OpenAIModel(name, provider=provider)
