@@ -29,7 +29,8 @@ class _Call:
 
     @property
     def is_whole(self) -> bool:
-        return json_object(self.arguments) is not None
+        # The first test spares a long call from being parsed again at each nested object.
+        return bool(self.pieces) and self.pieces[-1].rstrip()[-1:] in "}" and json_object(self.arguments) is not None
 
 
 class CallAssembler:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
+import json
 import math
 import os
 import ssl
 from abc import abstractmethod
-from collections.abc import AsyncGenerator, Mapping
-from contextlib import AbstractAsyncContextManager, aclosing
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager, suppress
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -20,7 +21,7 @@ from loopwright.models.failures import refusal
 from loopwright.models.prices import Price, listed_price
 from loopwright.models.providers import Endpoint
 from loopwright.models.sse import FrameReader
-from loopwright.models.wire import Assembler, Json
+from loopwright.models.wire import Assembler, Json, joined
 
 if TYPE_CHECKING:
     import httpx2
@@ -114,7 +115,7 @@ class RemoteModel(Model):
     async def _exchange(self, request: ModelRequest) -> AsyncGenerator[Delta | ModelResponse]:
         # A generator, so that an error from the caller's `on_delta` is never taken for the provider's.
         reply = self._assembler(request)
-        body = _overlaid(self._body(request), request.settings) | {"stream": True}
+        body = _sendable(_overlaid(self._body(request), request.settings) | {"stream": True})
         try:
             async with aclosing(self._frames(body, reply)) as frames:
                 async for frame in frames:
@@ -148,7 +149,7 @@ class RemoteModel(Model):
             async with (
                 httpx2.AsyncClient(verify=_ssl_context(), timeout=timeout, follow_redirects=False) as http,
                 self._send(http, body) as response,
-                aclosing(response.http_response.aiter_bytes()) as chunks,
+                _reading(response.http_response) as chunks,
             ):
                 async for chunk in chunks:
                     for frame in reader.feed(chunk):
@@ -200,10 +201,34 @@ def _ssl_context() -> ssl.SSLContext:
     return httpx2.create_ssl_context()
 
 
+@asynccontextmanager
+async def _reading(response: httpx2.Response) -> AsyncIterator[AsyncIterator[bytes]]:
+    """The chunks of a body, which may be left part-way."""
+    chunks = response.aiter_bytes()
+    try:
+        yield chunks
+    finally:
+        # Closing `chunks` would leave a generator inside httpx2 to the garbage collector, and trio warns of that.
+        # Reading on from the closed socket fails at once, and ends them all.
+        with engine.CancelScope(shield=True), suppress(Exception):
+            await response.aclose()
+            async for _ in chunks:
+                pass
+
+
 def _error_in(frame: Json) -> Any:
     if frame.get("object") == "error":
         return frame
     return next((holder["error"] for holder in (frame, *(frame.get("choices") or ())) if holder.get("error")), None)
+
+
+def _sendable(body: Json) -> Json:
+    """`body` with U+FFFD for each lone surrogate. Odd file names hold them, and UTF-8 cannot."""
+    try:
+        sendable: Json = json.loads(joined([json.dumps(body, ensure_ascii=False, allow_nan=False)]))
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"The request is not JSON ({error}). Check its settings and schemas.") from None
+    return sendable
 
 
 def _overlaid(body: Json, settings: Mapping[str, Any]) -> Json:

@@ -136,7 +136,7 @@ def _anthropic_turn(parts, finish, usage, id_prefix):
 class ModelServer:
     """See the module's docstring. Use it as a context manager."""
 
-    def __init__(self, replies=(), *, default=None, tls=None):
+    def __init__(self, replies=(), *, default=None):
         self.requests = []
         self.unused = deque(replies)
         self.hanging = threading.Event()
@@ -146,9 +146,7 @@ class ModelServer:
         self._closing = threading.Event()
         self._http = _Server(("127.0.0.1", 0), _Handler)
         self._http.owner = self
-        if tls:
-            self._http.socket = tls.wrap_socket(self._http.socket, server_side=True)
-        self.origin = f"{'https' if tls else 'http'}://127.0.0.1:{self._http.server_port}"
+        self.origin = f"http://127.0.0.1:{self._http.server_port}"
         self.url = f"{self.origin}/v1"
         self.env = {"OPENAI_BASE_URL": self.url, "ANTHROPIC_BASE_URL": self.origin}
 
