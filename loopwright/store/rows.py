@@ -1,0 +1,87 @@
+"""Reading runs and records from their tables."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+from zlib import crc32
+
+from loopwright.core.errors import UnknownRun
+from loopwright.core.store import Record, RunInfo
+from loopwright.store import failures
+from loopwright.store.connections import utf8
+from loopwright.store.database import Database
+from loopwright.store.schema import POSITION_BITS
+
+
+def keys_of(number: str) -> str:
+    """SQL that selects a run's records in the table's own order, given SQL for its number."""
+    return f"key BETWEEN {number} << {POSITION_BITS} AND (({number} + 1) << {POSITION_BITS}) - 1"
+
+
+_SELECT_RUNS = f"""
+    SELECT number, owner, id, name, status, created, max(updated, coalesce((
+        SELECT written FROM records WHERE {keys_of("number")} ORDER BY key DESC LIMIT 1
+    ), 0)), details FROM runs
+"""
+
+
+class Run(NamedTuple):
+    """A row of `runs`. `updated` also counts the last record, so that a commit need not write the row."""
+
+    number: int
+    owner: int
+    id: str
+    name: str
+    status: str
+    created: float
+    updated: float
+    details: str
+
+
+def select_runs(database: Database, clause: str, values: Sequence[Any] = ()) -> list[Run]:
+    """The runs that an SQL clause selects."""
+    return [Run(*row) for row in database.read(_SELECT_RUNS + clause, values)]
+
+
+def find_run(database: Database, run_id: str) -> Run:
+    """The run with this id, or raise `UnknownRun`."""
+    for run in select_runs(database, "WHERE id = CAST(? AS TEXT)", (run_id,)):
+        return run
+    raise UnknownRun(f"The store {database.path} has no run {run_id!r}. Check the id and the store's path.")
+
+
+def describe(database: Database, run: Run) -> RunInfo:
+    """A run as users see it. Raise `UnknownRun` if it was deleted meanwhile."""
+    status = run.status
+    while status == "running" and not database.owners.is_alive(run.owner):
+        # The owner may have finished, or been succeeded, since the row was read.
+        before, run = run, find_run(database, run.id)
+        status = "crashed" if run.status == "running" and run.owner == before.owner else run.status
+    try:
+        details = json.loads(run.details)
+    except ValueError as error:
+        raise failures.damaged(database.path, f"the details of run {run.id!r} are not JSON") from error
+    return RunInfo(run.id, run.name, status, run.created, run.updated, details)
+
+
+def checksum(data: str) -> int:
+    """A check on stored text, since SQLite notices damage only to its own structure."""
+    return crc32(utf8(data))
+
+
+def verified(database: Database, name: str, expected: int, data: object) -> str:
+    """`data`, if it is what was written under `name`."""
+    if not isinstance(data, str) or checksum(data) != expected:
+        raise failures.damaged(database.path, f"the entry {name!r} fails its checksum")
+    return data
+
+
+def select_records(database: Database, clause: str, values: Sequence[Any]) -> Iterator[Record]:
+    """The records that an SQL clause selects, as they are at this moment."""
+    rows = database.read(f"SELECT address, kind, agent, at, seconds, checksum, data FROM records {clause}", values)
+    return (
+        Record(address, kind, agent, at, seconds, verified(database, address, expected, data))
+        for address, kind, agent, at, seconds, expected, data in rows
+    )
