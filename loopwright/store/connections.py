@@ -33,7 +33,7 @@ def utf8(text: str) -> bytes:
 
 
 def execute(connection: sqlite3.Connection, sql: str, values: Sequence[Any] = ()) -> sqlite3.Cursor:
-    """Run a statement. sqlite3 refuses lone surrogates, so users' text must be bound as `CAST(? AS TEXT)`."""
+    """Run a statement. sqlite3 refuses lone surrogates, so all text must be bound as `CAST(? AS TEXT)`."""
     try:
         return connection.execute(sql, values)
     except UnicodeEncodeError:
@@ -66,8 +66,11 @@ class Channel:
         if self._connection is None:
             self._connection = connect(self._path, "rw")
         if synchronous != self._synchronous:
+            # A commit rewrites whole pages, and small ones also fit records more closely. Only a blank file obeys.
+            self._connection.execute("PRAGMA page_size = 1024")
             if self._connection.execute("PRAGMA journal_mode = WAL").fetchall() != [("wal",)]:
                 raise StoreError(f"The store {self._path} cannot have a write-ahead log. Keep it on a local disk.")
+            self._connection.execute("PRAGMA wal_autocheckpoint = 4000").fetchall()
             self._connection.execute(f"PRAGMA journal_size_limit = {16 * 2**20}").fetchall()
             self._connection.execute(f"PRAGMA synchronous = {synchronous}")
             self._synchronous = synchronous

@@ -26,9 +26,9 @@ _PUT = f"""
 """
 _AT = "run = ?1 AND address = CAST(?3 AS TEXT)"
 _BENEATH = "run = ?1 AND address >= CAST(?3 AS TEXT) || '/' AND address < CAST(?3 AS TEXT) || '0'"  # '0' follows '/'
-_UPDATE = "UPDATE runs SET status = ?3, details = ?4, updated = ?5 WHERE number = ?1"
+_UPDATE = "UPDATE runs SET status = CAST(?3 AS TEXT), details = ?4, updated = ?5 WHERE number = ?1"
 _OWNED = "SELECT cancel FROM runs WHERE number = ?1 AND owner = ?2"
-_HAS = " UNION ALL ".join(f"SELECT 1 FROM records WHERE {place} AND kind != ?2" for place in (_AT, _BENEATH))
+_HAS = " UNION ALL ".join(f"SELECT 1 FROM records WHERE {at} AND kind != CAST(?2 AS TEXT)" for at in (_AT, _BENEATH))
 _IN_ORDER = f"WHERE {rows.keys_of('?1')} ORDER BY key"
 
 
