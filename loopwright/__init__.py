@@ -1,0 +1,59 @@
+"""Compose loops, sequences and parallel branches of functions and LLM agents."""
+
+from loopwright.core.agent import BaseAgent
+from loopwright.core.context import Context
+from loopwright.core.errors import (
+    InvalidAnswer,
+    LoopwrightError,
+    RunConflict,
+    RunFailed,
+    StateConflict,
+    StoreError,
+    UnknownRun,
+    UnstorableValue,
+    UsageError,
+    WorkflowChanged,
+)
+from loopwright.core.loop import Loop
+from loopwright.core.options import Retry
+from loopwright.core.results import Result
+from loopwright.core.signals import StepFailed
+from loopwright.core.streaming import RunStream
+from loopwright.core.usage import Usage
+from loopwright.llm.agent import LlmAgent
+from loopwright.workflows.branch import BranchAgent
+from loopwright.workflows.function import FunctionAgent
+from loopwright.workflows.human import HumanAgent
+from loopwright.workflows.loop import LoopAgent
+from loopwright.workflows.map import MapAgent
+from loopwright.workflows.parallel import ParallelAgent
+from loopwright.workflows.sequential import SequentialAgent
+
+__all__ = [
+    "BaseAgent",
+    "BranchAgent",
+    "Context",
+    "FunctionAgent",
+    "HumanAgent",
+    "InvalidAnswer",
+    "LlmAgent",
+    "Loop",
+    "LoopAgent",
+    "LoopwrightError",
+    "MapAgent",
+    "ParallelAgent",
+    "Result",
+    "Retry",
+    "RunConflict",
+    "RunFailed",
+    "RunStream",
+    "SequentialAgent",
+    "StateConflict",
+    "StepFailed",
+    "StoreError",
+    "UnknownRun",
+    "UnstorableValue",
+    "Usage",
+    "UsageError",
+    "WorkflowChanged",
+]

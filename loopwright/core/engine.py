@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import asyncio
 import math
+import threading
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
 import anyio
+import anyio.from_thread
 import anyio.lowlevel
 import anyio.to_thread
 from anyio import CancelScope, Event, Lock, Semaphore, sleep
@@ -51,6 +53,12 @@ async def in_thread(function: Callable[..., T], *args: Any, abandon: bool = True
     return await anyio.to_thread.run_sync(function, *args, abandon_on_cancel=abandon, limiter=anyio.CapacityLimiter(1))
 
 
+def from_any_thread() -> Callable[[Callable[[], T]], T]:
+    """A way to make a call on the current event loop, from this thread or another."""
+    token, home = anyio.lowlevel.current_token(), threading.get_ident()
+    return lambda call: call() if threading.get_ident() == home else anyio.from_thread.run_sync(call, token=token)
+
+
 def is_cancellation(error: BaseException) -> bool:
     """Whether `error` cancels this task, rather than leaking from some other task that it awaited."""
     if not isinstance(error, anyio.get_cancelled_exc_class()):
@@ -60,13 +68,18 @@ def is_cancellation(error: BaseException) -> bool:
     return True
 
 
+def is_stray_cancellation(error: BaseException) -> bool:
+    """Whether `error` is some other task's cancellation."""
+    return isinstance(error, asyncio.CancelledError) and not is_cancellation(error)
+
+
 def cancel_in(scope: CancelScope, seconds: float) -> None:
     """Move a scope's deadline to `seconds` from now."""
     scope.deadline = anyio.current_time() + seconds
 
 
 @asynccontextmanager
-async def alongside(work: Callable[[], Awaitable[None]]) -> AsyncIterator[None]:
+async def alongside(work: Callable[[], Coroutine[Any, Any, None]]) -> AsyncIterator[None]:
     """Run `work` in a task until the block ends. An error from either comes out as itself, not in a group."""
     errors: list[BaseException] = []
     try:

@@ -2,10 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from loopwright.core.results import Result
+
+
+def hint(wrong: str, known: Iterable[str]) -> str:
+    """A sentence that suggests the nearest known name, or else lists some."""
+    import difflib
+
+    names = sorted(known)
+    if near := difflib.get_close_matches(wrong, names, n=1):
+        return f" Did you mean {near[0]!r}?"
+    return f" Choose from: {', '.join(names[:40])}." if names else ""
 
 
 class LoopwrightError(Exception):
@@ -45,7 +56,11 @@ class WorkflowChanged(UsageError):
 
 
 class InvalidAnswer(UsageError):
-    """An answer was refused. Its question stays pending."""
+    """An answer was refused, and its question stays pending. If other answers were used, `result` is the run's."""
+
+    def __init__(self, message: str, result: Result | None = None) -> None:
+        super().__init__(message)
+        self.result = result
 
 
 class RunFailed(LoopwrightError):

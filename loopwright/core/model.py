@@ -25,7 +25,7 @@ class ToolSpec:
 
 @dataclass(frozen=True, slots=True)
 class ModelRequest:
-    """One request. `settings` holds further fields of the provider's request body, which are sent as they are."""
+    """One request. `settings` is merged into the provider's request body, where None removes a field."""
 
     messages: Sequence[Message]
     instructions: str = ""
@@ -60,7 +60,7 @@ OnDelta = Callable[[Delta], Awaitable[None]]
 
 
 class ModelError(LoopwrightError):
-    """A request failed. If `retryable`, it is sent again, after `retry_after` seconds when the provider names a wait."""
+    """A request failed. If `retryable`, it is sent again, after `retry_after` seconds if the provider says so."""
 
     def __init__(self, message: str, *, retryable: bool = False, retry_after: float | None = None) -> None:
         super().__init__(message)

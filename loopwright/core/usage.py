@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +49,13 @@ class Usage:
 
 
 NO_USAGE = Usage()
+
+
+class Need(NamedTuple):
+    """What a leaf that has not started is expected to spend."""
+
+    least: Usage
+    most: Usage
 
 
 class Meter:

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from loopwright.core.errors import StoreError, UnstorableValue
+from loopwright.core.values import Log
 from loopwright.store.codec import arrays, instances, standard
 from loopwright.store.codec.classes import Classes
 from loopwright.store.codec.packer import MAX_DEPTH, TAG, Packer, Refusal, Split, is_text, to_json
@@ -88,7 +89,7 @@ def _is_plain(value: Any) -> bool:
             if id(item) in seen:
                 return False
             seen.add(id(item))
-            if kind is list:
+            if kind is list or kind is Log:
                 below += item
             elif kind is dict and TAG not in item:
                 for key in item:

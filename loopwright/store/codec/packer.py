@@ -10,6 +10,8 @@ from typing import Any
 
 import pydantic
 
+from loopwright.core.values import Log
+
 TAG = "$"
 MAX_DEPTH = 150
 """Well inside Python's recursion limit, so that whatever is written can be read."""
@@ -97,7 +99,7 @@ class Packer:
                 self._seen[identity] = value
             self._open.add(identity)
             packed: Any
-            if kind is list:
+            if kind is list or kind is Log:
                 packed = self.items(value)
             elif kind is dict:
                 packed = self.mapping(value)

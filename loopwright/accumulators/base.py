@@ -1,0 +1,62 @@
+"""The base of all accumulators, and a dict of them as one."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from loopwright.core.definition import Definition
+from loopwright.core.fields import resolved
+from loopwright.core.loop import Loop
+from loopwright.core.values import copy_value
+
+
+class Accumulator(Definition):
+    """Folds a loop's outputs into its result. The running `total` should be storable data, for checkpoints."""
+
+    _changes_output: ClassVar[bool] = True
+
+    def initialize(self) -> Any:
+        """The total before any iteration."""
+        return None
+
+    def accumulate(self, total: Any, output: Any, loop: Loop) -> Any:
+        """Return the total with one more output, which is the accumulator's own to keep. It may reuse `total`."""
+        raise NotImplementedError(f"{type(self).__name__} needs an `accumulate(self, total, output, loop)` method")
+
+    def finalize(self, total: Any) -> Any:
+        """The loop's result. It is also called along the way, so it must leave `total` as it is."""
+        return total
+
+    @classmethod
+    def _from_shorthand(cls, value: Any, context: Any) -> Any:
+        value = resolved(value, context)
+        if isinstance(value, Accumulator):
+            return value
+        if isinstance(value, Mapping) and value:
+            return _Named.model_validate({"members": value}, context=context)
+        return super()._from_shorthand(value, context)
+
+    def _add(self, total: Any, loop: Loop) -> Any:
+        return self.accumulate(total, copy_value(loop.output) if self._changes_output else loop.output, loop)
+
+    def _result(self, total: Any, last: Any) -> Any:
+        """`finalize`, given the last output, or the loop's input if there is none."""
+        return self.finalize(total)
+
+
+class _Named(Accumulator):
+    """A dict of accumulators, which gives a dict."""
+
+    members: dict[str, Accumulator]
+
+    def initialize(self) -> Any:
+        return {name: member.initialize() for name, member in self.members.items()}
+
+    def _add(self, total: Any, loop: Loop) -> Any:
+        for name, member in self.members.items():
+            total[name] = member._add(total[name], loop)
+        return total
+
+    def _result(self, total: Any, last: Any) -> Any:
+        return {name: member._result(total[name], last) for name, member in self.members.items()}

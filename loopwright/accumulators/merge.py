@@ -1,0 +1,46 @@
+"""Outputs merged into one."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pydantic import Field
+
+from loopwright.accumulators.base import Accumulator
+from loopwright.core.fields import PlainFunction
+from loopwright.core.loop import Loop
+
+
+class Merge(Accumulator):
+    """The outputs folded by `merge(total, output)`, starting from the first.
+
+    By default the outputs are dicts: nested dicts merge, and any other value replaces the earlier one.
+    """
+
+    merge: PlainFunction | None = Field(default=None, kw_only=False)
+
+    def accumulate(self, total: Any, output: Any, loop: Loop) -> Any:
+        if self.merge is None and not isinstance(output, dict):
+            kind = type(output).__name__
+            raise TypeError(f"Merge() merges dicts, and the output is a {kind}: pass merge=function(total, output)")
+        if total is None:
+            return [output]
+        merged = (self.merge or _merge_dicts)(total[0], output)
+        if merged is None:
+            raise TypeError("the `merge` function returned None: it must return the merged value")
+        return [merged]
+
+    def finalize(self, total: Any) -> Any:
+        return total[0] if total is not None else {} if self.merge is None else None
+
+    def _may_read(self, word: str) -> bool:
+        return False  # `merge` is not given the loop
+
+
+def _merge_dicts(total: dict[Any, Any], more: dict[Any, Any]) -> dict[Any, Any]:
+    for key, value in more.items():
+        if isinstance(value, dict) and isinstance(total.get(key), dict):
+            _merge_dicts(total[key], value)
+        else:
+            total[key] = value
+    return total

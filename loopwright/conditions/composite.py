@@ -1,0 +1,105 @@
+"""Conditions made of others. They test left to right, and name the member that decided."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Annotated, Any, ClassVar
+
+from pydantic import AfterValidator, Field
+
+from loopwright.conditions.base import Condition, ConditionLike, Outlook, as_condition
+from loopwright.core.loop import Loop
+from loopwright.core.signals import Reason
+
+
+class _Composite(Condition):
+    """Tests its members until one gives `_decisive`."""
+
+    _decisive: ClassVar[bool]
+
+    @cached_property
+    def _inner(self) -> tuple[Condition, ...]:
+        return tuple(map(as_condition, self._values()))
+
+    def initialize(self) -> Any:
+        return {"members": [member.initialize() for member in self._inner], "answers": []}
+
+    def observe(self, memory: Any, loop: Loop) -> None:
+        for member, own in zip(self._inner, memory["members"], strict=True):
+            member.observe(own, loop)
+
+    async def holds(self, memory: Any, loop: Loop) -> bool:
+        answers = memory["answers"] = []
+        for member, own in zip(self._inner, memory["members"], strict=True):
+            answers.append(bool(await member.holds(own, loop)))
+            if answers[-1] is self._decisive:
+                break
+        return answers[-1]
+
+    def explain(self, memory: Any, loop: Loop, held: bool) -> str:
+        return self._reason(memory, loop, held).message
+
+    def _reason(self, memory: Any, loop: Loop, held: bool) -> Reason:
+        tested = zip(self._inner, memory["members"], memory["answers"], strict=False)
+        reasons = [member._reason(own, loop, answer) for member, own, answer in tested]
+        if not reasons:
+            return Reason(self.type, "The condition was never tested.")
+        return Reason(reasons[-1].type, " ".join(reason.message for reason in (reasons[-1], *reasons[:-1])))
+
+    def outlook(self, memory: Any) -> Outlook:
+        outlooks = [member.outlook(own) for member, own in zip(self._inner, memory["members"], strict=True)]
+        estimates = [outlook.remaining for outlook in outlooks if outlook.remaining is not None]
+        metric = next((outlook.metric for outlook in outlooks if outlook.metric is not None), None)
+        return Outlook(metric, (min if self._decisive else max)(estimates, default=None))
+
+    def _parts(self) -> Iterator[Condition]:
+        yield self
+        for member in self._inner:
+            yield from member._parts()
+
+    def _needs_verdict(self) -> bool:
+        return any(member._needs_verdict() for member in self._inner)
+
+    async def _judge(self, memory: Any, loop: Loop) -> None:
+        for member, own in zip(self._inner, memory["members"], strict=True):
+            await member._judge(own, loop)
+
+
+Members = Annotated[Sequence[ConditionLike], Field(min_length=1), AfterValidator(tuple)]
+
+
+class AnyOf(_Composite):
+    """True when any member is."""
+
+    type: ClassVar[str] = "any"
+    _decisive: ClassVar[bool] = True
+
+    conditions: Members = Field(kw_only=False)
+
+    def _bound(self) -> int | None:
+        return min((bound for member in self._inner if (bound := member._bound()) is not None), default=None)
+
+
+class AllOf(_Composite):
+    """True when every member is."""
+
+    type: ClassVar[str] = "all"
+    _decisive: ClassVar[bool] = False
+
+    conditions: Members = Field(kw_only=False)
+
+    def _bound(self) -> int | None:
+        bounds = [bound for member in self._inner if (bound := member._bound()) is not None]
+        return max(bounds) if len(bounds) == len(self._inner) else None
+
+
+class Not(_Composite):
+    """True when its condition is false."""
+
+    _decisive: ClassVar[bool] = True
+
+    condition: ConditionLike = Field(kw_only=False)
+
+    async def holds(self, memory: Any, loop: Loop) -> bool:
+        return not await super().holds(memory, loop)

@@ -1,0 +1,36 @@
+"""A user's own test."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pydantic import Field
+
+from loopwright.conditions.base import Condition
+from loopwright.core.fields import Computed, settled
+from loopwright.core.loop import Loop
+from loopwright.core.templates import expression
+
+
+class Conditional(Condition):
+    """True when `test` is: an expression, or a function of `loop`, which may be async."""
+
+    test: Computed = Field(kw_only=False)
+
+    async def holds(self, memory: Any, loop: Loop) -> bool:
+        if loop._scope.run.journal is None:
+            return await self._answer(loop)
+        return bool(await loop._decide(lambda: self._answer(loop)))
+
+    async def _answer(self, loop: Loop) -> bool:
+        test = self.test
+        answer = expression(test)(loop._names()) if isinstance(test, str) else test(loop)
+        return answer if type(answer) is bool else bool(await settled(answer))
+
+    def explain(self, memory: Any, loop: Loop, held: bool) -> str:
+        name = getattr(self.test, "__name__", "<lambda>")
+        subject = f"`{self.test}`" if isinstance(self.test, str) else "The test" if name == "<lambda>" else f"`{name}`"
+        return f"{subject} was {str(held).lower()} after {loop.iteration:,} iteration{'s' * (loop.iteration != 1)}."
+
+    def _needs_verdict(self) -> bool:
+        return False  # it reads the verdict in its turn, left to right

@@ -1,0 +1,26 @@
+"""A fixed number of iterations."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pydantic import Field
+
+from loopwright.conditions.base import Condition
+from loopwright.core.fields import Count
+from loopwright.core.loop import Loop
+
+
+class Fixed(Condition):
+    """True once this many iterations have finished, failed ones included."""
+
+    iterations: Count = Field(kw_only=False)
+
+    async def holds(self, memory: Any, loop: Loop) -> bool:
+        return loop.iteration >= self.iterations
+
+    def explain(self, memory: Any, loop: Loop, held: bool) -> str:
+        return f"Ran {loop.iteration:,} of {self.iterations:,} iteration{'s' * (self.iterations != 1)}."
+
+    def _bound(self) -> int:
+        return self.iterations

@@ -1,0 +1,319 @@
+"""`BaseAgent`: the options that every agent has, and the ways to run one."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from functools import cached_property
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple, Self, TypedDict, Unpack
+
+from pydantic import AfterValidator, PlainValidator, ValidationInfo
+
+from loopwright.core import engine, questions, streaming, telemetry
+from loopwright.core.context import Context
+from loopwright.core.definition import Definition, may_read
+from loopwright.core.errors import UsageError
+from loopwright.core.events import Event
+from loopwright.core.fields import Seconds, computed, resolved
+from loopwright.core.guarding import Guard
+from loopwright.core.model import Model
+from loopwright.core.naming import check_name, name_children
+from loopwright.core.opening import StoreLike
+from loopwright.core.options import Rate, Retry
+from loopwright.core.results import Pending, Result
+from loopwright.core.session import Request, Session
+from loopwright.core.signals import Reason
+from loopwright.core.templates import Template
+from loopwright.core.usage import Need
+from loopwright.core.values import MISSING
+
+Stream = AbstractAsyncContextManager[streaming.RunStream]
+
+
+class Source(NamedTuple):
+    """The file that a workflow was loaded from, and the defaults that it gives a run."""
+
+    file: str | None = None
+    input: Any = None
+    state: Mapping[str, Any] = {}
+    model: str | None = None
+
+
+class _Services(TypedDict, total=False):
+    deps: Any
+    model: Model | str | None
+
+
+class RunOptions(_Services, total=False):
+    """The keywords of `run`."""
+
+    state: Mapping[str, Any] | None
+    store: StoreLike | None
+    run_id: str | None
+
+
+class ResumeOptions(_Services, total=False):
+    """The keywords of `resume`, beside `store`."""
+
+    answers: Mapping[str, Any] | None
+    retry_failed: bool
+
+
+class ForkOptions(_Services, total=False):
+    """The keywords of `fork`, beside `at` and `store`."""
+
+    state: Mapping[str, Any] | None
+    run_id: str | None
+
+
+def _gate(value: Any, info: ValidationInfo) -> Any:
+    return value if isinstance(value, bool) else computed(value, info)
+
+
+def _rate(text: str) -> str:
+    Rate(text)
+    return text
+
+
+if TYPE_CHECKING:
+    RetryLike = Retry | int
+else:
+    RetryLike = Retry
+
+
+class BaseAgent(Definition):
+    """Turns an input into an output.
+
+    To write a composite, subclass this, declare its children as fields, and write a deterministic `execute` that
+    reaches them through `ctx.call` and `ctx.gather`. Side effects belong in leaves, such as functions.
+    """
+
+    name: Annotated[str, AfterValidator(check_name)] = ""
+    description: str = ""
+    version: str | int | float | None = None
+    input_mapping: Template = None
+    output_mapping: Template = None
+    output_key: str | None = None
+    timeout: Seconds | None = None
+    retry: RetryLike | None = None
+    if TYPE_CHECKING:
+        fallback: AgentLike | None = None
+    else:
+        fallback: BaseAgent | None = None
+    rate: Annotated[str, AfterValidator(_rate)] | None = None
+    guards: Annotated[Sequence[Guard], AfterValidator(tuple)] = ()
+    needs_approval: Annotated[bool | str | Callable[[Any], bool], PlainValidator(_gate)] = False
+    cache: bool = False
+    repeatable: bool = True
+
+    leaf: ClassVar[bool] = False
+    """Whether `execute` has side effects and calls no other agent. A leaf is recorded whole and never replayed into."""
+    _repeats: ClassVar[bool] = False
+    _is_internal: ClassVar[bool] = False
+    _outlives_denial: ClassVar[bool] = False
+
+    async def execute(self, input: Any, ctx: Context) -> Any:
+        """Do the agent's own work. Callers use `run` or `ctx.call`, which apply the options."""
+        raise NotImplementedError
+
+    async def run(self, input: Any = MISSING, **options: Unpack[RunOptions]) -> Result:
+        """Run to the end, a stop or a pause. A failure raises `RunFailed`. With a `store`, the run can be resumed."""
+        return await self._run(_request(RunOptions, options, input=input))
+
+    def run_sync(self, input: Any = MISSING, **options: Unpack[RunOptions]) -> Result:
+        """`run`, for code with no event loop."""
+        return _blocking("run", lambda: self.run(input, **options))
+
+    async def resume(self, run_id: str, *, store: StoreLike, **options: Unpack[ResumeOptions]) -> Result:
+        """Go on with a stored run, repeating no finished step. `retry_failed` redoes what it passed over."""
+        return await self._run(_request(ResumeOptions, options, resume=True, run_id=run_id, store=store))
+
+    def resume_sync(self, run_id: str, *, store: StoreLike, **options: Unpack[ResumeOptions]) -> Result:
+        """`resume`, for code with no event loop."""
+        return _blocking("resume", lambda: self.resume(run_id, store=store, **options))
+
+    async def fork(self, source: str, *, at: str, store: StoreLike, **options: Unpack[ForkOptions]) -> Result:
+        """Start a new run from the step or iteration `at` of the run `source`. `state` changes keys at that point."""
+        return await self._run(_request(ForkOptions, options, fork=source, at=at, store=store))
+
+    def fork_sync(self, source: str, *, at: str, store: StoreLike, **options: Unpack[ForkOptions]) -> Result:
+        """`fork`, for code with no event loop."""
+        return _blocking("fork", lambda: self.fork(source, at=at, store=store, **options))
+
+    def stream(
+        self,
+        input: Any = MISSING,
+        *,
+        only: Iterable[type[Event]] | None = None,
+        wait: bool | None = None,
+        **options: Unpack[RunOptions],
+    ) -> Stream:
+        """`run` with events: `async with agent.stream(x) as run: async for event in run: ...`.
+
+        Leaving the block early cancels the run. `only` picks the kinds of event. With `wait`, a question waits for
+        `run.answer` rather than pausing the run; that is the default when there is no store.
+        """
+        return streaming.stream(self, _request(RunOptions, options, input=input), only, wait)
+
+    def stream_resume(
+        self,
+        run_id: str,
+        *,
+        store: StoreLike,
+        only: Iterable[type[Event]] | None = None,
+        wait: bool = False,
+        **options: Unpack[ResumeOptions],
+    ) -> Stream:
+        """`resume` with events."""
+        request = _request(ResumeOptions, options, resume=True, run_id=run_id, store=store)
+        return streaming.stream(self, request, only, wait)
+
+    def stream_fork(
+        self,
+        source: str,
+        *,
+        at: str,
+        store: StoreLike,
+        only: Iterable[type[Event]] | None = None,
+        wait: bool = False,
+        **options: Unpack[ForkOptions],
+    ) -> Stream:
+        """`fork` with events."""
+        return streaming.stream(self, _request(ForkOptions, options, fork=source, at=at, store=store), only, wait)
+
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        """A copy with some fields changed, checked like a new agent."""
+        twin = super().model_copy(update=update)
+        twin.__dict__["_source"] = self._source
+        return twin
+
+    def model_post_init(self, context: Any, /) -> None:
+        """Name the agent and its children, and check the options against each other."""
+        if type(self).execute is BaseAgent.execute:
+            raise ValueError(f"{type(self).__name__} needs an `async def execute(self, input, ctx)`")
+        self.__dict__["name"] = self.name or self._default_name()
+        self.__dict__["_pace"] = self.rate and Rate(self.rate)
+        name_children(self)
+        if not self.leaf and not self._has_leaf_options() and (self.cache or not self.repeatable):
+            raise ValueError("`cache` and `repeatable` are for leaves: set them on the steps inside")
+        if (guard := next((g for g in self.guards if g._needs_loop), None)) and not self._has_loop():
+            what = "the action `exit`" if guard.action == "exit" else f"the guard `{guard.type}`"
+            raise ValueError(f"{what} applies to a loop, and {self.name} holds none")
+
+    async def _run(self, request: Request) -> Result:
+        session = Session(self, request)
+        async with session.opened():
+            return await session.execute()
+
+    @classmethod
+    def _from_shorthand(cls, value: Any, context: Any) -> Any:
+        value = resolved(value, context)
+        if isinstance(value, BaseAgent):
+            return value
+        if not callable(value):
+            return super()._from_shorthand(value, context)
+        return cls._members["function"](value)
+
+    @cached_property
+    def _plan(self) -> Plan:
+        return Plan(self)
+
+    @cached_property
+    def _source(self) -> Source:
+        return Source()
+
+    def _with(self, **attributes: Any) -> Self:
+        """A copy with another default name or source, which needs no checking."""
+        twin = copy.copy(self)
+        twin.__dict__.update(attributes)
+        return twin
+
+    def __copy__(self) -> Self:
+        twin = super().__copy__()
+        twin.__dict__.pop("_plan", None)
+        return twin
+
+    def _children(self) -> Iterator[BaseAgent]:
+        """The agents in its fields, in the order that they would run."""
+        fields = sorted(type(self).model_fields, key=lambda name: name == "fallback")
+        return (value for field in fields for value in self._values_of(field) if isinstance(value, BaseAgent))
+
+    # What the engine asks of an agent. The built-in kinds override these.
+
+    def _entry(self) -> Callable[[Any, Context], Awaitable[Any]]:
+        return self.execute
+
+    def _default_name(self) -> str:
+        return self.type
+
+    def _has_leaf_options(self) -> bool:
+        return False
+
+    def _has_loop(self) -> bool:
+        return any(child._has_loop() for child in self._children())
+
+    def _is_anonymous_sequence(self) -> bool:
+        return False
+
+    def _span(self, ctx: Context, input: Any) -> telemetry.SpanSpec | None:
+        if ctx._name is None:
+            return None
+        return telemetry.agent_span(self.name) if self.leaf else telemetry.workflow_span(self.name)
+
+    def _estimate(self, input: Any, ctx: Context) -> Need | None:
+        """What a leaf expects to spend, for a budget to reserve."""
+        return None
+
+    def _cache_key(self, input: Any, ctx: Context) -> Any:
+        own = {name: getattr(self, name) for name in type(self).model_fields if name not in BaseAgent.model_fields}
+        return type(self), type(self).execute, self.version, own, input
+
+    def _check_edit(self, original: Any, edited: Any) -> Any:
+        return questions.check_edit(original, edited)
+
+    def _denial(self, ctx: Context) -> BaseException:
+        return ctx._scope.run.stop(Reason("denied", f"A person denied {ctx.path}."))
+
+    async def _on_question(self, ctx: Context, pending: Pending) -> None:
+        """Called when the agent starts to wait for a person."""
+
+
+if TYPE_CHECKING:
+    AgentLike = BaseAgent | Callable[..., Any]
+else:
+    AgentLike = BaseAgent
+
+
+class Plan:
+    """What the engine needs of an agent on every call, worked out once and quick to read."""
+
+    def __init__(self, agent: BaseAgent) -> None:
+        self.agent = agent
+        self.name = agent.name
+        self.leaf = agent.leaf
+        self.execute: Callable[[Any, Context], Awaitable[Any]] = agent._entry()
+        self.repeats = agent._repeats
+        self.internal = agent._is_internal
+        self.anonymous = agent._is_anonymous_sequence()
+        self.foreign = not type(agent).execute.__module__.startswith("loopwright.") and not agent.leaf
+        self.cache = agent.cache and agent.leaf
+        self.repeatable = agent.repeatable
+        self.retry = agent.retry if isinstance(agent.retry, Retry) else None
+        self.rate: Rate | None = agent.__dict__.get("_pace")
+        self.output_reads_input = may_read(agent.output_mapping, "input")
+        templates = (agent.input_mapping, agent.output_mapping, agent.output_key)
+        others = (agent.timeout, agent.retry, agent.fallback, agent.rate, agent.guards, agent.needs_approval)
+        self.has_options = any(option is not None for option in templates) or any(others)
+
+
+def _request(allowed: Any, options: Mapping[str, Any], **fixed: Any) -> Request:
+    if unknown := set(options) - set(allowed.__annotations__):
+        raise TypeError(f"unexpected keyword {unknown.pop()!r}: the options are {', '.join(allowed.__annotations__)}")
+    return Request(**options, **fixed)
+
+
+def _blocking(method: str, work: Callable[[], Awaitable[Result]]) -> Result:
+    if engine.in_event_loop():
+        raise UsageError(f"an event loop is already running, as in a notebook: write `await agent.{method}(...)`")
+    return engine.run_blocking(work)

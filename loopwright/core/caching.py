@@ -1,0 +1,99 @@
+"""The `cache` option: a leaf's outcome, keyed by its definition, its input and the state that it read."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from loopwright.core.errors import LoopwrightError
+from loopwright.core.fingerprint import fingerprint
+from loopwright.core.layers import Layer
+from loopwright.core.signals import Fatal
+from loopwright.core.state import State
+from loopwright.core.values import MISSING, Log, copy_value
+
+if TYPE_CHECKING:
+    from loopwright.core.context import Context
+
+
+class _Reads(Layer):
+    """The state, noting how a leaf looks at it."""
+
+    __slots__ = ("seen",)
+
+    def __init__(self, parent: Layer) -> None:
+        super().__init__(parent)
+        self.seen: set[tuple[str, str]] = set()
+
+    def read(self, key: str) -> Any:
+        self.seen.add(("value", key))
+        return super().read(key)
+
+    def kind(self, key: str) -> type | None:
+        self.seen.add(("kind", key))
+        return super().kind(key)
+
+    def __iter__(self) -> Iterator[str]:
+        self.seen.add(("keys", ""))
+        return super().__iter__()
+
+
+def _entry_key(key: str, reads: list[list[str]], state: Layer) -> str:
+    def look(how: str, name: str) -> Any:
+        if how == "keys":
+            return list(state)
+        if how == "kind":
+            return list if state.kind(name) is Log else state.kind(name)
+        return () if (value := state.read(name)) is MISSING else (list(value) if type(value) is Log else value,)
+
+    return fingerprint((key, reads, [look(how, name) for how, name in reads]), ordered=True)
+
+
+def key_of(ctx: Context, value: Any) -> str:
+    """The part of the key that is known before the leaf runs."""
+    return fingerprint(ctx._plan.agent._cache_key(value, ctx), ordered=True)
+
+
+def recall(ctx: Context, key: str) -> dict[str, Any] | None:
+    """The cached outcome. On a miss, start noting what the leaf reads."""
+    for reads in _get(ctx, key) or ():
+        if (outcome := _get(ctx, _entry_key(key, reads, ctx._scope.state))) is not None:
+            return outcome  # type: ignore[no-any-return]
+    ctx._state = State(_Reads(ctx._scope.state))
+    return None
+
+
+async def remember(ctx: Context, key: str, outcome: dict[str, Any]) -> None:
+    """Cache an outcome, unless it may depend on the loop, which is not in the key."""
+    if ctx._read_loop or ctx._exit is not None:
+        return
+    assert ctx._state is not None and isinstance(ctx._state._base, _Reads)
+    reads = [list(read) for read in sorted(ctx._state._base.seen)]
+    await _put(ctx, _entry_key(key, reads, ctx._scope.state), outcome)
+    if reads not in (known := _get(ctx, key) or []):
+        await _put(ctx, key, [reads, *known])
+
+
+def _get(ctx: Context, key: str) -> Any:
+    run = ctx._scope.run
+    if run.journal is None:
+        return copy_value(run.cache.get(key))
+    try:
+        data = run.journal.store.recall(key)
+    except LoopwrightError as error:
+        raise Fatal(ctx.path, error) from None
+    try:
+        return None if data is None else run.journal.store.decode(data)
+    except LoopwrightError:
+        return None  # its class has changed since, which makes it a miss
+
+
+async def _put(ctx: Context, key: str, value: Any) -> None:
+    run = ctx._scope.run
+    if run.journal is None:
+        run.cache[key] = copy_value(value)
+        return
+    try:
+        await run.journal.store.remember(key, run.journal.encode(ctx, value))
+    except LoopwrightError as error:
+        raise Fatal(ctx.path, error) from None

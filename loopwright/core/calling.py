@@ -1,0 +1,192 @@
+"""The one way that every agent is called, at every depth.
+
+From the outside in: spans and events; mapping, approval and `output_key`; guards; retry and fallback; rate and
+timeout; then the leaf or the composite itself. A layer that is not configured is not entered.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Awaitable
+from typing import TYPE_CHECKING, Any
+
+from loopwright.core import engine, events, guarding, leaves, questions
+from loopwright.core.signals import Interrupt, LoopExit, StepFailed
+from loopwright.core.templates import render
+from loopwright.core.timer import Timer
+from loopwright.core.values import copy_if_possible, copy_value
+
+if TYPE_CHECKING:
+    from loopwright.core.agent import AgentLike, Plan
+    from loopwright.core.context import Context
+
+
+def plan_of(agent: AgentLike) -> Plan:
+    """How to call an agent or a plain function."""
+    try:
+        return agent._plan  # type: ignore[union-attr]
+    except AttributeError:
+        from loopwright.core.agent import BaseAgent
+
+        return BaseAgent.model_validate(agent)._plan
+
+
+def invoke(ctx: Context, value: Any) -> Awaitable[Any]:
+    """Make the call that `ctx` stands for."""
+    run, plan = ctx._scope.run, ctx._plan
+    if run.journal is not None and run.journal.patches:
+        run.journal.apply_patch(ctx)
+    if run.observed:
+        return _observed(ctx, value)
+    if plan.has_options:
+        return _mapped(ctx, value)
+    return leaves.run_leaf(ctx, value) if plan.leaf else _run_composite(ctx, value)
+
+
+def failure_at(ctx: Context, error: BaseException) -> StepFailed:
+    """`error` as the failure of this call, unless it is already that of a call beneath."""
+    if isinstance(error, StepFailed):
+        return error
+    ctx._scope.run.telemetry.step_failed(ctx._agent_path, type(error).__name__)
+    return StepFailed.of(ctx.path, error)
+
+
+async def _observed(ctx: Context, value: Any) -> Any:
+    run, plan = ctx._scope.run, ctx._plan
+    inner = _mapped if plan.has_options else _bare
+    if plan.leaf and run.journal is not None and run.journal.has(ctx):
+        return await inner(ctx, value)  # it was seen when it ran
+    spec = plan.agent._span(ctx, value) if run.telemetry.tracer is not None else None
+    with contextlib.nullcontext() if spec is None else run.telemetry.span(spec, ctx.path):
+        if not run.wanted or plan.internal:
+            return await inner(ctx, value)
+        await run.emit(events.AgentStarted(ctx.path, plan.agent.type))
+        started = engine.now()
+        try:
+            output = await inner(ctx, value)
+        except StepFailed as failure:
+            await run.emit(events.AgentFailed(ctx.path, failure.summary))
+            raise
+        except LoopExit as leaving:
+            await _announce(ctx, leaving.output, started)
+            raise
+        await _announce(ctx, output, started)
+        return output
+
+
+async def _announce(ctx: Context, output: Any, started: float) -> None:
+    if events.AgentFinished in ctx._scope.run.wanted:
+        await ctx._scope.run.emit(events.AgentFinished(ctx.path, copy_if_possible(output), engine.now() - started))
+
+
+async def _mapped(ctx: Context, value: Any) -> Any:
+    agent = ctx._plan.agent
+    try:
+        if agent.input_mapping is not None:
+            value = render(agent.input_mapping, ctx._names(value))
+        if agent.needs_approval:
+            value = await questions.approval(ctx, value)
+        given = copy_value(value) if ctx._plan.output_reads_input else None
+        try:
+            if agent.guards:
+                output = await guarding.guarded(ctx, agent.guards, lambda inner: _retried(inner, value))
+            else:
+                output = await _retried(ctx, value)
+        except LoopExit as leaving:
+            if leaving.output is not None:
+                leaving.output = _finish(ctx, given, leaving.output)
+            raise
+        return _finish(ctx, given, output)
+    except StepFailed:
+        raise
+    except Exception as error:
+        raise failure_at(ctx, error) from error
+
+
+def _finish(ctx: Context, input: Any, output: Any) -> Any:
+    agent = ctx._plan.agent
+    if agent.output_mapping is not None:
+        output = render(agent.output_mapping, ctx._names(input, output))
+    if agent.output_key is not None:
+        ctx._scope.state.write(agent.output_key, copy_value(output))
+    return output
+
+
+async def _retried(ctx: Context, value: Any) -> Any:
+    plan, run = ctx._plan, ctx._scope.run
+    agent, retry = plan.agent, plan.retry
+    if retry is None and agent.fallback is None:
+        return await (_attempt(ctx, value, 1) if agent.timeout or plan.rate else _bare(ctx, value))
+    for attempt in itertools.count(1):
+        try:
+            return await _attempt(ctx, copy_value(value), attempt)
+        except StepFailed as failure:
+            delay = None if retry is None else retry._wait_after(attempt, failure)
+            if delay is None and agent.fallback is None:
+                raise
+            ctx._handled(failure)
+            if delay is None:
+                break
+            if not failure.replayed:
+                await run.emit(events.Retrying(ctx.path, attempt + 1, delay, failure.summary))
+                await engine.sleep(delay)
+    assert agent.fallback is not None
+    ctx._active = type(ctx)(ctx, plan_of(agent.fallback), "@fallback", ctx._scope)
+    return await invoke(ctx._active, value)
+
+
+async def _attempt(ctx: Context, value: Any, number: int) -> Any:
+    """One try, whose effects are dropped if it fails."""
+    plan, run, timeout = ctx._plan, ctx._scope.run, ctx._plan.agent.timeout
+    scope = ctx._scope.isolated().metered()
+    attempt = ctx._active = ctx._aside("" if number == 1 else f"@try{number}", scope)
+    if plan.rate is not None and not (run.journal is not None and run.journal.has(attempt)):
+        await run.pace(plan.rate)
+    try:
+        if timeout is None:
+            output = await _bare(attempt, value)
+        else:
+            output = await _within(timeout, attempt, value)
+    except BaseException as error:
+        if isinstance(error, Interrupt) or engine.is_cancellation(error):
+            ctx._scope.absorb(scope)
+        raise
+    ctx._scope.absorb(scope)
+    return output
+
+
+async def _within(timeout: float, ctx: Context, value: Any) -> Any:
+    timer = Timer()
+    ctx._scope.timers += (timer,)
+    with engine.CancelScope() as deadline:
+        timer.cancel_at(timeout, deadline)
+        return await _bare(ctx, value)
+    failure = failure_at(ctx, TimeoutError(f"it did not finish within its timeout of {timeout:g} s"))
+    failure.origins.append((ctx, ctx._scope.meter.total))
+    raise failure
+
+
+def _bare(ctx: Context, value: Any) -> Awaitable[Any]:
+    return leaves.run_leaf(ctx, value) if ctx._plan.leaf else _run_composite(ctx, value)
+
+
+async def _run_composite(ctx: Context, value: Any) -> Any:
+    run = ctx._scope.run
+    if engine.now() > run.yield_at:
+        await run.take_turn()
+    if run.journal is not None and run.journal.resuming:
+        run.journal.replay_failure(ctx, run.journal.read(ctx))
+    try:
+        output = await ctx._plan.execute(value, ctx)
+        if ctx._plan.foreign:
+            ctx._begin_step()
+    except StepFailed:
+        raise
+    except Exception as error:
+        failure = failure_at(ctx, error)
+        if ctx._failure is not None:  # the composite raised its own error in place of a step's
+            failure.origins += ctx._failure.origins
+            failure.replayed = ctx._failure.replayed
+        raise failure from error
+    return output

@@ -1,0 +1,156 @@
+"""Expressions: a pure subset of Python over `input`, `output`, `state` and `loop`."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import json
+import math
+import threading
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from loopwright.core.errors import ExpressionError, hint
+
+NAMES = ("input", "output", "state", "loop")
+CONSTANTS = {"true": True, "false": False, "null": None}
+MAX_RANGE = 10_000_000
+
+
+def _range(*bounds: int) -> range:
+    numbers = range(*bounds)
+    if len(numbers) > MAX_RANGE:
+        raise ValueError(f"a range holds at most {MAX_RANGE:,} numbers")
+    return numbers
+
+
+def _as_list(function: Callable[..., Any]) -> Callable[..., list[Any]]:
+    return lambda *args: list(function(*args))
+
+
+FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **{f.__name__: f for f in (abs, all, any, bool, dict, float, int, len, list, max, min, round, set, sorted, str)},
+    **{f.__name__: f for f in (sum, tuple, math.ceil, math.exp, math.floor, math.isnan, math.log, math.sqrt)},
+    **{f.__name__: _as_list(f) for f in (enumerate, reversed, zip)},
+    "range": _range,
+    "from_json": lambda text: json.loads(text),
+}
+METHODS = frozenset(
+    "capitalize casefold count endswith find get index isalnum isalpha isdigit items join keys lower lstrip "  # noqa: SIM905
+    "partition removeprefix removesuffix replace rsplit rstrip split splitlines startswith strip title upper values "
+    "all any max mean min std sum tolist".split()
+)
+_SYNTAX = (
+    *(ast.Expression, ast.Constant, ast.Name, ast.Attribute, ast.Subscript, ast.Slice, ast.Call, ast.keyword),
+    *(ast.UnaryOp, ast.BinOp, ast.BoolOp, ast.Compare, ast.IfExp, ast.JoinedStr, ast.FormattedValue),
+    *(ast.List, ast.Tuple, ast.Set, ast.Dict, ast.ListComp, ast.DictComp, ast.GeneratorExp, ast.comprehension),
+    *(ast.expr_context, ast.operator, ast.unaryop, ast.boolop, ast.cmpop),
+)
+
+
+class Expression:
+    """An expression, parsed and checked once."""
+
+    def __init__(self, source: str) -> None:
+        self.source = source.strip()
+        try:
+            tree = ast.parse(f"({self.source}\n)" if "\n" in self.source else self.source, mode="eval")
+        except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+            fault = error.msg if isinstance(error, SyntaxError) else "it is too complex"
+            raise ExpressionError(f"{self.source!r} is not a valid expression: {fault}") from None
+        if problem := _find_problem(tree):
+            raise ExpressionError(f"in the expression {self.source!r}: {problem}")
+        self._tree = tree.body
+
+    def __call__(self, names: Mapping[str, Any]) -> Any:
+        """Evaluate it. The result may share parts with `names`."""
+        try:
+            return _evaluator().evaluate(self.source, self._tree, names)
+        except Exception as error:
+            problem = f"there is no key {error}" if type(error) is KeyError else error
+            raise ExpressionError(f"cannot evaluate {self.source!r}: {problem}") from error
+
+
+def _find_problem(tree: ast.Expression) -> str | None:
+    nodes = list(ast.walk(tree))
+    known = {*NAMES, *CONSTANTS, *FUNCTIONS}
+    known |= {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+    for node in nodes:
+        if not isinstance(node, _SYNTAX):
+            return f"{type(node).__name__} is not part of the expression language; use a Python function"
+        if isinstance(node, ast.Attribute) and node.attr.startswith("_"):
+            return f"{node.attr!r} is private; read a key of that name as [{node.attr!r}]"
+        if isinstance(node, ast.keyword) and node.arg in (None, "out"):
+            return "`**` and `out=` are not allowed in a call"
+        if isinstance(node, ast.FormattedValue) and node.conversion != -1:
+            return "`!r`, `!s` and `=` are not supported in an f-string"
+        if isinstance(node, ast.Call):
+            if isinstance(node.func, ast.Attribute):
+                if node.func.attr not in METHODS:
+                    return f"the method {node.func.attr!r} cannot be called.{hint(node.func.attr, METHODS)}"
+            elif (name := ast.unparse(node.func)) not in FUNCTIONS:
+                return f"the function {name!r} cannot be called.{hint(name, FUNCTIONS)}"
+        if isinstance(node, ast.Name) and node.id not in known:
+            return f"{node.id!r} is not defined. Start from {', '.join(NAMES)} (as in output.{node.id}), or quote text"
+    return None
+
+
+def _member(owner: Any, name: str) -> Any:
+    """`owner.name`: a key, else an attribute that is data."""
+    if isinstance(owner, Mapping):
+        if name in owner:
+            return owner[name]
+        raise LookupError(f"there is no key {name!r}.{hint(name, [str(key) for key in owner])}")
+    if owner is None:
+        raise LookupError(f"{name!r} is read from None: that value does not exist yet")
+    value = getattr(owner, name)
+    if callable(value):
+        raise LookupError(f"{name!r} is a method of a {type(owner).__name__}, not a value")
+    return value
+
+
+_threads = threading.local()
+
+
+def _evaluator() -> Any:
+    # An evaluator holds the names while it works, so each thread needs its own.
+    if not hasattr(_threads, "evaluator"):
+        _threads.evaluator = _evaluator_class()(functions=dict(FUNCTIONS))
+    return _threads.evaluator
+
+
+@functools.cache
+def _evaluator_class() -> Any:
+    import simpleeval
+
+    class Evaluator(simpleeval.EvalWithCompoundTypes):  # type: ignore[misc]
+        def evaluate(self, source: str, tree: ast.expr, names: Mapping[str, Any]) -> Any:
+            self.names = {**CONSTANTS, **names}
+            try:
+                return self.eval(source, tree)
+            finally:
+                self.names = {}
+
+        def _check_disallowed_items(self, item: Any) -> None:
+            """Skip a walk over every value: an expression can call only listed names, never what it finds in data."""
+
+        def _eval_attribute(self, node: ast.Attribute) -> Any:
+            return _member(self._eval(node.value), node.attr)
+
+        def _eval_call(self, node: ast.Call) -> Any:
+            if isinstance(node.func, ast.Attribute):
+                function = getattr(self._eval(node.func.value), node.func.attr)
+            else:
+                function = FUNCTIONS[node.func.id]  # type: ignore[attr-defined]
+            keywords = {str(keyword.arg): self._eval(keyword.value) for keyword in node.keywords}
+            if callable(key := keywords.get("key")) and key not in FUNCTIONS.values():
+                raise TypeError("`key=` takes only a listed function")
+            result = function(*map(self._eval, node.args), **keywords)
+            is_view = isinstance(node.func, ast.Attribute) and node.func.attr in ("items", "keys", "values")
+            return list(result) if is_view else result
+
+    # simpleeval caps the length of any sum, which would refuse to join two long documents that already exist.
+    def evaluator(**options: Any) -> Any:
+        return Evaluator(operators={**simpleeval.DEFAULT_OPERATORS, ast.Add: lambda a, b: a + b}, **options)
+
+    return evaluator

@@ -1,0 +1,174 @@
+"""Parallel branches: each works on its own layer of the state, and they are joined in declared order."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from loopwright.core import calling, engine
+from loopwright.core.errors import UsageError
+from loopwright.core.journal import pack_usage, usage_in
+from loopwright.core.layers import Reducer, join
+from loopwright.core.results import PassedError
+from loopwright.core.scope import Lane
+from loopwright.core.signals import GuardExit, Interrupt, LoopExit, Paused, StepFailed, Stopped
+from loopwright.core.values import MISSING, copy_value
+
+if TYPE_CHECKING:
+    from loopwright.core.context import Context
+
+
+class Fork:
+    """One fan-out. How far a cancelled branch got depends on timing, so a failure or a lost race leaves no state."""
+
+    def __init__(
+        self,
+        parent: Context,
+        calls: Sequence[tuple[Any, ...]],
+        concurrency: int | None,
+        first: int | None,
+        reducers: Mapping[str, Reducer],
+        continue_on_error: bool,
+    ) -> None:
+        if concurrency is not None and concurrency < 1:
+            raise UsageError(f"concurrency must be at least 1, not {concurrency}")
+        if first is not None and not 1 <= first <= len(calls):
+            raise UsageError(f"first must be from 1 to the number of branches ({len(calls)}), not {first}")
+        parent._begin_step()
+        self.ctx = parent._aside(parent._numbered("@fork"), parent._scope.metered())
+        self.on_finish: Callable[[int], Awaitable[None]] | None = None
+        """Told how many branches have finished."""
+        self._parent = parent
+        self._calls = calls
+        self._first = first
+        self._reducers = reducers
+        self._continue_on_error = continue_on_error
+        self._branches = engine.Branches(self._run_branch, len(calls), concurrency)
+        self._contexts: dict[int, Context] = {}
+        self._outputs: dict[int, Any] = {}
+        self._errors: dict[int, tuple[str, str]] = {}
+        self._signals: dict[int, Interrupt] = {}
+        self._failures: list[StepFailed] = []
+        self._failed = False
+        self._winners: list[int] | None = None
+        """Those of a race that is being replayed."""
+
+    async def run(self, shape: Callable[[dict[int, Any]], Any]) -> Any:
+        """Run the branches. `shape` turns their outputs, by index, into the result."""
+        parent, run = self._parent, self.ctx._scope.run
+        parent._active = self.ctx
+        self.ctx._so_far = lambda: shape(self._outputs_so_far())
+        run.forks += 1
+        try:
+            await self._run_or_replay()
+        except StepFailed as failure:
+            parent._failure = failure
+            raise
+        except BaseException:
+            with contextlib.suppress(Exception):  # a clash comes to light when the run gets as far as the join
+                self._join()
+            raise
+        finally:
+            run.forks -= 1
+        parent._active = None
+        self._join()
+        output = parent._last = shape(self._outputs)
+        if exits := [
+            s for index, s in sorted(self._signals.items()) if isinstance(s, LoopExit) and index in self._outputs
+        ]:
+            outermost = min(exits, key=lambda leaving: leaving.loop._depth)
+            raise LoopExit(outermost.loop, outermost.path, output)
+        return output
+
+    @property
+    def _won(self) -> bool:
+        return len(self._outputs) == self._first
+
+    async def _run_or_replay(self) -> None:
+        ctx, journal = self.ctx, self.ctx._scope.run.journal
+        entry = journal and journal.read(ctx)
+        if journal and entry:
+            journal.replay_failure(ctx, entry)
+            self._winners = entry.value["winners"]
+            self._errors = {index: (path, message) for index, path, message in entry.value["errors"]}
+        await self._branches.run()
+        if self._failed:
+            self._failures[0].origins.append((ctx, ctx._scope.meter.total))
+            raise self._failures[0]
+        if not self._won and (self._winners is None or len(self._outputs) < len(self._winners)):
+            self._raise_interrupt()
+        elif entry:
+            ctx._scope.meter.raise_to(usage_in(entry.value))
+        elif journal:
+            errors = [[index, *error] for index, error in self._errors.items()]
+            race = {"winners": sorted(self._outputs), "errors": errors, "usage": pack_usage(ctx._scope.meter.total)}
+            journal.write(ctx, "", "race", race)
+
+    async def _run_branch(self, index: int) -> None:
+        agent, value, *key = self._calls[index]
+        scope = self.ctx._scope.isolated()
+        scope.lane = Lane(scope.lane.live)
+        ctx = self.ctx._child(agent, key[0] if key else None, scope)
+        if self._winners is not None and index not in self._winners:
+            return
+        self._contexts[index] = ctx
+        try:
+            output = await calling.invoke(ctx, copy_value(value))
+        except LoopExit as leaving:
+            self._signals[index], output = leaving, leaving.output
+        except (Paused, Stopped, GuardExit) as signal:
+            self._signals[index] = signal
+            return
+        except StepFailed as failure:
+            if not (self._failed or self._won):  # else it arose in cleaning up, and must not hide the real outcome
+                self._note_failure(index, failure)
+            output = MISSING
+        if output is not MISSING and not (self._failed or self._won):
+            self._outputs[index] = output
+            if self._won:
+                self._branches.cancel()
+            if not (scope.state.written or scope.state.appended or scope.errors or scope.loops or scope.lane.live):
+                del self._contexts[index]  # nothing to join, and a wide map should not hold on to it
+        if self.on_finish is not None:
+            await self.on_finish(len(self._outputs) + len(self._errors))
+
+    def _note_failure(self, index: int, failure: StepFailed) -> None:
+        self._errors[index] = failure.path, failure.summary
+        if self._continue_on_error:
+            self._contexts[index]._handled(failure, passed_over=True)
+            return
+        self._failures.append(failure)
+        if len(self._calls) - len(self._errors) < (self._first or len(self._calls)):
+            self._failed = True
+            self._branches.cancel()
+
+    def _raise_interrupt(self) -> None:
+        signals = [signal for _, signal in sorted(self._signals.items())]
+        for kind in (Stopped, GuardExit):
+            if signal := next((signal for signal in signals if isinstance(signal, kind)), None):
+                raise signal
+        pending = {p.id: p for signal in signals if isinstance(signal, Paused) for p in signal.pending}
+        if pending:
+            raise Paused(list(pending.values()))
+
+    def _join(self) -> None:
+        scope = self._parent._scope
+        kept = [
+            index for index in sorted({*self._contexts, *self._errors}) if self._first is None or index in self._outputs
+        ]
+        layers = [(self._contexts[index], self._contexts[index]._scope.state) for index in kept]
+        changed = [(ctx.path, layer) for ctx, layer in layers if layer.written or layer.appended]
+        join(scope.state, changed, self._reducers)
+        for index in sorted({*kept, *self._errors}):
+            if index in self._contexts and (self._first is None or index in self._outputs):
+                branch = self._contexts[index]._scope
+                scope.absorb(branch, state=False)
+                scope.lane.live = scope.lane.live or branch.lane.live
+            if index in self._errors:
+                path, message = self._errors[index]
+                scope.errors.append(PassedError(path, index, copy_value(self._calls[index][1]), message))
+
+    def _outputs_so_far(self) -> dict[int, Any]:
+        partial = {index: ctx._output_so_far() for index, ctx in self._contexts.items() if index not in self._errors}
+        return {index: output for index, output in partial.items() if output is not MISSING} | self._outputs

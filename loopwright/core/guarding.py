@@ -1,0 +1,234 @@
+"""Guards: their base class, and how one is enforced."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeVar
+
+from loopwright.core import engine, questions
+from loopwright.core.definition import Definition
+from loopwright.core.signals import GuardExit, Reason
+from loopwright.core.timer import Timer
+from loopwright.core.usage import NO_USAGE, Meter, Need, Usage
+
+if TYPE_CHECKING:
+    from loopwright.core.context import Context
+    from loopwright.core.loop import Loop
+
+T = TypeVar("T")
+
+
+class Guard(Definition):
+    """A limit on everything beneath an agent.
+
+    `action` is what a trip does: `stop` the run with its work so far, `exit` the loop and hand its work on, `ask` a
+    person, or `warn`. Subclass it and write `check`.
+    """
+
+    action: Literal["stop", "exit", "ask", "warn"] = "stop"
+
+    per_iteration: ClassVar[bool] = False
+    """Whether it is checked between a loop's iterations, rather than before each leaf."""
+    clears_on_resume: ClassVar[bool] = False
+    """Whether resuming a run that it stopped starts its memory afresh."""
+
+    def initialize(self) -> Any:
+        """What the guard remembers, as storable data that it changes in place. It is `watch.memory`."""
+        return None
+
+    def observe(self, memory: Any, loop: Loop, error: str | None) -> None:
+        """See an iteration, if `per_iteration`. `error` says why it failed, if it did."""
+
+    def check(self, watch: Watch) -> str | None:
+        """A sentence with the figures if the guard trips, else None."""
+        raise NotImplementedError(f"{type(self).__name__} needs a `check` method")
+
+    async def _admit(self, watch: Watch, need: Need | None) -> str | None:
+        """`check` before a leaf that expects to spend `need`. It may wait first."""
+        return self.check(watch)
+
+    def _reserves(self) -> bool:
+        """Whether `watch.reserved` should hold what running leaves may yet spend."""
+        return False
+
+    async def _after_leaf(self, watch: Watch) -> None:
+        """Called once a leaf beneath has spent something."""
+
+    def _time_limit(self) -> float | None:
+        """The running time after which the work beneath is interrupted."""
+        return None
+
+    def _iteration_limit(self) -> int | None:
+        return None
+
+    @property
+    def _needs_loop(self) -> bool:
+        return self.per_iteration or self.action == "exit"
+
+
+class Watch:
+    """One guard on one execution of an agent."""
+
+    def __init__(self, guard: Guard, ctx: Context, mark: str, elapsed: float, loop: Loop | None = None) -> None:
+        self.guard = guard
+        self.memory = guard.initialize()
+        self.allowances = 1
+        """How many times over the limit is granted: 1, and 1 more whenever a person lets the run go on."""
+        self.loop = loop
+        """The loop, for a guard that is `per_iteration`."""
+        self.timer = Timer(elapsed)
+        self.reserved = NO_USAGE
+        self.holders = 0
+        self.deadline = engine.CancelScope() if guard._time_limit() and guard.action in ("stop", "exit") else None
+        self._ctx = ctx
+        self._mark = mark
+        self._meter = ctx._scope.meter
+        self._armed = False
+        self._warned = False
+        self._exit: Reason | None = None
+        self._asking: engine.Lock | None = None
+        self._released: engine.Event | None = None
+
+    @property
+    def usage(self) -> Usage:
+        """What has been spent beneath the agent."""
+        return self._meter.total
+
+    @property
+    def elapsed(self) -> float:
+        """The agent's running time."""
+        return self.timer.elapsed
+
+    async def admit(self, need: Need | None) -> Usage | None:
+        """Let a leaf start, or raise. Replayed leaves do not ask, so a replay never trips. Return what was reserved."""
+        if self._exit is not None:
+            raise GuardExit(self._ctx, self._exit)
+        while (problem := await self.guard._admit(self, need)) is not None:
+            if not (self._was_let_go() or await self._act(problem)):
+                break
+        self.arm()
+        reserved = need.most if need is not None and self.guard._reserves() else None
+        if reserved is not None:
+            self.reserved += reserved
+            self.holders += 1
+        return reserved
+
+    def release(self, reserved: Usage) -> None:
+        self.holders -= 1
+        self.reserved = self.reserved - reserved if self.holders else NO_USAGE
+        if self._released is not None:
+            self._released.set()
+            self._released = None
+
+    async def next_release(self) -> None:
+        """Wait until a running leaf gives back what it reserved."""
+        self._released = self._released or engine.Event()
+        await self._released.wait()
+
+    async def between_iterations(self, replaying: Callable[[], bool]) -> None:
+        """Let the loop go on, or raise."""
+        while (problem := self.guard.check(self)) is not None:
+            if not self._was_let_go() and (replaying() or not await self._act(problem)):
+                break
+
+    async def warn(self, message: str) -> None:
+        await self._ctx._scope.run.warn(self._ctx.path, self._ctx._agent_path, Reason(self.guard.type, message))
+
+    def arm(self) -> None:
+        if self.deadline is not None and not self._armed:
+            self._armed = True
+            self.timer.cancel_at(self.guard._time_limit() or 0, self.deadline)
+
+    def trip(self, problem: str) -> BaseException:
+        """Stop or exit, as the guard's action says, and return the signal to raise."""
+        reason = Reason(self.guard.type, problem)
+        if self.guard.action == "exit":
+            self._exit = reason
+            return GuardExit(self._ctx, reason)
+        run = self._ctx._scope.run
+        if self.guard.clears_on_resume and self.guard.action == "stop" and run.journal is not None:
+            run.journal.write(self._ctx, self._next_mark, "cleared", problem)
+        return run.stop(reason)
+
+    async def _act(self, problem: str) -> bool:
+        """Deal with a trip. Return whether the limit was extended."""
+        if self.guard.action == "warn":
+            if not self._warned:
+                self._warned = True
+                await self.warn(problem)
+            return False
+        if self.guard.action != "ask":
+            raise self.trip(problem)
+        mark = self._next_mark
+        self._asking = self._asking or engine.Lock()
+        async with self._asking:  # parallel branches share one question
+            if mark == self._next_mark:
+                if not await questions.may_go_on(self._ctx, mark, problem):
+                    raise self.trip(problem)
+                self._extend()
+        return True
+
+    @property
+    def _next_mark(self) -> str:
+        return f"{self._mark}.{self.allowances}"
+
+    def _was_let_go(self) -> bool:
+        journal = self._ctx._scope.run.journal
+        entry = journal and journal.read(self._ctx, self._next_mark)
+        if not entry or entry.kind == "question":
+            return False
+        self._extend()
+        return True
+
+    def _extend(self) -> None:
+        self.allowances += 1
+        self.memory = self.guard.initialize()
+
+
+def elapsed_before(ctx: Context) -> float:
+    """How long this call had already run when the run resumed."""
+    run = ctx._scope.run
+    if run.journal is None:
+        return 0.0
+    if (entry := run.journal.read(ctx, "@started")) is not None:
+        return max(0.0, run.clock.elapsed - float(entry.value))
+    run.journal.write(ctx, "@started", "started", run.clock.elapsed)
+    return 0.0
+
+
+def start_watches(ctx: Context, guards: Sequence[Guard], elapsed: float, loop: Loop | None = None) -> list[Watch]:
+    """Put guards on the scope of `ctx`, which must be that call's own, with its own meter."""
+    owner = "@guard" if loop is None else "@loop-guard"
+    kinds = [guard.type for guard in guards]
+    watches = [
+        Watch(guard, ctx, f"{owner}-{guard.type}{kinds[:index].count(guard.type) or ''}", elapsed, loop)
+        for index, guard in enumerate(guards)
+    ]
+    ctx._scope.watches += tuple(watch for watch in watches if not watch.guard.per_iteration)
+    ctx._scope.timers += tuple(watch.timer for watch in watches)
+    return watches
+
+
+async def within_deadlines(ctx: Context, watches: Sequence[Watch], work: Callable[[], Awaitable[T]]) -> T:
+    """Do `work`, interrupting it when a guard's time is up."""
+    timed = [(watch, watch.deadline) for watch in watches if watch.deadline is not None]
+    journal = ctx._scope.run.journal
+    with contextlib.ExitStack() as deadlines:
+        for watch, deadline in timed:
+            deadlines.enter_context(deadline)
+            if journal is None or not journal.resuming:
+                watch.arm()
+        return await work()
+    watch = next(watch for watch, deadline in timed if deadline.cancelled_caught)
+    raise watch.trip(watch.guard.check(watch) or f"Ran for {watch.elapsed:.3g} s, which is the limit.")
+
+
+async def guarded(ctx: Context, guards: Sequence[Guard], work: Callable[[Context], Awaitable[T]]) -> T:
+    """Do `work` under an agent's guards. Those that need a loop are left for the nearest loops beneath."""
+    for_loops = tuple(guard for guard in guards if guard._needs_loop)
+    own = [guard for guard in guards if not guard._needs_loop]
+    scope = ctx._scope.but(loop_guards=ctx._scope.loop_guards + for_loops, meter=Meter(ctx._scope.meter))
+    inner = ctx._active = ctx._aside("", scope)
+    watches = start_watches(inner, own, elapsed_before(inner) if own else 0.0)
+    return await within_deadlines(inner, watches, lambda: work(inner))

@@ -1,0 +1,133 @@
+"""The state's storage: layers of changes, which a branch or an attempt can keep or drop whole."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from loopwright.core.errors import StateConflict
+from loopwright.core.values import MISSING, Log, copy_value
+
+Reducer = Callable[[Any, Any], Any]
+
+
+class Layer(Mapping[str, Any]):
+    """Changes over a parent layer, readable as the state that they give.
+
+    A layer owns its values and never changes one in place, except to extend a `Log`. A key is in at most one of
+    `written` (where `MISSING` marks a deletion) and `appended`.
+    """
+
+    __slots__ = ("appended", "parent", "written")
+
+    def __init__(self, parent: Layer | None = None, written: dict[str, Any] | None = None) -> None:
+        self.parent = parent
+        self.written: dict[str, Any] = {} if written is None else written
+        self.appended: dict[str, Log] = {}
+
+    def read(self, key: str) -> Any:
+        """The value under `key`, not copied, or `MISSING`."""
+        if key in self.written:
+            return self.written[key]
+        below = MISSING if self.parent is None else self.parent.read(key)
+        if key in self.appended:
+            return [*(() if below is MISSING else below), *self.appended[key]]
+        return below
+
+    def kind(self, key: str) -> type | None:
+        """The type of the value under `key`, found without building it, or None if there is none."""
+        if key in self.written:
+            return None if self.written[key] is MISSING else type(self.written[key])
+        if key in self.appended:
+            return list
+        return None if self.parent is None else self.parent.kind(key)
+
+    def write(self, key: str, value: Any) -> None:
+        self.appended.pop(key, None)
+        if value is MISSING and self.parent is None:
+            self.written.pop(key, None)
+        else:
+            self.written[key] = value
+
+    def extend(self, key: str, items: Sequence[Any]) -> None:
+        if self.parent is not None and key not in self.written:
+            self.appended.setdefault(key, Log()).extend(items)
+            return
+        log = self.written.get(key, MISSING)
+        if type(log) is not Log:
+            log = self.written[key] = Log(() if log is MISSING else log)
+        log.extend(items)
+
+    def absorb(self, other: Layer) -> None:
+        """Take over the changes of a layer above."""
+        for key, value in other.written.items():
+            self.write(key, value)
+        for key, items in other.appended.items():
+            self.extend(key, items)
+
+    def changes(self) -> dict[str, Any]:
+        """This layer's changes, as a journal stores them."""
+        parts = {
+            "set": {key: value for key, value in self.written.items() if value is not MISSING},
+            "deleted": [key for key, value in self.written.items() if value is MISSING],
+            "appended": self.appended,
+        }
+        return {name: part for name, part in parts.items() if part}
+
+    def apply(self, changes: Mapping[str, Any]) -> None:
+        """Repeat what `changes` returned."""
+        for key, value in changes.get("set", {}).items():
+            self.write(key, value)
+        for key in changes.get("deleted", ()):
+            self.write(key, MISSING)
+        for key, items in changes.get("appended", {}).items():
+            self.extend(key, items)
+
+    def restore(self, changes: Mapping[str, Any]) -> None:
+        """Become what `changes` returned, keeping its logs as the same objects."""
+        self.written = {**changes.get("set", {}), **dict.fromkeys(changes.get("deleted", ()), MISSING)}
+        self.appended = dict(changes.get("appended", {}))
+
+    def __getitem__(self, key: str) -> Any:
+        value = self.read(key)
+        if value is MISSING:
+            raise KeyError(key)
+        return value
+
+    def __contains__(self, key: Any) -> bool:
+        return self.kind(key) is not None
+
+    def __iter__(self) -> Iterator[str]:
+        keys = dict.fromkeys([*(self.parent or ()), *self.written, *self.appended])
+        return (key for key in keys if self.written.get(key) is not MISSING)
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def __bool__(self) -> bool:
+        return next(iter(self), MISSING) is not MISSING
+
+    def to_dict(self) -> dict[str, Any]:
+        """The state as a plain dict, which shares the layer's values."""
+        return {key: list(value) if type(value) is Log else value for key, value in self.items()}
+
+
+def join(base: Layer, branches: Sequence[tuple[str, Layer]], reducers: Mapping[str, Reducer]) -> None:
+    """Merge named branches' changes into `base` in order, or raise `StateConflict` and merge none."""
+    joined = Layer(base)
+    first_writer: dict[str, str] = {}
+    for name, branch in branches:
+        for key in [*branch.written, *branch.appended]:
+            if key in branch.appended and key not in joined.written:
+                joined.extend(key, branch.appended[key])
+            elif key not in first_writer:
+                joined.write(key, branch.written[key])
+            elif key in reducers and key in joined and key in branch:
+                joined.write(key, reducers[key](copy_value(joined[key]), copy_value(branch[key])))
+            elif key in joined or key in branch:
+                raise StateConflict(
+                    f"the branches {first_writer[key]!r} and {name!r} both wrote state[{key!r}]. Give each its own "
+                    f"key, use ctx.state.append({key!r}, item), or combine them with reducers={{{key!r}: function}}"
+                )
+            first_writer.setdefault(key, name)
+    base.absorb(joined)

@@ -1,0 +1,165 @@
+"""Running a leaf: the only place where side effects happen, and where they are recorded."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from loopwright.core import caching, calling, engine, questions
+from loopwright.core.errors import WorkflowChanged
+from loopwright.core.journal import UNFINISHED, Journal, pack_usage, usage_in
+from loopwright.core.layers import Layer
+from loopwright.core.signals import Fatal, LoopExit, StepFailed, Stopped
+from loopwright.core.usage import NO_USAGE, Usage
+from loopwright.core.values import MISSING
+
+if TYPE_CHECKING:
+    from loopwright.core.context import Context
+    from loopwright.core.guarding import Watch
+
+Outcome = dict[str, Any]
+"""All that a finished leaf did: its `output`, and any `state` changes, `usage` and loop `exit`."""
+
+
+async def run_leaf(ctx: Context, value: Any) -> Any:
+    """Run a leaf, or replay it."""
+    scope, plan = ctx._scope, ctx._plan
+    run = scope.run
+    if engine.now() > run.yield_at:
+        await run.take_turn()
+    try:
+        if run.journal is not None or scope.watches or plan.cache:
+            output = await _accounted(ctx, value)
+        elif run.halt is not None:
+            raise Stopped(run.halt)
+        else:
+            try:
+                output = await plan.execute(value, ctx)
+            finally:
+                if ctx._spent is not NO_USAGE:
+                    scope.meter.add(ctx._spent)
+            if ctx._state is not None:
+                ctx._state._land(scope.state)
+    except BaseException as error:
+        ctx._abandoned = True
+        if not _is_failure(error) or (isinstance(error, StepFailed) and error.replayed):
+            raise
+        failure = calling.failure_at(ctx, error)
+        failure.origins.append((ctx, ctx._spent))
+        raise failure from failure.__cause__
+    if ctx._exit is not None:
+        raise LoopExit(ctx._exit, ctx.path, output)
+    return output
+
+
+def _is_failure(error: BaseException) -> bool:
+    # A step's `sys.exit(0)`, or a cancellation that leaks from a task it awaited, must not pass for a clean end.
+    return isinstance(error, Exception | SystemExit) or engine.is_stray_cancellation(error)
+
+
+async def _accounted(ctx: Context, value: Any) -> Any:
+    scope, journal = ctx._scope, ctx._scope.run.journal
+    entry = None if journal is None else journal.read(ctx)
+    outcome: Outcome | None = None
+    starts = 0
+    if journal is not None and entry is not None:
+        if entry.kind != UNFINISHED:
+            _require_same_history(ctx)
+            journal.replay_failure(ctx, entry)
+            scope.meter.add(usage_in(entry.value))
+            return _apply(ctx, entry.value)
+        ctx._spent = usage_in(entry.value)
+        scope.meter.add(ctx._spent)
+        starts = entry.value.get("starts", 0)
+        if entry.value.get("unknown"):
+            outcome = await questions.unknown_outcome(ctx, value, starts)
+    started = engine.now()
+    key = caching.key_of(ctx, value) if ctx._plan.cache and outcome is None else None
+    if key is not None:
+        outcome = caching.recall(ctx, key)
+    if outcome is None:
+        outcome = await _admitted(ctx, value, starts + 1)
+    else:
+        key = None
+    if journal is not None:
+        scope.lane.live = scope.lane.live or ctx.path
+        whole = outcome if ctx._spent is NO_USAGE else {**outcome, "usage": pack_usage(ctx._spent)}
+        journal.write(ctx, "", "done", whole, engine.now() - started)
+        await journal.commit(ctx)
+    if key is not None:
+        await caching.remember(ctx, key, outcome)
+    if ctx._spent is not NO_USAGE:
+        for watch in scope.watches:
+            await watch.guard._after_leaf(watch)
+    return _apply(ctx, outcome)
+
+
+def _require_same_history(ctx: Context) -> None:
+    if (live := ctx._scope.lane.live) is not None:
+        problem = (
+            f"{live} had no record and ran anew, yet this later step has one, which may rest on other data. "
+            "The workflow changed, or a composite is not deterministic. Fork the run from before that step"
+        )
+        raise Fatal(ctx.path, WorkflowChanged(problem))
+
+
+def _apply(ctx: Context, outcome: Outcome) -> Any:
+    if "state" in outcome:
+        ctx._scope.state.apply(outcome["state"])
+    if "exit" in outcome and ctx._exit is None:
+        ctx._exit = ctx._find_loop(None)
+        while ctx._exit._outer is not None and ctx._exit._depth > outcome["exit"]:
+            ctx._exit = ctx._exit._outer
+    return outcome["output"]
+
+
+async def _admitted(ctx: Context, value: Any, starts: int) -> Outcome:
+    """Run the leaf once every guard above has let it in."""
+    scope = ctx._scope
+    need = ctx._plan.agent._estimate(value, ctx) if scope.watches else None
+    holding: list[tuple[Watch, Usage]] = []
+    spent_before = ctx._spent
+    try:
+        for watch in scope.watches:
+            if scope.run.halt is None and (reserved := await watch.admit(need)) is not None:
+                holding.append((watch, reserved))
+        if scope.run.halt is not None:
+            raise Stopped(scope.run.halt)
+        outcome = await _execute(ctx, value, scope.run.journal, starts)
+    finally:
+        if ctx._spent is not spent_before:
+            scope.meter.add(ctx._spent if spent_before is NO_USAGE else ctx._spent - spent_before)
+        for watch, reserved in holding:
+            watch.release(reserved)
+    return outcome
+
+
+async def _execute(ctx: Context, value: Any, journal: Journal | None, starts: int) -> Outcome:
+    risky = journal is not None and not ctx._plan.repeatable
+    began = False
+    try:
+        if journal is not None and risky:
+            _note_unfinished(ctx, journal, starts=starts, unknown=True)
+            await journal.commit(ctx)
+        began = True
+        outcome: Outcome = {"output": await ctx._plan.execute(value, ctx)}
+        if ctx._state is not None:
+            writes = Layer(ctx._scope.state)
+            ctx._state._land(writes)
+            if changes := writes.changes():
+                outcome["state"] = changes
+    except BaseException as error:
+        if journal is not None:
+            failed = _is_failure(error)
+            note = {"error": f"{type(error).__name__}: {error}"} if failed else {}
+            _note_unfinished(ctx, journal, starts=starts, unknown=risky and began and not failed, **note)
+        raise
+    if ctx._exit is not None:
+        outcome["exit"] = ctx._exit._depth
+    return outcome
+
+
+def _note_unfinished(ctx: Context, journal: Journal, **facts: Any) -> None:
+    """Keep what a leaf spent and said, and whether its side effect may have happened."""
+    if ctx._so_far is not None and (partial := ctx._so_far()) is not MISSING:
+        facts["partial"] = partial
+    journal.write(ctx, "", UNFINISHED, {**facts, "usage": pack_usage(ctx._spent)})

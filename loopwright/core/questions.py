@@ -1,0 +1,179 @@
+"""Asking a person: approvals, guards' questions and unknown outcomes all go through `ask`."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from loopwright.core import engine, events
+from loopwright.core.errors import InvalidAnswer, LoopwrightError, UnstorableValue
+from loopwright.core.results import Pending
+from loopwright.core.signals import Paused, Stopped
+from loopwright.core.templates import expression
+from loopwright.core.values import MISSING, copy_if_possible, copy_value, same
+
+if TYPE_CHECKING:
+    from loopwright.core.context import Context
+
+Check = Callable[[Any], Any]
+"""Returns the answer to use, or raises `ValueError` saying what is wrong with it."""
+
+
+class LiveQuestion:
+    """A question that a stream's reader can answer."""
+
+    def __init__(self, pending: Pending, accept: Check) -> None:
+        self.pending = pending
+        self.settled = engine.Event()
+        self.answer: Any = MISSING
+        self._accept = accept
+
+    def give(self, answer: Any) -> None:
+        self.answer = self._accept(answer)
+        self.settled.set()
+
+
+async def ask(
+    ctx: Context, mark: str, kind: Any, question: str, input: Any, check: Check, *, record_false: bool = False
+) -> Any:
+    """Get an answer: a recorded one, one given on resuming, or a live one. With none of these, pause.
+
+    An answer holds only for the input that was shown. A `False` that stops the run is not recorded, so that resuming
+    asks again.
+    """
+    run, journal = ctx._scope.run, ctx._scope.run.journal
+    identity = hashlib.sha256((ctx._address + mark).encode("utf-8", "surrogatepass")).hexdigest()[:10]
+    pending = Pending(identity, ctx.path, question, copy_if_possible(input), kind)
+    asked = {"id": identity, "path": pending.path, "question": question, "kind": kind, "input": input}
+
+    def accept(answer: Any) -> Any:
+        try:
+            answer = copy_value(check(answer))
+            if journal is not None:
+                journal.store.encode(answer)
+        except (ValueError, UnstorableValue) as error:
+            raise InvalidAnswer(f"the answer to {identity} ({pending.path}) was refused: {error}") from None
+        return answer
+
+    answer = MISSING
+    entry = journal and journal.read(ctx, mark)
+    unchanged = bool(journal and entry and same(entry.value["input"], journal.store.decode(journal.encode(ctx, input))))
+    if entry and unchanged and entry.kind == "answer":
+        return entry.value["answer"]
+    if identity in run.answers:
+        given = run.answers.pop(identity)
+        try:
+            if not unchanged:
+                raise InvalidAnswer(f"the input of {identity} ({pending.path}) changed since it was asked: look again")
+            answer = accept(given)
+        except InvalidAnswer as error:
+            run.refused_answers.append(str(error))
+    if answer is MISSING:
+        if journal is not None and not unchanged:
+            journal.write(ctx, mark, "question", asked)
+        answer = await _wait(ctx, LiveQuestion(pending, accept))
+    if journal is not None and (answer is not False or record_false):
+        journal.write(ctx, mark, "answer", {**asked, "answer": answer})
+        await journal.commit(ctx)
+    return answer
+
+
+async def _wait(ctx: Context, question: LiveQuestion) -> Any:
+    run, pending = ctx._scope.run, question.pending
+    if run.halt is not None:
+        raise Stopped(run.halt)
+    await ctx._plan.agent._on_question(ctx, pending)
+    if run.waiting is None:
+        await run.emit(events.Question(pending.path, pending))
+        raise Paused([pending])
+    if run.journal is not None:
+        await run.journal.commit(ctx)
+    run.waiting[pending.id] = question
+    for timer in ctx._scope.timers:
+        timer.hold()
+    try:
+        await run.emit(events.Question(pending.path, pending))
+        if run.halt is None:
+            await question.settled.wait()
+    finally:
+        del run.waiting[pending.id]
+        for timer in ctx._scope.timers:
+            timer.release()
+    if question.answer is MISSING:
+        raise Paused([pending]) if run.halt is None else Stopped(run.halt)
+    return question.answer
+
+
+async def approval(ctx: Context, value: Any) -> Any:
+    """The input that a person approved."""
+    agent, journal = ctx._plan.agent, ctx._scope.run.journal
+    if agent.needs_approval is not True and not (journal and journal.read(ctx, "@approval")):
+        if journal and journal.has(ctx):
+            return value
+        if not _is_gated(ctx, agent.needs_approval, value):
+            return value
+
+    def check(answer: Any) -> Any:
+        return answer if isinstance(answer, bool) else agent._check_edit(value, answer)
+
+    question = f"Run {ctx._plan.name}?"
+    answer = await ask(ctx, "@approval", "approval", question, value, check, record_false=agent._outlives_denial)
+    if answer is False:
+        raise agent._denial(ctx)
+    return value if answer is True else answer
+
+
+def _is_gated(ctx: Context, test: Any, value: Any) -> bool:
+    answer = expression(test)(ctx._names(value)) if isinstance(test, str) else test(copy_value(value))
+    if answer is None or hasattr(answer, "__await__"):
+        getattr(answer, "close", lambda: None)()
+        raise TypeError("needs_approval must be a plain function that returns true or false")
+    return bool(answer)
+
+
+def check_edit(original: Any, edited: Any) -> Any:
+    """An edited input, in the original's type. A stray "no" must never pass for an edit and so run the step."""
+    if isinstance(edited, str) and edited.strip().lower() in _ANSWER_WORDS:
+        raise ValueError(f"{edited!r} looks like a yes or a no: answer with the boolean true or false")
+    if edited is None or original is None or (type(edited) is int and edited in (0, 1) and type(original) is not int):
+        raise ValueError("answer true, false, or an edited input of the same type as the one shown")
+    if isinstance(edited, type(original)):
+        return edited
+    from pydantic import PydanticUserError, TypeAdapter
+
+    try:
+        return TypeAdapter(type(original)).validate_python(edited)
+    except PydanticUserError:
+        raise ValueError(f"an edited input must be a {type(original).__name__}") from None
+
+
+_ANSWER_WORDS = {"", "y", "yes", "ok", "true", "approve", "approved", "n", "no", "false", "deny", "denied", "reject"}
+
+
+def _yes_or_no(answer: Any) -> bool:
+    if not isinstance(answer, bool):
+        raise ValueError("answer true to go on, or false to stop")
+    return answer
+
+
+async def may_go_on(ctx: Context, mark: str, problem: str) -> bool:
+    """Whether a person lets the run go past a guard."""
+    return bool(await ask(ctx, mark, "guard", f"{problem} Go on?", None, _yes_or_no))
+
+
+async def unknown_outcome(ctx: Context, value: Any, starts: int) -> dict[str, Any] | None:
+    """Ask about a leaf that was cut off and must not simply be repeated. Return its outcome, or None to run it."""
+
+    def check(answer: Any) -> Any:
+        if not (isinstance(answer, bool) or (isinstance(answer, dict) and list(answer) == ["output"])):
+            raise ValueError(
+                'answer true to run it again, false to count it as failed, or {"output": ...} if it finished'
+            )
+        return answer
+
+    question = f"{ctx._plan.name} was cut off, and may or may not have had its effect. Run it again?"
+    answer = await ask(ctx, f"@outcome{starts}", "outcome", question, value, check)
+    if answer is False:
+        raise LoopwrightError("it was cut off, and a person chose not to run it again")
+    return None if answer is True else answer

@@ -1,0 +1,261 @@
+"""One sitting of a run: open it, do the work, and say how it ended."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import os
+import uuid
+from collections.abc import AsyncIterator, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from loopwright.core import calling, engine, opening
+from loopwright.core.context import Context
+from loopwright.core.errors import InvalidAnswer, LoopwrightError, RunFailed, UsageError
+from loopwright.core.journal import Journal
+from loopwright.core.layers import Layer
+from loopwright.core.model import Model
+from loopwright.core.results import Pending, Result, Status
+from loopwright.core.run import Run, logger
+from loopwright.core.scope import Scope
+from loopwright.core.signals import Fatal, Paused, Reason, StepFailed, Stopped
+from loopwright.core.store import Store
+from loopwright.core.templates import as_text
+from loopwright.core.timer import Timer
+from loopwright.core.values import MISSING, UncopyableValue, copy_value
+
+if TYPE_CHECKING:
+    from loopwright.core.agent import BaseAgent
+
+_CANCEL_POLL = 0.2
+
+
+@dataclass
+class Request:
+    """What a caller asked for: a new run, or with `resume` an old one, or with `fork` a copy of one from `at`."""
+
+    input: Any = MISSING
+    state: Mapping[str, Any] | None = None
+    deps: Any = None
+    model: Model | str | None = None
+    store: opening.StoreLike | None = None
+    run_id: str | None = None
+    resume: bool = False
+    answers: Mapping[str, Any] | None = None
+    retry_failed: bool = False
+    fork: str | None = None
+    at: str = ""
+
+
+@dataclass
+class _Ending:
+    status: Status
+    reason: Reason | None = None
+    failure: StepFailed | None = None
+    pending: list[Pending] = field(default_factory=list)
+
+
+class Session:
+    """Enter `opened()`, which refuses a bad request before anything runs, then await `execute()`."""
+
+    def __init__(self, agent: BaseAgent, request: Request) -> None:
+        _check(request)
+        self.run = Run(request.run_id or uuid.uuid4().hex[:12], request.deps, request.model)
+        self.run.answers = dict(request.answers or {})
+        self.result: Result | None = None
+        self._agent = agent
+        self._request = request
+        self._details: dict[str, Any] = {}
+        self._input: Any = None
+        self._state: dict[str, Any] = {}
+        self._cancelling = engine.CancelScope()
+
+    def cancel(self) -> None:
+        self.run.cancelled, self.run.yield_at = True, 0.0
+        self._cancelling.cancel()
+
+    @contextlib.asynccontextmanager
+    async def opened(self) -> AsyncIterator[None]:
+        request, source = self._request, self._agent._source
+        is_new = not request.resume and request.fork is None
+        self._input = copy_value(source.input) if request.input is MISSING else request.input
+        self._state = _own_copy({**(source.state if is_new else {}), **(request.state or {})})
+        async with contextlib.AsyncExitStack() as stack:
+            store = request.store
+            if isinstance(store, str | os.PathLike):
+                with engine.CancelScope(shield=True):
+                    store = await opening.open_store(store, create=is_new)
+                stack.push_async_callback(_close, store)
+            if store is not None:
+                await self._open(store)  # type: ignore[arg-type]
+                assert self.run.journal is not None
+                stack.callback(self.run.journal.log.close)
+            self.run.model = self.run.model or self._details.get("model") or source.model
+            yield
+
+    async def _open(self, store: Store) -> None:
+        agent, request, run = self._agent, self._request, self.run
+        given = {"file": agent._source.file, "model": request.model if isinstance(request.model, str) else None}
+        details = {name: value for name, value in given.items() if value is not None}
+        if request.resume:
+            opened = await opening.resume(store, agent, run.id, run.answers, request.retry_failed, details)
+        elif request.fork is not None:
+            opened = await opening.fork(store, agent, request.fork, request.at, run.id, self._state, details)
+        else:
+            opened = await opening.create(store, agent, run.id, self._input, self._state, details)
+        self._details, self._input, self._state = opened.details, opened.input, opened.state
+        run.journal = Journal(store, opened.log, resuming=opened.resuming, compact=opened.details["compact"])
+        run.journal.patches = opened.patches
+        run.clock = Timer(opened.details.get("elapsed", 0.0))
+        run.telemetry.first_span = opened.details.get("trace")
+
+    async def execute(self) -> Result:
+        """Do the work and save how it ended, also when the caller's task is cancelled."""
+        root = Context(None, self._agent._plan, None, Scope(self.run, Layer(written=self._state)))
+        ending, output = _Ending("cancelled"), MISSING
+        try:
+            with self._cancelling:
+                async with contextlib.AsyncExitStack() as stack:
+                    if self.run.journal is not None:
+                        await stack.enter_async_context(engine.alongside(self._heed_cancel_requests))
+                    ending, output = await self._work(root)
+        finally:
+            with engine.CancelScope(shield=True):
+                ending = await self._finish(root, ending, output)
+        assert self.result is not None
+        if ending.failure is not None:
+            raise RunFailed(self.result, ending.failure.path) from ending.failure.__cause__
+        if ending.status == "stopped":
+            logger.warning("run %s stopped: %s", self.run.id, self.result.message)
+        if ending.status in ("completed", "paused"):
+            unused = [f"the run no longer asks {identity}" for identity in self.run.answers]
+            if refused := self.run.refused_answers + unused:
+                raise InvalidAnswer("; ".join(refused), self.result)
+        return self.result
+
+    async def _work(self, root: Context) -> tuple[_Ending, Any]:
+        try:
+            if self.run.cancelled:
+                await self.run.take_turn()
+            return _Ending("completed"), await calling.invoke(root, self._input)
+        except StepFailed as failure:
+            return _Ending("failed", failure=failure), MISSING
+        except Fatal as fatal:
+            return _Ending("failed", failure=fatal.failure), MISSING
+        except Stopped as stopped:
+            return _Ending("stopped", reason=stopped.reason), MISSING
+        except Paused as paused:
+            return _Ending("paused", pending=paused.pending), MISSING
+        except Exception as error:
+            return _Ending("failed", failure=StepFailed.of(root.path, error)), MISSING
+
+    async def _heed_cancel_requests(self) -> None:
+        assert self.run.journal is not None
+        while True:
+            await engine.sleep(_CANCEL_POLL)
+            with contextlib.suppress(LoopwrightError):  # a broken store fails the next commit, with its step's path
+                if self.run.journal.log.cancel_requested():
+                    return self.cancel()
+
+    async def _finish(self, root: Context, ending: _Ending, output: Any) -> _Ending:
+        if output is MISSING:
+            output = root._output_so_far()
+        self.result = result = self._result(root, ending, None if output is MISSING else output)
+        if (journal := self.run.journal) is not None:
+            try:
+                journal.log.update(result.status, {**self._details, **self._summary(result)})
+                await journal.log.commit()
+            except LoopwrightError as error:
+                if ending.failure is None:
+                    ending = _Ending("failed", failure=StepFailed.of(root.path, error))
+                    self.result = self._result(root, ending, result.output)
+        return ending
+
+    def _result(self, root: Context, ending: _Ending, output: Any) -> Result:
+        scope = root._scope
+        main = min(reversed(scope.loops.values()), key=lambda loop: loop.depth, default=None)
+        stop_reason = main.stop_reason if main and ending.status == "completed" else None
+        if ending.reason is not None:
+            stop_reason, message = ending.reason
+        elif ending.failure is not None:
+            message = f"Failed at {ending.failure}"
+        elif ending.pending:
+            message = f"Waiting for {len(ending.pending)} answer{'s' * (len(ending.pending) > 1)}."
+        else:
+            message = "Cancelled." if ending.status == "cancelled" else main.message if main else "Completed."
+        if scope.errors:
+            message += f" Passed over {len(scope.errors):,} failure{'s' * (len(scope.errors) > 1)}."
+        return Result(
+            self.run.id,
+            ending.status,
+            output,
+            message,
+            stop_reason,
+            main.iterations if main else 0,
+            scope.state.to_dict(),
+            scope.meter.total,
+            list(scope.errors),
+            ending.pending,
+            dict(scope.loops),
+            self.run.clock.elapsed,
+        )
+
+    def _summary(self, result: Result) -> dict[str, Any]:
+        """What can be told of a run without its workflow, as plain JSON."""
+        return {
+            "message": result.message,
+            "stop_reason": result.stop_reason,
+            "iterations": result.iterations,
+            "errors": len(result.errors),
+            "usage": dataclasses.asdict(result.usage),
+            "elapsed": result.elapsed,
+            "output": _preview(result.output),
+            "pending": [
+                {"id": p.id, "path": p.path, "kind": p.kind, "question": p.question, "input": _preview(p.input, None)}
+                for p in result.pending
+            ],
+            "trace": self.run.telemetry.first_span,
+        }
+
+
+def _preview(value: Any, limit: int | None = 2000) -> str:
+    try:
+        text = as_text(value[:limit] if type(value) is list else value)
+    except Exception:
+        text = f"<{type(value).__name__}>"
+    return text if limit is None or len(text) <= limit else f"{text[:limit]}…"
+
+
+async def _close(store: Any) -> None:
+    with engine.CancelScope(shield=True):
+        await engine.in_thread(store.close)
+
+
+def _own_copy(state: dict[str, Any]) -> dict[str, Any]:
+    for key, value in state.items():
+        if not isinstance(key, str):
+            raise UsageError(f"the state's keys are strings, not {type(key).__name__}: use str({key!r})")
+        try:
+            state[key] = copy_value(value)
+        except UncopyableValue as error:
+            raise UsageError(f"state[{key!r}]: {error}") from error.__cause__
+    return state
+
+
+def _check(request: Request) -> None:
+    expected: list[tuple[str, Any, Any, str]] = [
+        ("state", request.state, Mapping, "a dict"),
+        ("answers", request.answers, Mapping, "a dict from each question's id to its answer"),
+        ("model", request.model, Model | str, 'a Model, or a name such as "openai:gpt-5"'),
+        ("store", request.store, (str, os.PathLike, Store), 'a path such as "runs.db", or a Store'),
+        ("run_id", request.run_id, str, "a string"),
+    ]
+    for name, value, kinds, description in expected:
+        if value is not None and not isinstance(value, kinds):
+            raise UsageError(f"`{name}` takes {description}, not a {type(value).__name__}")
+    if request.resume or request.fork is not None:
+        if request.store is None:
+            raise UsageError("only a stored run can be resumed or forked: pass the `store` that it ran with")
+        if not (request.fork or request.run_id):
+            raise UsageError("give the id of the run, which is `result.run_id`")

@@ -1,0 +1,121 @@
+"""Templates: text, lists and dicts with `${…}` expressions inside."""
+
+from __future__ import annotations
+
+import ast
+import dataclasses
+import functools
+import json
+import re
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel
+
+from loopwright.core.errors import ExpressionError
+from loopwright.core.expressions import Expression
+from loopwright.core.values import copy_value
+
+Names = Mapping[str, Any]
+_OPENING = re.compile(r"\$?\$\{")
+
+
+@functools.lru_cache(maxsize=4096)
+def _parse(text: str) -> tuple[str | Expression, ...]:
+    parts: list[str | Expression] = []
+    position = 0
+    while opening := _OPENING.search(text, position):
+        parts.append(text[position : opening.start()])
+        position = opening.end()
+        if opening.group() == "$${":
+            parts.append("${")
+        else:
+            end = _closing_brace(text, position)
+            parts.append(Expression(text[position:end]))
+            position = end + 1
+    return tuple(part for part in (*parts, text[position:]) if part != "")
+
+
+def _closing_brace(text: str, start: int) -> int:
+    """The first `}` that ends a whole expression, so braces inside its strings and dicts are passed over."""
+    ends = [match.start() for match in re.compile("}").finditer(text, start)]
+    if not ends:
+        raise ExpressionError(f"a `${{` is never closed in {text[start - 2 :][:60]!r}. Write `$${{` for the plain text")
+    for end in ends[:100]:
+        try:
+            ast.parse(f"({text[start:end]}\n)", mode="eval")
+        except (SyntaxError, ValueError, RecursionError, MemoryError):
+            continue
+        return end
+    return ends[0]
+
+
+@functools.lru_cache(maxsize=4096)
+def expression(source: str) -> Expression:
+    """Parse a field that takes an expression, bare or as one whole `${…}`."""
+    try:
+        return Expression(source)
+    except ExpressionError:
+        if "${" not in source:
+            raise
+    parts = _parse(source.strip())
+    if len(parts) == 1 and isinstance(parts[0], Expression):
+        return parts[0]
+    raise ExpressionError(f"{source!r} mixes `${{…}}` with other text. Write one expression, without `${{…}}`")
+
+
+def render(template: Any, names: Names) -> Any:
+    """Fill a template in. The result is the caller's own, and the values put into it are never rendered again."""
+    return _each_text(template, lambda text: _render_text(text, names))
+
+
+def _render_text(text: str, names: Names) -> Any:
+    parts = _parse(text)
+    if len(parts) == 1 and isinstance(parts[0], Expression):
+        return copy_value(parts[0](names))
+    return "".join([part if isinstance(part, str) else as_text(part(names)) for part in parts])
+
+
+def _each_text(template: Any, change: Callable[[str], Any]) -> Any:
+    if isinstance(template, str):
+        return change(template)
+    if type(template) is dict:
+        return {key: _each_text(value, change) for key, value in template.items()}
+    if type(template) is list or type(template) is tuple:
+        return type(template)(_each_text(item, change) for item in template)
+    return copy_value(template)
+
+
+def as_text(value: Any) -> str:
+    """A value as a person or a model should read it: text as it is, and structured data as JSON."""
+    if isinstance(value, str):
+        return value
+    plain = _as_json(value)
+    return json.dumps(plain, ensure_ascii=False) if isinstance(plain, dict | list) else str(value)
+
+
+def _as_json(value: Any) -> Any:
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, BaseModel):
+        return _as_json(value.model_dump())
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: _as_json(getattr(value, field.name)) for field in dataclasses.fields(value)}
+    if isinstance(value, Mapping):
+        return {str(key): _as_json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_as_json(item) for item in value]
+    if isinstance(value, set | frozenset):
+        return sorted(map(_as_json, value), key=str)
+    return _as_json(value.tolist()) if hasattr(value, "tolist") else str(value)
+
+
+def _checked(template: Any) -> Any:
+    if callable(template):
+        raise ValueError("a template is a string, a list or a dict. To compute with a function, make it a step")
+    _each_text(template, _parse)
+    return template
+
+
+Template = Annotated[Any, AfterValidator(_checked)]
+TextTemplate = Annotated[str, AfterValidator(_checked)]

@@ -1,0 +1,11 @@
+"""Guards: limits on everything beneath an agent."""
+
+from loopwright.core.guarding import Guard, Watch
+from loopwright.guards.budget import Budget
+from loopwright.guards.duration import Duration
+from loopwright.guards.failures import Failures
+from loopwright.guards.max_iterations import MaxIterations
+from loopwright.guards.resources import Resources
+from loopwright.guards.stuck import Stuck
+
+__all__ = ["Budget", "Duration", "Failures", "Guard", "MaxIterations", "Resources", "Stuck", "Watch"]

@@ -1,0 +1,1 @@
+"""Agents that are driven by a language model."""

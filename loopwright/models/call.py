@@ -1,0 +1,194 @@
+"""The one recorded model call, which agents and judges share. It is the only layer that retries a request."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import random
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+from loopwright.core import engine, events, telemetry
+from loopwright.core.agent import BaseAgent
+from loopwright.core.context import Context
+from loopwright.core.errors import UsageError
+from loopwright.core.messages import Message
+from loopwright.core.model import Delta, Model, ModelError, ModelRequest, ModelResponse
+from loopwright.core.signals import Fatal, StepFailed
+from loopwright.core.usage import Need, Usage
+from loopwright.core.values import MISSING
+from loopwright.models.estimate import message_tokens, request_tokens, tokens_in
+from loopwright.models.resolve import resolve_model
+
+_LONGEST_WAIT = 120.0
+_LONG_REPLY = 4096
+"""The output tokens that a budget reserves for a request with no `max_tokens`."""
+
+
+class ModelUnavailable(ModelError):
+    """A request still failed after its retries."""
+
+
+class BadReply(ModelError):
+    """A reply arrived, but cannot be used."""
+
+
+class Ask:
+    """The input of a model call. `check` raises `ValueError` on a reply that must not count as a success."""
+
+    __slots__ = ("_model", "check", "request")
+
+    def __init__(
+        self, model: Model | str | None, request: ModelRequest, check: Callable[[ModelResponse], Any] | None = None
+    ) -> None:
+        self._model = model
+        self.request = request
+        self.check = check
+
+    def model(self, ctx: Context) -> Model:
+        """The model, looked up only when it is needed, so a replay needs no key."""
+        if not isinstance(self._model, Model):
+            try:
+                self._model = resolve_model(self._model or ctx._scope.run.model)
+            except UsageError as error:
+                raise Fatal(ctx.path, error) from None
+        return self._model
+
+
+class _ModelCall(BaseAgent):
+    """Turns an `Ask` into a `ModelResponse` whose usage is complete and priced."""
+
+    type: ClassVar[str] = "model"
+    leaf: ClassVar[bool] = True
+    _is_internal: ClassVar[bool] = True
+
+    async def execute(self, input: Ask, ctx: Context) -> ModelResponse:
+        model, run = input.model(ctx), ctx._scope.run
+        listener = _Listener(ctx)
+        ctx._so_far = listener.text
+        spent_before = ctx._spent
+        for attempt in itertools.count(1):
+            try:
+                response = await model.respond(input.request, listener.hear)
+                break
+            except BaseException as error:
+                _charge(ctx, model, listener.abandon(input.request))
+                if (wait := _wait_before_retry(model, attempt, error)) is None:
+                    ctx._spent += Usage(model_calls=1)
+                    if isinstance(error, ModelError) and error.retryable:
+                        raise ModelUnavailable(f"{error} (tried {attempt} time{'s' * (attempt > 1)})") from error
+                    raise
+                listener.fragments.clear()
+                await run.emit(events.Retrying(ctx.path, attempt + 1, wait, str(error)))
+                await engine.sleep(wait)
+        tokens = response.usage or _estimated(input.request, message_tokens(response.message))
+        _charge(ctx, model, tokens, calls=1)
+        if run.telemetry.tracer is not None or run.telemetry.metered:
+            run.telemetry.model_replied(model, input.request, response, tokens)
+        if input.check is not None:
+            try:
+                input.check(response)
+            except ValueError as error:
+                ctx._so_far = None
+                raise BadReply(f"the reply was refused: {error}. It was: {response.message.text[:500]!r}") from None
+        return ModelResponse(response.message, response.finish_reason, ctx._spent - spent_before)
+
+    def _span(self, ctx: Context, input: Ask) -> telemetry.SpanSpec:
+        return telemetry.chat_span(input.model(ctx))
+
+    def _estimate(self, input: Ask, ctx: Context) -> Need:
+        model, request = input.model(ctx), input.request
+        sent = request_tokens(request)
+        least = Usage(sent, 0, model_calls=1)
+        most = Usage(
+            sent * 2, request.max_tokens or _LONG_REPLY, model_calls=1
+        )  # estimates run low on code and numbers
+        return Need(*(dataclasses.replace(usage, usd=model.price(usage)) for usage in (least, most)))
+
+    def _cache_key(self, input: Ask, ctx: Context) -> Any:
+        request = dataclasses.replace(input.request, messages=list(input.request.messages))
+        return input.model(ctx).identity, self.version, request
+
+
+def model_call(**options: Any) -> BaseAgent:
+    """The leaf that makes a model call, with any of the options that every agent has."""
+    return _ModelCall(**options)
+
+
+class _Listener:
+    """Passes a reply's fragments on as events, and keeps them in case the reply is cut off."""
+
+    __slots__ = ("_ctx", "fragments")
+
+    def __init__(self, ctx: Context) -> None:
+        self._ctx = ctx
+        self.fragments: list[Delta] = []
+
+    async def hear(self, delta: Delta) -> None:
+        self.fragments.append(delta)
+        run = self._ctx._scope.run
+        if not run.wanted:
+            return
+        if delta.kind == "arguments":
+            await run.emit(events.ToolCallUpdate(self._ctx.path, delta.index, delta.name, "arguments", delta.text))
+        else:
+            await run.emit(
+                (events.TextDelta if delta.kind == "text" else events.ThinkingDelta)(self._ctx.path, delta.text)
+            )
+
+    def text(self) -> Any:
+        return "".join([delta.text for delta in self.fragments if delta.kind == "text"]) or MISSING
+
+    def abandon(self, request: ModelRequest) -> Usage | None:
+        """What a reply that began and did not end probably cost."""
+        return _estimated(request, tokens_in("".join([d.text for d in self.fragments]))) if self.fragments else None
+
+
+def _estimated(request: ModelRequest, output_tokens: int) -> Usage:
+    return Usage(request_tokens(request), output_tokens, estimated_calls=1)
+
+
+def _charge(ctx: Context, model: Model, tokens: Usage | None, calls: int = 0) -> None:
+    if tokens is not None:
+        counts = tokens.input_tokens, tokens.output_tokens, tokens.cached_tokens, tokens.cache_write_tokens
+        ctx._spent += Usage(*counts, model.price(tokens), calls, 0, tokens.estimated_calls)
+
+
+def _wait_before_retry(model: Model, attempt: int, error: BaseException) -> float | None:
+    if not isinstance(error, ModelError) or not error.retryable or attempt > model.retries:
+        return None
+    if error.retry_after is not None:
+        return error.retry_after if error.retry_after <= _LONGEST_WAIT else None
+    # The jitter keeps parallel branches that were refused together from coming back together.
+    return float(min(model.retry_delay * 2 ** (attempt - 1), _LONGEST_WAIT) * random.uniform(0.75, 1.0))
+
+
+def require_whole(response: ModelResponse) -> None:
+    """Raise `ValueError` unless the model finished what it was saying."""
+    if response.finish_reason == "length":
+        raise ValueError("it was cut off at the output limit (raise `max_tokens`, or ask for less)")
+    if response.finish_reason == "content_filter":
+        raise ValueError("the provider's content filter stopped it")
+
+
+async def ask_until_valid(
+    ctx: Context, leaf: BaseAgent, ask: Ask, retries: int, retry_on: Callable[[StepFailed], bool]
+) -> ModelResponse:
+    """Make a call, and again when it fails in a way that `retry_on` accepts, telling the model of a bad reply."""
+    request = ask.request
+    for attempt in itertools.count():
+        try:
+            response: ModelResponse = await ctx.call(leaf, Ask(ask._model, request, ask.check), key=attempt or None)
+            break
+        except StepFailed as failure:
+            if attempt == retries or not retry_on(failure):
+                raise
+            if is_bad_reply(failure):
+                complaint = Message.user(f"You answered once, and {failure.message}\nAnswer again.")
+                request = dataclasses.replace(request, messages=[*ask.request.messages, complaint])
+    return response
+
+
+def is_bad_reply(failure: StepFailed) -> bool:
+    """Whether a call failed because its reply was refused."""
+    return failure.error_type == BadReply.__name__

@@ -1,0 +1,108 @@
+"""A function as an agent."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import re
+from collections.abc import Awaitable, Callable
+from typing import Any, ClassVar
+
+from pydantic import Field
+
+from loopwright.core import engine, telemetry
+from loopwright.core.agent import BaseAgent
+from loopwright.core.context import Context
+from loopwright.core.definition import may_read
+from loopwright.core.fields import Function, is_async, settled
+from loopwright.core.fingerprint import fingerprint
+
+
+class FunctionAgent(BaseAgent):
+    """Calls `call(input)` or `call(input, ctx)`. A sync function runs in a thread, unless `inline`."""
+
+    leaf: ClassVar[bool] = True
+
+    call: Function = Field(kw_only=False)
+    inline: bool = False
+
+    def model_post_init(self, context: Any, /) -> None:
+        super().model_post_init(context)
+        if inspect.isasyncgenfunction(self.call) or inspect.isgeneratorfunction(self.call):
+            raise ValueError(f"{self.name} is a generator, so its body would not run: return a value, or use `over=`")
+        self.__dict__["_step"] = _with_both(self.call, self.name)
+        # Taken now, before the function can change what it closes over.
+        self.__dict__["_definition"] = fingerprint(self.call, ordered=True) if self.cache else None
+
+    async def execute(self, input: Any, ctx: Context) -> Any:
+        return await self._executor()(input, ctx)
+
+    def _executor(self) -> Callable[[Any, Context], Awaitable[Any]]:
+        step: Callable[[Any, Context], Any] = self.__dict__["_step"]
+        if is_async(self.call):
+            return step
+
+        async def inline(input: Any, ctx: Context) -> Any:
+            return await settled(step(input, ctx))
+
+        async def threaded(input: Any, ctx: Context) -> Any:
+            return await settled(await engine.in_thread(step, input, ctx))
+
+        return inline if self.inline else threaded
+
+    def _entry(self) -> Callable[[Any, Context], Awaitable[Any]]:
+        return self._executor() if type(self).execute is FunctionAgent.execute else self.execute
+
+    def _default_name(self) -> str:
+        function = self.call.func if isinstance(self.call, functools.partial) else self.call
+        name = getattr(function, "__name__", type(function).__name__)
+        return name if re.fullmatch(r"[^\W\d]\w*", name) else "function"
+
+    def _may_read(self, word: str) -> bool:
+        options = (self.input_mapping, self.output_mapping, self.fallback, self.needs_approval, self.guards)
+        return _context_parameter(self.call, self.name) is not None or may_read(options, word)
+
+    def _span(self, ctx: Context, input: Any) -> telemetry.SpanSpec | None:
+        is_loop_body = ctx._scope.loop is not None and ctx._parent is ctx._scope.loop._ctx
+        return None if is_loop_body else telemetry.agent_span(self.name)  # the iteration's span says it all
+
+    def _cache_key(self, input: Any, ctx: Context) -> Any:
+        return self.__dict__["_definition"], self.version, input
+
+
+def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter] | None:
+    try:
+        return list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):
+        return None  # some built-ins do not say
+
+
+def _context_parameter(function: Callable[..., Any], name: str) -> inspect.Parameter | None:
+    """The parameter that takes `ctx`: a second one with no default, or any called `ctx` or typed `Context`."""
+    parameters = [p for p in _parameters(function) or () if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+    found = next((p for p in parameters if p.name == "ctx" or p.annotation in (Context, "Context")), None)
+    if found is None and parameters[1:] and parameters[1].default is inspect.Parameter.empty:
+        found = parameters[1]
+    others = [p for p in parameters if p is not found]
+    takes_input = bool(others) and others[0].kind is not inspect.Parameter.KEYWORD_ONLY
+    if unfilled := [p.name for p in others[takes_input:] if p.default is inspect.Parameter.empty]:
+        raise ValueError(
+            f"{name} would be called as {name}(input) or {name}(input, ctx), so nothing fills {unfilled[0]!r}. "
+            "Give it a default, or bind it with functools.partial"
+        )
+    return found
+
+
+def _with_both(function: Callable[..., Any], name: str) -> Callable[[Any, Context], Any]:
+    """`function` as one of the input and `ctx`, whichever of them it takes."""
+    parameters, context = _parameters(function), _context_parameter(function, name)
+    positional = [p for p in parameters or () if p.kind not in (p.KEYWORD_ONLY, p.VAR_KEYWORD)]
+    takes_input = parameters is None or any(p.name != getattr(context, "name", None) for p in positional)
+    if context is None:
+        return (lambda input, ctx: function(input)) if takes_input else (lambda input, ctx: function())
+    place = [p.name for p in positional].index(context.name) if context in positional else None
+    if place == 1:
+        return function
+    if place == 0:
+        return (lambda input, ctx: function(ctx, input)) if takes_input else (lambda input, ctx: function(ctx))
+    return lambda input, ctx: function(*([input] if takes_input else []), **{context.name: ctx})

@@ -1,0 +1,38 @@
+"""A question to a person."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar, Self
+
+from pydantic import Field, ValidationError, model_validator
+
+from loopwright.core import questions
+from loopwright.core.agent import BaseAgent
+from loopwright.core.context import Context
+from loopwright.core.output_types import OutputType, adapter_for, problems_in
+from loopwright.core.templates import TextTemplate, as_text, render
+
+
+class HumanAgent(BaseAgent):
+    """Pauses the run on `question`, a template, and gives the answer, checked against `output_type` if there is one."""
+
+    leaf: ClassVar[bool] = True
+
+    question: TextTemplate = Field(min_length=1, kw_only=False)
+    output_type: OutputType = None
+
+    @model_validator(mode="after")
+    def _options_fit(self) -> Self:
+        if self.timeout is not None or self.cache or not self.repeatable:
+            raise ValueError("a question waits for as long as it takes, once: drop `timeout`, `cache` and `repeatable`")
+        return self
+
+    async def execute(self, input: Any, ctx: Context) -> Any:
+        question = as_text(render(self.question, ctx._names(input)))
+        return await questions.ask(ctx, "@question", "question", question, input, self._checked, record_false=True)
+
+    def _checked(self, answer: Any) -> Any:
+        try:
+            return answer if self.output_type is None else adapter_for(self.output_type).validate_python(answer)
+        except ValidationError as error:
+            raise ValueError(problems_in(error)) from None

@@ -1,0 +1,164 @@
+"""The items that a loop or a map goes `over`."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import inspect
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Mapping, Sized
+from typing import Annotated, Any
+
+from pydantic import PlainValidator, ValidationInfo
+
+from loopwright.core import engine
+from loopwright.core.context import Context
+from loopwright.core.errors import LoopwrightError, WorkflowChanged
+from loopwright.core.fields import computed
+from loopwright.core.signals import Fatal
+from loopwright.core.templates import expression
+from loopwright.core.values import MISSING, copy_value
+
+
+class _Once:
+    """An iterator in a definition. A second execution would find it empty and pass for a success, so it is refused."""
+
+    def __init__(self, iterator: Any) -> None:
+        self._unused = [iterator]
+
+    def take(self) -> Any:
+        if not self._unused:
+            raise LoopwrightError(
+                "`over` is an iterator that was already read. Give a list, or a function that returns a new iterator"
+            )
+        return self._unused.pop()
+
+
+def _checked(value: Any, info: ValidationInfo) -> Any:
+    if value is None or isinstance(value, _Once):
+        return value
+    if isinstance(value, str) or (callable(value) and not isinstance(value, Iterable)):
+        value = computed(value, info)
+        if not isinstance(value, Iterable) or isinstance(value, str):
+            return value
+    if problem := _not_items(value):
+        raise ValueError(problem)
+    return _Once(value) if isinstance(value, Iterator | AsyncIterator) else value
+
+
+def _not_items(value: Any) -> str | None:
+    if isinstance(value, str | bytes):
+        return "the items are text, which would be taken a character at a time: split it into a list first"
+    if isinstance(value, Mapping):
+        return "the items are a dict: choose its .keys(), .values() or .items(), or the key that holds the list"
+    if not isinstance(value, Iterable | AsyncIterable):
+        return f"the items must be a list or another iterable, not {'None' if value is None else type(value).__name__}"
+    return None
+
+
+Over = Annotated[Any, PlainValidator(_checked)]
+"""An iterable, an async iterable, an expression, or a function (of nothing, or of the input) that gives one."""
+
+
+def changed_item(ctx: Context, index: int) -> Fatal:
+    """The error for data that is not what a resumed run had worked on."""
+    problem = f"the data differs from what this run worked on, at or before index {index}"
+    return Fatal(ctx.path, WorkflowChanged(f"{problem}. Restore it, or fork the run from before that item"))
+
+
+class Items:
+    """One reading of `over`. Each item is the reader's own copy."""
+
+    def __init__(self, source: Any, *, closes: bool = False) -> None:
+        if problem := _not_items(source):
+            raise TypeError(problem)
+        if isinstance(source, set | frozenset):  # a set's order differs between processes, and resuming needs one
+            source = _in_order(source)
+        self.size = len(source) if isinstance(source, Sized) else None
+        self.taken = 0
+        self._is_async = isinstance(source, AsyncIterable)
+        self._iterator: Any = aiter(source) if self._is_async else iter(source)
+        self._closes = closes or self._iterator is not source
+        self._ahead: collections.deque[tuple[Any, Exception | None]] | None = None
+        self._ended = False
+
+    @classmethod
+    def of(cls, over: Any, input: Any, ctx: Context) -> Items:
+        """Start reading what the field `over` stands for."""
+        if isinstance(over, _Once):
+            return cls(over.take())
+        if callable(over) and not isinstance(over, Iterable):
+            parameters = inspect.signature(over).parameters.values()
+            wants_input = any(p.default is p.empty and p.kind is not p.VAR_KEYWORD for p in parameters)
+            source = over(input) if wants_input else over()
+            return cls(source, closes=source is not input and inspect.isgenerator(source) | inspect.isasyncgen(source))
+        source = input if over is None else expression(over)(ctx._names(input)) if isinstance(over, str) else over
+        return cls(list(source) if isinstance(source, list) else source)  # a list in the state may grow meanwhile
+
+    async def read_all(self) -> list[Any]:
+        async with self.reading(0):
+            return await self.take(None)
+
+    async def take(self, count: int | None) -> list[Any]:
+        """The next `count` items, or fewer at the end."""
+        items: list[Any] = []
+        while len(items) != count and not self._ended:
+            item = await (self._read(threaded=False) if self._ahead is None else self._take_read_ahead())
+            if item is MISSING:
+                self._ended = True
+            else:
+                items.append(item)
+        self.taken += len(items)
+        return items
+
+    @contextlib.asynccontextmanager
+    async def reading(self, ahead: int) -> AsyncIterator[None]:
+        """Within the block, keep up to `ahead` items ready. Afterwards, close a generator that was opened here."""
+        try:
+            if not ahead:
+                yield
+                return
+            self._ahead, self._room, self._ready = collections.deque(), engine.Semaphore(ahead), engine.Semaphore(0)
+            async with engine.alongside(self._read_ahead):
+                yield
+        finally:
+            if self._closes and inspect.isasyncgen(self._iterator):
+                with engine.CancelScope(shield=True):
+                    await self._iterator.aclose()
+            elif self._closes and inspect.isgenerator(self._iterator) and not self._iterator.gi_running:
+                self._iterator.close()
+
+    async def _read(self, *, threaded: bool) -> Any:
+        if self._is_async:
+            item = await anext(self._iterator, MISSING)
+        else:
+            item = await engine.in_thread(next, self._iterator, MISSING) if threaded else next(self._iterator, MISSING)
+        return item if item is MISSING else copy_value(item)
+
+    async def _read_ahead(self) -> None:
+        assert self._ahead is not None
+        item = None
+        while item is not MISSING:
+            await self._room.acquire()
+            try:
+                item = await self._read(threaded=True)
+                self._ahead.append((item, None))
+            except Exception as error:  # raised when the loop gets this far
+                item = MISSING
+                self._ahead.append((item, error))
+            self._ready.release()
+
+    async def _take_read_ahead(self) -> Any:
+        assert self._ahead is not None
+        await self._ready.acquire()
+        self._room.release()
+        item, error = self._ahead.popleft()
+        if error is not None:
+            raise error
+        return item
+
+
+def _in_order(items: Iterable[Any]) -> list[Any]:
+    try:
+        return sorted(items)
+    except TypeError:
+        return sorted(items, key=repr)

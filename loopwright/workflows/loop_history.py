@@ -1,0 +1,129 @@
+"""What a loop in a stored run records of itself: the items that it took, its checkpoints, and its end."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from loopwright.core.checkpoints import Checkpoints
+from loopwright.core.fingerprint import fingerprint
+from loopwright.core.journal import Journal, pack_usage, usage_in
+from loopwright.core.signals import Reason
+from loopwright.core.values import copy_value
+from loopwright.workflows.items import changed_item
+
+if TYPE_CHECKING:
+    from loopwright.workflows.loop_run import LoopRun
+
+
+class LoopHistory:
+    """The journal's side of one execution of a loop."""
+
+    def __init__(self, run: LoopRun, journal: Journal) -> None:
+        self._run = run
+        self._ctx = run.ctx
+        self._journal = journal
+        self._checkpoints = Checkpoints(run.ctx, journal, run.agent.checkpoint_interval)
+        self._end = entry.value if (entry := journal.read(run.ctx, "/@end")) else None
+        self._items_digest = ""
+
+    def is_replaying(self, iteration: int) -> bool:
+        """Whether this iteration had begun before the run resumed."""
+        if self._end is not None:
+            return bool(iteration < self._end["iterations"])
+        return self._ctx._scope.lane.live is None and self._journal.has(self._ctx, f"/{iteration}")
+
+    def ends_here(self) -> bool:
+        return self._end is not None and self._end["iterations"] == self._run.loop.iteration
+
+    def before_iteration(self) -> Reason | None:
+        """The recorded end, if it is here. What followed it rests on it, so it holds whatever the limits are now."""
+        if self._end is not None and self.ends_here():
+            self._run.scope.meter.raise_to(usage_in(self._end))
+            return Reason(*self._end["reason"])
+        if self._journal.patches:
+            self._journal.apply_patch(self._ctx, f"/{self._run.loop.iteration}")
+        return None
+
+    def record_end(self, reason: Reason) -> None:
+        if self._end is None:
+            usage = pack_usage(self._run.scope.meter.total)
+            end = {"iterations": self._run.loop.iteration, "reason": list(reason), "usage": usage}
+            self._journal.write(self._ctx, "/@end", "end", end)
+
+    def note_items(self, items: list[Any]) -> None:
+        """Record an iteration's items, or check them against the record. Untouched items may change."""
+        iteration = self._run.loop.iteration
+        self._digest(items)
+        entry = self._journal.read(self._ctx, f"/{iteration}@before/@items")
+        if entry is None or entry.value != self._items_digest:
+            if entry is not None and self.is_replaying(iteration):
+                raise changed_item(self._ctx, iteration)
+            self._journal.write(self._ctx, f"/{iteration}@before/@items", "items", self._items_digest)
+
+    def _digest(self, items: list[Any]) -> None:
+        for item in items:
+            self._items_digest = fingerprint((self._items_digest, item))
+
+    def offer_checkpoint(self) -> None:
+        self._checkpoints.offer(self._run.loop.iteration, self._snapshot)
+
+    def _snapshot(self) -> dict[str, Any]:
+        run, loop, scope = self._run, self._run.loop, self._run.scope
+        return {
+            "iteration": loop.iteration,
+            "shape": self._shape(),
+            "output": [loop.output] if run.has_output else [],
+            "verdict": loop.verdict,
+            "params": loop.params,
+            "total": run.total,
+            "conditions": run.memory,
+            "guards": {watch._mark: [watch.allowances, watch.memory] for watch in run.counters},
+            "items": run.items and [run.items.taken, self._items_digest],
+            "state": scope.state.changes(),
+            "errors": scope.errors,
+            "loops": scope.loops,
+            "usage": pack_usage(scope.meter.total),
+        }
+
+    def _shape(self) -> str:
+        """What the memories in a checkpoint were made by. Limits are left out, since they may change."""
+        run = self._run
+        parts = [part for condition in (run.until, run.while_) if condition is not None for part in condition._parts()]
+        makers = [(part.type, None if part.initialize() is None else _settings(part)) for part in parts]
+        return fingerprint((makers, _settings(run.accumulator), [watch._mark for watch in run.counters]))
+
+    async def restore(self) -> None:
+        """Skip to the last checkpoint, if it fits this definition. Without it, the same state is reached by replay."""
+        run, loop, scope = self._run, self._run.loop, self._run.scope
+        saved = self._checkpoints.load(self._shape) if self._journal.resuming else None
+        if saved is None:
+            return
+        if run.items is not None:
+            while run.items.taken < saved["items"][0] and (items := await run.items.take(1)):
+                self._digest(items)
+            if self._items_digest != saved["items"][1]:
+                raise changed_item(self._ctx, saved["iteration"] - 1)
+        loop.iteration, loop.verdict, loop.params = saved["iteration"], saved["verdict"], saved["params"]
+        if saved["output"]:
+            run.has_output, loop.input, loop.output = True, saved["output"][0], saved["output"][0]
+            run.value = copy_value(loop.output)
+        run.total, run.memory = saved["total"], saved["conditions"]
+        for watch in run.counters:
+            watch.allowances, watch.memory = saved["guards"][watch._mark]
+        scope.state.restore(saved["state"])
+        scope.errors = saved["errors"]
+        scope.loops.update(saved["loops"])
+        scope.meter.raise_to(usage_in(saved))
+
+
+def _settings(value: Any) -> Any:
+    """A definition's fields, less its functions and the conditions inside it."""
+    if isinstance(value, dict):
+        return {key: _settings(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_settings(item) for item in value]
+    if hasattr(value, "_parts") and len(list(value._parts())) > 1:
+        return None
+    if hasattr(type(value), "model_fields"):
+        return type(value).__name__, _settings({name: getattr(value, name) for name in type(value).model_fields})
+    return value if isinstance(value, str | int | float) else None

@@ -1,0 +1,30 @@
+"""How far a loop has got, and how long it has left."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+from loopwright.core.events import Progress
+
+if TYPE_CHECKING:
+    from loopwright.workflows.loop_run import LoopRun
+
+
+def progress(run: LoopRun) -> Progress:
+    """The event for the iteration that has just finished."""
+    loop, done = run.loop, run.loop.iteration
+    limits = [run.bound]
+    limits += [limit * watch.allowances for watch in run.counters if (limit := watch.guard._iteration_limit())]
+    if run.items is not None and run.items.size is not None:
+        size = loop.params.get("batch_size", run.agent.batch_size)
+        limits.append(done + math.ceil((run.items.size - run.items.taken) / (size if size and size > 0 else 1)))
+    total = min((limit for limit in limits if limit is not None), default=None)
+    conditions = {"until": run.until, "while": run.while_}
+    outlooks = [c.outlook(run.memory[name]) for name, c in conditions.items() if c is not None]
+    metric = next((m for m in (loop._metric, *(outlook.metric for outlook in outlooks)) if m is not None), None)
+    estimates = [outlook.remaining for outlook in outlooks] + [None if total is None else max(total - done, 0)]
+    remaining = min((estimate for estimate in estimates if estimate is not None), default=None)
+    elapsed = loop.elapsed
+    eta = None if remaining is None else remaining * elapsed / done
+    return Progress(run.ctx.path, done, total, metric, loop._stage or run.stage or run._body.name, elapsed, eta)

@@ -1,0 +1,45 @@
+"""Several agents on one input, at once."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from loopwright.core.agent import AgentLike, BaseAgent
+from loopwright.core.calling import plan_of
+from loopwright.core.context import Context
+from loopwright.core.fields import PlainFunction, Positive
+from loopwright.core.forks import Fork
+
+
+class ParallelAgent(BaseAgent):
+    """Gives `{name: output}` in declared order. With `first=n` it ends at `n` successes, and gives only those.
+
+    `reducers` maps a key of the state to a function `(merged, value)` that combines what two branches wrote there.
+    """
+
+    agents: Annotated[Sequence[AgentLike], AfterValidator(tuple)] = Field(min_length=1, kw_only=False)
+    concurrency: Positive | None = None
+    first: Positive | None = None
+    reducers: dict[str, PlainFunction] = Field(default_factory=dict)
+    continue_on_error: bool = False
+
+    @model_validator(mode="after")
+    def _can_reach_first(self) -> Self:
+        if self.first is not None and self.first > len(self.agents):
+            raise ValueError(f"first={self.first} can never be reached with {len(self.agents)} agents")
+        return self
+
+    async def execute(self, input: Any, ctx: Context) -> Any:
+        calls = [(agent, input) for agent in self.agents]
+        return await Fork(ctx, calls, self.concurrency, self.first, self.reducers, self.continue_on_error).run(
+            self._named
+        )
+
+    def _named(self, outputs: dict[int, Any]) -> dict[str, Any]:
+        won = len(outputs) == self.first
+        return {
+            plan_of(a).name: outputs.get(index) for index, a in enumerate(self.agents) if index in outputs or not won
+        }

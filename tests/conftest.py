@@ -1,0 +1,39 @@
+import os
+
+import pytest
+
+
+@pytest.fixture(params=["asyncio", "trio"])
+def anyio_backend(request):
+    return request.param
+
+
+@pytest.fixture(autouse=True)
+def no_real_providers(monkeypatch):
+    """A test never reaches a provider by way of the developer's own settings."""
+    for name in list(os.environ):
+        if name.endswith(("_API_KEY", "_BASE_URL")) or name.startswith("OTEL_") or name == "LOOPWRIGHT_MODEL":
+            monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def store(tmp_path):
+    return tmp_path / "runs.db"
+
+
+@pytest.fixture(scope="session")
+def local_model_url():
+    url = os.environ.get("LOOPWRIGHT_TEST_MODEL_URL")
+    if not url:
+        pytest.skip("needs the local model: run scripts/local-model/serve and set LOOPWRIGHT_TEST_MODEL_URL")
+    return url
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    """With LOOPWRIGHT_TEST_NO_SKIPS set, a skip is a failure, so a missing program cannot go unseen."""
+    report = yield
+    if report.skipped and os.environ.get("LOOPWRIGHT_TEST_NO_SKIPS"):
+        report.outcome = "failed"
+        report.longrepr = f"skips are not allowed here: {report.longrepr}"
+    return report
