@@ -11,7 +11,7 @@ from pydantic import Field, TypeAdapter, ValidationInfo, field_validator
 
 from loopwright.accumulators.base import Accumulator
 from loopwright.core.loop import Loop
-from loopwright.core.selectors import MetricError, Selector, label, select_number
+from loopwright.core.selectors import Selector, label, select_finite
 
 
 class Statistical(Accumulator):
@@ -45,9 +45,7 @@ class Statistical(Accumulator):
 
     def accumulate(self, total: Any, output: Any, loop: Loop) -> Any:
         for name, selector in self._tracked.items():
-            value = select_number(selector, loop)
-            if math.isinf(value):
-                raise MetricError(f"{name} is {value} after {loop.iteration} iterations: the computation broke down")
+            value = select_finite(selector, loop)
             count, summed, lost, origin, mean, squares, low, high = total[name]
             if not count:
                 origin = low = high = value

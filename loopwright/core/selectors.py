@@ -70,6 +70,20 @@ def select_number(selector: Selector, loop: Loop) -> float:
     except (TypeError, ValueError):
         kind = "None" if value is None else f"a {type(value).__name__}"
         raise MetricError(f"{label(selector)} is {kind}, not a number: name a key that holds a number") from None
+    except OverflowError:
+        raise broke_down(selector, "too large", loop) from None
     if math.isnan(number):
-        raise MetricError(f"{label(selector)} is NaN after {loop.iteration} iterations: the computation broke down")
+        raise broke_down(selector, "NaN", loop)
     return value if type(value) is int else number
+
+
+def select_finite(selector: Selector, loop: Loop) -> float:
+    """The selected number, which is neither NaN nor infinite."""
+    if math.isinf(number := select_number(selector, loop)):
+        raise broke_down(selector, "infinite", loop)
+    return number
+
+
+def broke_down(selector: Selector, fault: str, loop: Loop) -> MetricError:
+    """The error for a metric that is no longer a usable number."""
+    return MetricError(f"{label(selector)} is {fault} in iteration {loop.iteration:,}: the computation broke down")

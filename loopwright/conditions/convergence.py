@@ -1,0 +1,167 @@
+"""A metric that has stopped changing."""
+
+from __future__ import annotations
+
+import math
+import sys
+from functools import cached_property
+from typing import Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from loopwright.conditions.base import Condition, Outlook
+from loopwright.conditions.metrics import distance, read_metric, size
+from loopwright.core.fields import Count, Positive
+from loopwright.core.loop import Loop
+from loopwright.core.selectors import MetricError, Selector, label
+
+_WINDOWS = {"absolute": 2, "relative": 2, "moving_average": 10, "statistical": 30}
+_LEAST_WINDOWS = {"moving_average": 3, "statistical": 8}
+_RATE_SPAN = 10
+"""How many changes the rate of convergence is estimated from."""
+_ROUNDING = 4 * sys.float_info.epsilon
+
+
+class Convergence(Condition):
+    """True once `metric` (a number, an array or a text) has stopped changing, and `min_iterations` have finished.
+
+    - `absolute`: each of the last `window` (2) changes is within `tolerance`.
+    - `relative`: the same, with each change as a share of the metric's size.
+    - `moving_average`: the mean of `window` (10) values has stayed within `tolerance` for `window` iterations.
+    - `statistical`: neither the last `window` (30) values nor the latter half of the run has a significant trend
+      that is larger than `tolerance`.
+
+    An array's change is the norm of the difference. A text's runs from 0 (the same) to 1 (nothing in common).
+    """
+
+    metric: Selector = Field(default="output", kw_only=False)
+    tolerance: float = Field(default=1e-6, ge=0, allow_inf_nan=False)
+    method: Literal["absolute", "relative", "moving_average", "statistical"] = "absolute"
+    window: Positive | None = None
+    min_iterations: Count = 0
+
+    @model_validator(mode="after")
+    def _window_fits(self) -> Self:
+        if self._window < (least := _LEAST_WINDOWS.get(self.method, 1)):
+            raise ValueError(f"the {self.method} method needs a `window` of at least {least}")
+        return self
+
+    @cached_property
+    def _window(self) -> int:
+        return self.window or _WINDOWS[self.method]
+
+    @cached_property
+    def _streak_needed(self) -> int:
+        # One look at a noisy window can miss a trend by luck, so that test has to keep passing.
+        return {"moving_average": 1, "statistical": self._window // 2}.get(self.method, self._window)
+
+    def initialize(self) -> Any:
+        # `streak` counts the latest changes that passed. `objection` says why one within the tolerance did not.
+        return {"values": [], "changes": [], "streak": 0, "objection": "", "seen": 0, "blocks": [], "block_size": 1}
+
+    def observe(self, memory: Any, loop: Loop) -> None:
+        values = memory["values"]
+        values.append(read_metric(self.metric, loop, values[-1] if values else None))
+        memory["seen"] += 1
+        if isinstance(values[-1], str):
+            change, objection = self._text_change(memory)
+        elif self.method in ("absolute", "relative"):
+            change, objection = self._step_change(values)
+        else:
+            change, objection = self._noisy_change(memory)
+        if change is not None:
+            memory["changes"].append(change)
+            del memory["changes"][:-_RATE_SPAN]
+            memory["streak"] = memory["streak"] + 1 if change <= self.tolerance and not objection else 0
+            memory["objection"] = objection
+
+    async def holds(self, memory: Any, loop: Loop) -> bool:
+        return bool(memory["streak"] >= self._streak_needed and loop.iteration >= self.min_iterations)
+
+    def explain(self, memory: Any, loop: Loop, held: bool) -> str:
+        name, last = label(self.metric), memory["values"] and memory["values"][-1]
+        if not memory["changes"]:
+            return f"{name} has too few values ({memory['seen']}) to tell whether it has converged."
+        change = memory["changes"][-1]
+        subject = {"absolute": "change", "relative": "relative change", "moving_average": "change in its average"}
+        if self.method == "statistical" and not change:
+            figures = "it has no significant trend"
+        else:
+            against = "within" if change <= self.tolerance else "above"
+            figures = f"the {subject.get(self.method, 'trend')} was {change:.3g}, "
+            figures += f"{against} the tolerance of {self.tolerance:g}"
+        if not held and change <= self.tolerance:
+            streak = f"only for {memory['streak']} of {self._streak_needed} iterations in a row"
+            early = f"min_iterations is {self.min_iterations:,}"
+            figures += f", but {memory['objection'] or (streak if memory['streak'] < self._streak_needed else early)}"
+        at = f" at {last:.6g}" if isinstance(last, int | float) else ""
+        outcome = "converged" if held else "had not converged"
+        return f"{name} {outcome}{at} after {loop.iteration:,} iterations: {figures}."
+
+    def outlook(self, memory: Any) -> Outlook:
+        values, changes = memory["values"], memory["changes"]
+        metric = values[-1] if values and isinstance(values[-1], int | float) else changes[-1] if changes else None
+        if memory["streak"]:
+            remaining = self._streak_needed - memory["streak"]
+        elif len(changes) > 1 and changes[0] > changes[-1] > self.tolerance > 0:
+            fall = (math.log(changes[0]) - math.log(changes[-1])) / (len(changes) - 1)
+            if not fall:
+                return Outlook(metric)
+            remaining = math.ceil((math.log(changes[-1]) - math.log(self.tolerance)) / fall) + self._streak_needed - 1
+        else:
+            return Outlook(metric)
+        return Outlook(metric, max(remaining, self.min_iterations - memory["seen"], 0))
+
+    def _step_change(self, values: list[Any]) -> tuple[float | None, str]:
+        del values[:-3]
+        if len(values) < 2:
+            return None, ""
+        step, scale = distance(values[-2], values[-1]), max(size(values[-2]), size(values[-1]))
+        change = step / scale if step and self.method == "relative" else step
+        # Small steps that do not shrink add up to any distance, unless they only go back and forth.
+        rounding = _ROUNDING * scale
+        escapes = (
+            change <= self.tolerance
+            and len(values) == 3
+            and step > max(distance(values[0], values[1]) - rounding, rounding)
+            and distance(values[0], values[2]) > rounding
+        )
+        return change, "its steps are not shrinking" if escapes else ""
+
+    def _text_change(self, memory: Any) -> tuple[float | None, str]:
+        if self.method == "statistical":
+            raise MetricError(f"{label(self.metric)} is a text, which has no trend: use another `method`")
+        values, steps = memory["values"], memory["blocks"]
+        if len(values) < 2:
+            return None, ""
+        span = self._window if self.method == "moving_average" else 1
+        steps.append(distance(values.pop(0), values[0]))
+        del steps[:-span]
+        return sum(steps) / span if len(steps) == span else None, ""
+
+    def _noisy_change(self, memory: Any) -> tuple[float | None, str]:
+        from loopwright.conditions import trends
+
+        values, span = memory["values"], self._window * (1 if self.method == "statistical" else 2)
+        del values[:-span]
+        past = self._latter_half(memory) if self.method == "statistical" else None
+        if len(values) < span:
+            return None, ""
+        change = trends.wander(values, self._window) if past is None else max(map(trends.drift, (values, past)))
+        swings = change <= self.tolerance and trends.swings(values, self.tolerance)
+        return change, "it swings in a way that noise does not" if swings else ""
+
+    def _latter_half(self, memory: Any) -> list[Any]:
+        """Add the last value to the run's history, and return the latter half of that.
+
+        A slow trend hides in a short window's noise. So the whole run is kept too, as the means of a bounded number of
+        equal blocks, which double in length when there are too many.
+        """
+        blocks, length = memory["blocks"], memory["block_size"]
+        share = memory["values"][-1] / length
+        blocks.append(share if (memory["seen"] - 1) % length == 0 else blocks.pop() + share)
+        if memory["seen"] == length * 4 * self._window:
+            blocks[:] = [first / 2 + second / 2 for first, second in zip(blocks[::2], blocks[1::2], strict=True)]
+            length = memory["block_size"] = length * 2
+        whole = memory["seen"] // length
+        return list(blocks[max(min(whole // 2, whole - self._window), 0) : whole])
