@@ -1,0 +1,50 @@
+PYTHON ?= python3
+VENV ?= .venv
+PEERS ?= .venv-peers
+
+BIN := $(VENV)/bin
+INSTALL := -m pip install --quiet --disable-pip-version-check
+
+.PHONY: help setup example test lint bench
+
+help:
+	@echo "make example  set up, and run the optimiser example"
+	@echo "make test     set up, and run the tests"
+	@echo "make lint     check style and types"
+	@echo "make bench    compare with other frameworks, which it installs in $(PEERS)"
+	@echo "make setup    only install Loopwright in $(VENV)"
+
+setup: $(VENV)/.installed
+
+example: $(VENV)/.installed
+	$(BIN)/python examples/optimiser/main.py
+
+test: $(VENV)/.installed-dev
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: $(VENV)/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict loopwright
+
+bench: $(VENV)/.installed-dev $(PEERS)/.installed-peers
+	LOOPWRIGHT_BENCH_PEERS="$(PEERS)" $(BIN)/python -m pytest benchmarks --benchmark-columns=min,median,max,rounds $(ARGS)
+
+$(VENV)/bin/pip $(PEERS)/bin/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null || { \
+	  echo "Loopwright needs Python 3.11 or newer, and $(PYTHON) is $$($(PYTHON) --version 2>&1 | grep '^Python' || echo missing)."; \
+	  echo "Name a newer one, as in: make $(MAKECMDGOALS) PYTHON=python3.12"; \
+	  exit 1; } >&2
+	$(PYTHON) -m venv $(@:/bin/pip=)
+
+$(VENV)/.installed: pyproject.toml | $(VENV)/bin/pip
+	$(BIN)/python $(INSTALL) --editable .
+	@touch $@
+
+$(VENV)/.installed-dev: pyproject.toml | $(VENV)/bin/pip
+	$(BIN)/python $(INSTALL) --editable '.[dev]'
+	@touch $@ $(VENV)/.installed
+
+$(PEERS)/.installed-peers: benchmarks/peers.txt | $(PEERS)/bin/pip
+	$(PEERS)/bin/python $(INSTALL) --requirement $<
+	@touch $@
