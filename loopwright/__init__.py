@@ -1,5 +1,7 @@
 """Compose loops, sequences and parallel branches of functions and LLM agents."""
 
+from typing import TYPE_CHECKING
+
 from loopwright.core.agent import BaseAgent
 from loopwright.core.context import Context
 from loopwright.core.errors import (
@@ -20,7 +22,7 @@ from loopwright.core.results import Result
 from loopwright.core.signals import StepFailed
 from loopwright.core.streaming import RunStream
 from loopwright.core.usage import Usage
-from loopwright.llm.agent import LlmAgent
+from loopwright.llm import LlmAgent, needs_tools, tool
 from loopwright.workflows.branch import BranchAgent
 from loopwright.workflows.function import FunctionAgent
 from loopwright.workflows.human import HumanAgent
@@ -56,4 +58,18 @@ __all__ = [
     "Usage",
     "UsageError",
     "WorkflowChanged",
+    "load",
+    "needs_tools",
+    "tool",
 ]
+
+if TYPE_CHECKING:
+    from loopwright.declarative import load
+else:
+
+    def __getattr__(name: str) -> object:
+        if name != "load":
+            raise AttributeError(f"module 'loopwright' has no attribute {name!r}")
+        from loopwright.declarative import load  # programs that use no YAML do not pay for importing it
+
+        return load

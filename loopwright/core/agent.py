@@ -6,6 +6,7 @@ import copy
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from functools import cached_property
+from types import ModuleType
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple, Self, TypedDict, Unpack
 
 from pydantic import AfterValidator, PlainValidator, ValidationInfo
@@ -37,7 +38,9 @@ class Source(NamedTuple):
     file: str | None = None
     input: Any = None
     state: Mapping[str, Any] = {}
-    model: str | None = None
+    model: Model | str | None = None
+    modules: Mapping[str, ModuleType] = {}
+    """The file's own Python modules, where a store looks first for their classes."""
 
 
 class _Services(TypedDict, total=False):

@@ -85,8 +85,8 @@ async def _mapped(ctx: Context, value: Any) -> Any:
     try:
         if agent.input_mapping is not None:
             value = render(agent.input_mapping, ctx._names(value))
-        if agent.needs_approval:
-            value = await questions.approval(ctx, value)
+        if agent.needs_approval and (approved := await questions.approval(ctx, value)) is not value:
+            ctx._edited, value = copy_value(approved), approved
         given = copy_value(value) if ctx._plan.output_reads_input else None
         try:
             if agent.guards:

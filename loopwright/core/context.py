@@ -49,6 +49,8 @@ class Context:
     _active: Context | None = None
     _last: Any = MISSING
     _step: str | None = None
+    _edited: Any = MISSING
+    _tool_call: Any = None
     _so_far: Callable[[], Any] | None = None
     _failure: StepFailed | None = None
     _counts: dict[str, int] | None = None
@@ -109,7 +111,7 @@ class Context:
         """Count what this leaf spent, such as the tokens of a model that it called itself."""
         if not self._plan.leaf:
             raise UsageError("only a leaf can call add_usage: move the work into a function step")
-        self._spent += usage
+        self._spent += usage._by(self._agent_path)
 
     def report(self, *, stage: str | None = None, metric: float | None = None) -> None:
         """Say what the nearest loop's next `Progress` event should show."""

@@ -51,6 +51,9 @@ class Message:
     role: Literal["user", "assistant", "tool"]
     parts: tuple[Part, ...]
 
+    def __deepcopy__(self, memo: Any) -> Message:
+        return self  # it is immutable, and long conversations are handed from step to step
+
     @classmethod
     def user(cls, text: str) -> Message:
         """A user's message of plain text."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from loopwright.core.messages import Message
-from loopwright.core.usage import Usage
+from loopwright.core.usage import NO_USAGE, Usage
 
 Status = Literal["completed", "stopped", "paused", "cancelled", "failed"]
 
@@ -46,6 +46,7 @@ class LoopResult:
     last: Any
     accumulated: Any
     depth: int = 0
+    usage: Usage = NO_USAGE
     turns: list[Any] = field(default_factory=list, repr=False)
     """Of a tool loop: its `Turn` records."""
     messages: list[Message] = field(default_factory=list, repr=False)

@@ -1,27 +1,44 @@
-"""`LlmAgent`: its definition."""
+"""`LlmAgent`: its definition, and the checks around its work."""
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field
+from pydantic import AfterValidator, BaseModel, Field, model_validator
 
+from loopwright.conditions.base import as_condition
 from loopwright.core import telemetry
 from loopwright.core.agent import BaseAgent
 from loopwright.core.context import Context
-from loopwright.core.fields import Count, Positive
+from loopwright.core.errors import UsageError, hint
+from loopwright.core.fields import Code, Count, Function, PlainFunction, Positive
 from loopwright.core.messages import Message
-from loopwright.core.model import ModelRequest, ModelResponse
+from loopwright.core.model import ModelRequest, ModelResponse, ToolSpec
 from loopwright.core.output_types import OutputType
-from loopwright.core.templates import TextTemplate, as_text, render
+from loopwright.core.templates import Template, TextTemplate, as_text, render
+from loopwright.core.values import MISSING
+from loopwright.llm.conditions import ToolCalled
+from loopwright.llm.conversation import is_conversation, read_history
+from loopwright.llm.hooks import checked
+from loopwright.llm.tool_loop import ToolLoop
+from loopwright.llm.toolbox import ToolLike, open_tools
 from loopwright.models.call import Ask, ask_until_valid, is_bad_reply, model_call, require_whole
 from loopwright.models.choice import ModelChoice
 from loopwright.models.structured import Structured
+from loopwright.workflows.loop import Until
 
 
 class LlmAgent(BaseAgent):
-    """Asks a model, and gives its text or a value of `output_type`. `instructions` and `prompt` are templates."""
+    """Asks a model, runs the tools that it calls, and gives its final answer: text, or a value of `output_type`.
+
+    `instructions`, `prompt` and `history` are templates. An input that is a list of messages is a conversation to
+    continue. With no tools, history or other option that needs turns, the agent makes one request and is not a loop.
+    """
+
+    _repeats: ClassVar[bool] = True
 
     model: ModelChoice = Field(default=None, kw_only=False)
     instructions: TextTemplate = ""
@@ -32,28 +49,101 @@ class LlmAgent(BaseAgent):
     max_tokens: Positive | None = None
     settings: dict[str, Any] = Field(default_factory=dict)
 
-    async def execute(self, input: Any, ctx: Context) -> Any:
-        names, form = ctx._names(input), self._form
-        prompt = render(self.prompt, names)
-        if prompt is None or prompt == "":
-            raise ValueError("there is nothing to ask: give the agent an input or a `prompt`")
-        instructions = [as_text(render(self.instructions, names)), form.instructions if form else ""]
-        request = ModelRequest(
-            [Message.user(as_text(prompt))],
-            "\n\n".join(filter(None, instructions)),
-            output_schema=form.schema if form else None,
-            temperature=self.temperature,
-            max_tokens=self.max_tokens,
-            settings=self.settings,
-        )
-        ask = Ask(self.model, request, self._read)
-        retries = self.output_retries if form else 0
-        return self._read(await ask_until_valid(ctx, self._model_call, ask, retries, is_bad_reply))
+    tools: Annotated[Sequence[ToolLike], AfterValidator(tuple)] = ()
+    tool_concurrency: Positive = 8
+    max_result_chars: Positive | None = 20_000
+    reducers: dict[str, PlainFunction] = Field(default_factory=dict)
 
-    def _read(self, response: ModelResponse) -> Any:
+    until: Until = None
+    verify: Function | None = None
+    max_turns: Positive | None = 20
+    closing_answer: bool = False
+    max_repeats: int | None = Field(default=3, ge=2)
+    max_failed_turns: Positive | None = 3
+    checkpoint_interval: Positive | None = None
+
+    memory: Literal["conversation", "state"] = "conversation"
+    history: Template = None
+    max_history_tokens: Positive | None = None
+    working_state: Code = None
+    prepare_step: Function | None = None
+    on_step: Function | None = None
+
+    check_input: Function | None = None
+    check_output: Function | None = None
+    before_tool: Function | None = None
+    after_tool: Function | None = None
+
+    @model_validator(mode="after")
+    def _options_fit(self) -> Self:
+        state = self.working_state
+        if state is not None and not (isinstance(state, BaseModel) or BaseModel in getattr(state, "__mro__", ())):
+            raise ValueError("`working_state` is a pydantic model, or the class of one whose fields have defaults")
+        if self.memory == "conversation" and state is not None:
+            raise ValueError('`working_state` needs memory="state"')
+        if self.memory == "state" and (self.history is not None or self.max_history_tokens is not None):
+            raise ValueError('memory="state" sends no history: drop `history` and `max_history_tokens`')
+        return self
+
+    async def execute(self, input: Any, ctx: Context) -> Any:
+        names = ctx._names(input)
+        opening = await self._opening(names, ctx)
+        parts = as_text(render(self.instructions, names)), self._form.instructions if self._form else ""
+        instructions = "\n\n".join(filter(None, parts))
+        if self._has_loop() or is_conversation(input):
+            async with contextlib.AsyncExitStack() as stack:
+                tools = await open_tools(self.tools, ctx, stack)
+                self._require_awaited_tools(tools)
+                output = await ToolLoop(self, ctx, opening, instructions, tools).run()
+        else:
+            ask = Ask(self.model, self._request(opening, instructions, (), only_answer=True), self._read_reply)
+            retries = self.output_retries if self._form else 0
+            output = self._read_reply(await ask_until_valid(ctx, self._model_call, ask, retries, is_bad_reply))
+        # An output that the check blocks must not come out as the work so far.
+        ctx._active, ctx._last, ctx._so_far = None, MISSING, lambda: None
+        return await checked(ctx, "check_output", self.check_output, output)
+
+    async def _opening(self, names: dict[str, Any], ctx: Context) -> list[Message]:
+        """The conversation before the first turn."""
+        prompt = render(self.prompt, names)
+        messages = read_history(render(self.history, names))
+        if is_conversation(prompt):
+            messages += read_history(prompt)
+        elif prompt is not None and as_text(prompt).strip():
+            messages.append(Message.user(as_text(prompt)))
+        if not messages or messages[-1].role == "assistant":
+            raise ValueError("there is nothing to ask: give the agent an input or a `prompt`")
+        if self.memory == "state" and len(messages) > 1:
+            raise ValueError('memory="state" takes one task, not a conversation')
+        if self.check_input is not None and messages[-1].role == "user":
+            ctx._so_far = lambda: None
+            text = await checked(ctx, "check_input", self.check_input, messages[-1].text)
+            messages[-1], ctx._so_far, ctx._last = Message.user(as_text(text)), None, MISSING
+        return messages
+
+    def _require_awaited_tools(self, tools: dict[str, Any]) -> None:
+        for condition in () if self.until is None else as_condition(self.until)._parts():
+            if isinstance(condition, ToolCalled) and condition.name not in tools:
+                raise UsageError(
+                    f"`until` waits for {condition.name!r}, which is no tool.{hint(condition.name, tools)}"
+                )
+
+    def _request(
+        self, messages: list[Message], instructions: str, tools: Sequence[ToolSpec], *, only_answer: bool
+    ) -> ModelRequest:
+        schema = self._form.schema if only_answer and self._form else None
+        choice: Literal["auto", "none"] = "none" if only_answer and tools else "auto"
+        return ModelRequest(
+            messages, instructions, tools, choice, schema, self.temperature, self.max_tokens, self.settings
+        )
+
+    def _read_reply(self, response: ModelResponse) -> Any:
         require_whole(response)
-        if not (text := response.message.text).strip():
-            raise ValueError("it has no text")
+        if response.message.calls or not response.message.text.strip():
+            raise ValueError("it calls a tool, and the agent has none" if response.message.calls else "it has no text")
+        return self._read_answer(response.message.text)
+
+    def _read_answer(self, text: str) -> Any:
         return text if self._form is None else self._form.read(text)
 
     @cached_property
@@ -63,6 +153,10 @@ class LlmAgent(BaseAgent):
     @cached_property
     def _model_call(self) -> BaseAgent:
         return model_call(cache=self.cache, version=self.version, repeatable=self.repeatable)
+
+    def _has_loop(self) -> bool:
+        options = (self.until, self.verify, self.history, self.prepare_step, self.on_step)
+        return bool(self.tools) or self.memory == "state" or any(option is not None for option in options)
 
     def _has_leaf_options(self) -> bool:
         return True

@@ -56,7 +56,7 @@ class Ask:
 
 
 class _ModelCall(BaseAgent):
-    """Turns an `Ask` into a `ModelResponse` whose usage is complete and priced."""
+    """Turns an `Ask` into a `ModelResponse`, and counts what it cost."""
 
     type: ClassVar[str] = "model"
     leaf: ClassVar[bool] = True
@@ -66,7 +66,6 @@ class _ModelCall(BaseAgent):
         model, run = input.model(ctx), ctx._scope.run
         listener = _Listener(ctx)
         ctx._so_far = listener.text
-        spent_before = ctx._spent
         for attempt in itertools.count(1):
             try:
                 response = await model.respond(input.request, listener.hear)
@@ -74,7 +73,7 @@ class _ModelCall(BaseAgent):
             except BaseException as error:
                 _charge(ctx, model, listener.abandon(input.request))
                 if (wait := _wait_before_retry(model, attempt, error)) is None:
-                    ctx._spent += Usage(model_calls=1)
+                    _spend(ctx, Usage(model_calls=1))
                     if isinstance(error, ModelError) and error.retryable:
                         raise ModelUnavailable(f"{error} (tried {attempt} time{'s' * (attempt > 1)})") from error
                     raise
@@ -91,7 +90,7 @@ class _ModelCall(BaseAgent):
             except ValueError as error:
                 ctx._so_far = None
                 raise BadReply(f"the reply was refused: {error}. It was: {response.message.text[:500]!r}") from None
-        return ModelResponse(response.message, response.finish_reason, ctx._spent - spent_before)
+        return ModelResponse(response.message, response.finish_reason)  # the usage is recorded beside it
 
     def _span(self, ctx: Context, input: Ask) -> telemetry.SpanSpec:
         return telemetry.chat_span(input.model(ctx))
@@ -151,7 +150,11 @@ def _estimated(request: ModelRequest, output_tokens: int) -> Usage:
 def _charge(ctx: Context, model: Model, tokens: Usage | None, calls: int = 0) -> None:
     if tokens is not None:
         counts = tokens.input_tokens, tokens.output_tokens, tokens.cached_tokens, tokens.cache_write_tokens
-        ctx._spent += Usage(*counts, model.price(tokens), calls, 0, tokens.estimated_calls)
+        _spend(ctx, Usage(*counts, model.price(tokens), calls, 0, tokens.estimated_calls))
+
+
+def _spend(ctx: Context, usage: Usage) -> None:
+    ctx._spent += usage._by(ctx._agent_path.rpartition("/")[0])
 
 
 def _wait_before_retry(model: Model, attempt: int, error: BaseException) -> float | None:

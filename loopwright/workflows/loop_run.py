@@ -42,7 +42,7 @@ class LoopRun:
             name: c.initialize() for name, c in (("until", self.until), ("while", self.while_)) if c is not None
         }
         self.accumulator = agent.accumulator if isinstance(agent.accumulator, Accumulator) else None
-        self.total = None if self.accumulator is None else self.accumulator.initialize()
+        self.total: Any = None if self.accumulator is None else self.accumulator.initialize()
         self.bound = None if self.until is None else self.until._bound()
         self.has_output = False
         self.value = input
@@ -306,7 +306,7 @@ class LoopRun:
 
     def _result(self, reason: Reason | None, last: Any, accumulated: Any) -> LoopResult:
         kind, message = reason or (None, "")
-        return LoopResult(self.loop.iteration, kind, message, last, accumulated, self.loop._depth)
+        return LoopResult(self.loop.iteration, kind, message, last, accumulated, self.loop._depth, self.loop.usage)
 
     def _accumulated(self) -> Any:
         last = self.loop.output if self.has_output else self.loop.initial

@@ -1,0 +1,88 @@
+"""Conversations: reading one that a user gives, keeping it well-formed, and fitting it into a window."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+from loopwright.core.messages import Message, Text, ToolCall
+from loopwright.llm.tools import parse_arguments
+from loopwright.models.estimate import message_tokens
+
+
+def is_conversation(value: Any) -> bool:
+    """Whether `value` is a list of messages, or of dicts with just `role` and `content`."""
+    return (
+        isinstance(value, list | tuple)
+        and bool(value)
+        and all(isinstance(m, Message) or (isinstance(m, dict) and m.keys() == {"role", "content"}) for m in value)
+    )
+
+
+def read_history(value: Any) -> list[Message]:
+    """The messages that a user gave, refused unless each call has exactly one result."""
+    if not is_conversation(value):
+        if value is None or value in ([], ()):
+            return []
+        raise ValueError(
+            '`history` is a list of messages, such as result.messages or [{"role": "user", "content": ...}]'
+        )
+    messages = [item if isinstance(item, Message) else _from_dict(item) for item in value]
+    for before, after in zip([None, *messages], [*messages, None], strict=True):
+        asked = [call.id for call in before.calls] if before else []
+        if sorted(asked) != sorted(result.call_id for result in (after.results if after else ())):
+            raise ValueError("in the history, each tool call needs exactly one result, in the very next message")
+    return messages
+
+
+def _from_dict(item: dict[str, Any]) -> Message:
+    if item["role"] not in ("user", "assistant") or not isinstance(item["content"], str):
+        raise ValueError(
+            "a message's role is user or assistant, and its content is text. Put the rest in `instructions`"
+        )
+    return Message(item["role"], (Text(item["content"]),))
+
+
+def with_distinct_ids(reply: Message, used: set[str]) -> Message:
+    """`reply` with a fresh id for each call whose own is blank or taken. `used` is updated."""
+    parts = []
+    for part in reply.parts:
+        if isinstance(part, ToolCall):
+            number = len(used)
+            while not part.id or part.id in used:
+                number += 1
+                part = ToolCall(part.name, part.arguments, f"call_{number}", part.extra)
+            used.add(part.id)
+        parts.append(part)
+    return Message(reply.role, tuple(parts))
+
+
+def with_valid_arguments(reply: Message) -> Message:
+    """`reply` as it can be sent back: providers refuse a history that holds broken JSON."""
+
+    def mended(call: ToolCall) -> ToolCall:
+        try:
+            parse_arguments(call)
+        except ValueError:
+            return dataclasses.replace(call, arguments="{}")
+        return call
+
+    return Message(reply.role, tuple(mended(part) if isinstance(part, ToolCall) else part for part in reply.parts))
+
+
+def trimmed(messages: Sequence[Message], task: int, budget: int) -> list[Message]:
+    """The newest messages that fit `budget` tokens, never parting a call from its result.
+
+    The task, which is at the position `task`, and the newest exchange are kept even if they do not fit.
+    """
+    spent, start = message_tokens(messages[task]), len(messages)
+    must_reach = max((i for i in range(task + 1, start)[-4:] if messages[i].role == "assistant"), default=task)
+    for index in reversed(range(len(messages))):
+        spent += 0 if index == task else message_tokens(messages[index])
+        if spent > budget and index < must_reach:
+            break
+        # What is kept opens with a user's message: the task, or else one from the earlier history.
+        if messages[index].role == ("assistant" if index > task else "user") or index == task:
+            start = index
+    return [messages[task], *messages[start:]] if start > task else list(messages[start:])

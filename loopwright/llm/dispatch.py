@@ -1,0 +1,152 @@
+"""Running the tool calls of one turn. Whatever happens to a call, it gets exactly one observation."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from loopwright.core import calling
+from loopwright.core.agent import BaseAgent
+from loopwright.core.context import Context
+from loopwright.core.errors import hint
+from loopwright.core.loop import Loop
+from loopwright.core.messages import ToolCall
+from loopwright.core.signals import LoopExit, StepFailed
+from loopwright.core.templates import as_text
+from loopwright.core.values import MISSING
+from loopwright.llm.hooks import Blocked, call_hook, checked
+from loopwright.llm.tools import CallSite, Denied, _BaseTool, announce, parse_arguments
+from loopwright.llm.turns import Observation, Outcome
+
+if TYPE_CHECKING:
+    from loopwright.llm.agent import LlmAgent
+
+
+class _Part(BaseAgent):
+    """A stretch of an agent's own control flow that needs a context of its own. It adds no name to a path."""
+
+    _repeats: ClassVar[bool] = True
+    _is_internal: ClassVar[bool] = True
+
+    work: Callable[[Any, Context], Awaitable[Any]]
+
+    async def execute(self, input: Any, ctx: Context) -> Any:
+        return await self.work(input, ctx)
+
+    def _is_anonymous_sequence(self) -> bool:
+        return True
+
+
+def part(work: Callable[[Any, Context], Awaitable[Any]]) -> BaseAgent:
+    """`work` as an agent."""
+    return _Part(work=work)
+
+
+class Dispatcher:
+    """Runs calls for one execution of an agent, a turn at a time."""
+
+    def __init__(self, agent: LlmAgent, loop: Loop) -> None:
+        self.exit: LoopExit | None = None
+        """Set when a tool has ended a loop around the agent."""
+        self._agent = agent
+        self._loop = loop
+        self._branch = part(self._observe)
+        self._calls: list[ToolCall] = []
+        self._tools: Mapping[str, _BaseTool] = {}
+        self._sites: dict[int, CallSite] = {}
+        self._observed: dict[int, Observation] = {}
+        self._quiet = False
+
+    async def run(
+        self, ctx: Context, calls: list[ToolCall], tools: Mapping[str, _BaseTool], *, quiet: bool
+    ) -> tuple[Observation, ...]:
+        """Run `calls` at once. With `quiet`, as in a replay, make no events."""
+        self._calls, self._tools, self._sites, self._observed, self._quiet = calls, tools, {}, {}, quiet
+        if len(calls) == 1:
+            await ctx.call(self._branch, 0, key=0)
+        else:
+            branches = [(self._branch, index, index) for index in range(len(calls))]
+            await ctx.gather(branches, concurrency=self._agent.tool_concurrency, reducers=self._agent.reducers)
+        return self.observations("")
+
+    def observations(self, why: str) -> tuple[Observation, ...]:
+        """The turn's observations. A call that has none is put down as unfinished, because of `why`."""
+        return tuple([self._observed.get(index) or self._unfinished(index, why) for index in range(len(self._calls))])
+
+    def _unfinished(self, index: int, why: str) -> Observation:
+        if index in self._sites and self._sites[index].began:
+            return Observation(
+                self._calls[index], "failed", f"Interrupted, and may or may not have had its effect: {why}"
+            )
+        return Observation(self._calls[index], "not_run", f"Not run: {why}")
+
+    async def _observe(self, index: int, ctx: Context) -> None:
+        call, started = self._calls[index], self._loop.elapsed
+        site = ctx._tool_call = CallSite(ctx._agent_path, index, call)
+        outcome, content = await self._attempt(site, ctx)
+        observation = Observation(
+            call, outcome, _cut(content, self._agent.max_result_chars), self._loop.elapsed - started
+        )
+        self._observed[index] = observation
+        if not self._quiet:
+            await announce(ctx, "done" if outcome == "done" else "failed", observation.content)
+
+    async def _attempt(self, site: CallSite, ctx: Context) -> tuple[Outcome, str]:
+        agent, name = self._agent, site.call.name
+        if (tool := self._tools.get(name)) is None:
+            return "failed", f"There is no tool called {name!r}.{hint(name, self._tools)}"
+        try:
+            arguments = tool._read(parse_arguments(site.call))
+        except ValueError as error:
+            return "failed", f"Invalid arguments for {name}: {error}"
+        try:
+            if agent.before_tool is not None:
+                arguments = await checked(ctx, "before_tool", _revalidating(agent.before_tool, tool), name, arguments)
+            outcome, content, edited = await self._call(site, ctx, tool, arguments)
+            if agent.after_tool is not None and outcome != "denied":
+                content = as_text(await checked(ctx, "after_tool", agent.after_tool, name, content))
+        except Blocked as blocked:
+            return "failed", f"Blocked: {blocked}"
+        if edited is not MISSING:
+            content = f"(A person changed the arguments to {as_text(edited)}.)\n{content}"
+        return outcome, content
+
+    async def _call(self, site: CallSite, ctx: Context, tool: _BaseTool, arguments: Any) -> tuple[Outcome, str, Any]:
+        child = Context(ctx, tool._plan, None, ctx._scope)
+        child._tool_call = site
+        self._sites[site.index] = site
+        try:
+            return "done", await calling.invoke(child, arguments), child._edited
+        except StepFailed as failure:
+            ctx._handled(failure)
+            return "failed", failure.summary, child._edited
+        except Denied:
+            return "denied", "A person denied this call, so it was not run. Do not repeat it.", MISSING
+        except LoopExit as leaving:
+            self.exit = min(self.exit or leaving, leaving, key=lambda signal: signal.loop._depth)
+            return "done", "The loop has ended." if leaving.output is None else as_text(leaving.output), child._edited
+
+
+def _revalidating(check: Callable[..., Any], tool: _BaseTool) -> Callable[..., Any]:
+    """`check`, made to fail if it rewrites the arguments to ones that the tool does not take."""
+
+    async def wrapped(name: str, arguments: dict[str, Any], ctx: Context) -> Any:
+        answer = await call_hook(check, ctx, name, arguments)
+        if answer is None or isinstance(answer, bool):
+            return answer
+        if not isinstance(answer, dict):
+            raise TypeError(
+                "`before_tool` returns None, new arguments as a dict, or False; to give a reason, raise Blocked"
+            )
+        return tool._read(answer)
+
+    return wrapped
+
+
+def _cut(text: str, limit: int | None) -> str:
+    """`text` within `limit`. Both ends are kept, because errors and totals tend to come last."""
+    if limit is None or len(text) <= limit:
+        return text
+    head, tail = limit - limit // 4, limit // 4
+    gap = f"[Cut: {len(text) - limit:,} of {len(text):,} characters are left out here.]"
+    return f"{text[:head]}\n{gap}\n{text[len(text) - tail :]}"

@@ -1,0 +1,84 @@
+"""Users' checks and callbacks. Each is a leaf, so it may have side effects and a resumed run does not repeat it."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+from loopwright.core import engine
+from loopwright.core.agent import BaseAgent
+from loopwright.core.context import Context
+from loopwright.core.errors import LoopwrightError
+from loopwright.core.fields import is_async, settled
+from loopwright.core.values import copy_value
+
+
+class Blocked(LoopwrightError):
+    """Raise it in a check to block what is being checked. The message is the reason."""
+
+
+async def call_hook(function: Callable[..., Any], ctx: Context, *arguments: Any) -> Any:
+    """Call a user's function, with `ctx` too if it has such a parameter, and in a thread unless it is async."""
+    if "ctx" in inspect.signature(function).parameters:
+        function = functools.partial(function, ctx=ctx)
+    return await settled(function(*arguments) if is_async(function) else await engine.in_thread(function, *arguments))
+
+
+class _Hook(BaseAgent):
+    """Runs the coroutine function that it is given."""
+
+    leaf: ClassVar[bool] = True
+
+    async def execute(self, input: Any, ctx: Context) -> Any:
+        return await input(ctx)
+
+
+@functools.cache
+def _hook(name: str) -> BaseAgent:
+    return _Hook(name=name)
+
+
+async def as_leaf(ctx: Context, name: str, work: Callable[[Context], Any]) -> Any:
+    """Do `work` as the leaf `name` beneath `ctx`."""
+    return await ctx.call(_hook(name), work)
+
+
+async def checked(ctx: Context, name: str, check: Callable[..., Any] | None, *arguments: Any) -> Any:
+    """The last argument, or what `check` rewrites it to. Raise `Blocked` if the check raises that or returns False."""
+    if check is None:
+        return arguments[-1]
+
+    async def work(leaf: Context) -> dict[str, Any]:
+        mine = [copy_value(argument) for argument in arguments]
+        try:
+            answer = await call_hook(check, leaf, *mine)
+        except Blocked as blocked:
+            return {"blocked": str(blocked) or f"{name} refused it"}
+        if answer is False:
+            return {"blocked": f"{name} refused it"}
+        return {"value": mine[-1] if answer is None or answer is True else answer}
+
+    verdict = await as_leaf(ctx, name, work)
+    if "blocked" in verdict:
+        raise Blocked(verdict["blocked"])
+    return verdict["value"]
+
+
+async def objection(ctx: Context, verify: Callable[..., Any], answer: Any) -> str | None:
+    """Why `verify` refuses an answer, or None if it accepts it."""
+
+    async def work(leaf: Context) -> str | None:
+        try:
+            verdict = await call_hook(verify, leaf, answer)
+        except Blocked as blocked:
+            verdict = str(blocked) or False
+        if verdict is None or isinstance(verdict, str):
+            return verdict or None
+        if verdict not in (True, False) or type(verdict).__name__ not in ("bool", "bool_"):
+            raise TypeError(f"`verify` returns True to accept, or False or a reason to refuse, not {verdict!r}")
+        return None if verdict else "the check of your work failed"
+
+    reason: str | None = await as_leaf(ctx, "verify", work)
+    return reason

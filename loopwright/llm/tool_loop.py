@@ -1,0 +1,235 @@
+"""An `LlmAgent`'s turns, as an execution of the ordinary loop."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from loopwright.accumulators import Accumulator
+from loopwright.conditions import Condition
+from loopwright.conditions.base import as_condition
+from loopwright.core.context import Context
+from loopwright.core.guarding import Guard
+from loopwright.core.loop import Loop
+from loopwright.core.messages import Message
+from loopwright.core.results import LoopResult
+from loopwright.core.signals import LoopExit, Reason
+from loopwright.core.values import MISSING, Log
+from loopwright.guards import Failures, MaxIterations, Stuck
+from loopwright.llm import memory
+from loopwright.llm.conditions import TextMarker
+from loopwright.llm.conversation import trimmed, with_valid_arguments
+from loopwright.llm.dispatch import Dispatcher, part
+from loopwright.llm.toolbox import stop
+from loopwright.llm.tools import Tool, _BaseTool, parse_arguments
+from loopwright.llm.turn_taking import CLOSING, MALFORMED, TurnTaking
+from loopwright.llm.turns import Turn, exchange
+from loopwright.workflows.loop import LoopAgent
+from loopwright.workflows.loop_run import LoopRun
+
+if TYPE_CHECKING:
+    from loopwright.llm.agent import LlmAgent
+
+
+class _Answered(Condition):
+    """True when the model's answer stands."""
+
+    async def holds(self, memory: Any, loop: Loop) -> bool:
+        return loop.output.answer is not None
+
+    def explain(self, memory: Any, loop: Loop, held: bool) -> str:
+        return self._reason(memory, loop, held).message
+
+    def _reason(self, memory: Any, loop: Loop, held: bool) -> Reason:
+        turns = f"{loop.iteration:,} turn{'s' * (loop.iteration != 1)}"
+        if not held:
+            return Reason("answer", "The model has given no final answer.")
+        if loop.output.notice == CLOSING:
+            return Reason(MaxIterations.type, f"Reached the limit of {turns}, and the model gave a closing answer.")
+        return Reason(loop.output.decision, f"The model gave its answer after {turns}.")
+
+
+class _Turns(Accumulator):
+    """Keeps every turn. The conversation is derived from them, so a checkpoint holds each message once."""
+
+    _changes_output: ClassVar[bool] = False
+
+    def initialize(self) -> Any:
+        return Log()
+
+    def accumulate(self, total: Any, output: Any, loop: Loop) -> Any:
+        total.append(output)
+        return total
+
+
+class _TypedStop(Tool):
+    """The stop tool with the output's schema. Its arguments are checked later, as an answer."""
+
+    async def execute(self, input: Any, ctx: Context) -> str:
+        return await super().execute({"answer": ""}, ctx)
+
+
+def _what_happened(loop: Loop) -> Any:
+    """A turn as the repeat guard sees it. Results count, so polling that makes progress is no repeat."""
+    turn: Turn = loop.output
+    return sorted((o.call.name, _canonical(o.call), o.content) for o in turn.observations) or turn.text
+
+
+def _canonical(call: Any) -> str:
+    try:
+        return json.dumps(parse_arguments(call), sort_keys=True)
+    except ValueError:
+        return str(call.arguments)
+
+
+class ToolLoop(LoopRun):
+    """One execution of an agent that takes turns."""
+
+    def __init__(
+        self, agent: LlmAgent, ctx: Context, opening: list[Message], instructions: str, tools: Mapping[str, _BaseTool]
+    ) -> None:
+        self.llm = agent
+        self.tools = dict(tools)
+        self._opening = opening
+        self._task = max((index for index, message in enumerate(opening) if message.role == "user"), default=0)
+        self._first_memory = None
+        if agent.memory == "state":
+            instructions = "\n\n".join(filter(None, (instructions, memory.INSTRUCTIONS)))
+            self._first_memory = memory.initial_state(agent.working_state, opening[self._task].text)
+            if isinstance(self._first_memory, memory.WorkingState) and tools:
+                self.tools.setdefault("note", memory.note_tool())
+        self.instructions = instructions
+        if agent._form is not None:
+            self.tools = {name: self._taking_the_output(tool) for name, tool in self.tools.items()}
+        self.specs = [tool._spec() for tool in self.tools.values()]
+        until = None if agent.until is None else as_condition(agent.until)
+        self.markers = [] if until is None else [c for c in until._parts() if isinstance(c, TextMarker)]
+        self._messages = list(opening)
+        self._turns_listed = 0
+        self.call_ids = {call.id for message in opening for call in message.calls}
+        self._current: TurnTaking | None = None
+        definition = LoopAgent(
+            part(self._take_turn),
+            name=agent.name,
+            until=_Answered() if until is None else until | _Answered(),
+            accumulator=_Turns(),
+            checkpoint_interval=agent.checkpoint_interval,
+        )
+        super().__init__(definition, None, ctx)
+        self.ctx._so_far = self._text_so_far
+        self.dispatcher = Dispatcher(agent, self.loop)
+        self._repeats = next((w for w in self.counters if getattr(w.guard, "by", None) is _what_happened), None)
+
+    def _taking_the_output(self, tool: _BaseTool) -> _BaseTool:
+        """With an `output_type`, the stop tool's arguments are the output."""
+        if not (isinstance(tool, Tool) and tool.call is stop):
+            return tool
+        assert self.llm._form is not None
+        return _TypedStop(stop, parameters=self.llm._form.schema, repeatable=True)
+
+    def _guards(self) -> list[Guard]:
+        agent, guards = self.llm, list(self.outer.loop_guards)
+        is_limited = any(guard._iteration_limit() is not None for guard in guards)
+        if agent.max_turns is not None and (not is_limited or "max_turns" in agent.model_fields_set):
+            guards.append(MaxIterations(agent.max_turns))
+        if agent.max_failed_turns is not None and not any(isinstance(guard, Failures) for guard in guards):
+            guards.append(Failures(agent.max_failed_turns, action="ask"))
+        # A turn never equals another, so a plain Stuck is made to look at what the turn did.
+        guards = [
+            g.model_copy(update={"by": _what_happened}) if isinstance(g, Stuck) and g.by == "output" else g
+            for g in guards
+        ]
+        if agent.max_repeats is not None and not any(isinstance(guard, Stuck) for guard in guards):
+            guards.append(Stuck(agent.max_repeats + 1, by=_what_happened))
+        return guards
+
+    async def run(self) -> Any:
+        try:
+            return await super().run()
+        except LoopExit as leaving:
+            leaving.output = None  # what the model said on leaving is not the loop's work
+            raise
+
+    async def _take_turn(self, _: Any, ctx: Context) -> Turn:
+        self._current = TurnTaking(self, ctx)
+        return await self._current.take()
+
+    def _keep(self, output: Any) -> None:
+        self._current = None
+        super()._keep(output)
+
+    @property
+    def turns(self) -> list[Turn]:
+        turns: list[Turn] = self.total
+        return turns
+
+    @property
+    def messages(self) -> list[Message]:
+        """The whole conversation."""
+        for turn in self.turns[self._turns_listed :]:
+            self._messages += turn.messages
+            self.call_ids.update([observation.call.id for observation in turn.observations])
+        self._turns_listed = len(self.turns)
+        return self._messages
+
+    def memory_now(self) -> Any:
+        return self.turns[-1].memory if self.turns else self._first_memory
+
+    def visible_messages(self) -> list[Message]:
+        """A new list of what the model is shown."""
+        messages, budget = self.messages, self.llm.max_history_tokens
+        if self.llm.memory == "state":
+            return memory.view(self.memory_now(), messages[self._task].text, self.turns[-1] if self.turns else None)
+        return list(messages) if budget is None else trimmed(messages, self._task, budget)
+
+    def is_last_turn(self) -> bool:
+        limits = [(watch.guard._iteration_limit(), watch.allowances) for watch in self.counters]
+        return any(limit is not None and self.loop.iteration + 1 >= limit * times for limit, times in limits)
+
+    def is_repeating(self) -> bool:
+        """Whether one more repeat would trip the guard."""
+        watch = self._repeats
+        return watch is not None and isinstance(watch.guard, Stuck) and bool(watch.guard._period(watch.memory, early=1))
+
+    def needs_reformatting(self) -> bool:
+        return bool(self.turns) and (self.turns[-1].feedback or "").startswith(MALFORMED)
+
+    def has_marker(self, text: str) -> bool:
+        return any(marker._is_in(text) for marker in self.markers)
+
+    def _complaint(self) -> str | None:
+        turn: Turn = self.loop.output
+        if turn.decision == "refused":
+            return turn.feedback or turn.observations[0].content
+        if turn.observations and all(observation.outcome == "failed" for observation in turn.observations):
+            return turn.observations[-1].content[:300]
+        return None
+
+    def _accumulated(self) -> Any:
+        """The answer. Without one, the last thing said, unless the output must have a type."""
+        if not self.turns:
+            return None
+        last = self.turns[-1]
+        if last.answer is not None:
+            return self.llm._read_answer(last.answer)
+        if self.llm._form is not None or last.decision == "refused":
+            return None
+        return last.text or next((o.content for o in reversed(last.observations) if o.outcome == "done"), None)
+
+    def _text_so_far(self) -> Any:
+        current = self._current
+        streaming = current and current.reply is None and current.ctx._active
+        partial = streaming._output_so_far() if streaming else MISSING
+        return self._accumulated() if partial is MISSING else partial
+
+    def _result(self, reason: Reason | None, last: Any, accumulated: Any) -> LoopResult:
+        messages, current = list(self.messages), self._current
+        if current is not None and current.reply is not None:
+            # The turn was interrupted. Its calls still get one result each, so that the conversation can be continued.
+            why = reason.message if reason else "the run was paused or cancelled, or failed."
+            observations = self.dispatcher.observations(why) if current.is_dispatching else current.skipped
+            messages += exchange(current.notice, with_valid_arguments(current.reply), observations, None)
+        result = super()._result(reason, last, accumulated)
+        return dataclasses.replace(result, turns=list(self.turns), messages=messages)

@@ -1,0 +1,114 @@
+"""The `tools` option: what may be listed in it, and the `tool` decorator."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Annotated, Any, TypedDict, Unpack, overload
+
+from pydantic import PlainValidator, ValidationInfo
+
+from loopwright.core.agent import BaseAgent, RetryLike
+from loopwright.core.context import Context
+from loopwright.core.errors import UsageError, hint
+from loopwright.core.fields import resolved
+from loopwright.llm.agent_tool import AgentTool
+from loopwright.llm.tools import Tool, Toolset, _BaseTool
+
+
+class ToolOptions(TypedDict, total=False):
+    """The keywords of `tool`."""
+
+    name: str
+    description: str
+    version: str | int | float | None
+    needs_approval: bool | str | Callable[..., Any]
+    repeatable: bool
+    timeout: float | None
+    retry: RetryLike | None
+    rate: str | None
+    cache: bool
+    inline: bool
+    input_type: Any
+
+
+@overload
+def tool(target: BaseAgent, /, **options: Unpack[ToolOptions]) -> BaseAgent: ...
+@overload
+def tool(target: Callable[..., Any], /, **options: Unpack[ToolOptions]) -> Tool: ...
+@overload
+def tool(**options: Unpack[ToolOptions]) -> Callable[[Callable[..., Any]], Tool]: ...
+def tool(target: Any = None, /, **options: Any) -> Any:
+    """Make a function or an agent a tool with options. Use it as `@tool`, `@tool(...)` or `tool(agent, ...)`.
+
+    `needs_approval` may be a predicate, which takes the dict of arguments or some of them by name.
+    """
+    if target is None:
+        return functools.partial(tool, **options)
+    if isinstance(target, _BaseTool):
+        return target.model_copy(update=options)
+    return AgentTool(target, **options) if isinstance(target, BaseAgent) else Tool(target, **options)
+
+
+def stop(answer: str) -> str:
+    """Finish, giving your final answer. Call this alone, once the task is complete."""
+    return "Finished."
+
+
+def exit_loop(ctx: Context) -> str:
+    """End the loop that you are part of. Call this only when no further round is needed."""
+    ctx.exit_loop()
+    return "The loop has ended."
+
+
+def _built_in(function: Callable[..., Any]) -> Tool:
+    return Tool(function, repeatable=True, inline=True)
+
+
+def _as_tool(value: Any, info: ValidationInfo) -> Any:
+    names = {"stop": stop, "exit_loop": exit_loop}
+    value = resolved(value, info.context)
+    if isinstance(value, str):
+        if value not in names and value not in _toolsets():
+            advice = hint(value, [*names, *_toolsets()])
+            raise ValueError(f"unknown tool {value!r}.{advice} For your own function, write steps.py:name")
+        value = names.get(value) or {"type": value}
+    if isinstance(value, Mapping):
+        value = _from_fields(dict(value), info.context)
+    if isinstance(value, _BaseTool | Toolset):
+        return value
+    if not (isinstance(value, BaseAgent) or callable(value)) or isinstance(value, type):
+        raise ValueError(f"a tool is a function, an agent or a toolset, not {value!r}")
+    return _built_in(value) if value in (stop, exit_loop) else tool(value)
+
+
+def _toolsets() -> dict[str, Any]:
+    with contextlib.suppress(ModuleNotFoundError):
+        __import__("loopwright.tools")  # the built-in ones join the family when they are imported
+    return Toolset._members
+
+
+def _from_fields(fields: dict[str, Any], context: Any) -> Any:
+    kind = fields.setdefault("type", "agent_tool" if "agent" in fields else "tool")
+    if kind in BaseAgent._members:
+        return BaseAgent.model_validate(fields, context=context)
+    if kind in _toolsets():
+        return Toolset.model_validate(fields, context=context)
+    raise ValueError(f"unknown type of tool {kind!r}.{hint(str(kind), [*_toolsets(), *BaseAgent._members])}")
+
+
+if TYPE_CHECKING:
+    ToolLike = BaseAgent | Toolset | Callable[..., Any] | str
+else:
+    ToolLike = Annotated[Any, PlainValidator(_as_tool)]
+
+
+async def open_tools(listed: Sequence[Any], ctx: Context, stack: contextlib.AsyncExitStack) -> dict[str, _BaseTool]:
+    """Every tool by name, with toolsets kept open on `stack`."""
+    tools: dict[str, _BaseTool] = {}
+    for entry in listed:
+        for each in await stack.enter_async_context(entry.open(ctx)) if isinstance(entry, Toolset) else [entry]:
+            if tools.setdefault(each.name, each) is not each:
+                raise UsageError(f"two tools are named {each.name!r}, and a model picks by name: rename or drop one")
+    return tools

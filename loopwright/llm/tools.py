@@ -1,0 +1,204 @@
+"""Tools: what a model may call."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import json
+import re
+from collections.abc import AsyncIterator, Callable, Sequence
+from functools import cached_property
+from typing import Any, ClassVar
+
+from pydantic import Field
+
+from loopwright.core import engine, telemetry
+from loopwright.core.agent import BaseAgent
+from loopwright.core.context import Context, escape
+from loopwright.core.definition import Definition
+from loopwright.core.events import ToolCallUpdate
+from loopwright.core.fields import Function, is_async, settled
+from loopwright.core.fingerprint import fingerprint
+from loopwright.core.messages import ToolCall
+from loopwright.core.model import ToolSpec
+from loopwright.core.results import Pending
+from loopwright.core.signals import Interrupt
+from loopwright.core.templates import as_text
+from loopwright.core.usage import Need, Usage
+from loopwright.llm.signatures import Signature
+
+ONE_CALL = Usage(tool_calls=1)
+
+
+class Denied(Interrupt):
+    """A person said no to a tool call. The model is told, and the run goes on."""
+
+
+class CallSite:
+    """Which call of a turn a context is working on."""
+
+    __slots__ = ("agent_path", "began", "call", "index")
+
+    def __init__(self, agent_path: str, index: int, call: ToolCall) -> None:
+        self.agent_path = agent_path
+        self.index = index
+        self.call = call
+        self.began = False
+
+    @staticmethod
+    def of(ctx: Context) -> CallSite | None:
+        while ctx._tool_call is None and ctx._is_aside and ctx._parent is not None:
+            ctx = ctx._parent
+        site: CallSite | None = ctx._tool_call
+        return site
+
+
+async def announce(ctx: Context, state: Any, text: Any) -> None:
+    """Note a call's new state, and tell the listener."""
+    if site := CallSite.of(ctx):
+        site.began = site.began or state == "running"
+        if ToolCallUpdate in ctx._scope.run.wanted:
+            path = ctx.path if ctx._plan.name == site.call.name else f"{ctx.path}/{escape(site.call.name)}"
+            await ctx._scope.run.emit(ToolCallUpdate(path, site.index, site.call.name, state, as_text(text)))
+
+
+class _BaseTool(BaseAgent):
+    """An agent that takes a dict of arguments, and that a model can be told about."""
+
+    _outlives_denial: ClassVar[bool] = True
+
+    def model_post_init(self, context: Any, /) -> None:
+        super().model_post_init(context)
+        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_-]{0,63}", self.name):
+            raise ValueError(f"providers refuse the tool name {self.name!r}: use up to 64 of A-Z, a-z, 0-9, _ and -")
+        names = set(self._schema().get("properties", ()))
+        if callable(self.needs_approval):
+            self.__dict__["needs_approval"] = _on_arguments(self.needs_approval, names)
+
+    def _schema(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def _read(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """The arguments, checked and converted, or raise `ValueError`."""
+        raise NotImplementedError
+
+    def _spec(self) -> ToolSpec:
+        return ToolSpec(self.name, self.description, self._schema())
+
+    def _check_edit(self, original: Any, edited: Any) -> Any:
+        if not isinstance(edited, dict):
+            raise ValueError("answer true, false, or the edited arguments as a dict")
+        return self._read(edited)
+
+    def _denial(self, ctx: Context) -> BaseException:
+        return Denied() if CallSite.of(ctx) else super()._denial(ctx)
+
+    async def _on_question(self, ctx: Context, pending: Pending) -> None:
+        await announce(ctx, "awaiting_approval", pending.input)
+
+    def _span(self, ctx: Context, input: Any) -> telemetry.SpanSpec:
+        return telemetry.tool_span(self.name, site.call.id if (site := CallSite.of(ctx)) else "")
+
+
+def _on_arguments(test: Callable[..., Any], names: set[str]) -> Callable[[dict[str, Any]], Any]:
+    """A predicate takes the dict of arguments, or some of them by name."""
+    parameters = inspect.signature(test).parameters.values()
+    if not all(p.name in names and p.kind is not p.POSITIONAL_ONLY for p in parameters):
+        return test
+    return lambda arguments, /: test(**{p.name: arguments[p.name] for p in parameters if p.name in arguments})
+
+
+class Tool(_BaseTool):
+    """A function that a model may call. Its schema comes from its type hints and docstring, and it may take `ctx`.
+
+    With `parameters`, a JSON Schema, the function gets the model's arguments unchecked. A tool is not `repeatable`
+    unless it says so: if a run dies while one is running, resuming asks a person what happened.
+    """
+
+    leaf: ClassVar[bool] = True
+
+    call: Function = Field(kw_only=False)
+    parameters: dict[str, Any] | None = None
+    inline: bool = False
+    repeatable: bool = False
+
+    def model_post_init(self, context: Any, /) -> None:
+        if inspect.isgeneratorfunction(self.call) or inspect.isasyncgenfunction(self.call):
+            raise ValueError("a tool cannot be a generator, since its body would not run: return a value")
+        super().model_post_init(context)
+        self.__dict__["description"] = self.description or self._signature.description
+        self.__dict__["_definition"] = fingerprint(self.call, ordered=True) if self.cache else None
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        """Call the function itself, as if it were not decorated."""
+        return self.call(*args, **keywords)
+
+    async def execute(self, input: Any, ctx: Context) -> str:
+        site = CallSite.of(ctx)
+        ctx._spent += ONE_CALL._by(site.agent_path if site else ctx._agent_path)
+        await announce(ctx, "running", input)
+        if self._is_blocking:
+            result = await engine.in_thread(self._signature.call, input, ctx)
+        else:
+            result = self._signature.call(input, ctx)
+        return result_text(await settled(result))
+
+    @cached_property
+    def _signature(self) -> Signature:
+        return Signature(self.call)
+
+    @cached_property
+    def _is_blocking(self) -> bool:
+        return not (self.inline or is_async(self.call))
+
+    def _default_name(self) -> str:
+        function = getattr(self.call, "func", self.call)
+        name: str = getattr(function, "__name__", type(function).__name__)
+        if name == "<lambda>":
+            raise ValueError("a model picks tools by name, and a lambda has none: write tool(function, name=...)")
+        return name
+
+    def _schema(self) -> dict[str, Any]:
+        return self._signature.form.schema if self.parameters is None else self.parameters
+
+    def _read(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        return self._signature.form.read(arguments) if self.parameters is None else arguments
+
+    def _estimate(self, input: Any, ctx: Context) -> Need:
+        return Need(ONE_CALL, ONE_CALL)
+
+    def _cache_key(self, input: Any, ctx: Context) -> Any:
+        return self.__dict__["_definition"], self.version, input
+
+
+def result_text(result: Any) -> str:
+    """What a model is told that a tool returned."""
+    return "(no output)" if result is None or (isinstance(result, str) and not result) else as_text(result)
+
+
+def parse_arguments(call: ToolCall) -> dict[str, Any]:
+    """A call's arguments, or raise `ValueError`."""
+    try:
+        arguments = json.loads(call.arguments.strip() or "{}", parse_constant=_refuse_constant)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"they are not valid JSON, and may have been cut off ({error})") from None
+    if not isinstance(arguments, dict):
+        raise ValueError("they must be a JSON object")
+    return arguments
+
+
+def _refuse_constant(name: str) -> Any:
+    raise ValueError(f"{name} is not a number")  # NaN would slip past any comparison in an approval predicate
+
+
+class Toolset(Definition):
+    """Several tools that belong together. A subclass writes `tools`, or `open` if they need a resource."""
+
+    def tools(self) -> Sequence[Tool]:
+        """The tools."""
+        raise NotImplementedError(f"{type(self).__name__} needs a `tools` or an `open` method")
+
+    @contextlib.asynccontextmanager
+    async def open(self, ctx: Context) -> AsyncIterator[Sequence[Tool]]:
+        """The tools, for one execution of an agent. It is entered and left in one task, also when a run resumes."""
+        yield self.tools()

@@ -1,0 +1,183 @@
+"""One turn: ask the model, run its calls, and weigh its answer."""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from pydantic import BaseModel
+
+from loopwright.core.context import Context
+from loopwright.core.errors import UsageError, hint
+from loopwright.core.fields import settled
+from loopwright.core.messages import Message
+from loopwright.core.model import Model, ModelResponse
+from loopwright.core.signals import LoopExit
+from loopwright.core.usage import Meter
+from loopwright.llm import memory
+from loopwright.llm.conversation import with_distinct_ids, with_valid_arguments
+from loopwright.llm.hooks import as_leaf, call_hook, objection
+from loopwright.llm.toolbox import stop
+from loopwright.llm.tools import Tool, parse_arguments
+from loopwright.llm.turns import Decision, Observation, Turn
+from loopwright.models.call import Ask
+
+if TYPE_CHECKING:
+    from loopwright.llm.tool_loop import ToolLoop
+
+_CUT_OFF = "your reply was cut off at the output limit. Send less at a time."
+CLOSING = "This is your last turn, and you cannot use tools. Give your best final answer from what you have."
+MALFORMED = "Your answer is not in the required form:"
+_REPEATING = "You are repeating the same calls and getting the same results. Try something else, or give your answer."
+
+
+@dataclass
+class Step:
+    """The coming turn, as `prepare_step` sees it. Changes to it hold for this turn only."""
+
+    number: int
+    messages: list[Message]
+    instructions: str
+    tools: list[str]
+    """The names of the tools on offer."""
+    model: Model | str | None
+    turns: list[Turn]
+    memory: Any
+
+
+class TurnTaking:
+    """One turn in progress."""
+
+    def __init__(self, loop: ToolLoop, ctx: Context) -> None:
+        self.loop = loop
+        self.agent = loop.llm
+        self.ctx = ctx
+        # Tools and checks see the user's loop around the agent, and the turn counts its own usage.
+        ctx._scope = ctx._scope.but(loop=loop.outer.loop, meter=Meter(ctx._scope.meter))
+        self.notice: str | None = None
+        self.reply: Message | None = None
+        self.is_dispatching = False
+        self.skipped: tuple[Observation, ...] = ()
+        self._tools = loop.tools
+
+    async def take(self) -> Turn:
+        loop, ctx, journal = self.loop, self.ctx, self.ctx._scope.run.journal
+        started = loop.loop.elapsed
+        recorded = None if journal is None else journal.read(ctx, "/@turn")
+        closing = self.agent.closing_answer and await ctx.decide(loop.is_last_turn)
+        self.notice = CLOSING if closing else _REPEATING if loop.is_repeating() else None
+        response = await self._ask(closing)
+        reply = self.reply = with_distinct_ids(response.message, loop.call_ids)
+        calls, observations = reply.calls, self.skipped
+        if calls and (closing or response.finish_reason == "length"):
+            why = "no turns are left." if closing else _CUT_OFF
+            observations = self.skipped = tuple(Observation(call, "not_run", f"Not run: {why}") for call in calls)
+        elif calls:
+            self.is_dispatching = True
+            observations = await loop.dispatcher.run(ctx, calls, self._tools, quiet=recorded is not None)
+        if any(observation.outcome != "done" for observation in observations):
+            reply = self.reply = with_valid_arguments(reply)
+        decision, answer, feedback = await self._weigh(response, observations, closing)
+        count = len(loop.messages) + 1 + (self.notice is not None) + bool(observations) + (feedback is not None)
+        seconds, usage = loop.loop.elapsed - started, ctx._scope.meter.total
+        turn = Turn(
+            loop.loop.iteration, decision, reply, response.finish_reason, observations, seconds, usage, count,
+            answer, self.notice, feedback,
+        )  # fmt: skip
+        if self.agent.memory == "state" or self.agent.on_step is not None:
+            turn = await self._remember(turn)
+        if recorded is not None:
+            turn = recorded.value  # the same, but with the times that it really took
+        elif journal is not None:
+            journal.write(ctx, "/@turn", "turn", turn, seconds)
+        if (leaving := loop.dispatcher.exit) is not None:
+            raise LoopExit(leaving.loop, leaving.path, turn)
+        return turn
+
+    async def _ask(self, closing: bool) -> ModelResponse:
+        loop, agent = self.loop, self.agent
+        messages, instructions, model, specs = loop.visible_messages(), loop.instructions, agent.model, loop.specs
+        if self.notice is not None:
+            messages.append(Message.user(self.notice))
+        if agent.prepare_step is not None:
+            step = await self._prepare(messages)
+            messages, instructions, model = list(step.messages), step.instructions, step.model
+            specs = [spec for spec in specs if spec.name in self._tools]
+        # Many servers cannot take tools and a schema together, so the schema is enforced only where no tool is wanted.
+        only_answer = closing or loop.needs_reformatting() or not specs
+        request = agent._request(messages, instructions, specs, only_answer=only_answer)
+        after_results = bool(messages) and messages[-1].role == "tool"
+        ask = Ask(model, request, _usable_after_results if after_results else _usable)
+        response: ModelResponse = await self.ctx.call(agent._model_call, ask)
+        return response
+
+    async def _prepare(self, messages: list[Message]) -> Step:
+        loop, agent = self.loop, self.agent
+        assert agent.prepare_step is not None
+        state = loop.memory_now() and loop.memory_now().model_copy(deep=True)
+        step = Step(
+            loop.loop.iteration, messages, loop.instructions, list(loop.tools), agent.model, [*loop.turns], state
+        )
+        step = await settled(agent.prepare_step(step)) or step
+        if not isinstance(step, Step):
+            raise UsageError("`prepare_step` changes the step that it is given, and returns that or None")
+        for name in step.tools:
+            if name not in loop.tools:
+                raise UsageError(f"`prepare_step` offers {name!r}, which is not a tool.{hint(str(name), loop.tools)}")
+        self._tools = {name: loop.tools[name] for name in await self.ctx.decide(lambda: list(step.tools))}
+        return step
+
+    async def _weigh(
+        self, response: ModelResponse, observations: tuple[Observation, ...], closing: bool
+    ) -> tuple[Decision, str | None, str | None]:
+        """What the model decided, its answer if that stands, and what to tell it."""
+        decision: Decision = "answer"
+        answer, all_done = response.message.text, all(observation.outcome == "done" for observation in observations)
+        if response.finish_reason == "length":
+            return "refused", None, None if observations else f"Not accepted: {_CUT_OFF}"
+        if stops := [o for o in observations if o.outcome == "done" and self._is_stop(o.call.name)]:
+            if not all_done:
+                return "refused", None, "You cannot stop yet: look at the calls that did not succeed."
+            call = stops[-1].call
+            decision, answer = "stop", call.arguments if self.agent._form else parse_arguments(call)["answer"]
+        elif observations and not (answer.strip() if closing else all_done and self.loop.has_marker(answer)):
+            return "call", None, None
+        elif self.loop.markers and not closing and not self.loop.has_marker(answer):
+            return "continue", None, f"Go on. Say {self.loop.markers[0].marker} when the task is complete."
+        try:
+            value = self.agent._read_answer(answer)
+        except ValueError as error:
+            return "refused", None, f"{MALFORMED} {error}"
+        if self.agent.verify is not None and (reason := await objection(self.ctx, self.agent.verify, value)):
+            return "refused", None, f"The task is not done yet: {reason}"
+        return decision, answer, None
+
+    def _is_stop(self, name: str) -> bool:
+        return isinstance(tool := self._tools.get(name), Tool) and tool.call is stop
+
+    async def _remember(self, turn: Turn) -> Turn:
+        state = memory.updated(self.loop.memory_now(), turn) if self.agent.memory == "state" else None
+        if (on_step := self.agent.on_step) is not None:
+
+            async def work(leaf: Context) -> BaseModel | None:
+                returned = await call_hook(on_step, leaf, turn, leaf.state if state is None else state)
+                if returned is not None and (state is None or not isinstance(returned, type(state))):
+                    raise TypeError("`on_step` changes the state that it is given, or returns a new one of that type")
+                return returned or state
+
+            state = await as_leaf(self.ctx, "on_step", work)
+        return dataclasses.replace(turn, memory=state)
+
+
+def _usable_after_results(response: ModelResponse) -> None:
+    """A model may have nothing to add to a tool's result, so silence with a normal stop is an empty answer."""
+    if response.finish_reason != "stop":
+        _usable(response)
+
+
+def _usable(response: ModelResponse) -> None:
+    if response.finish_reason == "content_filter":
+        raise ValueError("the provider's content filter stopped it")
+    if response.finish_reason != "length" and not response.message.calls and not response.message.text.strip():
+        raise ValueError("it has no text and no tool call")
