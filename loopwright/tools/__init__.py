@@ -1,0 +1,1 @@
+"""Built-in toolsets, to list in an `LlmAgent`'s `tools`."""

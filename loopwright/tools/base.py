@@ -1,0 +1,74 @@
+"""What the built-in toolsets share."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import AsyncIterator, Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from pydantic import AfterValidator, Field, ValidationInfo
+
+from loopwright.core.context import Context
+from loopwright.core.errors import UsageError, hint
+from loopwright.core.fields import Seconds
+from loopwright.llm.tools import Tool, Toolset
+
+
+def _anchored(path: Path, info: ValidationInfo) -> Path:
+    return Path(os.path.abspath(Path((info.context or {}).get("folder", ""), os.path.expanduser(path))))
+
+
+if TYPE_CHECKING:
+    LocalPath = Path | str
+else:
+    LocalPath = Annotated[Path, AfterValidator(_anchored)]
+    """An absolute `Path`. A relative one starts at the workflow file's folder, or in Python at the working folder."""
+
+
+class _BuiltIn(Toolset):
+    """A toolset with the options that all the built-in ones have.
+
+    A subclass makes its tools with `_reading` and `_changing`. If it writes `open`, it yields `self._offered(tools)`.
+    """
+
+    needs_approval: bool = True
+    """Whether a person must approve each call that changes something."""
+    timeout: Seconds | None = None
+    """The longest that one call may take."""
+    only: Annotated[Sequence[str], Field(min_length=1), AfterValidator(tuple)] | None = None
+    """The names of the tools to offer. By default, all."""
+
+    def model_post_init(self, context: Any, /) -> None:
+        """Refuse an unknown name in `only` now, if the tools are known without opening anything."""
+        if self.only is not None and type(self).tools is not Toolset.tools:
+            try:
+                self._offered(self.tools())
+            except UsageError as error:
+                raise ValueError(str(error)) from None
+
+    @contextlib.asynccontextmanager
+    async def open(self, ctx: Context) -> AsyncIterator[Sequence[Tool]]:
+        """The tools on offer, for one execution of an agent."""
+        yield self._offered(self.tools())
+
+    @classmethod
+    def _first_field(cls) -> str | None:
+        return next((name for name in cls.model_fields if name not in _BuiltIn.model_fields), None)
+
+    def _reading(self, function: Callable[..., Any], **options: Any) -> Tool:
+        """A tool that changes nothing outside the run's state, so it needs no approval and may run twice."""
+        return Tool(function, **{"timeout": self.timeout, "repeatable": True, **options})
+
+    def _changing(self, function: Callable[..., Any], **options: Any) -> Tool:
+        """A tool that changes something, so it asks first, and a crash does not make it run twice."""
+        return Tool(function, **{"timeout": self.timeout, "needs_approval": self.needs_approval, **options})
+
+    def _offered(self, tools: Sequence[Tool]) -> Sequence[Tool]:
+        """Those of `tools` that `only` names."""
+        names = [each.name for each in tools]
+        for name in self.only or ():
+            if name not in names:
+                raise UsageError(f"`only` names {name!r}, which is no tool of `{self.type}`.{hint(name, names)}")
+        return [each for each in tools if self.only is None or each.name in self.only]
