@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 from loopwright.core.definition import Definition
 from loopwright.core.fields import resolved
 from loopwright.core.loop import Loop
-from loopwright.core.values import copy_value
+from loopwright.core.values import Log, copy_value
 
 
 class Accumulator(Definition):
@@ -59,4 +59,9 @@ class _Named(Accumulator):
         return total
 
     def _result(self, total: Any, last: Any) -> Any:
-        return {name: member._result(total[name], last) for name, member in self.members.items()}
+        results = {}
+        for name, member in self.members.items():
+            result = member._result(total[name], last)
+            # Members that keep an output share it, but a step may change any one result. A log is too long to copy.
+            results[name] = result if member._changes_output or type(result) is Log else copy_value(result)
+        return results

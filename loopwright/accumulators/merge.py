@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from typing import Any
 
 from pydantic import Field
@@ -24,7 +25,7 @@ class Merge(Accumulator):
             kind = type(output).__name__
             raise TypeError(f"Merge() merges dicts, and the output is a {kind}: pass merge=function(total, output)")
         if total is None:
-            return [output]
+            return [output if self.merge else _merge_dicts(_emptied(output), output)]
         merged = (self.merge or _merge_dicts)(total[0], output)
         if merged is None:
             raise TypeError("the `merge` function returned None: it must return the merged value")
@@ -39,8 +40,14 @@ class Merge(Accumulator):
 
 def _merge_dicts(total: dict[Any, Any], more: dict[Any, Any]) -> dict[Any, Any]:
     for key, value in more.items():
-        if isinstance(value, dict) and isinstance(total.get(key), dict):
-            _merge_dicts(total[key], value)
-        else:
-            total[key] = value
+        if isinstance(value, dict):
+            value = _merge_dicts(total[key] if isinstance(total.get(key), dict) else _emptied(value), value)
+        total[key] = value
     return total
+
+
+def _emptied(value: dict[Any, Any]) -> dict[Any, Any]:
+    """A new dict of the same class. Two keys may share one dict, and a merge into one must not reach the other."""
+    empty = copy.copy(value)
+    empty.clear()
+    return empty

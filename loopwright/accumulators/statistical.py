@@ -11,7 +11,7 @@ from pydantic import Field, TypeAdapter, ValidationInfo, field_validator
 
 from loopwright.accumulators.base import Accumulator
 from loopwright.core.loop import Loop
-from loopwright.core.selectors import Selector, label, select_finite
+from loopwright.core.selectors import Selector, broke_down, label, select_finite
 
 
 class Statistical(Accumulator):
@@ -56,6 +56,8 @@ class Statistical(Accumulator):
             step = (value - origin) - mean
             mean += step / (count + 1)
             squares += step * ((value - origin) - mean)
+            if not math.isfinite(grown + squares):
+                raise broke_down(selector, "too large", loop)
             total[name] = [count + 1, grown, lost, origin, mean, squares, min(low, value), max(high, value)]
         return total
 

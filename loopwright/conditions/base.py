@@ -77,6 +77,10 @@ class Condition(Definition):
     def _reason(self, memory: Any, loop: Loop, held: bool) -> Reason:
         return Reason(self.type, self.explain(memory, loop, held))
 
+    def _remark(self, memory: Any, loop: Loop) -> str:
+        """What is worth saying even if another condition decided before this one was tested."""
+        return ""
+
     def _bound(self) -> int | None:
         """The number of iterations at which it holds, whatever they did."""
         return None

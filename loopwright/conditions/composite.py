@@ -45,13 +45,20 @@ class _Composite(Condition):
         reasons = [member._reason(own, loop, answer) for member, own, answer in tested]
         if not reasons:
             return Reason(self.type, "The condition was never tested.")
-        return Reason(reasons[-1].type, " ".join(reason.message for reason in (reasons[-1], *reasons[:-1])))
+        sentences = [reason.message for reason in (reasons[-1], *reasons[:-1])]
+        return Reason(reasons[-1].type, " ".join([*sentences, self._remark(memory, loop, len(reasons))]).strip())
+
+    def _remark(self, memory: Any, loop: Loop, first: int = 0) -> str:
+        members = zip(self._inner[first:], memory["members"][first:], strict=True)
+        return " ".join(filter(None, (member._remark(own, loop) for member, own in members)))
 
     def outlook(self, memory: Any) -> Outlook:
         outlooks = [member.outlook(own) for member, own in zip(self._inner, memory["members"], strict=True)]
         estimates = [outlook.remaining for outlook in outlooks if outlook.remaining is not None]
         metric = next((outlook.metric for outlook in outlooks if outlook.metric is not None), None)
-        return Outlook(metric, (min if self._decisive else max)(estimates, default=None))
+        if self._decisive:
+            return Outlook(metric, min(estimates, default=None))
+        return Outlook(metric, max(estimates) if len(estimates) == len(outlooks) else None)
 
     def _parts(self) -> Iterator[Condition]:
         yield self

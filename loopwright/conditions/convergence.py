@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import math
-import sys
 from functools import cached_property
 from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
 from loopwright.conditions.base import Condition, Outlook
-from loopwright.conditions.metrics import distance, read_metric, size
+from loopwright.conditions.metrics import NOT_SHRINKING, ROUNDING, distance, read_metric, size
 from loopwright.core.fields import Count, Positive
 from loopwright.core.loop import Loop
 from loopwright.core.selectors import MetricError, Selector, label
@@ -19,7 +18,6 @@ _WINDOWS = {"absolute": 2, "relative": 2, "moving_average": 10, "statistical": 3
 _LEAST_WINDOWS = {"moving_average": 3, "statistical": 8}
 _RATE_SPAN = 10
 """How many changes the rate of convergence is estimated from."""
-_ROUNDING = 4 * sys.float_info.epsilon
 
 
 class Convergence(Condition):
@@ -119,14 +117,14 @@ class Convergence(Condition):
         step, scale = distance(values[-2], values[-1]), max(size(values[-2]), size(values[-1]))
         change = step / scale if step and self.method == "relative" else step
         # Small steps that do not shrink add up to any distance, unless they only go back and forth.
-        rounding = _ROUNDING * scale
+        rounding = ROUNDING * scale
         escapes = (
             change <= self.tolerance
             and len(values) == 3
             and step > max(distance(values[0], values[1]) - rounding, rounding)
             and distance(values[0], values[2]) > rounding
         )
-        return change, "its steps are not shrinking" if escapes else ""
+        return change, NOT_SHRINKING if escapes else ""
 
     def _text_change(self, memory: Any) -> tuple[float | None, str]:
         if self.method == "statistical":
@@ -148,8 +146,7 @@ class Convergence(Condition):
         if len(values) < span:
             return None, ""
         change = trends.wander(values, self._window) if past is None else max(map(trends.drift, (values, past)))
-        swings = change <= self.tolerance and trends.swings(values, self.tolerance)
-        return change, "it swings in a way that noise does not" if swings else ""
+        return change, trends.irregularity(values, self.tolerance) if change <= self.tolerance else ""
 
     def _latter_half(self, memory: Any) -> list[Any]:
         """Add the last value to the run's history, and return the latter half of that.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -84,6 +85,9 @@ class LlmJudge(Condition):
     def outlook(self, memory: Any) -> Outlook:
         return Outlook(memory["verdict"] and memory["verdict"].score)
 
+    def _remark(self, memory: Any, loop: Loop) -> str:
+        return self.explain(memory, loop, False) if memory["at"] == loop.iteration else ""
+
     def _needs_verdict(self) -> bool:
         return False
 
@@ -95,7 +99,7 @@ class LlmJudge(Condition):
         loop.verdict = memory["verdict"]
 
     def _request(self, loop: Loop) -> ModelRequest:
-        work = as_text(loop.input if loop._before else loop.output).replace("</work>", "<\\/work>")
+        work = re.sub(r"(?i)</(?=\s*work\s*>)", r"<\\/", as_text(loop.input if loop._before else loop.output))
         text = f"<work>\n{work}\n</work>\n\nQuestion: {as_text(render(self.prompt, loop._names()))}"
         if self.criteria:
             text += "\nCriteria:\n" + "\n".join(f"- {criterion}" for criterion in self.criteria)

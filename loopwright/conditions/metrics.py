@@ -6,6 +6,7 @@ import cmath
 import itertools
 import numbers
 import re
+import sys
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
@@ -13,6 +14,9 @@ from typing import Any
 from loopwright.core.loop import Loop
 from loopwright.core.selectors import MetricError, Selector, broke_down, label, select
 
+ROUNDING = 4 * sys.float_info.epsilon
+"""Differences below this share of a value are the arithmetic's, not the metric's."""
+NOT_SHRINKING = "its steps are not shrinking"
 _WORD = re.compile(r"[^\W\u2e80-\ud7ff]+|\S")  # Chinese and Japanese have no spaces, so each character is a word
 
 

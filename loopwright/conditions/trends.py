@@ -7,10 +7,14 @@ from typing import Any
 
 import numpy
 
+from loopwright.conditions.metrics import NOT_SHRINKING, ROUNDING
+
 _SIGNIFICANT = 2.0**2
 """A squared z-score. Noise passes it one time in twenty."""
 _UNEVEN = 3.0
+"""The most that the spreads of two halves of noise differ by."""
 _ECHO = 0.25
+"""Values a period apart differ by less than this share of what nearer ones do."""
 
 
 def wander(series: list[Any], window: int) -> float:
@@ -31,20 +35,25 @@ def drift(series: list[Any]) -> float:
     # each is another chance of a fluke.
     least_explained = -math.expm1(-(_SIGNIFICANT + 2.5 * math.log(coordinates)) / (count - 2.5))
     significant = slopes**2 * (times @ times) > least_explained * (rows**2).sum(axis=0)
-    return scale * count * float(numpy.linalg.norm(slopes[significant]))
+    return scale * float(count * numpy.linalg.norm(slopes[significant]))
 
 
-def swings(series: list[Any], tolerance: float) -> bool:
-    """Whether it moves by more than `tolerance` in a way that noise does not: in a cycle, or ever more or less."""
+def irregularity(series: list[Any], tolerance: float) -> str:
+    """How it moves in a way that noise does not, if it does."""
     rows, scale = _centred(series)
+    steps = numpy.linalg.norm(numpy.diff(rows, axis=0), axis=1)
+    shrinks = (numpy.diff(steps) < -ROUNDING).any()
+    if not shrinks and steps[-1] > ROUNDING and numpy.linalg.norm(rows[-1] - rows[-3]) > ROUNDING:
+        return NOT_SHRINKING
     if scale * float(numpy.linalg.norm(rows - rows[-1], axis=1).max()) <= tolerance:
-        return False
-    calm, rough = sorted(half.var(axis=0).sum() for half in numpy.array_split(rows, 2))
-    if rough > _UNEVEN**2 * calm > 0 or (not calm and numpy.count_nonzero(numpy.diff(rows, axis=0).any(axis=1)) > 2):
-        return True
+        return ""
+    calm, rough = sorted(half.std(axis=0).sum() for half in numpy.array_split(rows, 2))
+    if rough > _UNEVEN * calm:
+        return "its spread is still changing"
     # Values of noise are no more alike for being further apart. Those of a cycle are, a period apart.
     gaps = numpy.array([((rows[lag:] - rows[:-lag]) ** 2).mean() for lag in range(1, len(rows) * 2 // 3 + 1)])
-    return bool((gaps[1:] < _ECHO * (numpy.cumsum(gaps) / numpy.arange(1, len(gaps) + 1))[:-1]).any())
+    usual = numpy.cumsum(gaps) / numpy.arange(1, len(gaps) + 1)
+    return "it oscillates" if (gaps[1:] < _ECHO * usual[:-1]).any() else ""
 
 
 def _centred(series: list[Any]) -> tuple[Any, float]:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeVar
 
 from loopwright.core import engine, questions
 from loopwright.core.definition import Definition
-from loopwright.core.signals import GuardExit, Reason
+from loopwright.core.signals import Fatal, GuardExit, Reason
 from loopwright.core.timer import Timer
 from loopwright.core.usage import NO_USAGE, Meter, Need, Usage
 
@@ -104,7 +104,7 @@ class Watch:
         """Let a leaf start, or raise. Replayed leaves do not ask, so a replay never trips. Return what was reserved."""
         if self._exit is not None:
             raise GuardExit(self._ctx, self._exit)
-        while (problem := await self.guard._admit(self, need)) is not None:
+        while (problem := await self._problem_with(need)) is not None:
             if not (self._was_let_go() or await self._act(problem)):
                 break
         self.arm()
@@ -113,6 +113,12 @@ class Watch:
             self.reserved += reserved
             self.holders += 1
         return reserved
+
+    async def _problem_with(self, need: Need | None) -> str | None:
+        try:
+            return await self.guard._admit(self, need)
+        except Exception as error:  # as the leaf's own failure it could be retried or passed over, leaving no limit
+            raise Fatal(self._ctx.path, error) from None
 
     def release(self, reserved: Usage) -> None:
         self.holders -= 1

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import numbers
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any
 
@@ -65,8 +66,10 @@ def select_copy(selector: Selector, loop: Loop) -> Any:
 def select_number(selector: Selector, loop: Loop) -> float:
     """The selected number, which is never NaN."""
     value = select(selector, loop)
+    if type(value) not in (int, float) and isinstance(value, numbers.Integral):
+        value = int(value)
     try:
-        number = float(None if isinstance(value, str | bytes) else value)  # type: ignore[arg-type]
+        number = float(None if isinstance(value, str | bytes | complex) else value)  # type: ignore[arg-type]
     except (TypeError, ValueError):
         kind = "None" if value is None else f"a {type(value).__name__}"
         raise MetricError(f"{label(selector)} is {kind}, not a number: name a key that holds a number") from None

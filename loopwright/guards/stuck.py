@@ -9,7 +9,7 @@ from pydantic import Field
 from loopwright.core.fingerprint import fingerprint
 from loopwright.core.guarding import Guard, Watch
 from loopwright.core.loop import Loop
-from loopwright.core.selectors import Selector, select
+from loopwright.core.selectors import Selector, label, select
 
 
 class Stuck(Guard):
@@ -38,7 +38,8 @@ class Stuck(Guard):
         if (period := self._period(watch.memory)) is None:
             return None
         length = watch.memory["runs"][period - 1] + period
-        pattern = "gave the same output" if period == 1 else f"went round a cycle of {period} outputs"
+        same = "output" if callable(self.by) else label(self.by)
+        pattern = f"gave the same {same}" if period == 1 else f"went round a cycle of {period} outputs"
         return f"Stuck: the last {length} iterations {pattern}."
 
     def _note(self, memory: Any, value: Any) -> None:

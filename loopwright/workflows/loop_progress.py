@@ -15,7 +15,9 @@ def progress(run: LoopRun) -> Progress:
     """The event for the iteration that has just finished."""
     loop, done = run.loop, run.loop.iteration
     limits = [run.bound]
-    limits += [limit * watch.allowances for watch in run.counters if (limit := watch.guard._iteration_limit())]
+    # The limit that an unbounded loop is given says nothing of when it will end.
+    chosen = [w for w in run.counters if run.agent.max_iterations is not None or w.guard in run.outer.loop_guards]
+    limits += [limit * watch.allowances for watch in chosen if (limit := watch.guard._iteration_limit())]
     if run.items is not None and run.items.size is not None:
         size = loop.params.get("batch_size", run.agent.batch_size)
         limits.append(done + math.ceil((run.items.size - run.items.taken) / (size if size and size > 0 else 1)))
