@@ -35,7 +35,7 @@ def load(path: str | os.PathLike[str], *, allow_import: Iterable[str] = ()) -> B
         document.check()
     file = Path(path).resolve()
     references = References(file.parent, [allow_import] if isinstance(allow_import, str) else allow_import)
-    context = {"resolve": references.resolve}
+    context = {"resolve": references.resolve, "folder": file.parent}
     state, model = _state(document), _model(document, context)
     try:
         fields = {key: value for key, value in document.data.items() if key not in DEFAULTS}
@@ -45,7 +45,8 @@ def load(path: str | os.PathLike[str], *, allow_import: Iterable[str] = ()) -> B
     except RecursionError:
         document.report(document.root, "the workflow is nested too deeply")
     document.check()
-    return agent._with(_source=Source(str(file), document.data.get("input"), state, model))
+    source = Source(str(file), document.data.get("input"), state, model, references.modules.loaded)
+    return agent._with(_source=source)
 
 
 def _state(document: Document) -> Any:

@@ -93,8 +93,12 @@ def _explain(document: Document, trail: list[_Place], error: ErrorDetails) -> tu
         for near in difflib.get_close_matches("type", [key for key in entries if isinstance(key, str)], n=1):
             return entries[near][0], f"unknown key {near!r}. Did you mean 'type'?"
         return place.node, f"this needs a `type`. Choose from: {', '.join(sorted(place.family._members))}."
-    if message.startswith("expected a") and place.family is BaseAgent:
-        message = f"expected an agent, such as steps.py:name or {{type: llm, ...}}, not {place.value!r}"
+    if place.family and message.startswith(f"expected a {place.family.__name__}"):
+        if str(place.value) in place.family._members:
+            message = f"{place.value!r} alone is only text. Did you mean {{type: {place.value}}}?"
+        else:
+            kinds = ", ".join(sorted(place.family._members))
+            message = f"expected steps.py:name or a mapping with a `type` ({kinds}), not {place.value!r}"
     elif kind == "literal_error" and isinstance(place.value, str):
         choices = error["ctx"]["expected"].split("'")[1::2]
         message = f"{place.value!r} is not a choice.{hint(place.value, choices)}"

@@ -1,0 +1,5 @@
+"""The `loopwright` command."""
+
+from loopwright.cli.app import main
+
+__all__ = ["main"]

@@ -1,0 +1,94 @@
+"""Streaming a run to the terminal until it ends or is interrupted."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import logging
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from loopwright.cli.asking import Asker
+from loopwright.cli.display import Display
+from loopwright.cli.terminal import Terminal
+from loopwright.core import engine, events
+from loopwright.core.agent import Stream
+from loopwright.core.errors import LoopwrightError
+from loopwright.core.results import Result
+from loopwright.core.run import logger
+
+Start = Callable[..., Stream]
+"""Starts a run, given `only` and `wait`."""
+
+
+def follow(start: Start, terminal: Terminal, *, verbose: bool, quiet: bool) -> Result:
+    """Run to the end. A failure raises `RunFailed`."""
+    display = Display(terminal, verbose=verbose, quiet=quiet)
+    try:
+        with contextlib.closing(display), _warnings_on(display):
+            return engine.run_blocking(lambda: _watch(start, display, terminal))
+    except (SystemExit, BaseExceptionGroup) as error:
+        if isinstance(error, BaseExceptionGroup) and not error.subgroup(SystemExit):
+            raise
+        # Its exit code, often 0, would pass for the run's.
+        raise LoopwrightError("a step called sys.exit(), so the run did not finish. Return or raise instead") from None
+
+
+async def _watch(start: Start, display: Display, terminal: Terminal) -> Result:
+    only = [*display.wanted, *([events.Question] if terminal.can_ask else [])]
+    async with start(only=only, wait=terminal.can_ask) as run:
+        asker = Asker(run, display, terminal)
+        with _cancelled_by_signals(run.cancel, terminal):
+            async with engine.alongside(asker.ask_each):
+                async for event in run:
+                    if isinstance(event, events.Question):
+                        asker.add(event.pending)
+                    else:
+                        display.show(event)
+    return run.result
+
+
+@contextlib.contextmanager
+def _cancelled_by_signals(cancel: Callable[[], None], terminal: Terminal) -> Iterator[None]:
+    """Ctrl-C or SIGTERM cancels the run. A second one quits at once, for a step that holds the event loop."""
+    loop, signalled = asyncio.get_running_loop(), False
+
+    def handle(number: int, frame: Any) -> None:
+        nonlocal signalled
+        if signalled:
+            show_cursor = "\x1b[?25h" * terminal.is_live
+            os.write(2, f"{show_cursor}\nQuit without waiting. `loopwright runs` lists what can resume.\n".encode())
+            os._exit(130)
+        signalled = True
+        loop.call_soon_threadsafe(cancel)
+
+    with contextlib.ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                stack.callback(signal.signal, number, signal.signal(number, handle))
+        yield
+
+
+class _Warnings(logging.Handler):
+    def __init__(self, display: Display) -> None:
+        super().__init__(logging.WARNING)
+        self._display = display
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if not str(record.msg).startswith("run %s stopped"):  # the summary says that
+            self._display.line(f"warning: {record.getMessage()}", "yellow")
+
+
+@contextlib.contextmanager
+def _warnings_on(display: Display) -> Iterator[None]:
+    handler, propagated = _Warnings(display), logger.propagate
+    logger.addHandler(handler)
+    logger.propagate = False
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.propagate = propagated

@@ -1,0 +1,75 @@
+"""One use of a command that runs an agent, from loading it to the exit code."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NoReturn
+
+import typer
+
+from loopwright.cli import report
+from loopwright.cli.exporting import exporting
+from loopwright.cli.following import Start, follow
+from loopwright.cli.terminal import Terminal
+from loopwright.cli.to_json import to_json, to_text
+from loopwright.cli.tracebacks import own_traceback
+from loopwright.core.agent import BaseAgent
+from loopwright.core.errors import InvalidAnswer, RunFailed, UnstorableValue
+from loopwright.core.results import Result
+from loopwright.declarative import load
+
+EXIT_CODES = {"completed": 0, "failed": 1, "stopped": 3, "paused": 4, "cancelled": 130}
+
+
+@dataclass
+class Invocation:
+    """The options that all such commands share. Creating one reserves stdout for the output."""
+
+    store: Path | None
+    model: str | None = None
+    allow_import: Sequence[str] = ()
+    as_json: bool = False
+    verbose: bool = False
+    quiet: bool = False
+    terminal: Terminal = field(default_factory=Terminal)
+
+    def __post_init__(self) -> None:
+        if self.model is not None:
+            from loopwright.models.resolve import resolve_model
+
+            resolve_model(self.model)  # a mistyped name is refused before any step runs
+        self.terminal.reserve_stdout()
+
+    def load(self, file: Path) -> BaseAgent:
+        """The workflow in `file`."""
+        return load(file, allow_import=self.allow_import)
+
+    def follow(self, start: Start) -> NoReturn:
+        """Show a run as it goes, report its result, and exit. `start` is a `stream` method with its arguments."""
+        with exporting(self.terminal):
+            try:
+                result = follow(start, self.terminal, verbose=self.verbose, quiet=self.quiet)
+            except RunFailed as failure:
+                if frames := own_traceback(failure.__cause__, self.allow_import):
+                    self.terminal.say(frames)
+                result = failure.result
+                self._report(result)
+                if isinstance(failure.__cause__, UnstorableValue):
+                    self.terminal.say("To run without saving, add --no-store.")
+            except InvalidAnswer as refusal:
+                if refusal.result is not None:
+                    self._report(refusal.result)
+                raise
+            else:
+                self._report(result)
+        raise typer.Exit(EXIT_CODES[result.status])
+
+    def _report(self, result: Result) -> None:
+        if self.as_json:
+            self.terminal.output(to_json(report.whole(result)))
+        elif result.output is not None and result.status not in ("failed", "paused"):
+            self.terminal.output(to_text(result.output))
+        if result.status != "completed" or result.errors or not self.quiet:
+            report.summarize(self.terminal, result, self.store, self.allow_import)

@@ -1,0 +1,31 @@
+"""Arguments and options that several commands share."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+DEFAULT_STORE = Path(".loopwright", "runs.db")
+
+RunId = Annotated[str, Argument(metavar="RUN_ID", help="The run's id, as `loopwright runs` lists it.")]
+NewRunId = Annotated[str | None, Option("--run-id", metavar="ID", help="The new run's id. By default a random one.")]
+StorePath = Annotated[Path, Option("--store", metavar="PATH", help="The SQLite file that keeps runs.")]
+OtherFile = Annotated[
+    Path | None, Option("--file", metavar="FILE", help="The workflow file, if not the one that the run remembers.")
+]
+State = Annotated[
+    list[str] | None,
+    Option("--state", metavar="KEY=VALUE", help="Set a key of the state, to JSON or else to text. Repeatable."),
+]
+ModelName = Annotated[
+    str | None, Option("--model", metavar="PROVIDER:NAME", help="The model of agents and judges that name none.")
+]
+AllowImport = Annotated[
+    list[str] | None,
+    Option("--allow-import", metavar="MODULE", help="Let the file name this installed module. Repeatable."),
+]
+AsJson = Annotated[bool, Option("--json", help="Print everything as JSON.")]
+Verbose = Annotated[bool, Option("--verbose", "-v", help="Show each step, retry, tool call and streamed reply.")]
+Quiet = Annotated[bool, Option("--quiet", "-q", help="Show no progress, and no summary of a completed run.")]

@@ -1,0 +1,116 @@
+"""The commands that run a workflow file: `run`, `resume` and `fork`."""
+
+from __future__ import annotations
+
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from loopwright.cli import options, values
+from loopwright.cli.invocation import Invocation
+from loopwright.cli.options import DEFAULT_STORE
+from loopwright.cli.stored import existing_store
+from loopwright.core.errors import UsageError
+from loopwright.store import SqliteStore
+
+
+def run(
+    file: Annotated[Path, Argument(metavar="FILE", help="The workflow, in YAML.")],
+    input: Annotated[str | None, Option("--input", metavar="TEXT", help="The input, as text.")] = None,
+    input_json: Annotated[str | None, Option(metavar="JSON", help="The input, as JSON.")] = None,
+    input_file: Annotated[
+        Path | None, Option(metavar="PATH", help="The input, from a .json, .jsonl, .yaml or text file; - is stdin.")
+    ] = None,
+    state: options.State = None,
+    model: options.ModelName = None,
+    store: options.StorePath = DEFAULT_STORE,
+    no_store: Annotated[bool, Option("--no-store", help="Keep nothing. Faster, but the run cannot resume.")] = False,
+    compact: Annotated[bool, Option("--compact", help="Keep only what resuming needs. The run cannot fork.")] = False,
+    run_id: options.NewRunId = None,
+    allow_import: options.AllowImport = None,
+    as_json: options.AsJson = False,
+    verbose: options.Verbose = False,
+    quiet: options.Quiet = False,
+) -> None:
+    """Run a workflow file.
+
+    The output goes to stdout, and all else to stderr. Exit codes: 0 completed, 1 failed, 2 bad usage or file,
+    3 stopped by a guard, 4 paused for an answer, 130 cancelled.
+    """
+    if no_store and (compact or store != DEFAULT_STORE):
+        raise UsageError("--no-store keeps nothing, so it cannot go with --store or --compact")
+    value, keys = values.input_from(input, input_json, input_file), values.state_from(state)
+    invocation = Invocation(None if no_store else store, model, allow_import or [], as_json, verbose, quiet)
+    start = partial(invocation.load(file).stream, value, state=keys, model=model, run_id=run_id)
+    if no_store:
+        invocation.follow(start)
+    with SqliteStore(store, compact=compact) as opened:
+        invocation.follow(partial(start, store=opened))
+
+
+def resume(
+    run_id: options.RunId,
+    answer: Annotated[list[str] | None, Option(metavar="ID=VALUE", help="Answer a question. Repeatable.")] = None,
+    retry_failed: Annotated[bool, Option("--retry-failed", help="Redo the items that the run passed over.")] = False,
+    file: options.OtherFile = None,
+    model: options.ModelName = None,
+    store: options.StorePath = DEFAULT_STORE,
+    allow_import: options.AllowImport = None,
+    as_json: options.AsJson = False,
+    verbose: options.Verbose = False,
+    quiet: options.Quiet = False,
+) -> None:
+    """Go on with a run, repeating no finished step."""
+    texts = values.pairs("--answer", "ID=VALUE", answer)
+    invocation = Invocation(store, model, allow_import or [], as_json, verbose, quiet)
+    with existing_store(store) as opened:
+        agent = invocation.load(_workflow_of(opened, run_id, file))
+        answers = _answers(opened, run_id, texts)
+        invocation.follow(
+            partial(agent.stream_resume, run_id, store=opened, answers=answers, retry_failed=retry_failed, model=model)
+        )
+
+
+def fork(
+    source: options.RunId,
+    at: Annotated[str, Option(metavar="PATH", help="The step or iteration to redo from, as `show` lists it.")],
+    state: options.State = None,
+    file: options.OtherFile = None,
+    model: options.ModelName = None,
+    store: options.StorePath = DEFAULT_STORE,
+    run_id: options.NewRunId = None,
+    allow_import: options.AllowImport = None,
+    as_json: options.AsJson = False,
+    verbose: options.Verbose = False,
+    quiet: options.Quiet = False,
+) -> None:
+    """Start a new run from a step of an old one."""
+    keys = values.state_from(state)
+    invocation = Invocation(store, model, allow_import or [], as_json, verbose, quiet)
+    with existing_store(store) as opened:
+        agent = invocation.load(_workflow_of(opened, source, file))
+        invocation.follow(
+            partial(agent.stream_fork, source, at=at, store=opened, state=keys, model=model, run_id=run_id)
+        )
+
+
+def _workflow_of(store: SqliteStore, run_id: str, chosen: Path | None) -> Path:
+    remembered = store.info(run_id).details.get("file")
+    if chosen is not None:
+        return chosen
+    if remembered is None:
+        raise UsageError(f"run {run_id} was started from Python. Go on with it there, or name its workflow with --file")
+    if not Path(remembered).exists():
+        raise UsageError(f"run {run_id} came from {remembered}, which is gone. Give its new place with --file")
+    return Path(remembered)
+
+
+def _answers(store: SqliteStore, run_id: str, texts: dict[str, str]) -> dict[str, Any]:
+    # From the journal, because a run that was killed while it waited has no list of pending questions.
+    asked = (
+        (store.decode(record.data) for record in store.records(run_id) if record.kind == "question") if texts else ()
+    )
+    kinds = {question["id"]: question["kind"] for question in asked}
+    return {identity: values.answer_to(kinds.get(identity, "question"), text) for identity, text in texts.items()}

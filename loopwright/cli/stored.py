@@ -1,0 +1,160 @@
+"""The commands that look after stored runs: `runs`, `show`, `cancel` and `prune`."""
+
+from __future__ import annotations
+
+import collections
+import math
+import time
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from loopwright.cli import options, report
+from loopwright.cli.options import DEFAULT_STORE
+from loopwright.cli.terminal import Terminal, counted, duration, harmless, one_line, table
+from loopwright.cli.to_json import to_json
+from loopwright.core.context import path_of
+from loopwright.core.errors import UsageError
+from loopwright.core.fields import parse_seconds
+from loopwright.core.store import RunInfo
+from loopwright.core.usage import Usage
+from loopwright.store import SqliteStore
+
+_STEP_KINDS = ("done", "failed", "passed_over", "unfinished", "question", "answer")
+_STEPS_SHOWN = 20
+_CANCEL_WAIT = 5.0
+
+
+def existing_store(path: Path) -> SqliteStore:
+    """The store at `path`, which is never created here."""
+    if not path.expanduser().exists():
+        raise UsageError(f"there is no store at {path}. Go to the folder where the run started, or give --store")
+    return SqliteStore(path, create=False)
+
+
+def runs(store: options.StorePath = DEFAULT_STORE, as_json: options.AsJson = False) -> None:
+    """List the stored runs, newest first."""
+    terminal, found = Terminal(), []
+    if store != DEFAULT_STORE or store.exists():
+        with existing_store(store) as opened:
+            found = opened.runs()
+    if as_json:
+        terminal.output(to_json([_facts(info) for info in found]))
+    elif not found:
+        terminal.say(f"There are no runs in {store}.")
+    else:
+        rows = [
+            (info.run_id, one_line(info.name, 30), info.status, _when(info.updated), one_line(_message(info), 60))
+            for info in found
+        ]
+        terminal.output(table([("RUN", "WORKFLOW", "STATUS", "UPDATED", "MESSAGE"), *rows]))
+
+
+def show(
+    run_id: options.RunId,
+    all_steps: Annotated[bool, Option("--all", help=f"List every step, not only the last {_STEPS_SHOWN}.")] = False,
+    store: options.StorePath = DEFAULT_STORE,
+    as_json: options.AsJson = False,
+) -> None:
+    """Describe a run, its questions and its steps."""
+    with existing_store(store) as opened:
+        info = opened.info(run_id)
+        steps: collections.deque[dict[str, Any]] = collections.deque(maxlen=None if all_steps else _STEPS_SHOWN)
+        count = 0
+        for record in opened.records(run_id):
+            if record.kind in _STEP_KINDS:
+                steps.append({"path": path_of(record.address), "outcome": record.kind, "seconds": record.seconds})
+                count += 1
+    if as_json:
+        return Terminal().output(to_json({**_facts(info), "step_count": count, "steps": steps}))
+    sections = [table(_overview(info))]
+    if pending := info.details.get("pending"):
+        questions = [report.question(p["id"], p["path"], p["question"], _shown_input(p["input"])) for p in pending]
+        command = report.resume_command(
+            run_id, store, "--answer", report.sample_answer(pending[0]["id"], pending[0]["kind"])
+        )
+        sections.append("\n".join(["Waiting for:", *questions, "Answer with:", f"  {command}"]))
+    if steps:
+        title = "Steps:" if count == len(steps) else f"The last {len(steps)} of {count:,} steps (--all lists them all):"
+        rows = [
+            (f"  {s['path']}", s["outcome"].replace("_", " "), duration(s["seconds"]) * bool(s["seconds"]))
+            for s in steps
+        ]
+        sections.append(f"{title}\n{table(rows)}")
+    Terminal().output(harmless("\n\n".join(sections)))
+
+
+def cancel(run_id: options.RunId, store: options.StorePath = DEFAULT_STORE) -> None:
+    """Cancel a run, in whichever process it is. It can be resumed."""
+    with existing_store(store) as opened:
+        if not opened.cancel(run_id):
+            raise UsageError(f"run {run_id} has already ended: its status is {opened.info(run_id).status}")
+        deadline = time.monotonic() + _CANCEL_WAIT
+        while (status := opened.info(run_id).status) == "running" and time.monotonic() < deadline:
+            time.sleep(0.05)
+    if status == "running":
+        Terminal().say(f"Asked run {run_id} to cancel. It is still busy in a step.")
+    else:
+        Terminal().say(f"Cancelled run {run_id}." if status == "cancelled" else f"Run {run_id} ended first: {status}.")
+
+
+def prune(
+    older_than: Annotated[str, Option(metavar="AGE", help="Since their last update, such as 12h, 7d or 0s.")] = "30d",
+    status: Annotated[
+        list[str] | None,
+        Option("--status", metavar="STATUS", help="Which runs to delete. Repeatable. By default the completed ones."),
+    ] = None,
+    store: options.StorePath = DEFAULT_STORE,
+) -> None:
+    """Delete old runs and cache entries."""
+    try:
+        seconds = parse_seconds(older_than)
+    except ValueError:
+        seconds = None
+    if not isinstance(seconds, float) or not math.isfinite(seconds):
+        raise UsageError(f"--older-than takes a number and a unit (s, min, h or d), such as 7d, not {older_than!r}")
+    statuses = status or ["completed"]
+    with existing_store(store) as opened:
+        deleted = opened.prune(older_than=seconds, statuses=statuses)
+    Terminal().say(f"Deleted {counted(len(deleted), 'run')} ({' or '.join(statuses)}, older than {older_than}).")
+
+
+def _facts(info: RunInfo) -> dict[str, Any]:
+    times = {name: datetime.fromtimestamp(getattr(info, name), UTC) for name in ("created", "updated")}
+    return {"run_id": info.run_id, "name": info.name, "status": info.status, **times, **info.details}
+
+
+def _message(info: RunInfo) -> str:
+    return str(info.details.get("message") or "")
+
+
+def _shown_input(preview: str) -> str | None:
+    return None if preview == "None" else preview
+
+
+def _when(moment: float) -> str:
+    return f"{datetime.fromtimestamp(moment):%Y-%m-%d %H:%M:%S}"
+
+
+def _overview(info: RunInfo) -> list[tuple[str, str]]:
+    details = info.details
+    reason = details.get("stop_reason")
+    facts = {
+        "Run": info.run_id,
+        "Workflow": info.name,
+        "File": details.get("file"),
+        "Forked from": " at ".join(details.get("forked_from", ())),
+        "Status": f"{info.status} ({reason})" if reason and _message(info) else info.status,
+        "Message": one_line(_message(info), 2000),
+        "Started": _when(info.created),
+        "Updated": _when(info.updated),
+        "Running time": details.get("elapsed") and duration(details["elapsed"]),
+        "Iterations": details.get("iterations") and f"{details['iterations']:,}",
+        "Passed over": details.get("errors") and counted(details["errors"], "failure"),
+        "Model": details.get("model"),
+        "Usage": report.spent(Usage(**details.get("usage", {}))),
+        "Output": one_line(_shown_input(details.get("output", "")) or "", 2000),
+    }
+    return [(name, str(value)) for name, value in facts.items() if value]
