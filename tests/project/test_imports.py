@@ -23,7 +23,7 @@ LAYERS = [
     {"core"},
 ]
 DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer}
-BROUGHT_BY = {"pydantic_core": "pydantic", "httpx2": "openai", "sniffio": "openai", "typing_extensions": "pydantic"}
+BROUGHT_BY = {"pydantic_core": "pydantic"}
 
 
 def imports():
