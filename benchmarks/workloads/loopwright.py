@@ -1,0 +1,74 @@
+"""Loopwright. `loop` and `tool_loop` do the same work as the peers'."""
+
+from loopwright import FunctionAgent, LlmAgent, LoopAgent
+from loopwright.conditions import Fixed
+from loopwright.testing import FunctionModel, call
+
+NAME, PACKAGE = "Loopwright", "loopwright"
+
+
+async def count(_, ctx):
+    ctx.state["count"] += 1
+
+
+def count_sync(_, ctx):
+    ctx.state["count"] += 1
+
+
+async def run_counter(agent, measured):
+    with measured:
+        result = await agent.run(state={"count": 0})
+    assert result.status == "completed", result.message
+    return result.state["count"]
+
+
+async def loop(steps, measured):
+    return await run_counter(LoopAgent(count, until=Fixed(steps)), measured)
+
+
+async def sync_step(steps, measured):
+    return await run_counter(LoopAgent(count_sync, until=Fixed(steps)), measured)
+
+
+async def inline_sync_step(steps, measured):
+    return await run_counter(LoopAgent(FunctionAgent(count_sync, inline=True), until=Fixed(steps)), measured)
+
+
+async def expression(steps, measured):
+    return await run_counter(LoopAgent(count, until=f"state.count >= {steps}", max_iterations=steps + 1), measured)
+
+
+async def dict_output(steps, measured):
+    async def step(_, ctx):
+        ctx.state["count"] += 1
+        return {"count": ctx.state["count"], "loss": 0.5, "weights": [1.0, 2.0, 3.0]}
+
+    return await run_counter(LoopAgent(step, until=Fixed(steps)), measured)
+
+
+async def tool_loop(steps, measured):
+    """The peers do not look for repeated calls, and this script would trip the guard that does."""
+    return await run_turns(steps, measured, lambda calls: "ok", max_repeats=None)
+
+
+async def guarded_tool_loop(steps, measured):
+    return await run_turns(steps, measured, lambda calls: f"ok {calls}")
+
+
+async def run_turns(steps, measured, tool_result, **options):
+    calls = []
+
+    async def noop() -> str:
+        """Do nothing."""
+        calls.append(None)
+        return tool_result(len(calls))
+
+    def script(request):
+        assert len(request.messages) == 2 * len(calls) + 1
+        return call("noop") if len(calls) < steps else "done"
+
+    agent = LlmAgent(FunctionModel(script), tools=[noop], max_turns=steps + 1, **options)
+    with measured:
+        result = await agent.run("go")
+    assert (result.status, result.output) == ("completed", "done"), result.message
+    return len(calls)
