@@ -18,6 +18,8 @@ from loopwright.core.values import ATOMS
 
 
 class _Untitled(GenerateJsonSchema):
+    ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
+
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False  # a title only repeats the name, and costs tokens on every turn
 
