@@ -104,21 +104,20 @@ class Definition(_Model):
 
     def _may_read(self, word: str) -> bool:
         """Whether anything in here might read the name `word`. Users' code might read anything."""
-        return not type(self).__module__.startswith("loopwright.") or any(
-            may_read(getattr(self, field), word) for field in type(self).model_fields if field not in _INERT
+        return not type(self).__module__.startswith("loopwright.") or may_read(
+            [getattr(self, field) for field in type(self).model_fields if field not in _INERT], word
         )
 
 
 def may_read(value: Any, word: str) -> bool:
     """Whether a field's value might read the name `word`. It errs toward yes."""
-    return any(
-        item._may_read(word)
-        if isinstance(item, Definition)
-        else word in item
-        if isinstance(item, str)
-        else callable(item)
-        for item in _opened(value)
-    )
+    for item in _opened(value):
+        if isinstance(item, Definition):
+            if item._may_read(word):
+                return True
+        elif word in item if isinstance(item, str) else callable(item):
+            return True
+    return False
 
 
 def _opened(value: Any) -> Iterator[Any]:

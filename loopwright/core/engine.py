@@ -21,6 +21,7 @@ __all__ = ["CancelScope", "Event", "Lock", "Semaphore", "checkpoint", "sleep"]
 
 T = TypeVar("T")
 
+LoopClosed = anyio.RunFinishedError
 now = time.perf_counter
 TIME_SLICE = 0.001
 """How long work that never waits may hold the event loop."""
@@ -96,49 +97,83 @@ async def alongside(work: Callable[[], Coroutine[Any, Any, None]]) -> AsyncItera
         raise errors[0]
 
 
+async def on_fresh_stack(work: Callable[[], Awaitable[T]]) -> T:
+    """Await `work` in a task of its own, so that deep nesting does not reach Python's recursion limit."""
+    outcome: list[T] = []
+
+    async def keep(_: int) -> None:
+        outcome.append(await work())
+
+    await Branches(keep, 1, None).run()
+    return outcome[0]
+
+
 class Branches:
     """Runs `work(0)` to `work(count - 1)`, at most `limit` at once, starting and cancelling them in that order."""
 
     def __init__(self, work: Callable[[int], Awaitable[None]], count: int, limit: int | None) -> None:
         self._work = work
-        self._unstarted = iter(range(count))
+        self._count = count
+        self._next = 0
         self._workers = min(count, limit or count)
         self._running: dict[int, CancelScope] = {}
         self._errors: list[BaseException] = []
-        self._cancelled = False
         self._done = Event()
 
     async def run(self) -> None:
         """Return once no branch is left running, also when cancelled."""
         if not self._workers:
             return
-        async with anyio.create_task_group() as group:
-            for _ in range(self._workers):
-                group.start_soon(self._take_turns)
-            try:
-                await self._done.wait()
-            except BaseException as error:
-                self._errors.append(error)
-                self.cancel()
+        if anyio.get_cancelled_exc_class() is asyncio.CancelledError:
+            await self._run_in_asyncio_tasks()
+        else:
+            async with anyio.create_task_group() as group:
+                for _ in range(self._workers):
+                    group.start_soon(self._take_turns)
+                await self._wait()
         if self._errors:
-            raise self._errors[0]
+            # Something above may handle an `Exception`, and a cancellation must not be lost with it.
+            raise next((error for error in self._errors if not isinstance(error, Exception)), self._errors[0])
 
     def cancel(self) -> None:
         """Cancel the running branches, and start no more."""
-        self._cancelled = True
+        self._next = self._count
         for scope in list(self._running.values()):
             scope.cancel()
 
-    async def _take_turns(self) -> None:
-        # Workers share one iterator, so the order of starts does not depend on the order that tasks are woken in.
+    async def _run_in_asyncio_tasks(self) -> None:
+        # anyio's task group costs several times what a task does, and adds nothing to what `cancel` does here.
+        loop = asyncio.get_running_loop()
+        tasks = [loop.create_task(self._take_turns()) for _ in range(self._workers)]
+        await self._wait()
+        while self._errors and not all(task.done() for task in tasks):
+            try:
+                with CancelScope(shield=True):
+                    await asyncio.wait(tasks)
+            except asyncio.CancelledError as error:  # `Task.cancel` passes any shield
+                self._errors.insert(0, error)
+
+    async def _wait(self) -> None:
         try:
-            for index in self._unstarted:
-                if self._cancelled:
-                    break
-                # Shielded, so that a cancellation from outside arrives through `cancel`, in order.
-                with CancelScope(shield=True) as self._running[index]:
+            await self._done.wait()
+        except BaseException as error:
+            self._errors.append(error)
+            self.cancel()
+
+    async def _take_turns(self) -> None:
+        # Workers share one counter, so the order of starts does not depend on the order that tasks are woken in.
+        try:
+            # Shielded, so that a cancellation from outside arrives through `cancel`, in order.
+            with CancelScope(shield=True) as scope:
+                yield_at = now() + TIME_SLICE
+                while (index := self._next) < self._count:
+                    self._next += 1
+                    self._running[index] = scope
                     await self._work(index)
-                del self._running[index]
+                    del self._running[index]
+                    if self._next < self._count and now() > yield_at:
+                        await checkpoint()
+                        yield_at = now() + TIME_SLICE
         except BaseException as error:
             self._errors.append(error)
             self.cancel()

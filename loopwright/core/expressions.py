@@ -6,22 +6,42 @@ import ast
 import functools
 import json
 import math
+import operator
 import threading
-from collections.abc import Callable, Mapping
+import types
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from loopwright.core.errors import ExpressionError, hint
 
 NAMES = ("input", "output", "state", "loop")
 CONSTANTS = {"true": True, "false": False, "null": None}
-MAX_RANGE = 10_000_000
+MAX_SIZE = 10_000_000
+"""The most items that a range, a repetition or a comprehension may make, and the most bits in a power."""
 
 
 def _range(*bounds: int) -> range:
     numbers = range(*bounds)
-    if len(numbers) > MAX_RANGE:
-        raise ValueError(f"a range holds at most {MAX_RANGE:,} numbers")
+    _limit(len(numbers))
     return numbers
+
+
+def _limit(size: int) -> None:
+    if size > MAX_SIZE:
+        raise ValueError(f"the result would be too large (the limit is {MAX_SIZE:,}): use a Python function")
+
+
+def _multiply(left: Any, right: Any) -> Any:
+    for items, times in ((left, right), (right, left)):
+        if isinstance(items, Sequence) and isinstance(times, int):
+            _limit(len(items) * times)
+    return left * right
+
+
+def _power(base: Any, exponent: Any) -> Any:
+    if isinstance(base, int) and isinstance(exponent, int):
+        _limit(base.bit_length() * exponent)
+    return base**exponent
 
 
 def _as_list(function: Callable[..., Any]) -> Callable[..., list[Any]]:
@@ -35,11 +55,15 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "range": _range,
     "from_json": lambda text: json.loads(text),
 }
-METHODS = frozenset(
-    "capitalize casefold count endswith find get index isalnum isalpha isdigit items join keys lower lstrip "  # noqa: SIM905
-    "partition removeprefix removesuffix replace rsplit rstrip split splitlines startswith strip title upper values "
-    "all any max mean min std sum tolist".split()
-)
+_METHODS_OF = {
+    (str, bytes): "capitalize casefold endswith find isalnum isalpha isdigit join lower lstrip partition removeprefix "
+    "removesuffix replace rsplit rstrip split splitlines startswith strip title upper",
+    (Sequence,): "count index",
+    (Mapping,): "get items keys values",
+    (): "all any max mean min std sum tolist",
+}
+METHODS = {name: kinds for kinds, names in _METHODS_OF.items() for name in names.split()}
+"""The types that each method may be called on. An empty tuple stands for arrays."""
 _SYNTAX = (
     *(ast.Expression, ast.Constant, ast.Name, ast.Attribute, ast.Subscript, ast.Slice, ast.Call, ast.keyword),
     *(ast.UnaryOp, ast.BinOp, ast.BoolOp, ast.Compare, ast.IfExp, ast.JoinedStr, ast.FormattedValue),
@@ -106,7 +130,17 @@ def _member(owner: Any, name: str) -> Any:
     value = getattr(owner, name)
     if callable(value):
         raise LookupError(f"{name!r} is a method of a {type(owner).__name__}, not a value")
+    if isinstance(value, types.ModuleType | types.FrameType):
+        raise LookupError(f"{name!r} is a {type(value).__name__}, not data")
     return value
+
+
+def _method(owner: Any, name: str) -> Any:
+    """A listed method of plain data. Another object's method of that name, such as a path's `replace`, is not pure."""
+    kinds = METHODS[name]
+    if not (isinstance(owner, kinds) if kinds else hasattr(owner, "__array__")):
+        raise TypeError(f"{name!r} cannot be called on {'None' if owner is None else f'a {type(owner).__name__}'}")
+    return getattr(owner, name)
 
 
 _threads = threading.local()
@@ -126,8 +160,9 @@ def _evaluator_class() -> Any:
     class Evaluator(simpleeval.EvalWithCompoundTypes):  # type: ignore[misc]
         def evaluate(self, source: str, tree: ast.expr, names: Mapping[str, Any]) -> Any:
             self.names = {**CONSTANTS, **names}
+            self.expr, self._max_count = source, simpleeval.MAX_COMPREHENSION_LENGTH - MAX_SIZE
             try:
-                return self.eval(source, tree)
+                return self._eval(tree)
             finally:
                 self.names = {}
 
@@ -137,9 +172,12 @@ def _evaluator_class() -> Any:
         def _eval_attribute(self, node: ast.Attribute) -> Any:
             return _member(self._eval(node.value), node.attr)
 
+        def _eval_joinedstr(self, node: ast.JoinedStr) -> str:
+            return "".join([str(self._eval(part)) for part in node.values])
+
         def _eval_call(self, node: ast.Call) -> Any:
             if isinstance(node.func, ast.Attribute):
-                function = getattr(self._eval(node.func.value), node.func.attr)
+                function = _method(self._eval(node.func.value), node.func.attr)
             else:
                 function = FUNCTIONS[node.func.id]  # type: ignore[attr-defined]
             keywords = {str(keyword.arg): self._eval(keyword.value) for keyword in node.keywords}
@@ -149,8 +187,6 @@ def _evaluator_class() -> Any:
             is_view = isinstance(node.func, ast.Attribute) and node.func.attr in ("items", "keys", "values")
             return list(result) if is_view else result
 
-    # simpleeval caps the length of any sum, which would refuse to join two long documents that already exist.
-    def evaluator(**options: Any) -> Any:
-        return Evaluator(operators={**simpleeval.DEFAULT_OPERATORS, ast.Add: lambda a, b: a + b}, **options)
-
-    return evaluator
+    # simpleeval's own limits refuse ordinary work: joining two long documents, scaling an array, squaring 1e7.
+    operators = {ast.Add: operator.add, ast.Mult: _multiply, ast.MatMult: operator.matmul, ast.Pow: _power}
+    return functools.partial(Evaluator, operators=simpleeval.DEFAULT_OPERATORS | operators)

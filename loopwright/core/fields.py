@@ -53,13 +53,13 @@ def computed(value: Any, info: ValidationInfo) -> Any:
 
 
 def parse_seconds(value: Any) -> Any:
-    """Read a duration such as `30s`, `5min` or a timedelta as seconds. Anything else is left as it is."""
+    """Read a duration such as `30s`, `5min` or a timedelta as seconds. A number is left as it is."""
     if isinstance(value, str) and (match := re.fullmatch(r"\s*([\d.]+)\s*([a-z]+)\s*", value)):
         unit = match[2] if match[2] in SECONDS_IN else match[2].removesuffix("s")
         if unit not in SECONDS_IN:
             raise ValueError(f"unknown unit of time in {value!r}: use ms, s, min, h or d")
         return float(match[1]) * SECONDS_IN[unit]
-    return value.total_seconds() if hasattr(value, "total_seconds") else value
+    return value.total_seconds() if hasattr(value, "total_seconds") else _not_boolean(value)
 
 
 def _not_boolean(value: Any) -> Any:

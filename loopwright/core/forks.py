@@ -12,7 +12,7 @@ from loopwright.core.journal import pack_usage, usage_in
 from loopwright.core.layers import Reducer, join
 from loopwright.core.results import PassedError
 from loopwright.core.scope import Lane
-from loopwright.core.signals import GuardExit, Interrupt, LoopExit, Paused, StepFailed, Stopped
+from loopwright.core.signals import Fatal, GuardExit, Interrupt, LoopExit, Paused, StepFailed, Stopped
 from loopwright.core.values import MISSING, copy_value
 
 if TYPE_CHECKING:
@@ -65,20 +65,26 @@ class Fork:
         except StepFailed as failure:
             parent._failure = failure
             raise
+        except (Exception, Fatal):
+            raise
         except BaseException:
-            with contextlib.suppress(Exception):  # a clash comes to light when the run gets as far as the join
-                self._join()
+            if not self._failed:
+                with contextlib.suppress(Exception):  # a clash comes to light when the run gets as far as the join
+                    self._join()
+            elif run.cancelled:  # while the siblings of a failed branch cleaned up, and a failure comes first
+                parent._failure = self._failures[0]
+                raise self._failures[0] from self._failures[0].__cause__
             raise
         finally:
             run.forks -= 1
         parent._active = None
         self._join()
         output = parent._last = shape(self._outputs)
-        if exits := [
-            s for index, s in sorted(self._signals.items()) if isinstance(s, LoopExit) and index in self._outputs
-        ]:
+        signals = sorted(self._signals.items())
+        if exits := [signal for index, signal in signals if isinstance(signal, LoopExit) and index in self._outputs]:
             outermost = min(exits, key=lambda leaving: leaving.loop._depth)
-            raise LoopExit(outermost.loop, outermost.path, output)
+            has_output = any(leaving.output is not None for leaving in exits)
+            raise LoopExit(outermost.loop, outermost.path, output if has_output else None)
         return output
 
     @property
@@ -113,6 +119,9 @@ class Fork:
         if self._winners is not None and index not in self._winners:
             return
         self._contexts[index] = ctx
+        if not scope.run.cancelled:
+            # `Branches` yields between starts. A branch that yielded again before its first step could be overtaken.
+            scope.run.yield_at = engine.now() + engine.TIME_SLICE
         try:
             output = await calling.invoke(ctx, copy_value(value))
         except LoopExit as leaving:
@@ -127,7 +136,7 @@ class Fork:
         if output is not MISSING and not (self._failed or self._won):
             self._outputs[index] = output
             if self._won:
-                self._branches.cancel()
+                self._cancel()
             if not (scope.state.written or scope.state.appended or scope.errors or scope.loops or scope.lane.live):
                 del self._contexts[index]  # nothing to join, and a wide map should not hold on to it
         if self.on_finish is not None:
@@ -141,7 +150,11 @@ class Fork:
         self._failures.append(failure)
         if len(self._calls) - len(self._errors) < (self._first or len(self._calls)):
             self._failed = True
-            self._branches.cancel()
+            self._cancel()
+
+    def _cancel(self) -> None:
+        self._branches.cancel()
+        self.ctx._scope.run.yield_at = 0.0  # a sibling that was about to start a step meets the cancellation first
 
     def _raise_interrupt(self) -> None:
         signals = [signal for _, signal in sorted(self._signals.items())]

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 from loopwright.core.errors import StateConflict
@@ -29,18 +31,25 @@ class Layer(Mapping[str, Any]):
         """The value under `key`, not copied, or `MISSING`."""
         if key in self.written:
             return self.written[key]
-        below = MISSING if self.parent is None else self.parent.read(key)
-        if key in self.appended:
-            return [*(() if below is MISSING else below), *self.appended[key]]
-        return below
+        value, tails = self._parts(key)
+        return list(chain(() if value is MISSING else value, *reversed(tails))) if tails else value
 
     def kind(self, key: str) -> type | None:
         """The type of the value under `key`, found without building it, or None if there is none."""
-        if key in self.written:
-            return None if self.written[key] is MISSING else type(self.written[key])
-        if key in self.appended:
-            return list
-        return None if self.parent is None else self.parent.kind(key)
+        value, tails = self._parts(key)
+        return list if tails else None if value is MISSING else type(value)
+
+    def _parts(self, key: str) -> tuple[Any, list[Log]]:
+        """What was last written under `key`, and what the layers above it appended, from the top down."""
+        layer: Layer | None = self
+        tails: list[Log] = []
+        while layer is not None:
+            if key in layer.written:
+                return layer.written[key], tails
+            if key in layer.appended:
+                tails.append(layer.appended[key])
+            layer = layer.parent
+        return MISSING, tails
 
     def write(self, key: str, value: Any) -> None:
         self.appended.pop(key, None)
@@ -98,14 +107,27 @@ class Layer(Mapping[str, Any]):
         return self.kind(key) is not None
 
     def __iter__(self) -> Iterator[str]:
-        keys = dict.fromkeys([*(self.parent or ()), *self.written, *self.appended])
-        return (key for key in keys if self.written.get(key) is not MISSING)
+        layers = [self]
+        while layers[-1].parent is not None:
+            layers.append(layers[-1].parent)
+        keys: dict[str, None] = {}
+        for layer in reversed(layers):
+            for key in chain(layer.written, layer.appended):
+                if layer.written.get(key) is MISSING:
+                    keys.pop(key, None)
+                else:
+                    keys[key] = None
+        return iter(keys)
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
 
-    def __bool__(self) -> bool:
-        return next(iter(self), MISSING) is not MISSING
+    def __repr__(self) -> str:
+        return repr(self.to_dict())
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> dict[str, Any]:
+        """Whoever keeps the state, as `${state}` does, keeps a plain dict."""
+        return copy.deepcopy(self.to_dict(), memo)
 
     def to_dict(self) -> dict[str, Any]:
         """The state as a plain dict, which shares the layer's values."""
@@ -116,6 +138,7 @@ def join(base: Layer, branches: Sequence[tuple[str, Layer]], reducers: Mapping[s
     """Merge named branches' changes into `base` in order, or raise `StateConflict` and merge none."""
     joined = Layer(base)
     first_writer: dict[str, str] = {}
+    reduced: set[str] = set()
     for name, branch in branches:
         for key in [*branch.written, *branch.appended]:
             if key in branch.appended and key not in joined.written:
@@ -123,11 +146,23 @@ def join(base: Layer, branches: Sequence[tuple[str, Layer]], reducers: Mapping[s
             elif key not in first_writer:
                 joined.write(key, branch.written[key])
             elif key in reducers and key in joined and key in branch:
-                joined.write(key, reducers[key](copy_value(joined[key]), copy_value(branch[key])))
+                # A reducer may work in place. Copying its own result again would make a wide join quadratic.
+                merged = joined[key] if key in reduced else copy_value(joined[key])
+                joined.write(key, _reduce(reducers[key], key, merged, copy_value(branch[key])))
+                reduced.add(key)
             elif key in joined or key in branch:
                 raise StateConflict(
                     f"the branches {first_writer[key]!r} and {name!r} both wrote state[{key!r}]. Give each its own "
                     f"key, use ctx.state.append({key!r}, item), or combine them with reducers={{{key!r}: function}}"
                 )
             first_writer.setdefault(key, name)
+    for key in reduced:
+        joined.write(key, copy_value(joined[key]))
     base.absorb(joined)
+
+
+def _reduce(reducer: Reducer, key: str, merged: Any, value: Any) -> Any:
+    result = reducer(merged, value)
+    if result is None and merged is not None and value is not None:
+        raise StateConflict(f"the reducer of state[{key!r}] returned None: it must return the combined value")
+    return result

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterator, MutableMapping
 from typing import Any
 
@@ -69,6 +70,9 @@ class State(MutableMapping[str, Any]):
 
     def __repr__(self) -> str:
         return f"State({dict(self)!r})"
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> dict[str, Any]:
+        return copy.deepcopy(dict(self), memo)
 
     def append(self, key: str, item: Any) -> None:
         """Add `item` to the list under `key`, starting one if need be, at a cost that ignores the list's length."""

@@ -46,7 +46,8 @@ class RunStream:
     def cancel(self) -> None:
         """End the run as `cancelled`, interrupting its steps. It may be called from any thread."""
         if not self._ended.is_set():
-            self._on_loop(self._session.cancel)
+            with contextlib.suppress(engine.LoopClosed):  # it ended meanwhile
+                self._on_loop(self._session.cancel)
 
     def answer(self, id: str, value: Any) -> None:
         """Answer a `Question`. A refused answer raises `InvalidAnswer`, and the question goes on waiting."""
@@ -115,6 +116,13 @@ class RunStream:
             raise error
 
 
+def _kinds(only: Iterable[type[events.Event]] | None) -> frozenset[type[events.Event]]:
+    wanted = (events.Event,) if only is None else tuple(only) if isinstance(only, Iterable) else (None,)
+    if not all(isinstance(kind, type) and issubclass(kind, events.Event) for kind in wanted):
+        raise UsageError(f"`only` takes a list of classes from loopwright.events, such as [Progress], not {only!r}")
+    return frozenset(kind for kind in events.Event.__subclasses__() if issubclass(kind, wanted))
+
+
 @contextlib.asynccontextmanager
 async def stream(
     agent: BaseAgent, request: Request, only: Iterable[type[events.Event]] | None, wait: bool | None
@@ -122,14 +130,13 @@ async def stream(
     """Run in a task of its own for as long as the block lasts."""
     session = Session(agent, request)
     run = RunStream(session)
-    wanted = tuple((events.Event,) if only is None else only)
-    kinds = {kind for kind in events.Event.__subclasses__() if issubclass(kind, wanted)}
+    kinds = _kinds(only)
     if request.store is None if wait is None else wait:
         if only is None or events.Question in kinds:
             session.run.waiting = {}
         elif wait:
             raise UsageError("wait=True needs `Question` among the events in `only`")
-    session.run.listen(run._send, frozenset(kinds))
+    session.run.listen(run._send, kinds)
     async with session.opened(), engine.alongside(lambda: run._work(agent.name)):
         try:
             yield run

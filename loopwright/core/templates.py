@@ -53,11 +53,9 @@ def _closing_brace(text: str, start: int) -> int:
 @functools.lru_cache(maxsize=4096)
 def expression(source: str) -> Expression:
     """Parse a field that takes an expression, bare or as one whole `${…}`."""
-    try:
+    # Checked first, because `'${output}' == 'done'` is valid Python, and would never be true.
+    if "${" not in source:
         return Expression(source)
-    except ExpressionError:
-        if "${" not in source:
-            raise
     parts = _parse(source.strip())
     if len(parts) == 1 and isinstance(parts[0], Expression):
         return parts[0]
@@ -79,10 +77,12 @@ def _render_text(text: str, names: Names) -> Any:
 def _each_text(template: Any, change: Callable[[str], Any]) -> Any:
     if isinstance(template, str):
         return change(template)
-    if type(template) is dict:
+    if isinstance(template, dict):
         return {key: _each_text(value, change) for key, value in template.items()}
-    if type(template) is list or type(template) is tuple:
-        return type(template)(_each_text(item, change) for item in template)
+    if isinstance(template, list):
+        return [_each_text(item, change) for item in template]
+    if type(template) is tuple:
+        return tuple([_each_text(item, change) for item in template])
     return copy_value(template)
 
 
@@ -111,10 +111,19 @@ def _as_json(value: Any) -> Any:
 
 
 def _checked(template: Any) -> Any:
+    """The template as the definition's own plain data."""
     if callable(template):
         raise ValueError("a template is a string, a list or a dict. To compute with a function, make it a step")
-    _each_text(template, _parse)
-    return template
+    if isinstance(template, str):
+        _parse(template)
+        return template
+    if isinstance(template, dict):
+        if key := next((key for key in template if isinstance(key, str) and "${" in key), None):
+            raise ValueError(f"the key {key!r} would not be filled in. Build the dict in one expression: ${{{{k: v}}}}")
+        return {key: _checked(value) for key, value in template.items()}
+    if isinstance(template, list):
+        return [_checked(item) for item in template]
+    return tuple(map(_checked, template)) if type(template) is tuple else template
 
 
 Template = Annotated[Any, AfterValidator(_checked)]

@@ -70,7 +70,7 @@ def same(left: Any, right: Any) -> bool:
     try:
         return _same(left, right)
     except RecursionError:
-        return fingerprint(left) == fingerprint(right)
+        return _same_digest(left, right)
 
 
 def _same(left: Any, right: Any) -> bool:
@@ -85,4 +85,8 @@ def _same(left: Any, right: Any) -> bool:
         return list(left) == list(right) and all(map(_same, left.values(), right.values()))
     if kind is str or kind is int:
         return bool(left == right)
-    return fingerprint(left) == fingerprint(right)
+    return _same_digest(left, right)
+
+
+def _same_digest(left: Any, right: Any) -> bool:
+    return fingerprint(left, ordered=True) == fingerprint(right, ordered=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping
 from typing import Annotated, Any, Self
 
@@ -42,9 +43,11 @@ class BranchAgent(BaseAgent):
             value = expression(self.select)(ctx._names(input))
         else:
             value = await settled(self.select(copy_value(input)))
+        if getattr(value, "shape", None) == ():  # a numpy scalar
+            value = value.item()
         keys = list(self.cases)
-        # JSON can only spell a key as text, so `true` and `3` also match "true" and "3".
-        for candidate in (value, str(value).lower() if isinstance(value, int) else value):
+        # JSON can only spell a key as text, so `true`, `3` and `null` also match "true", "3" and "null".
+        for candidate in (value, json.dumps(value) if value is None or isinstance(value, int | float) else value):
             if candidate in keys:
                 return keys.index(candidate)
         if self.default is None:

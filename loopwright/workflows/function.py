@@ -59,6 +59,8 @@ class FunctionAgent(BaseAgent):
         return name if re.fullmatch(r"[^\W\d]\w*", name) else "function"
 
     def _may_read(self, word: str) -> bool:
+        if type(self) is not FunctionAgent:
+            return True
         options = (self.input_mapping, self.output_mapping, self.fallback, self.needs_approval, self.guards)
         return _context_parameter(self.call, self.name) is not None or may_read(options, word)
 

@@ -8,12 +8,12 @@ import inspect
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Mapping, Sized
 from typing import Annotated, Any
 
-from pydantic import PlainValidator, ValidationInfo
+from pydantic import BaseModel, PlainValidator, ValidationInfo
 
 from loopwright.core import engine
 from loopwright.core.context import Context
 from loopwright.core.errors import LoopwrightError, WorkflowChanged
-from loopwright.core.fields import computed
+from loopwright.core.fields import computed, is_async
 from loopwright.core.signals import Fatal
 from loopwright.core.templates import expression
 from loopwright.core.values import MISSING, copy_value
@@ -38,6 +38,8 @@ def _checked(value: Any, info: ValidationInfo) -> Any:
         return value
     if isinstance(value, str) or (callable(value) and not isinstance(value, Iterable)):
         value = computed(value, info)
+        if is_async(value):
+            raise ValueError("an async function cannot give the items: make it an async generator, or an earlier step")
         if not isinstance(value, Iterable) or isinstance(value, str):
             return value
     if problem := _not_items(value):
@@ -46,10 +48,12 @@ def _checked(value: Any, info: ValidationInfo) -> Any:
 
 
 def _not_items(value: Any) -> str | None:
-    if isinstance(value, str | bytes):
+    if isinstance(value, str | bytes | bytearray):
         return "the items are text, which would be taken a character at a time: split it into a list first"
     if isinstance(value, Mapping):
         return "the items are a dict: choose its .keys(), .values() or .items(), or the key that holds the list"
+    if isinstance(value, BaseModel) and type(value).__iter__ is BaseModel.__iter__:
+        return f"the items are a {type(value).__name__}: choose the field that holds the list, as in `over: input.rows`"
     if not isinstance(value, Iterable | AsyncIterable):
         return f"the items must be a list or another iterable, not {'None' if value is None else type(value).__name__}"
     return None
@@ -87,16 +91,14 @@ class Items:
         if isinstance(over, _Once):
             return cls(over.take())
         if callable(over) and not isinstance(over, Iterable):
-            parameters = inspect.signature(over).parameters.values()
-            wants_input = any(p.default is p.empty and p.kind is not p.VAR_KEYWORD for p in parameters)
-            source = over(input) if wants_input else over()
+            source = over(input) if _takes_input(over) else over()
             return cls(source, closes=source is not input and inspect.isgenerator(source) | inspect.isasyncgen(source))
         source = input if over is None else expression(over)(ctx._names(input)) if isinstance(over, str) else over
         return cls(list(source) if isinstance(source, list) else source)  # a list in the state may grow meanwhile
 
     async def read_all(self) -> list[Any]:
         async with self.reading(0):
-            return await self.take(None)
+            return await self.take(None) if self._is_async else [copy_value(item) for item in self._iterator]
 
     async def take(self, count: int | None) -> list[Any]:
         """The next `count` items, or fewer at the end."""
@@ -155,6 +157,14 @@ class Items:
         if error is not None:
             raise error
         return item
+
+
+def _takes_input(function: Any) -> bool:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except ValueError:
+        return True  # some built-ins, such as `range`, do not say
+    return any(p.default is p.empty and p.kind is not p.VAR_KEYWORD for p in parameters)
 
 
 def _in_order(items: Iterable[Any]) -> list[Any]:
