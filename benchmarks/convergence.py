@@ -83,7 +83,7 @@ def cell(stops: list[float], right: int | None) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=50)
+    parser.add_argument("--seeds", type=int, default=30)
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--method", choices=METHODS, action="append", help="by default, all")
     parser.add_argument("--window", type=int, help="by default, each method's own")

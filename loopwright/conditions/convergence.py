@@ -26,8 +26,8 @@ class Convergence(Condition):
     - `absolute`: each of the last `window` (2) changes is within `tolerance`.
     - `relative`: the same, with each change as a share of the metric's size.
     - `moving_average`: the mean of `window` (10) values has stayed within `tolerance` for `window` iterations.
-    - `statistical`: neither the last `window` (30) values nor the latter half of the run has a significant trend
-      that is larger than `tolerance`.
+    - `statistical`: for `window` (30) iterations, neither the last `window` values nor the latter half of the run has
+      had a significant trend that is larger than `tolerance`.
 
     An array's change is the norm of the difference. A text's runs from 0 (the same) to 1 (nothing in common).
     """
@@ -50,12 +50,20 @@ class Convergence(Condition):
 
     @cached_property
     def _streak_needed(self) -> int:
-        # One look at a noisy window can miss a trend by luck, so that test has to keep passing.
-        return {"moving_average": 1, "statistical": self._window // 2}.get(self.method, self._window)
+        # One look can pass by luck. The moving average's change already spans a window of looks.
+        return 1 if self.method == "moving_average" else self._window
 
     def initialize(self) -> Any:
-        # `streak` counts the latest changes that passed. `objection` says why one within the tolerance did not.
-        return {"values": [], "changes": [], "streak": 0, "objection": "", "seen": 0, "blocks": [], "block_size": 1}
+        return {
+            "seen": 0,
+            "values": [],
+            "changes": [],
+            "streak": 0,  # how many of the latest changes passed
+            "objection": "",  # why the last did not, though within the tolerance
+            "text_steps": [],
+            "blocks": [],
+            "block_size": 1,
+        }
 
     def observe(self, memory: Any, loop: Loop) -> None:
         values = memory["values"]
@@ -129,7 +137,7 @@ class Convergence(Condition):
     def _text_change(self, memory: Any) -> tuple[float | None, str]:
         if self.method == "statistical":
             raise MetricError(f"{label(self.metric)} is a text, which has no trend: use another `method`")
-        values, steps = memory["values"], memory["blocks"]
+        values, steps = memory["values"], memory["text_steps"]
         if len(values) < 2:
             return None, ""
         span = self._window if self.method == "moving_average" else 1

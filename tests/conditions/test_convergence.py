@@ -1,4 +1,5 @@
 import math
+import pickle
 import random
 import subprocess
 import sys
@@ -253,6 +254,19 @@ def test_a_resumed_loop_stops_where_an_unbroken_one_does(method, kind, store):
         loop.run_sync(None, store=store, run_id="r")
     resumed = loop.resume_sync("r", store=store)
     assert resumed.stop_reason == "convergence" and resumed.message == loop.run_sync(None).message
+
+
+@every_method
+def test_memory_is_bounded(method):
+    sizes = []
+
+    class Weighed(Convergence):
+        async def holds(self, memory, loop):
+            sizes.append(len(pickle.dumps(memory)))
+            return False
+
+    LoopAgent(same, over=[n / 3 for n in range(600)], until=Weighed(method=method, window=8)).run_sync(None)
+    assert max(sizes[300:]) < 1.1 * max(sizes[:100])
 
 
 def test_numbers_need_no_numpy():
