@@ -2,14 +2,22 @@
 
 from __future__ import annotations
 
+import atexit
+import os
+import sys
+import threading
+import time
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import typer
 
-from loopwright.cli import bench, running, stored
+from loopwright.cli import artifacts, bench, running, stored
 from loopwright.cli.terminal import Terminal
 from loopwright.core.errors import LoopwrightError, UsageError
+
+_GRACE = 0.5
+"""How long an interrupted sync step may hold up the exit."""
 
 app = typer.Typer(
     help="Run workflows of functions and LLM agents.",
@@ -30,6 +38,7 @@ for command in (
     bench.bench,
 ):
     app.command()(command)
+app.add_typer(artifacts.app, name="artifacts")
 
 
 def _print_version(wanted: bool) -> None:
@@ -49,10 +58,27 @@ def _options(
     pass
 
 
-def main(arguments: Sequence[str] | None = None) -> None:
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
     """Run a command line, by default the process's own, and exit."""
+    earlier, code = set(threading.enumerate()), 0
     try:
         app(arguments, prog_name="loopwright", windows_expand_args=False)
+    except SystemExit as ending:
+        code = int(ending.code or 0)
     except LoopwrightError as error:
         Terminal().say(f"error: {error}", "red")
-        raise SystemExit(2 if isinstance(error, UsageError) else 1) from None
+        code = 2 if isinstance(error, UsageError) else 1
+    if _has_abandoned_work(set(threading.enumerate()) - earlier):
+        atexit._run_exitfuncs()
+        sys.stderr.flush()
+        os._exit(code)
+    raise SystemExit(code)
+
+
+def _has_abandoned_work(threads: set[threading.Thread]) -> bool:
+    """Whether a cancelled or timed-out sync step still runs. Python's own exit would wait for it, maybe for ever."""
+    workers = [thread for thread in threads if thread.name == "AnyIO worker thread"]
+    deadline = time.monotonic() + _GRACE
+    for worker in workers:
+        worker.join(max(deadline - time.monotonic(), 0))
+    return any(worker.is_alive() for worker in workers)

@@ -41,7 +41,7 @@ async def _watch(start: Start, display: Display, terminal: Terminal) -> Result:
     only = [*display.wanted, *([events.Question] if terminal.can_ask else [])]
     async with start(only=only, wait=terminal.can_ask) as run:
         asker = Asker(run, display, terminal)
-        with _cancelled_by_signals(run.cancel, terminal):
+        with _cancelled_by_signals(run.cancel, display, terminal):
             async with engine.alongside(asker.ask_each):
                 async for event in run:
                     if isinstance(event, events.Question):
@@ -52,9 +52,11 @@ async def _watch(start: Start, display: Display, terminal: Terminal) -> Result:
 
 
 @contextlib.contextmanager
-def _cancelled_by_signals(cancel: Callable[[], None], terminal: Terminal) -> Iterator[None]:
+def _cancelled_by_signals(cancel: Callable[[], None], display: Display, terminal: Terminal) -> Iterator[None]:
     """Ctrl-C or SIGTERM cancels the run. A second one quits at once, for a step that holds the event loop."""
     loop, signalled = asyncio.get_running_loop(), False
+    notice = threading.Timer(0.5, display.line, ["Waiting for a step to let go. Ctrl-C again quits at once.", "yellow"])
+    notice.daemon = True
 
     def handle(number: int, frame: Any) -> None:
         nonlocal signalled
@@ -64,8 +66,10 @@ def _cancelled_by_signals(cancel: Callable[[], None], terminal: Terminal) -> Ite
             os._exit(130)
         signalled = True
         loop.call_soon_threadsafe(cancel)
+        notice.start()
 
     with contextlib.ExitStack() as stack:
+        stack.callback(notice.cancel)
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGINT, signal.SIGTERM):
                 stack.callback(signal.signal, number, signal.signal(number, handle))

@@ -25,7 +25,7 @@ _NEXT_STEPS = {"failed": "Mend the cause, then resume", "stopped": "Raise the li
 
 def whole(result: Result) -> dict[str, Any]:
     """What `--json` prints."""
-    return {field.name: getattr(result, field.name) for field in dataclasses.fields(result)}
+    return {field.name: getattr(result, field.name) for field in dataclasses.fields(result)} | {"turns": result.turns}
 
 
 def summarize(terminal: Terminal, result: Result, store: Path | None, allow_import: Sequence[str]) -> None:

@@ -72,7 +72,7 @@ def scenarios(n: int) -> Iterator[Scenario]:
     yield accumulating(Statistical(), (n, n * (n + 1) // 2, 1, n), observe=_statistics)
     yield accumulating(Merge(), {"count": n}, input={"count": 0})
     yield accumulating(Best(mode="min"), 1)
-    large = {"count": 0, **{f"key{index}": list(range(100)) for index in range(1000)}}
+    large = {"count": 0, **{f"key{index}": list(range(30)) for index in range(1000)}}
     tallying = LoopAgent(_tally, until=Fixed(n))
     yield Scenario("large state", tallying, n, {**large, "count": n}, lambda result: result.state, state=large)
     # The change in iteration k is 1 / (k (k + 1)), which first comes within this tolerance at k = n.
