@@ -51,7 +51,9 @@ def run_blocking(work: Callable[[], Awaitable[T]]) -> T:
 async def in_thread(function: Callable[..., T], *args: Any, abandon: bool = True) -> T:
     """Call `function` in a worker thread. A thread cannot be interrupted, so cancelling abandons it or waits."""
     # Composites bound concurrency themselves; anyio's shared limit of 40 threads would silently undercut theirs.
-    return await anyio.to_thread.run_sync(function, *args, abandon_on_cancel=abandon, limiter=anyio.CapacityLimiter(1))
+    limiter = anyio.CapacityLimiter(1)
+    # In a list, because trio refuses a coroutine as a result, and a decorated async function returns one.
+    return (await anyio.to_thread.run_sync(lambda: [function(*args)], abandon_on_cancel=abandon, limiter=limiter))[0]
 
 
 def from_any_thread() -> Callable[[Callable[[], T]], T]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import re
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import BeforeValidator, Field, PlainValidator, ValidationInfo
 
@@ -84,7 +84,10 @@ Function = Annotated[Callable[..., Any], PlainValidator(_function)]
 PlainFunction = Annotated[Callable[..., Any], PlainValidator(_plain_function)]
 Computed = Annotated[str | Callable[..., Any], PlainValidator(computed)]
 """An expression or a function."""
-Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(parse_seconds)]
+if TYPE_CHECKING:
+    Seconds = Any  # a checker has one type for a field, and this one takes "30s" or a timedelta but holds a float
+else:
+    Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(parse_seconds)]
 Delay = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(parse_seconds)]
 Count = Annotated[int, Field(ge=0), BeforeValidator(_not_boolean)]
 Positive = Annotated[int, Field(ge=1), BeforeValidator(_not_boolean)]

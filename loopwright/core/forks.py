@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from loopwright.core import calling, engine
 from loopwright.core.errors import UsageError
-from loopwright.core.journal import pack_usage, usage_in
+from loopwright.core.journal import usage_in
 from loopwright.core.layers import Reducer, join
 from loopwright.core.results import PassedError
 from loopwright.core.scope import Lane
@@ -108,7 +108,11 @@ class Fork:
             ctx._scope.meter.raise_to(usage_in(entry.value))
         elif journal:
             errors = [[index, *error] for index, error in self._errors.items()]
-            race = {"winners": sorted(self._outputs), "errors": errors, "usage": pack_usage(ctx._scope.meter.total)}
+            race = {
+                "winners": sorted(self._outputs),
+                "errors": errors,
+                "usage": journal.settle_usage(ctx, ctx._scope.meter.total),
+            }
             journal.write(ctx, "", "race", race)
 
     async def _run_branch(self, index: int) -> None:

@@ -89,7 +89,8 @@ class RunStream:
         return event
 
     async def _send(self, event: events.Event) -> None:
-        await self._room.acquire()
+        if not self._session.run.cancelled:  # else waiting would turn a failure on its way up into a cancellation
+            await self._room.acquire()
         self._deliver(event)
 
     def _deliver(self, event: events.Event | None) -> None:
