@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from loopwright.core.errors import UnstorableValue, WorkflowChanged
-from loopwright.core.journal import Journal
+from loopwright.core.journal import CHECKPOINT, Journal
 from loopwright.core.run import logger
 from loopwright.core.signals import Fatal
 from loopwright.core.values import Log
@@ -17,7 +17,6 @@ from loopwright.core.values import Log
 if TYPE_CHECKING:
     from loopwright.core.context import Context
 
-_HEAD = "/@checkpoint"
 _SPACING = 100
 """The fewest records between two default checkpoints."""
 
@@ -38,7 +37,7 @@ class Checkpoints:
 
     def load(self, shape: Callable[[], str]) -> dict[str, Any] | None:
         """The last snapshot, if all of it is there and it has this `shape`."""
-        if (entry := self._journal.read(self._ctx, _HEAD)) is None:
+        if (entry := self._journal.read(self._ctx, CHECKPOINT)) is None:
             return None
         snapshot = self._assemble(entry.value) if entry.value["snapshot"]["shape"] == shape() else None
         if snapshot is None and self._journal.compact:
@@ -55,7 +54,7 @@ class Checkpoints:
         for keys, slot, length in head["logs"]:
             log = Log()
             while len(log) < length:
-                if (chunk := self._journal.read(self._ctx, f"{_HEAD}/{slot}/{len(log)}")) is None:
+                if (chunk := self._journal.read(self._ctx, f"{CHECKPOINT}/{slot}/{len(log)}")) is None:
                     return None
                 log.extend(chunk.value)
             holder = snapshot
@@ -86,8 +85,8 @@ class Checkpoints:
             self._due += journal.records_written - self._records  # doubling the wait keeps the tries' cost linear
             return
         for old in range(self._iteration, iteration) if journal.compact else ():
-            journal.log.drop(f"{self._ctx._address}/{old}", beneath=True)
-            journal.log.drop(f"{self._ctx._address}/{old}@before", beneath=True)
+            for mark in ("", "@before", "@items"):
+                journal.log.drop(f"{self._ctx._address}/{old}{mark}", beneath=mark != "@items")
         self._iteration = iteration
         self._start_counting()
 
@@ -105,7 +104,7 @@ class Checkpoints:
             _, slot, stored = logs.get(id(log)) or self._logs.get(id(log)) or (log, next_slot, 0)
             next_slot = max(next_slot, slot + 1)
             if len(log) > stored:
-                chunks.append((f"{_HEAD}/{slot}/{stored}", journal.store.encode(log[stored:])))
+                chunks.append((f"{CHECKPOINT}/{slot}/{stored}", journal.store.encode(log[stored:])))
             logs[id(log)] = log, slot, len(log)
             places.append([keys, slot, len(log)])
         head = journal.store.encode({"snapshot": rest, "logs": places, "next_slot": next_slot})
@@ -113,10 +112,11 @@ class Checkpoints:
         size = len(head) + (0 if journal.compact else sum(len(data) for _, data in chunks))
         if not self._interval and size > (journal.bytes_written - self._bytes) / 2:
             return False
-        for identity in self._logs.keys() - logs.keys():
-            journal.log.drop(f"{ctx._address}{_HEAD}/{self._logs[identity][1]}", beneath=True)
-        for suffix, data in [*chunks, (_HEAD, head)]:
+        # In this order, because a commit in another thread may take any first part of these changes.
+        for suffix, data in [*chunks, (CHECKPOINT, head)]:
             journal.put(ctx, suffix, "checkpoint", data)
+        for identity in self._logs.keys() - logs.keys():
+            journal.log.drop(f"{ctx._address}{CHECKPOINT}/{self._logs[identity][1]}", beneath=True)
         self._logs, self._next_slot = logs, next_slot
         return True
 

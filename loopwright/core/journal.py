@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import dataclasses
+import re
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from loopwright.core.errors import LoopwrightError, UnstorableValue
@@ -15,6 +15,11 @@ if TYPE_CHECKING:
 
 UNFINISHED = "unfinished"
 """The kind of record that a leaf leaves when it has no outcome to replay."""
+FAILURES = ("failed", "passed_over")
+LEAF_KINDS = ("done", UNFINISHED, *FAILURES)
+"""The kinds of record whose `usage` is one leaf's own. A composite's failure has `usage_beneath` instead."""
+CHECKPOINT = "/@checkpoint"
+_BY_CHANCE = frozenset({"race", *FAILURES})
 _ROW_BYTES = 64
 
 
@@ -27,13 +32,13 @@ class Entry(NamedTuple):
 
 def pack_usage(usage: Usage) -> dict[str, Any]:
     """The figures of `usage` that are not zero."""
-    figures = {field.name: getattr(usage, field.name) for field in dataclasses.fields(usage)}
-    return {name: figure for name, figure in figures.items() if figure != 0}
+    return usage._pack()
 
 
 def usage_in(value: dict[str, Any]) -> Usage:
     """The usage that a record's value holds."""
-    return Usage(**value["usage"]) if value.get("usage") else NO_USAGE
+    figures = value.get("usage") or value.get("usage_beneath")
+    return Usage._unpack(figures) if figures else NO_USAGE
 
 
 class Journal:
@@ -48,6 +53,8 @@ class Journal:
         """A fork's changes to the state, by the address where each takes effect."""
         self.records_written = 0
         self.bytes_written = 0
+        self.owes_commit = False
+        """Whether a race or a failure awaits its commit. It may go otherwise next time, so no step starts before."""
 
     def read(self, ctx: Context, suffix: str = "") -> Entry | None:
         """The record at a call's address plus `suffix`."""
@@ -70,7 +77,7 @@ class Journal:
         try:
             return self.store.encode(value)
         except UnstorableValue as error:
-            raise Fatal(ctx.path, error) from None
+            raise Fatal(ctx.path, in_plain_words(error)) from None
 
     def write(self, ctx: Context, suffix: str, kind: str, value: Any, seconds: float = 0.0) -> None:
         """Add a record, which shares the next commit."""
@@ -78,29 +85,67 @@ class Journal:
 
     def put(self, ctx: Context, suffix: str, kind: str, data: str, seconds: float = 0.0) -> None:
         self.records_written += 1
+        if kind in _BY_CHANCE:
+            self.owes_commit = True
         self.bytes_written += len(data) + _ROW_BYTES
         at = ctx._scope.run.clock.elapsed
         self.log.put(Record(ctx._address + suffix, kind, ctx._agent_path, at, seconds, data))
 
     async def commit(self, ctx: Context) -> None:
+        written = self.records_written
         try:
             await self.log.commit(share=ctx._scope.run.forks > 0)
         except LoopwrightError as error:
             raise Fatal(ctx.path, error) from None
+        if written == self.records_written:
+            self.owes_commit = False
 
     def write_failure(self, ctx: Context, failure: StepFailed, *, passed_over: bool) -> None:
         """Record a failure that was handled. `retry_failed` goes back to those that were passed over."""
         kind = "passed_over" if passed_over else "failed"
         error = {"path": failure.path, "kinds": failure.kinds, "message": failure.message}
         for origin, usage in failure.origins:
-            self.write(origin, "", kind, {"error": error, "usage": pack_usage(usage)})
+            if origin._plan.leaf:
+                spent = {"usage": pack_usage(usage)}
+            else:
+                spent = {"usage_beneath": self.settle_usage(origin, usage)}
+            self.write(origin, "", kind, {"error": error, **spent})
         if passed_over and not failure.origins and not failure.replayed and not self.has(ctx, "/@passed"):
             self.write(ctx, "/@passed", kind, {"error": error})
         failure.origins = []
 
+    def settle_usage(self, ctx: Context, counted: Usage) -> dict[str, Any]:
+        """All that was spent beneath a call that was cut short, packed. `counted` is what its meter has seen.
+
+        A resumed run may cut a branch off before replaying it. What that branch had spent is then added here.
+        """
+        if self.resuming:
+            try:
+                recorded = self._spent_in(self.log.beneath(ctx._address))
+            except LoopwrightError as error:
+                raise Fatal(ctx.path, error) from None
+            if recorded != counted:
+                ctx._scope.meter.add(recorded - counted)
+                counted = recorded
+        return pack_usage(counted)
+
+    def _spent_in(self, records: list[Record]) -> Usage:
+        # A checkpoint stands for its loop's earlier iterations, whose records may be gone.
+        spenders = [record for record in records if record.kind in LEAF_KINDS or record.address.endswith(CHECKPOINT)]
+        values = {record.address: self.store.decode(record.data) for record in spenders}
+        total = NO_USAGE
+        for address, value in values.items():
+            for step in re.finditer(r"/(\d+)(?=[/@]|$)", address):
+                head = values.get(address[: step.start()] + CHECKPOINT)
+                if head and int(step[1]) < head["snapshot"]["iteration"]:
+                    break
+            else:
+                total += Usage._unpack(value.get("snapshot", value).get("usage", {}))
+        return total
+
     def replay_failure(self, ctx: Context, entry: Entry | None) -> None:
         """Raise the failure that `entry` holds, if it holds one."""
-        if entry is not None and entry.kind in ("failed", "passed_over"):
+        if entry is not None and entry.kind in FAILURES:
             ctx._scope.meter.add(usage_in(entry.value))
             failure = StepFailed(**entry.value["error"])
             failure.replayed = True
@@ -116,3 +161,9 @@ class Journal:
 def is_within(address: str, point: str) -> bool:
     """Whether `address` belongs to the call at `point`."""
     return address.startswith(point) and address[len(point) : len(point) + 1] in ("", "/", "@")
+
+
+def in_plain_words(error: UnstorableValue) -> UnstorableValue:
+    """The error with its place in a record given as the user knows it, such as `state['model']`."""
+    place = r" at \['(output|input|state)'\](?:\['(?:set|appended)'\](?=\[))?"
+    return UnstorableValue(re.sub(place, r" at \1", str(error), count=1))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from loopwright.core import caching, calling, engine, questions
@@ -72,6 +74,8 @@ async def _accounted(ctx: Context, value: Any) -> Any:
         starts = entry.value.get("starts", 0)
         if entry.value.get("unknown"):
             outcome = await questions.unknown_outcome(ctx, value, starts)
+    if journal is not None and scope.lane.live is None:
+        scope.lane.live = ctx.path
     started = engine.now()
     key = caching.key_of(ctx, value) if ctx._plan.cache and outcome is None else None
     if key is not None:
@@ -81,9 +85,12 @@ async def _accounted(ctx: Context, value: Any) -> Any:
     else:
         key = None
     if journal is not None:
-        scope.lane.live = scope.lane.live or ctx.path
         whole = outcome if ctx._spent is NO_USAGE else {**outcome, "usage": pack_usage(ctx._spent)}
-        journal.write(ctx, "", "done", whole, engine.now() - started)
+        try:
+            journal.write(ctx, "", "done", whole, engine.now() - started)
+        except Fatal:
+            _note_unfinished(ctx, journal, starts=starts + 1, unknown=not ctx._plan.repeatable)
+            raise
         await journal.commit(ctx)
     if key is not None:
         await caching.remember(ctx, key, outcome)
@@ -139,6 +146,7 @@ async def _execute(ctx: Context, value: Any, journal: Journal | None, starts: in
     try:
         if journal is not None and risky:
             _note_unfinished(ctx, journal, starts=starts, unknown=True)
+        if journal is not None and (risky or journal.owes_commit):
             await journal.commit(ctx)
         began = True
         outcome: Outcome = {"output": await ctx._plan.execute(value, ctx)}
@@ -163,3 +171,17 @@ def _note_unfinished(ctx: Context, journal: Journal, **facts: Any) -> None:
     if ctx._so_far is not None and (partial := ctx._so_far()) is not MISSING:
         facts["partial"] = partial
     journal.write(ctx, "", UNFINISHED, {**facts, "usage": pack_usage(ctx._spent)})
+
+
+@contextlib.contextmanager
+def reading_outside(ctx: Context, mark: str) -> Iterator[None]:
+    """For a composite's own read of the world, such as `over`. If it fails and that is handled, a replay fails too."""
+    aside, journal = ctx._aside(mark, ctx._scope), ctx._scope.run.journal
+    if journal is not None:
+        journal.replay_failure(aside, journal.read(aside))
+    try:
+        yield
+    except Exception as error:
+        failure = calling.failure_at(aside, error)
+        failure.origins.append((aside, NO_USAGE))
+        raise failure from failure.__cause__

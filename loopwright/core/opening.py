@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from loopwright.core import engine
 from loopwright.core.context import path_of
 from loopwright.core.errors import InvalidAnswer, StoreError, UnstorableValue, UsageError, hint
-from loopwright.core.journal import UNFINISHED, is_within
+from loopwright.core.journal import LEAF_KINDS, UNFINISHED, in_plain_words, is_within
 from loopwright.core.outline import outline, require_fit
 from loopwright.core.rewinding import find_point, following
 from loopwright.core.store import Record, RunLog, Store
@@ -46,7 +46,7 @@ def _run_record(store: Store, name: str, value: Any) -> Record:
     try:
         return Record(f"@{name}", name, "", 0.0, 0.0, store.encode(value))
     except UnstorableValue as error:
-        raise UnstorableValue(f"the run's input or state cannot be stored: {error}") from None
+        raise UnstorableValue(f"the run's input or state cannot be stored: {in_plain_words(error)}") from None
 
 
 def _outline_record(store: Store, agent: BaseAgent) -> Record:
@@ -116,11 +116,9 @@ def _require_history(details: dict[str, Any], wish: str) -> None:
 def _forget_failures(store: Store, log: RunLog) -> None:
     records = list(log.records())
     failures = [(position, record.address) for position, record in enumerate(records) if record.kind == "passed_over"]
-    parents = {record.address.rpartition("/")[0] for record in records}
     for position in sorted(following(records, failures)):
         record = records[position]
-        was_leaf = record.kind in ("done", "failed", "passed_over", UNFINISHED) and record.address not in parents
-        value = store.decode(record.data) if was_leaf and "/@fork" not in record.address[-8:] else {}
+        value = store.decode(record.data) if record.kind in LEAF_KINDS else {}
         if value.get("usage") or value.get("unknown"):  # what was spent stays spent, and what is unknown, unknown
             facts = {name: value[name] for name in ("usage", "unknown", "starts") if name in value}
             log.put(record._replace(kind=UNFINISHED, data=store.encode(facts)))

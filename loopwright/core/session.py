@@ -20,7 +20,7 @@ from loopwright.core.results import Pending, Result, Status
 from loopwright.core.run import Run, logger
 from loopwright.core.scope import Scope
 from loopwright.core.signals import Fatal, Paused, Reason, StepFailed, Stopped
-from loopwright.core.store import Store
+from loopwright.core.store import Store, own_modules
 from loopwright.core.templates import as_text
 from loopwright.core.timer import Timer
 from loopwright.core.values import MISSING, UncopyableValue, copy_value
@@ -88,6 +88,8 @@ class Session:
                     store = await opening.open_store(store, create=is_new)
                 stack.push_async_callback(_close, store)
             if store is not None:
+                stack.callback(own_modules.set, own_modules.get({}))
+                own_modules.set(source.modules)
                 await self._open(store)  # type: ignore[arg-type]
                 assert self.run.journal is not None
                 stack.callback(self.run.journal.log.close)

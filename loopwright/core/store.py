@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass, field
+from types import ModuleType
 from typing import Any, NamedTuple, Protocol, runtime_checkable
+
+own_modules: ContextVar[Mapping[str, ModuleType]] = ContextVar("own_modules")
+"""The running workflow's own modules. A store looks for classes there first, since two workflows' may share a name."""
 
 
 class Record(NamedTuple):
@@ -57,6 +62,9 @@ class RunLog(Protocol):
 
     def records(self) -> Iterator[Record]:
         """Every record, in the order written."""
+
+    def beneath(self, address: str) -> list[Record]:
+        """The records under `address`, in any order. Unlike the other reads, it sees every change made so far."""
 
     def questions(self) -> list[Record]:
         """The records of kind `question`, found without reading the rest."""

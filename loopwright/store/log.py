@@ -26,6 +26,8 @@ _PUT = f"""
 """
 _AT = "run = ?1 AND address = CAST(?3 AS TEXT)"
 _BENEATH = "run = ?1 AND address >= CAST(?3 AS TEXT) || '/' AND address < CAST(?3 AS TEXT) || '0'"  # '0' follows '/'
+_DROP = f"DELETE FROM records WHERE {_AT}"
+_DROP_BENEATH = f"DELETE FROM records WHERE {_BENEATH}"
 _UPDATE = "UPDATE runs SET status = CAST(?3 AS TEXT), details = ?4, updated = ?5 WHERE number = ?1"
 _OWNED = "SELECT cancel FROM runs WHERE number = ?1 AND owner = ?2"
 _HAS = " UNION ALL ".join(f"SELECT 1 FROM records WHERE {at} AND kind != CAST(?2 AS TEXT)" for at in (_AT, _BENEATH))
@@ -102,6 +104,18 @@ class SqliteLog:
     def records(self) -> Iterator[Record]:
         return self._select(_IN_ORDER)
 
+    def beneath(self, address: str) -> list[Record]:
+        changes = self._changes[:]  # before the read, since a thread may be committing them
+        found = {record.address: record for record in self._select(f"WHERE {_BENEATH}", None, address)}
+        for sql, (_, _, *values) in changes:
+            if sql is _PUT and values[1].startswith(f"{address}/"):
+                found[values[1]] = Record._make([*values[1:6], values[-1]])
+            elif sql is _DROP:
+                found.pop(values[0], None)
+            elif sql is _DROP_BENEATH:
+                found = {key: record for key, record in found.items() if not key.startswith(f"{values[0]}/")}
+        return list(found.values())
+
     def questions(self) -> list[Record]:
         return list(self._select("INDEXED BY questions WHERE run = ?1 AND kind = 'question' ORDER BY key"))
 
@@ -115,9 +129,9 @@ class SqliteLog:
         self._buffer(_PUT, self._row(record, time.time()))
 
     def drop(self, address: str, *, beneath: bool = False) -> None:
-        self._buffer(f"DELETE FROM records WHERE {_AT}", (address,))
+        self._buffer(_DROP, (address,))
         if beneath:
-            self._buffer(f"DELETE FROM records WHERE {_BENEATH}", (address,))
+            self._buffer(_DROP_BENEATH, (address,))
 
     def update(self, status: str, details: dict[str, Any]) -> None:
         self._buffer(_UPDATE, (status, json.dumps(details), time.time()))

@@ -32,7 +32,16 @@ class HumanAgent(BaseAgent):
         return await questions.ask(ctx, "@question", "question", question, input, self._checked, record_false=True)
 
     def _checked(self, answer: Any) -> Any:
+        if self.output_type is None:
+            return answer
+        adapter = adapter_for(self.output_type)
         try:
-            return answer if self.output_type is None else adapter_for(self.output_type).validate_python(answer)
+            return adapter.validate_python(answer)
         except ValidationError as error:
-            raise ValueError(problems_in(error)) from None
+            refusal = error
+        try:
+            if isinstance(answer, str):  # a command line or a form can give only text
+                return adapter.validate_json(answer)
+        except ValidationError as error:
+            refusal = refusal if error.errors()[0]["type"] == "json_invalid" else error
+        raise ValueError(problems_in(refusal))

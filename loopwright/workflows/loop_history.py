@@ -46,7 +46,9 @@ class LoopHistory:
 
     def record_end(self, reason: Reason) -> None:
         if self._end is None:
-            usage = pack_usage(self._run.scope.meter.total)
+            spent = self._run.scope.meter.total
+            was_cut = any(watch._exit is not None and not watch.guard.per_iteration for watch in self._run.watches)
+            usage = self._journal.settle_usage(self._ctx, spent) if was_cut else pack_usage(spent)
             end = {"iterations": self._run.loop.iteration, "reason": list(reason), "usage": usage}
             self._journal.write(self._ctx, "/@end", "end", end)
 
@@ -54,11 +56,12 @@ class LoopHistory:
         """Record an iteration's items, or check them against the record. Untouched items may change."""
         iteration = self._run.loop.iteration
         self._digest(items)
-        entry = self._journal.read(self._ctx, f"/{iteration}@before/@items")
+        entry = self._journal.read(self._ctx, f"/{iteration}@items")
         if entry is None or entry.value != self._items_digest:
-            if entry is not None and self.is_replaying(iteration):
+            was_tested = entry is not None and self._journal.has(self._ctx, f"/{iteration}@before")
+            if was_tested or (entry is not None and self.is_replaying(iteration)):
                 raise changed_item(self._ctx, iteration)
-            self._journal.write(self._ctx, f"/{iteration}@before/@items", "items", self._items_digest)
+            self._journal.write(self._ctx, f"/{iteration}@items", "items", self._items_digest)
 
     def _digest(self, items: list[Any]) -> None:
         for item in items:

@@ -8,13 +8,20 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from loopwright.core.errors import StoreError, UsageError
+from loopwright.core.store import own_modules
 
 _SCRIPTS = ("__main__", "__mp_main__")
+_OWN = "loopwright"
 
 
 def name_of(cls: type) -> str:
-    """The name that a class is stored under."""
-    return f"{cls.__module__}:{cls.__qualname__}"
+    """The name that a class is stored under. Loopwright's own leave their module out, so that they are free to move."""
+    return f"{_OWN if is_own(cls) else cls.__module__}:{cls.__qualname__}"
+
+
+def is_own(cls: type) -> bool:
+    """Whether Loopwright defines the class, so that an upgrade may change it under a stored run."""
+    return str(cls.__module__).partition(".")[0] == _OWN
 
 
 class Classes:
@@ -51,7 +58,7 @@ class Classes:
 
     def forget(self) -> None:
         """Drop what earlier searches found."""
-        self._searched = {}
+        self._searched = {name: found for name, found in self._searched.items() if name.startswith(f"{_OWN}:")}
 
     def _candidates(self, name: str) -> list[type]:
         if found := [cls for cls in self._preferred if name_of(cls) == name] or _in_module(name):
@@ -64,6 +71,8 @@ class Classes:
 
     def _search(self, name: str) -> list[type]:
         module, _, qualname = name.partition(":")
+        if module == _OWN:
+            return [cls for cls in _loaded(qualname) if is_own(cls)]
         loaded = [(cls, cls.__module__) for cls in _loaded(qualname)]
         return (
             [cls for cls, home in loaded if home == module]
@@ -75,7 +84,7 @@ class Classes:
 
 def _in_module(name: str) -> list[type]:
     module, _, qualname = name.partition(":")
-    found: object = sys.modules.get(module)
+    found: object = own_modules.get({}).get(module) or sys.modules.get(module)
     for part in qualname.split("."):
         try:
             found = object.__getattribute__(found, "__dict__").get(part)  # Does not wake a lazily loaded module.

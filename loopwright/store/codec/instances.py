@@ -13,7 +13,7 @@ import pydantic
 from pydantic import BaseModel
 
 from loopwright.store.codec import generics
-from loopwright.store.codec.classes import Classes, name_of
+from loopwright.store.codec.classes import Classes, is_own, name_of
 from loopwright.store.codec.packer import Packer, Refusal, Split, attribute
 
 
@@ -94,10 +94,19 @@ def _fault(
     def fault(cls: type) -> str | None:
         if (fields := fields_of(cls)) is None:
             return f"it is not a {sort}"
-        same = list(fields) == stored if issubclass(cls, tuple) else set(fields) == set(stored)
+        same = list(fields) == stored if issubclass(cls, tuple) else set(fields) == {*stored, *_defaults(cls, stored)}
         return None if same else f"its fields were ({', '.join(stored)}) and are now ({', '.join(fields)})"
 
     return fault
+
+
+def _defaults(cls: type, stored: Collection[str]) -> dict[str, Any]:
+    """Values for the fields that one of Loopwright's own dataclasses has gained since it was stored."""
+    return {
+        field.name: field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
+        for field in (dataclasses.fields(cls) if is_own(cls) and dataclasses.is_dataclass(cls) else ())
+        if field.name not in stored and field.default is not field.default_factory  # else both are missing
+    }
 
 
 def _split_dataclass(value: Any, packer: Packer) -> list[Any]:
@@ -106,7 +115,7 @@ def _split_dataclass(value: Any, packer: Packer) -> list[Any]:
 
 def _join_dataclass(classes: Classes, name: str, fields: dict[str, Any], rest: Any = (), absent: Any = ()) -> Any:
     cls = classes.find(name, _fault(_dataclass_fields, "dataclass", [*fields, *absent]))
-    return _restore(object.__new__(cls), fields | dict(rest))
+    return _restore(object.__new__(cls), fields | _defaults(cls, [*fields, *absent]) | dict(rest))
 
 
 def _split_named_tuple(value: Any, packer: Packer) -> list[Any]:
