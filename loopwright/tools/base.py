@@ -6,7 +6,7 @@ import contextlib
 import os
 from collections.abc import AsyncIterator, Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, Field, ValidationInfo
 
@@ -33,6 +33,9 @@ class _BuiltIn(Toolset):
     A subclass makes its tools with `_reading` and `_changing`. If it writes `open`, it yields `self._offered(tools)`.
     """
 
+    _names: ClassVar[Sequence[str]] = ()
+    """The tools' names, if they are known before `open`."""
+
     needs_approval: bool = True
     """Whether a person must approve each call that changes something."""
     timeout: Seconds | None = None
@@ -42,11 +45,10 @@ class _BuiltIn(Toolset):
 
     def model_post_init(self, context: Any, /) -> None:
         """Refuse an unknown name in `only` now, if the tools are known without opening anything."""
-        if self.only is not None and type(self).tools is not Toolset.tools:
-            try:
-                self._offered(self.tools())
-            except UsageError as error:
-                raise ValueError(str(error)) from None
+        is_static = self.only is not None and type(self).tools is not Toolset.tools
+        names = [each.name for each in self.tools()] if is_static else self._names
+        if names and (problem := self._unknown_among(names)):
+            raise ValueError(problem)
 
     @contextlib.asynccontextmanager
     async def open(self, ctx: Context) -> AsyncIterator[Sequence[Tool]]:
@@ -67,8 +69,12 @@ class _BuiltIn(Toolset):
 
     def _offered(self, tools: Sequence[Tool]) -> Sequence[Tool]:
         """Those of `tools` that `only` names."""
-        names = [each.name for each in tools]
-        for name in self.only or ():
-            if name not in names:
-                raise UsageError(f"`only` names {name!r}, which is no tool of `{self.type}`.{hint(name, names)}")
+        if problem := self._unknown_among([each.name for each in tools]):
+            raise UsageError(problem)
         return [each for each in tools if self.only is None or each.name in self.only]
+
+    def _unknown_among(self, names: Sequence[str]) -> str | None:
+        wrong = next((name for name in self.only or () if name not in names), None)
+        return (
+            None if wrong is None else f"`only` names {wrong!r}, which is no tool of `{self.type}`.{hint(wrong, names)}"
+        )
