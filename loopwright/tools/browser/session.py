@@ -1,0 +1,189 @@
+"""One agent's use of the browser: a call at a time, and what a resumed run does about its lost page."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import string
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager
+from typing import Any
+
+from loopwright.core import engine
+from loopwright.core.context import Context
+from loopwright.llm.tools import CallSite
+from loopwright.tools.browser.tab import BrowserFailed, Tab
+from loopwright.tools.on_demand import OnDemand
+from loopwright.tools.remote import one_line, web_address
+
+STATE_KEY = "browser_pages"
+_GATHER_SECONDS = 0.05
+_LOST = (
+    "nothing was done. The browser has restarted, so its page, cookies and typed text are gone. "
+    "The last page was {url}. Call browser_open, and use the new refs."
+)
+_CHANGED = (
+    "nothing was done. The browser has restarted, and the page is not as you last saw it. "
+    "Its cookies are gone. Call browser_read, and use the new refs."
+)
+
+
+class _Queue:
+    """Lets in one call at a time, in the order that the model made them. Fields must be filled before a click."""
+
+    def __init__(self) -> None:
+        self._waiting: list[int] = []
+        self._is_taken = False
+
+    @contextlib.asynccontextmanager
+    async def turn(self, place: int) -> AsyncIterator[None]:
+        self._waiting.append(place)
+        try:
+            # Calls that start together arrive a store's commit apart, in any order, so each waits at least once.
+            await engine.sleep(_GATHER_SECONDS)
+            while self._is_taken or place > min(self._waiting):
+                await engine.sleep(_GATHER_SECONDS)
+        finally:
+            self._waiting.remove(place)
+        self._is_taken = True
+        try:
+            yield
+        finally:
+            self._is_taken = False
+
+
+class Session(OnDemand[Tab]):
+    """Each call leaves a mark in the state: the page's `url` and `digest`, and a `trail` that leads to it, if any.
+
+    A trail is an opened URL and the form fields filled in since. Following one again submits nothing.
+    """
+
+    def __init__(self, start: Callable[[], AbstractAsyncContextManager[Tab]], owner: str, part_size: int) -> None:
+        super().__init__(start)
+        self._owner = owner
+        self._part_size = part_size
+        self._queue = _Queue()
+        self._tab: Tab | None = None
+        self._mark: dict[str, Any] = {}
+        self._trail: dict[str, Any] | None = None
+
+    async def open(self, ctx: Context, url: str) -> str:
+        web_address(url := url.strip())
+        async with self._turn(ctx, needs_page=False) as tab:
+            self._trail = None
+            await tab.open(url)
+            await tab.settle()
+            await tab.look(_tag(ctx))
+            self._trail = {"url": url, "tag": tab.snapshots.tag, "steps": []}
+            return self._shown(ctx, tab, 1)
+
+    async def read(self, ctx: Context, part: int) -> str:
+        async with self._turn(ctx, needs_page=True) as tab:
+            await tab.look(_tag(ctx))
+            return self._shown(ctx, tab, part)
+
+    async def act(self, ctx: Context, ref: str, name: str, text: str | None = None, submit: bool = False) -> str:
+        async with self._turn(ctx, needs_page=True) as tab:
+            await tab.look(_tag(ctx))
+            control, step = tab.control(ref, name), [tab.snapshots.digest, ref, text]
+            trail, self._trail = self._trail, None
+            only_filled = await tab.act(control, text, submit)
+            await tab.settle()
+            try:
+                await tab.look(_tag(ctx))
+            except BrowserFailed as error:
+                raise BrowserFailed(f"it was {'clicked' if text is None else 'typed'}, and now {error}") from None
+            if only_filled and trail is not None and trail["tag"] == tab.snapshots.tag:  # a field may submit its form
+                self._trail = {**trail, "steps": [*trail["steps"], step]}
+            return self._shown(ctx, tab, max(1, tab.snapshots.text.find(f"[{ref} ") // self._part_size + 1))
+
+    @contextlib.asynccontextmanager
+    async def _turn(self, ctx: Context, *, needs_page: bool) -> AsyncIterator[Tab]:
+        from playwright.async_api import Error
+
+        async with self._queue.turn(_place_in_turn(ctx)):
+            if not self._mark:
+                marks = [mark for mark in ctx.state.get(STATE_KEY, ()) if mark["agent"] == self._owner]
+                self._mark = max(marks, key=lambda mark: mark["number"], default={})
+            if needs_page and not self._mark:
+                raise BrowserFailed("no page is open: call browser_open")
+            if not (tab := await self.get()).is_alive:
+                self.discard(tab)
+                tab = await self.get()
+            try:
+                if needs_page and tab is not self._tab:
+                    await self._restore(ctx, tab)
+                self._tab = tab
+                yield tab
+            except Error as error:
+                raise BrowserFailed(f"{_reason(error.message)} {tab.take_notes()}".strip()) from None
+
+    async def _restore(self, ctx: Context, tab: Tab) -> None:
+        """Bring back the page exactly as the model saw it, or raise."""
+        trail = self._mark["trail"] if self._tab is None else self._trail
+        # A call cannot see the marks of earlier calls in its own turn, which may have changed the page.
+        if trail is None or _place_in_turn(ctx) > 0:
+            raise BrowserFailed(_LOST.format(url=self._mark["url"]))
+        await tab.open(trail["url"])
+        await tab.settle()
+        await tab.look(trail["tag"])
+        done = []
+        for step in trail["steps"]:
+            digest, ref, text = step
+            if tab.snapshots.digest != digest:
+                break
+            await tab.act(tab.snapshots.controls[ref], text, submit=False)
+            await tab.settle()
+            await tab.look(trail["tag"])
+            done.append(step)
+        self._tab, self._trail = tab, trail
+        if done != trail["steps"] or (tab.snapshots.digest, tab.page.url) != (self._mark["digest"], self._mark["url"]):
+            tab.retag()
+            await tab.look(_tag(ctx))
+            self._trail = None if done else {**trail, "tag": tab.snapshots.tag, "steps": []}
+            raise BrowserFailed(_CHANGED)
+
+    def _shown(self, ctx: Context, tab: Tab, part: int) -> str:
+        text, size = tab.snapshots.text, self._part_size
+        parts = max(1, -(-len(text) // size))
+        if part > parts:
+            raise BrowserFailed(f"the page has only {parts} part{'s' * (parts > 1)}")
+        self._mark = {
+            "agent": self._owner,
+            "number": self._mark.get("number", 0) + 1,
+            "url": tab.page.url,
+            "digest": tab.snapshots.digest,
+            "trail": self._trail,
+        }
+        ctx.state.append(STATE_KEY, self._mark)
+        body = text[_boundary(text, (part - 1) * size) : _boundary(text, part * size)].strip()
+        footer = f"\n\nPart {part} of {parts}. Call browser_read for another part." if parts > 1 else ""
+        return f"{tab.heading()}\n\n{body or '(The page shows no text.)'}{footer}"
+
+
+def _boundary(text: str, position: int) -> int:
+    """The start of a line, or else of an element, soon after `position`."""
+    if position == 0:
+        return 0
+    nearby = (text.find(start, position, position + 400) for start in ("\n", "[", " "))
+    return next((found for found in nearby if found >= 0), position)
+
+
+def _place_in_turn(ctx: Context) -> int:
+    return site.index if (site := CallSite.of(ctx)) else 0
+
+
+def _tag(ctx: Context) -> str:
+    """Three letters from a call's path, so that a ref from another page or an earlier browser matches nothing."""
+    return "".join(string.ascii_lowercase[byte % 26] for byte in hashlib.sha256(ctx.path.encode()).digest()[:3])
+
+
+def _reason(message: str) -> str:
+    """Playwright's error without its log, which quotes HTML."""
+    if "ERR_SOCKS_CONNECTION_FAILED" in message:
+        return "the page did not load."
+    if "Download is starting" in message:
+        return "that is a file to download, not a page."
+    if "Timeout" in message:
+        return "the element stayed hidden, covered or disabled, or has no such option. Call browser_read."
+    return one_line(message.partition("\n")[0].split(": ", 1)[-1], 300)

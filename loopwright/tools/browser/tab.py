@@ -1,0 +1,184 @@
+"""The page that a model is looking at, and what it can do there."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
+
+from loopwright.core import engine
+from loopwright.core.errors import LoopwrightError
+from loopwright.tools.browser.gate import Gate
+from loopwright.tools.browser.snapshot import TOGGLES, Control, Snapshots
+from loopwright.tools.remote import one_line
+
+if TYPE_CHECKING:
+    from playwright.async_api import BrowserContext, Dialog, Page, Request, Response
+
+_ACTION_MS = 10_000
+_QUIET_SECONDS = 0.2
+_SETTLE_SECONDS = 3
+
+
+class BrowserFailed(LoopwrightError):
+    """The browser could not do what a model asked."""
+
+
+class Tab:
+    """The newest page of a browser. A popup takes over from its opener, until it closes."""
+
+    def __init__(self, context: BrowserContext, gate: Gate) -> None:
+        self.context = context
+        self.snapshots = Snapshots("")
+        self.title = ""
+        self._gate = gate
+        self._document: Any = None
+        self._notes: dict[str, None] = {}
+        self._statuses: dict[str, int] = {}
+        self._loading: set[Request] = set()
+        self._busy_at = 0.0
+        self._is_acting = False
+        context.set_default_timeout(0)  # the tool's own timeout covers every call
+        context.on("request", self._on_request)
+        context.on("requestfinished", self._on_request_end)
+        context.on("requestfailed", self._on_request_end)
+        context.on("response", self._on_response)
+        context.on("dialog", self._on_dialog)
+        context.on("page", lambda page: page.on("download", self._on_download))
+
+    @property
+    def page(self) -> Page:
+        if not self.context.pages:
+            raise BrowserFailed("no page is open: call browser_open")
+        return self.context.pages[-1]
+
+    @property
+    def is_alive(self) -> bool:
+        return self.context.browser is not None and self.context.browser.is_connected()
+
+    async def open(self, url: str) -> None:
+        # A new page, since the last may have crashed or be stuck in a script.
+        earlier, page = self.context.pages, await self.context.new_page()
+        for each in earlier:
+            await each.close()
+        self.forget_notes()
+        self._statuses.clear()
+        self._loading.clear()
+        self._is_acting = False
+        await page.goto(url, wait_until="domcontentloaded")
+
+    def control(self, ref: str, name: str) -> Control:
+        """The element that a model means. `name` is checked, since that is what a person approves."""
+        control = self.snapshots.controls.get(ref)
+        if control is None:
+            raise BrowserFailed(f"nothing was done, as the page has no {ref!r} now: call browser_read for its refs")
+        if name.casefold().split() != control.name.casefold().split():
+            raise BrowserFailed(f'nothing was done, as the name of {ref} is "{control.name}": give that name exactly')
+        return control
+
+    async def act(self, control: Control, text: str | None, submit: bool) -> bool:
+        """Click, or type `text`. Return whether that only filled in a form."""
+        element = self.page.locator(f"aria-ref={control.handle}")
+        self._is_acting = True
+        self._loading.clear()
+        if text is None:
+            await element.click(timeout=_ACTION_MS, no_wait_after=True)
+            return control.role in TOGGLES
+        if await element.evaluate("element => element.tagName", timeout=_ACTION_MS) == "SELECT":
+            await element.select_option(label=text, timeout=_ACTION_MS)
+        else:
+            await element.fill(text, timeout=_ACTION_MS)
+        if submit:
+            await element.press("Enter", timeout=_ACTION_MS, no_wait_after=True)
+        return not submit
+
+    async def settle(self) -> None:
+        """Wait for a navigation to end, and briefly for the page's other requests."""
+        started = self._busy_at = engine.now()
+        while True:
+            await engine.sleep(0.05)
+            is_quiet = not self._loading and engine.now() - self._busy_at > _QUIET_SECONDS
+            is_late = engine.now() - started > _SETTLE_SECONDS
+            if is_quiet or (is_late and not any(map(_is_page_load, self._loading))):
+                break
+        if self._loading:
+            self._notes["The page is still loading; browser_read may show more."] = None
+        self._loading.clear()
+        self._is_acting = False
+
+    async def look(self, tag: str) -> None:
+        """Take a snapshot. A document not seen before gets `tag` for its refs."""
+        from playwright.async_api import Error
+
+        for attempts_left in (2, 1, 0):
+            page = self.page
+            try:
+                await page.wait_for_load_state("domcontentloaded")
+                if urlsplit(page.url).scheme not in ("http", "https"):
+                    self.snapshots = Snapshots("")
+                    raise BrowserFailed(f"no web page is loaded. {self.take_notes()} Call browser_open to go on.")
+                document = (page, await page.evaluate("performance.timeOrigin"))
+                tree, self.title = await page.aria_snapshot_json(mode="ai"), await page.title()
+                break
+            except Error:
+                if not attempts_left:
+                    raise
+                await self.settle()  # it navigated or closed meanwhile
+        if document != self._document:
+            self._document, self.snapshots = document, Snapshots(tag)
+        self.snapshots.read(tree)
+
+    def retag(self) -> None:
+        """Have the next snapshot give new refs."""
+        self._document = None
+
+    def heading(self) -> str:
+        status = self._statuses.get(self.page.url.partition("#")[0], 200)
+        lines = f"Title: {one_line(self.title, 200)}", f"URL: {one_line(self.page.url, 1000)}"
+        return "\n".join(filter(None, (*lines, f"HTTP status: {status}" * (status >= 400), self.take_notes())))
+
+    def take_notes(self) -> str:
+        """What has happened that a snapshot does not show."""
+        problems = [f"{problem}." for problem in self._gate.problems]
+        notes = [*list(self._notes)[:5], *problems[:3], *[f"So for {len(problems) - 3} more."] * (len(problems) > 3)]
+        self.forget_notes()
+        return " ".join(notes)
+
+    def forget_notes(self) -> None:
+        self._notes.clear()
+        self._gate.problems.clear()
+
+    def _on_request(self, request: Request) -> None:
+        if request.resource_type in ("document", "script", "xhr", "fetch", "stylesheet"):
+            self._loading.add(request)
+
+    def _on_request_end(self, request: Request) -> None:
+        if request in self._loading:
+            self._loading.remove(request)
+            self._busy_at = engine.now()
+
+    def _on_response(self, response: Response) -> None:
+        if response.request.is_navigation_request():
+            self._statuses[response.url] = response.status
+
+    def _on_download(self, download: Any) -> None:
+        self._notes[f"The download of {one_line(download.suggested_filename, 100)} was refused."] = None
+
+    async def _on_dialog(self, dialog: Dialog) -> None:
+        from playwright.async_api import Error
+
+        # A click's approval covers its "Are you sure?". Nobody approved what a page asks unprompted.
+        accept = self._is_acting and dialog.type != "prompt"
+        outcome = "accepted" if accept else "dismissed"
+        self._notes[f'A dialog ({dialog.type}) was {outcome}: "{one_line(dialog.message, 300)}".'] = None
+        with contextlib.suppress(Error):
+            await (dialog.accept() if accept else dialog.dismiss())
+
+
+def _is_page_load(request: Request) -> bool:
+    from playwright.async_api import Error
+
+    try:
+        return request.is_navigation_request() and not (request.frame.parent_frame or request.frame.page.is_closed())
+    except Error:
+        return True  # a popup's first request has no frame yet

@@ -1,0 +1,160 @@
+"""Reading a file as a document: its text, title, type and tags."""
+
+from __future__ import annotations
+
+import codecs
+import contextlib
+import re
+from html.parser import HTMLParser
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from loopwright.tools.remote import one_line
+
+_KINDS = {"md": "markdown", "mdx": "markdown", "txt": "text", "": "text", "htm": "html", "yml": "yaml", "py": "python"}
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+    codecs.BOM_UTF8: "utf-8-sig",
+}
+_COMMON = ["cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256", "cp874", "koi8_r"]
+_COMMON += ["cp932", "euc_jp", "cp949", "gb18030", "cp950"]
+_CONTROL = re.compile(r"[\x00-\x08\x0e-\x19]")
+_FRONT_MATTER = re.compile(r"---[ \t]*\n(.*?\n)(?:---|\.\.\.)[ \t]*(?:\n|\Z)", re.DOTALL)
+_PASSAGE = 500
+
+
+class Document(NamedTuple):
+    """A file's searchable content."""
+
+    title: str
+    type: str
+    tags: list[str]
+    passages: list[str]
+
+
+def read_document(path: Path, encoding: str | None) -> Document | None:
+    """The document in a file, or None if the file is not text."""
+    text = _decoded(path.read_bytes(), encoding)
+    if text is None:
+        return None
+    suffix = path.suffix[1:].lower()
+    kind = _KINDS.get(suffix, suffix)
+    facts, text = _front_matter(re.sub(r"\r\n?", "\n", text))
+    title = ""
+    if kind == "html":
+        page = _Page()
+        page.feed(text)
+        page.close()
+        title, text = page.title, "".join(page.text)
+    elif kind == "markdown" and (heading := re.match(r"\s*#+ +(.+)", text)):
+        title = heading[1]
+    tags = facts.get("tags") or []
+    listed = tags if isinstance(tags, list) else _label(tags).split(",")
+    return Document(
+        _label(facts.get("title")) or _label(title) or _label(path.stem),
+        _label(facts.get("type")) or _label(kind),
+        list(dict.fromkeys(filter(None, map(_label, listed)))),
+        _passages(text),
+    )
+
+
+def printable(text: str) -> str:
+    """`text` without the lone surrogates that stand for a file name's undecodable bytes."""
+    return text.encode(errors="replace").decode()
+
+
+def _label(value: Any) -> str:
+    return printable(one_line(value, 200)) if isinstance(value, str) else ""
+
+
+def _decoded(data: bytes, encoding: str | None) -> str | None:
+    if data.startswith(b"%PDF-"):
+        return None
+    text = data.decode(_encoding_of(data, encoding), errors="replace")
+    return None if len(_CONTROL.findall(text[:8192])) > len(text[:8192]) // 100 else text
+
+
+def _encoding_of(data: bytes, legacy: str | None) -> str:
+    for mark, name in _MARKS.items():
+        if data.startswith(mark):
+            return name
+    if 0 in (head := data[:8192]):
+        # UTF-16 without a mark has its zero bytes on one side. Other data with zeros is left to be found binary.
+        even, odd = head[::2].count(0), head[1::2].count(0)
+        if max(even, odd) > max(len(head) // 20, 10 * min(even, odd)):
+            return "utf-16-be" if even > odd else "utf-16-le"
+        return "utf-8"
+    with contextlib.suppress(UnicodeDecodeError):
+        data.decode()
+        return "utf-8"
+    return legacy or _guessed(data)
+
+
+def _guessed(data: bytes) -> str:
+    from charset_normalizer import from_bytes
+
+    # A detector has too little to go on in Western text, where letters beyond ASCII stand alone.
+    runs = re.findall(rb"[\x80-\xff]+", data)
+    beyond = sum(map(len, runs))
+    if beyond < 1.3 * len(runs) and beyond < len(data) / 3:
+        with contextlib.suppress(UnicodeDecodeError):
+            if not re.search(r"[a-z][³¹¿¾œŸ][a-z]", data.decode("cp1252")):  # how Central European letters would read
+                return "cp1252"
+    best = from_bytes(data, cp_isolation=_COMMON).best()
+    return best.encoding if best else "cp1252"
+
+
+def _front_matter(text: str) -> tuple[dict[str, Any], str]:
+    import yaml
+
+    if match := _FRONT_MATTER.match(text):
+        with contextlib.suppress(yaml.YAMLError, RecursionError):
+            facts = yaml.load(match[1], yaml.BaseLoader)  # every value stays text, so the tag `no` is not False
+            if isinstance(facts, dict):
+                others = [value for key, value in facts.items() if key not in ("title", "type", "tags")]
+                return facts, "\n".join([*(value for value in others if isinstance(value, str)), text[match.end() :]])
+    return {}, text
+
+
+def _passages(text: str) -> list[str]:
+    """Pieces short enough to show whole, cut at a sentence's end where there is one."""
+    text, start, passages = " ".join(text.split()), 0, []
+    while len(text) - start > _PASSAGE:
+        low, high = start + _PASSAGE // 2, start + _PASSAGE
+        cut = max(text.rfind(end, low, high) for end in (". ", "? ", "! ", "\u3002")) + 1
+        cut = cut or text.rfind(" ", low, high) + 1
+        passages.append(text[start : cut or high].strip())
+        start = cut or high - 20  # a cut inside a word overlaps the next passage
+    return [*passages, text[start:].strip()]
+
+
+class _Page(HTMLParser):
+    """The text of an HTML file."""
+
+    _INLINE = frozenset(["a", "b", "code", "em", "i", "mark", "small", "span", "strong", "sub", "sup", "u", "wbr"])
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.title = ""
+        self.text: list[str] = []
+        self._inside = ""
+
+    def handle_starttag(self, tag: str, attrs: Any) -> None:
+        self.handle_endtag(tag)
+        self._inside = tag
+
+    def handle_endtag(self, tag: str) -> None:
+        self._inside = ""
+        self.text.append("" if tag in self._INLINE else " ")
+
+    def handle_data(self, data: str) -> None:
+        if self._inside == "title":
+            self.title = self.title or data
+        elif self._inside not in ("script", "style"):
+            self.text.append(data)
+
+    def parse_marked_section(self, i: int, report: Any = 1) -> int:
+        return self.parse_bogus_comment(i)  # older Pythons assert on a malformed one

@@ -1,0 +1,5 @@
+"""The tools of a Model Context Protocol server."""
+
+from loopwright.tools.mcp.toolset import Mcp
+
+__all__ = ["Mcp"]

@@ -1,0 +1,82 @@
+"""A resource, such as a browser, that starts when a tool first needs it and ends with the agent."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager
+from typing import Generic, TypeVar
+
+from loopwright.core import engine
+from loopwright.core.errors import UsageError
+
+T = TypeVar("T")
+
+
+async def require(module: str, extra: str) -> None:
+    """Import an optional library without holding up the event loop, or say how to install it."""
+    try:
+        await engine.in_thread(importlib.import_module, module)
+    except ImportError as error:
+        raise UsageError(f"the `{extra}` tools need a library ({error}): pip install 'loopwright[{extra}]'") from None
+
+
+def first_cause(error: BaseException) -> BaseException:
+    """The first error inside any groups."""
+    return first_cause(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+
+
+class _Life(Generic[T]):
+    """One start of a resource, and its end."""
+
+    def __init__(self) -> None:
+        self.wanted, self.settled, self.ended = engine.Event(), engine.Event(), engine.Event()
+        self.value: T
+        self.error: BaseException | None = None
+
+
+class OnDemand(Generic[T]):
+    """Holds a context manager open in a task of its own.
+
+    So any call may start it, cancelling that call does not end it, and its task groups never see the run's signals.
+    """
+
+    def __init__(self, start: Callable[[], AbstractAsyncContextManager[T]]) -> None:
+        self._start = start
+        self._life: _Life[T] = _Life()
+
+    @contextlib.asynccontextmanager
+    async def available(self) -> AsyncIterator[None]:
+        """Serve `get` until the block ends, then close the resource."""
+        async with engine.alongside(self._serve):
+            yield
+
+    async def get(self) -> T:
+        """The resource, started if need be. After a failure, the next call tries again."""
+        life = self._life
+        life.wanted.set()
+        await life.settled.wait()
+        if life.error is not None:
+            raise life.error
+        return life.value
+
+    def discard(self, broken: T) -> None:
+        """Close a resource that no longer works, so that the next `get` starts another."""
+        if getattr(self._life, "value", None) is broken:
+            life, self._life = self._life, _Life()
+            life.ended.set()
+
+    async def _serve(self) -> None:
+        while True:
+            life = self._life
+            await life.wanted.wait()
+            try:
+                async with self._start() as life.value:
+                    life.settled.set()
+                    await life.ended.wait()
+            except Exception as error:
+                life.error = first_cause(error)
+            if self._life is life:
+                self._life = _Life()
+            life.settled.set()
