@@ -12,7 +12,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from loopwright.cli import artifacts, bench, running, stored
+from loopwright.cli import agent, artifacts, bench, running, stored
 from loopwright.cli.terminal import Terminal
 from loopwright.core.errors import LoopwrightError, UsageError
 
@@ -31,6 +31,7 @@ for command in (
     running.run,
     running.resume,
     running.fork,
+    agent.agent,
     stored.runs,
     stored.show,
     stored.cancel,
@@ -66,7 +67,8 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     except SystemExit as ending:
         code = int(ending.code or 0)
     except LoopwrightError as error:
-        Terminal().say(f"error: {error}", "red")
+        gap = "\n" if "\n" in str(error) else " "  # editors look for file:line:column at the start of a line
+        Terminal().say(f"error:{gap}{error}", "red")
         code = 2 if isinstance(error, UsageError) else 1
     if _has_abandoned_work(set(threading.enumerate()) - earlier):
         atexit._run_exitfuncs()

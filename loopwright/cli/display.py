@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Iterator
 
 from loopwright.cli.progress import Bars, Milestones
@@ -19,6 +20,8 @@ _VERBOSE = (
     events.ThinkingDelta,
     events.ToolCallUpdate,
 )
+_MOST_TOOL_LINES = 200
+"""Of tool calls in a log that did not ask for them all."""
 _TOOL_STYLES = {"awaiting_approval": "yellow", "running": "cyan", "done": "green", "failed": "red"}
 
 
@@ -26,9 +29,13 @@ class Display:
     """Turns events into bars on a terminal, or into lines elsewhere and when `verbose`."""
 
     def __init__(self, terminal: Terminal, *, verbose: bool, quiet: bool) -> None:
-        self.wanted: list[type[events.Event]] = [] if quiet else [events.RunStarted, events.Progress]
+        self.wanted: list[type[events.Event]] = (
+            [] if quiet else [events.RunStarted, events.Progress, events.ToolCallUpdate]
+        )
         self.wanted += _VERBOSE if verbose else ()
         self._terminal = terminal
+        self._verbose = verbose
+        self._tool_lines_left = math.inf if verbose or terminal.is_live else _MOST_TOOL_LINES
         self._bars = Bars(terminal.console) if terminal.is_live and not verbose and not quiet else None
         self._milestones = Milestones()
         self._held: list[tuple[str, str, str]] | None = None
@@ -64,7 +71,9 @@ class Display:
                 self._stream((path, "says"), text)
             case events.ThinkingDelta(path, text):
                 self._stream((path, "thinks"), text)
-            case events.ToolCallUpdate():
+            case events.ToolCallUpdate(state=state) if self._tool_lines_left and (
+                self._verbose or state != "arguments"
+            ):
                 self._tool_call(event)
 
     def line(self, text: str, style: str = "") -> None:
@@ -125,6 +134,9 @@ class Display:
             state = event.state.replace("_", " ")
             text = f"{event.path}: tool {one_line(event.name)} #{event.index + 1} {state}: {detail}"
             self.line(text.removesuffix(": "), _TOOL_STYLES.get(event.state, "dim"))
+            self._tool_lines_left -= 1
+            if not self._tool_lines_left:
+                self.line("Further tool calls are shown only with -v.", "dim")
         self._tool_states[call] = event.state
         if event.state in ("done", "failed"):
             del self._tool_states[call]

@@ -34,7 +34,9 @@ def follow(start: Start, terminal: Terminal, *, verbose: bool, quiet: bool) -> R
         if isinstance(error, BaseExceptionGroup) and not error.subgroup(SystemExit):
             raise
         # Its exit code, often 0, would pass for the run's.
-        raise LoopwrightError("a step called sys.exit(), so the run did not finish. Return or raise instead") from None
+        raise LoopwrightError(
+            "the workflow's code called sys.exit(), so the run did not finish. Return or raise instead"
+        ) from None
 
 
 async def _watch(start: Start, display: Display, terminal: Terminal) -> Result:

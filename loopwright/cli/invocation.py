@@ -34,6 +34,7 @@ class Invocation:
     verbose: bool = False
     quiet: bool = False
     terminal: Terminal = field(default_factory=Terminal)
+    file: Path | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
         if self.model is not None:
@@ -44,6 +45,7 @@ class Invocation:
 
     def load(self, file: Path) -> BaseAgent:
         """The workflow in `file`."""
+        self.file = file
         return load(file, allow_import=self.allow_import)
 
     def follow(self, start: Start) -> NoReturn:
@@ -72,4 +74,4 @@ class Invocation:
         elif result.output is not None and result.status not in ("failed", "paused"):
             self.terminal.output(to_text(result.output))
         if result.status != "completed" or result.errors or not self.quiet:
-            report.summarize(self.terminal, result, self.store, self.allow_import)
+            report.summarize(self.terminal, result, self.file, self.store, self.allow_import)

@@ -20,7 +20,7 @@ from loopwright.core.usage import Usage
 
 _STYLES = {"completed": "green", "failed": "red"}
 _ERRORS_SHOWN = 5
-_NEXT_STEPS = {"failed": "Mend the cause, then resume", "stopped": "Raise the limit in the file, then resume"}
+_NEXT_STEPS = {"failed": "Mend the cause, then resume", "stopped": "Raise the limit in {}, then resume"}
 
 
 def whole(result: Result) -> dict[str, Any]:
@@ -28,7 +28,9 @@ def whole(result: Result) -> dict[str, Any]:
     return {field.name: getattr(result, field.name) for field in dataclasses.fields(result)} | {"turns": result.turns}
 
 
-def summarize(terminal: Terminal, result: Result, store: Path | None, allow_import: Sequence[str]) -> None:
+def summarize(
+    terminal: Terminal, result: Result, file: Path | None, store: Path | None, allow_import: Sequence[str]
+) -> None:
     """Say why the run ended, what it spent and passed over, and how to go on with it."""
     terminal.say(_headline(result), _STYLES.get(result.status, "yellow"))
     facts = [
@@ -51,6 +53,7 @@ def summarize(terminal: Terminal, result: Result, store: Path | None, allow_impo
     if result.status != "completed":
         answers = [word for p in result.pending[:1] for word in ("--answer", sample_answer(p.id, p.kind))]
         lead = "Resume" if result.stop_reason == "denied" else _NEXT_STEPS.get(result.status, "Resume")
+        lead = lead.format(file or "the workflow")
         terminal.say(f"{lead} with:\n  {resume_command(result.run_id, store, *flags, *answers)}")
     elif result.errors:
         terminal.say(f"Redo the failures with:\n  {resume_command(result.run_id, store, *flags, '--retry-failed')}")

@@ -13,7 +13,7 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from loopwright.core.errors import LoopwrightError
+from loopwright.core.errors import LoopwrightError, UsageError
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 """What could move the cursor, recolour the screen or reorder a line, and what no encoding can write."""
@@ -55,11 +55,17 @@ def table(rows: Sequence[Sequence[str]]) -> str:
     return "\n".join("  ".join(row).rstrip() for row in padded)
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """Nobody reads stderr any more, which is no reason to end the run."""
+        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
+
+
 class Terminal:
     """Where a command writes."""
 
     def __init__(self) -> None:
-        self.console = Console(file=sys.stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
+        self.console = _Console(file=sys.stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
         self.is_live = self.console.file.isatty() and not self.console.is_dumb_terminal
         """Whether stderr can be redrawn."""
         self.can_ask = self.console.file.isatty() and sys.stdin is not None and sys.stdin.isatty()
@@ -70,6 +76,8 @@ class Terminal:
 
         This is never undone, because a step's abandoned thread or exit hook may print after the run.
         """
+        if sys.__stdout__ is None:
+            raise UsageError("stdout is closed, so the output would be lost. To drop it, redirect it instead")
         sys.stdout.flush()
         self._stdout = os.dup(1)
         os.dup2(2, 1)

@@ -13,6 +13,7 @@ from loopwright.core.agent import BaseAgent
 from loopwright.core.definition import Definition
 from loopwright.core.errors import hint
 from loopwright.declarative.document import Document
+from loopwright.llm.tools import Toolset
 
 DEFAULTS = ("input", "state", "model")
 """The keys at the top of a file that belong to the run, not to the agent."""
@@ -30,7 +31,12 @@ class _Place(NamedTuple):
     @property
     def definition(self) -> type[Definition] | None:
         """The class that the value declares."""
-        if self.family is None or not isinstance(self.value, dict):
+        if not isinstance(self.value, dict):
+            return None
+        if self.name == "tools":  # the one field that takes several families
+            kind = str(self.value.get("type", "agent_tool" if "agent" in self.value else "tool"))
+            return BaseAgent._members.get(kind) or Toolset._members.get(kind)
+        if self.family is None:
             return None
         return self.family._members.get(str(self.value.get("type"))) if self.family._members else self.family
 

@@ -136,13 +136,22 @@ def test_a_failure_outside_the_users_code_has_no_traceback(loopwright, folder):
     assert (code, "No model is chosen" in err, "Traceback" in err) == (1, True, False)
 
 
-@pytest.mark.parametrize("kind", ["def", "async def"])
-def test_a_step_that_exits_with_0_is_no_success(folder, kind):
-    write(folder, {"w.yaml": "{type: parallel, agents: ['x.py:step']}", "x.py": f"{kind} step(_): raise SystemExit(0)"})
+@pytest.mark.parametrize(
+    "workflow", ["type: parallel, agents: [x.py:bye]", "type: loop, body: steps.py:same, until: x.py:bye"]
+)
+def test_code_that_exits_with_0_is_no_success(folder, workflow):
+    write(folder, {"w.yaml": f"{{{workflow}}}", "x.py": "def bye(_): raise SystemExit(0)"})
     code, out, err = in_child("run", "w.yaml")
     assert (code, out) == (1, "")
     assert "exit" in err.lower()
     assert "asyncio" not in err
+
+
+def test_a_run_outlives_the_reader_of_its_progress(spawn):
+    child = spawn("run", "count.yaml")
+    child.stderr.close()
+    with child.stdout:
+        assert (child.stdout.read(), child.wait()) == ("6\n", 0)
 
 
 def test_a_guard_exits_3_with_the_work_so_far_and_is_reported_once(loopwright, folder):
@@ -151,6 +160,7 @@ def test_a_guard_exits_3_with_the_work_so_far_and_is_reported_once(loopwright, f
     assert (code, out) == (3, "4\n")
     assert "Stopped (max_iterations): " in err
     assert "warning" not in err
+    assert "Raise the limit in w.yaml" in err
     assert "resume r\n" in err
 
 

@@ -8,6 +8,7 @@ MODELS = """
 
     thinker = ScriptedModel([[Thinking("let me see"), "[bold]four\\x1b[2J it is"]])
     caller = ScriptedModel([[call("double", number=2), call("double", number=-1)], "done"])
+    busy = ScriptedModel([[call("double", number=n) for n in range(110)], "done"])
     attempts = []
 
     def flaky(value):
@@ -45,6 +46,7 @@ def test_verbose_shows_steps_retries_thinking_and_text(loopwright, folder):
     ]
     assert re.search("\n".join(expected), err), err
     assert "1 model call" in err
+    assert "1 model call" in loopwright("show", loopwright("runs", "--json").json[0]["run_id"]).out
     assert "\x1b" not in err
 
 
@@ -57,3 +59,9 @@ def test_verbose_shows_each_tool_calls_state(loopwright, folder):
     assert re.search(r"(?s)tool double #1 running.*tool double #1 done: 4\n", outcome.err), outcome.err
     assert re.search(r"tool double #2 failed: .*negative", outcome.err)
     assert outcome.json["turns"] and all(isinstance(turn, dict) for turn in outcome.json["turns"])
+
+
+def test_without_verbose_a_log_gets_only_the_first_tool_calls(loopwright, folder):
+    write(folder, {"w.yaml": "{type: llm, model: 'models.py:busy', tools: ['models.py:double']}", "models.py": MODELS})
+    code, _, err = loopwright("run", "w.yaml", "--input", "go", "--no-store")
+    assert (code, err.count(": tool double #"), err.count("only with -v")) == (0, 200, 1)

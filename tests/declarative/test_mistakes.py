@@ -79,6 +79,14 @@ def test_all_mistakes_are_reported_at_once_each_at_its_place(tmp_path):
         assert expected[place] in message
 
 
+def test_a_misspelt_key_an_unknown_tool_and_a_bad_expression(tmp_path):
+    text = "type: llm\ninstrucions: hi\ntools: [steps.py:ad, serch, {call: steps.py:add, nam: x}]\nprompt: ${1 +}"
+    found = mistakes(write(tmp_path, {"w.yaml": text, "steps.py": STEPS}))
+    assert [place for place, _ in found] == ["2:1", "3:9", "3:22", "3:50", "4:9"]
+    assert "'serch'" in found[2][1]
+    assert "Did you mean 'name'?" in found[3][1]
+
+
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40))
 
 
