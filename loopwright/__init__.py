@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from loopwright.core.agent import BaseAgent
+from loopwright.core.agent import AgentLike, BaseAgent
 from loopwright.core.context import Context
 from loopwright.core.errors import (
     InvalidAnswer,
@@ -32,6 +32,7 @@ from loopwright.workflows.parallel import ParallelAgent
 from loopwright.workflows.sequential import SequentialAgent
 
 __all__ = [
+    "AgentLike",
     "BaseAgent",
     "BranchAgent",
     "Context",

@@ -7,12 +7,13 @@ timeout; then the leaf or the composite itself. A layer that is not configured i
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 from collections.abc import Awaitable
 from typing import TYPE_CHECKING, Any
 
 from loopwright.core import engine, events, guarding, leaves, questions
-from loopwright.core.signals import Interrupt, LoopExit, StepFailed
+from loopwright.core.signals import Fatal, Interrupt, LoopExit, StepFailed
 from loopwright.core.templates import render
 from loopwright.core.timer import Timer
 from loopwright.core.values import copy_if_possible, copy_value
@@ -20,6 +21,8 @@ from loopwright.core.values import copy_if_possible, copy_value
 if TYPE_CHECKING:
     from loopwright.core.agent import AgentLike, Plan
     from loopwright.core.context import Context
+
+_LEVELS_PER_STACK = 20
 
 
 def plan_of(agent: AgentLike) -> Plan:
@@ -178,7 +181,14 @@ async def _run_composite(ctx: Context, value: Any) -> Any:
     if run.journal is not None and run.journal.resuming:
         run.journal.replay_failure(ctx, run.journal.read(ctx))
     try:
-        output = await ctx._plan.execute(value, ctx)
+        above = ctx._parent
+        while above is not None and not above._nesting:
+            above = above._parent
+        ctx._nesting = 1 + (0 if above is None else above._nesting)
+        if ctx._nesting % _LEVELS_PER_STACK:
+            output = await ctx._plan.execute(value, ctx)
+        else:
+            output = await engine.on_fresh_stack(functools.partial(ctx._plan.execute, value, ctx))
         if ctx._plan.foreign:
             ctx._begin_step()
     except StepFailed:
@@ -189,4 +199,6 @@ async def _run_composite(ctx: Context, value: Any) -> Any:
             failure.origins += ctx._failure.origins
             failure.replayed = ctx._failure.replayed
         raise failure from error
+    except BaseExceptionGroup as group:  # from a composite's own task group
+        raise next((error for error in group.exceptions if isinstance(error, Fatal)), group) from None
     return output

@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import re
 from collections.abc import Callable, Iterable, Mapping
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from loopwright.core import calling, forks
@@ -49,6 +48,8 @@ class Context:
     _active: Context | None = None
     _last: Any = MISSING
     _step: str | None = None
+    _place: tuple[str, str] | None = None
+    _nesting = 0
     _edited: Any = MISSING
     _tool_call: Any = None
     _so_far: Callable[[], Any] | None = None
@@ -220,16 +221,30 @@ class Context:
             return None
         return self._plan.name
 
-    @cached_property
+    @property
     def _address(self) -> str:
         """The path plus the marks that make it unique in the journal."""
-        parts = (self._parent and self._parent._address, self._key, self._name)
-        return "/".join([str(part) for part in parts if part is not None])
+        return (self._place or self._locate())[0]
 
-    @cached_property
+    @property
     def _agent_path(self) -> str:
         """The path in the definition, without keys."""
-        return "/".join(filter(None, (self._parent._agent_path if self._parent else None, self._name)))
+        return (self._place or self._locate())[1]
+
+    def _locate(self) -> tuple[str, str]:
+        # A loop, since recursion through deep nesting would pass Python's limit.
+        unplaced, above = [self], self._parent
+        while above is not None and above._place is None:
+            unplaced.append(above)
+            above = above._parent
+        address, agent_path = (above and above._place) or ("", "")
+        for ctx in reversed(unplaced):
+            if ctx._key is not None:
+                address = f"{address}/{ctx._key}"
+            if (name := ctx._name) is not None:
+                address, agent_path = (f"{address}/{name}", f"{agent_path}/{name}") if address else (name, name)
+            ctx._place = address, agent_path
+        return address, agent_path
 
     def _find_loop(self, name: str | None) -> Loop:
         names, loop = [], self._scope.loop
@@ -248,7 +263,10 @@ class Context:
 
     def _output_so_far(self) -> Any:
         """The best that an interrupted call has to show, or `MISSING`."""
-        own = MISSING if self._so_far is None else self._so_far()
-        if own is MISSING and self._active is not None:
-            own = self._active._output_so_far()
-        return self._last if own is MISSING else own
+        best = MISSING
+        ctx: Context | None = self
+        while ctx is not None:
+            if ctx._so_far is not None and (own := ctx._so_far()) is not MISSING:
+                return own
+            best, ctx = best if ctx._last is MISSING else ctx._last, ctx._active
+        return best

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from loopwright.core.fields import settled
+from loopwright.core.state import State
 from loopwright.core.values import copy_value
 
 if TYPE_CHECKING:
@@ -95,4 +96,4 @@ class LoopView:
 
     def __getattr__(self, name: str) -> Any:
         value = getattr(self._loop, name)
-        return value if name in ("state", "usage") else copy_value(value)
+        return State(value) if name == "state" else value if name == "usage" else copy_value(value)

@@ -62,8 +62,9 @@ class Dispatcher:
     ) -> tuple[Observation, ...]:
         """Run `calls` at once. With `quiet`, as in a replay, make no events."""
         self._calls, self._tools, self._sites, self._observed, self._quiet = calls, tools, {}, {}, quiet
-        if len(calls) == 1:
-            await ctx.call(self._branch, 0, key=0)
+        if len(calls) == 1 or sum(getattr(tools.get(call.name), "in_order", False) for call in calls) > 1:
+            for index in range(len(calls)):
+                await ctx.call(self._branch, index, key=index)
         else:
             branches = [(self._branch, index, index) for index in range(len(calls))]
             await ctx.gather(branches, concurrency=self._agent.tool_concurrency, reducers=self._agent.reducers)

@@ -30,6 +30,7 @@ class ToolOptions(TypedDict, total=False):
     rate: str | None
     cache: bool
     inline: bool
+    in_order: bool
     input_type: Any
 
 

@@ -112,7 +112,8 @@ class Tool(_BaseTool):
     """A function that a model may call. Its schema comes from its type hints and docstring, and it may take `ctx`.
 
     With `parameters`, a JSON Schema, the function gets the model's arguments unchecked. A tool is not `repeatable`
-    unless it says so: if a run dies while one is running, resuming asks a person what happened.
+    unless it says so: if a run dies while one is running, resuming asks a person what happened. A turn that
+    calls two or more tools marked `in_order` runs its calls one after another.
     """
 
     leaf: ClassVar[bool] = True
@@ -120,6 +121,7 @@ class Tool(_BaseTool):
     call: Function = Field(kw_only=False)
     parameters: dict[str, Any] | None = None
     inline: bool = False
+    in_order: bool = False
     repeatable: bool = False
 
     def model_post_init(self, context: Any, /) -> None:

@@ -164,3 +164,12 @@ def test_a_kill_in_the_middle_of_a_turn(server, tmp_path, protocol, kind):
     assert (status, output, len(server.requests), look) == ("completed", "done", 2, "look")
     assert len(charges) == (1 if kind == "once" else 2) and len(set(charges)) == 1
     assert_one_result_each(server.requests[1])
+
+
+def test_calls_in_order_wait_for_the_approval_before_them(server, model, store, pay, paid):
+    server.add([call("pay", amount=50), call("pay", amount=1)], "done")
+    agent = LlmAgent(model, tools=[tool(pay, in_order=True)])
+    (pending,) = agent.run_sync("go", store=store, run_id="r").pending
+    assert paid == []
+    agent.resume_sync("r", store=store, answers={pending.id: True})
+    assert paid == [50, 1]
