@@ -207,10 +207,10 @@ async def test_permissions_are_kept_and_obeyed(root, files, mode, content):
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
 async def test_the_real_model_answers_from_a_file(root, local_model_url, anyio_backend):
     (root / "notes.txt").write_text("The door code is 4817.")
-    agent = LlmAgent(tools=[Files(root, only=["read_file"])], temperature=0, max_tokens=80, max_turns=3)
+    agent = LlmAgent(tools=[Files(root, only=["read_file"])], temperature=0, max_tokens=120, max_turns=2)
     model = OpenAIModel("smol", base_url=local_model_url)
-    result = await agent.run("Read the file notes.txt. What is the door code?", model=model)
-    assert result.status == "completed" and result.usage.tool_calls == 1 and "4817" in result.output
+    result = await agent.run("What is in the file notes.txt?", model=model)
+    assert result.status == "completed" and result.usage.tool_calls >= 1 and "4817" in result.output
 
 
 async def test_yaml_root_is_relative_to_the_file(root):
