@@ -1,0 +1,22 @@
+"""The Python part of `loopwright agent`. Each run has a copy, `steps.py`, beside its workflow."""
+
+import re
+import sys
+
+from loopwright.llm import Blocked
+
+HAND_OVER = "NEEDS_TOOLS"
+# This errs towards suspicion, since a false alarm only sends the task to the tool loop.
+_CLAIM = re.compile(
+    r"\b(I|we)('ve|'ll| have| will| just| now| \w+ed| ran| wrote| made| read| found| took| did| set| put| built)\b"
+    r"|\b(has|have) (now )?been \w+|\b(is|are) now\b|\bsuccessfully\b|\blet me (?!know)"
+    r"|^\W*((all )?(done|set|finished)|created|fixed|updated|changed|added|removed|deleted|renamed|moved|saved)\b",
+    re.IGNORECASE | re.MULTILINE,
+)
+
+
+def check_direct_answer(answer: str) -> None:
+    """Refuse an answer given without tools if it asks for them, or tells of work that cannot have been done."""
+    if HAND_OVER in answer.upper() or _CLAIM.search(answer.replace("\u2019", "'")):
+        raise Blocked("the task needs tools")
+    print("Answered directly: nothing was read, run or changed. To use tools, add --tools.", file=sys.stderr)
