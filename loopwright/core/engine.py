@@ -121,6 +121,7 @@ class Branches:
         self._running: dict[int, CancelScope] = {}
         self._errors: list[BaseException] = []
         self._done = Event()
+        self._new_scope = type(CancelScope())  # the event loop's own class, which saves looking it up for each branch
 
     async def run(self) -> None:
         """Return once no branch is left running, also when cancelled."""
@@ -166,7 +167,7 @@ class Branches:
         # Workers share one counter, so the order of starts does not depend on the order that tasks are woken in.
         try:
             # Shielded, so that a cancellation from outside arrives through `cancel`, in order.
-            with CancelScope(shield=True) as scope:
+            with self._new_scope(shield=True) as scope:
                 yield_at = now() + TIME_SLICE
                 while (index := self._next) < self._count:
                     self._next += 1

@@ -116,10 +116,10 @@ class Fork:
             journal.write(ctx, "", "race", race)
 
     async def _run_branch(self, index: int) -> None:
-        agent, value, *key = self._calls[index]
-        scope = self.ctx._scope.isolated()
-        scope.lane = Lane(scope.lane.live)
-        ctx = self.ctx._child(agent, key[0] if key else None, scope)
+        call, scope = self._calls[index], self.ctx._scope.isolated()
+        if scope.run.journal is not None:
+            scope.lane = Lane(scope.lane.live)
+        ctx = self.ctx._child(call[0], call[2] if len(call) > 2 else None, scope)
         if self._winners is not None and index not in self._winners:
             return
         self._contexts[index] = ctx
@@ -127,7 +127,7 @@ class Fork:
             # `Branches` yields between starts. A branch that yielded again before its first step could be overtaken.
             scope.run.yield_at = engine.now() + engine.TIME_SLICE
         try:
-            output = await calling.invoke(ctx, copy_value(value))
+            output = await calling.invoke(ctx, copy_value(call[1]))
         except LoopExit as leaving:
             self._signals[index], output = leaving, leaving.output
         except (Paused, Stopped, GuardExit) as signal:

@@ -14,6 +14,7 @@ from loopwright.core import engine
 from loopwright.core.context import Context
 from loopwright.core.errors import LoopwrightError, WorkflowChanged
 from loopwright.core.fields import computed, is_async
+from loopwright.core.leaves import reading_outside
 from loopwright.core.signals import Fatal
 from loopwright.core.templates import expression
 from loopwright.core.values import MISSING, copy_value
@@ -72,13 +73,14 @@ def changed_item(ctx: Context, index: int) -> Fatal:
 class Items:
     """One reading of `over`. Each item is the reader's own copy."""
 
-    def __init__(self, source: Any, *, closes: bool = False) -> None:
+    def __init__(self, source: Any, ctx: Context, *, closes: bool = False) -> None:
         if problem := _not_items(source):
             raise TypeError(problem)
         if isinstance(source, set | frozenset):  # a set's order differs between processes, and resuming needs one
             source = _in_order(source)
         self.size = len(source) if isinstance(source, Sized) else None
         self.taken = 0
+        self._ctx = ctx
         self._is_async = isinstance(source, AsyncIterable)
         self._iterator: Any = aiter(source) if self._is_async else iter(source)
         self._closes = closes or self._iterator is not source
@@ -88,20 +90,28 @@ class Items:
     @classmethod
     def of(cls, over: Any, input: Any, ctx: Context) -> Items:
         """Start reading what the field `over` stands for."""
-        if isinstance(over, _Once):
-            return cls(over.take())
-        if callable(over) and not isinstance(over, Iterable):
-            source = over(input) if _takes_input(over) else over()
-            return cls(source, closes=source is not input and inspect.isgenerator(source) | inspect.isasyncgen(source))
-        source = input if over is None else expression(over)(ctx._names(input)) if isinstance(over, str) else over
-        return cls(list(source) if isinstance(source, list) else source)  # a list in the state may grow meanwhile
+        with reading_outside(ctx, "@over"):
+            if isinstance(over, _Once):
+                return cls(over.take(), ctx)
+            if callable(over) and not isinstance(over, Iterable):
+                source = over(input) if _takes_input(over) else over()
+                return cls(source, ctx, closes=source is not input)
+            source = input if over is None else expression(over)(ctx._names(input)) if isinstance(over, str) else over
+            return cls(list(source) if isinstance(source, list) else source, ctx)  # a list in the state may yet grow
 
     async def read_all(self) -> list[Any]:
         async with self.reading(0):
-            return await self.take(None) if self._is_async else [copy_value(item) for item in self._iterator]
+            with reading_outside(self._ctx, "@over0"):
+                return await self._take(None) if self._is_async else [copy_value(item) for item in self._iterator]
 
-    async def take(self, count: int | None) -> list[Any]:
+    async def take(self, count: int) -> list[Any]:
         """The next `count` items, or fewer at the end."""
+        if self._ctx._scope.run.journal is None:
+            return await self._take(count)
+        with reading_outside(self._ctx, f"@over{self.taken}"):
+            return await self._take(count)
+
+    async def _take(self, count: int | None) -> list[Any]:
         items: list[Any] = []
         while len(items) != count and not self._ended:
             item = await (self._read(threaded=False) if self._ahead is None else self._take_read_ahead())

@@ -164,3 +164,10 @@ async def test_a_branch_that_exits_with_none_keeps_the_last_whole_iterations_out
     review = ParallelAgent([check, FunctionAgent(echo, output_key="seen")])
     result = await LoopAgent(SequentialAgent([review, lambda both: both["echo"] + 1])).run(0)
     assert (result.output, result.state) == (2, {"seen": 2})
+
+
+@pytest.mark.parametrize("names", [("inner", "outer"), ("outer", "inner")])
+async def test_when_branches_exit_different_loops_the_outermost_ends(names):
+    body = ParallelAgent([lambda _, ctx, name=name: ctx.exit_loop(name) for name in names])
+    result = await LoopAgent(LoopAgent(body, name="inner"), name="outer", until=Fixed(3)).run()
+    assert (result.iterations, result.stop_reason) == (1, "exit")
