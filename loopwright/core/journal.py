@@ -30,11 +30,6 @@ class Entry(NamedTuple):
     value: Any
 
 
-def pack_usage(usage: Usage) -> dict[str, Any]:
-    """The figures of `usage` that are not zero."""
-    return usage._pack()
-
-
 def usage_in(value: dict[str, Any]) -> Usage:
     """The usage that a record's value holds."""
     figures = value.get("usage") or value.get("usage_beneath")
@@ -106,7 +101,7 @@ class Journal:
         error = {"path": failure.path, "kinds": failure.kinds, "message": failure.message}
         for origin, usage in failure.origins:
             if origin._plan.leaf:
-                spent = {"usage": pack_usage(usage)}
+                spent = {"usage": usage._pack()}
             else:
                 spent = {"usage_beneath": self.settle_usage(origin, usage)}
             self.write(origin, "", kind, {"error": error, **spent})
@@ -127,7 +122,7 @@ class Journal:
             if recorded != counted:
                 ctx._scope.meter.add(recorded - counted)
                 counted = recorded
-        return pack_usage(counted)
+        return counted._pack()
 
     def _spent_in(self, records: list[Record]) -> Usage:
         # A checkpoint stands for its loop's earlier iterations, whose records may be gone.

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from loopwright.core import caching, calling, engine, questions
 from loopwright.core.errors import WorkflowChanged
-from loopwright.core.journal import UNFINISHED, Journal, pack_usage, usage_in
+from loopwright.core.journal import UNFINISHED, Journal, usage_in
 from loopwright.core.layers import Layer
 from loopwright.core.signals import Fatal, LoopExit, StepFailed, Stopped
 from loopwright.core.usage import NO_USAGE, Usage
@@ -85,7 +85,7 @@ async def _accounted(ctx: Context, value: Any) -> Any:
     else:
         key = None
     if journal is not None:
-        whole = outcome if ctx._spent is NO_USAGE else {**outcome, "usage": pack_usage(ctx._spent)}
+        whole = outcome if ctx._spent is NO_USAGE else {**outcome, "usage": ctx._spent._pack()}
         try:
             journal.write(ctx, "", "done", whole, engine.now() - started)
         except Fatal:
@@ -170,7 +170,7 @@ def _note_unfinished(ctx: Context, journal: Journal, **facts: Any) -> None:
     """Keep what a leaf spent and said, and whether its side effect may have happened."""
     if ctx._so_far is not None and (partial := ctx._so_far()) is not MISSING:
         facts["partial"] = partial
-    journal.write(ctx, "", UNFINISHED, {**facts, "usage": pack_usage(ctx._spent)})
+    journal.write(ctx, "", UNFINISHED, {**facts, "usage": ctx._spent._pack()})
 
 
 @contextlib.contextmanager

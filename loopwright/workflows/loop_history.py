@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 from loopwright.core.checkpoints import Checkpoints
 from loopwright.core.fingerprint import fingerprint
-from loopwright.core.journal import Journal, pack_usage, usage_in
+from loopwright.core.journal import Journal, usage_in
 from loopwright.core.signals import Reason
-from loopwright.core.values import copy_value
+from loopwright.core.values import copy_value, same
 from loopwright.workflows.items import changed_item
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ class LoopHistory:
         if self._end is None:
             spent = self._run.scope.meter.total
             was_cut = any(watch._exit is not None and not watch.guard.per_iteration for watch in self._run.watches)
-            usage = self._journal.settle_usage(self._ctx, spent) if was_cut else pack_usage(spent)
+            usage = self._journal.settle_usage(self._ctx, spent) if was_cut else spent._pack()
             end = {"iterations": self._run.loop.iteration, "reason": list(reason), "usage": usage}
             self._journal.write(self._ctx, "/@end", "end", end)
 
@@ -85,7 +85,7 @@ class LoopHistory:
             "state": scope.state.changes(),
             "errors": scope.errors,
             "loops": scope.loops,
-            "usage": pack_usage(scope.meter.total),
+            "usage": scope.meter.total._pack(),
         }
 
     def _shape(self) -> str:
@@ -120,7 +120,10 @@ class LoopHistory:
 
 
 def _settings(value: Any) -> Any:
-    """A definition's fields, less its functions and the conditions inside it."""
+    """A definition's fields, less its functions and the conditions inside it.
+
+    Defaults are left out too, so that a release may add a field without voiding stored checkpoints.
+    """
     if isinstance(value, dict):
         return {key: _settings(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -128,5 +131,7 @@ def _settings(value: Any) -> Any:
     if hasattr(value, "_parts") and len(list(value._parts())) > 1:
         return None
     if hasattr(type(value), "model_fields"):
-        return type(value).__name__, _settings({name: getattr(value, name) for name in type(value).model_fields})
+        fields = type(value).model_fields.items()
+        given = {name: own for name, field in fields if not same(own := getattr(value, name), field.default)}
+        return type(value).__name__, _settings(given)
     return value if isinstance(value, str | int | float) else None

@@ -5,6 +5,7 @@ from types import ModuleType
 
 import pytest
 
+from loopwright.conditions import Verdict
 from loopwright.core.errors import StoreError
 from loopwright.store import SqliteStore
 
@@ -119,3 +120,11 @@ def test_a_generic_model_with_unusual_arguments_must_be_loaded(store, define):
     define(GENERIC)
     with pytest.raises(StoreError, match="not loaded"):
         store.decode(text)
+
+
+def test_our_own_classes_are_stored_without_their_module_and_may_gain_fields(store):
+    assert '"loopwright:Verdict"' in store.encode(Verdict(True, 90, "good"))
+    older = '{"$":["dataclass","loopwright:Verdict",{"met":true,"score":90,"reason":"good"}]}'
+    assert store.decode(older) == Verdict(True, 90, "good", {})
+    with pytest.raises(StoreError, match="has changed"):
+        store.decode(older.replace('"met":true,', ""))

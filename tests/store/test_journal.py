@@ -221,3 +221,19 @@ def test_bad_arguments_are_refused(store):
         store.prune(older_than=0, statuses=["done"])
     with pytest.raises(UsageError, match="older_than"):
         store.prune(older_than=-1)
+
+
+@pytest.mark.anyio
+async def test_beneath_sees_changes_that_are_not_committed(store):
+    def entry(address, data="0"):
+        return Record(address, "done", "step", 0.0, 0.0, data)
+
+    log = await store.create("run", "agent", {}, map(entry, ["a", "a/1", "a/2", "a/3/x", "ab/1"]))
+    log.put(entry("a/1", "1"))
+    log.drop("a/2")
+    log.drop("a/3", beneath=True)
+    log.put(entry("a/3/y"))
+    log.put(entry("ab/2"))
+    for _ in range(2):
+        assert sorted(log.beneath("a")) == [entry("a/1", "1"), entry("a/3/y")]
+        await log.commit()

@@ -1,0 +1,99 @@
+"""What a stored run costs: in time an iteration, in space, and in time to resume."""
+
+import base64
+import os
+import shutil
+import sqlite3
+import statistics
+import time
+from contextlib import closing
+from itertools import count
+
+import pytest
+
+from loopwright import LoopAgent
+from loopwright.conditions import Fixed
+from loopwright.guards import MaxIterations
+from loopwright.store import SqliteStore
+
+pytestmark = pytest.mark.benchmark(group="durable")
+
+
+async def add(value):
+    return value + 1
+
+
+def interleaved(benchmark, ours, other, rounds):
+    """The seconds that each function reports, round by round, so that a busy moment falls on both."""
+    times = [], []
+    benchmark.pedantic(lambda: times[0].append(ours()), setup=lambda: times[1].append(other()), rounds=rounds)
+    return *map(statistics.median, times), statistics.median(a / b for a, b in zip(*times, strict=True))
+
+
+def timed(work):
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
+
+
+@pytest.mark.parametrize("synchronous", ["FULL", "NORMAL"])
+def test_a_durable_iteration_against_a_raw_commit(synchronous, benchmark, report, tmp_path):
+    """The target is for the default, FULL. NORMAL does not flush, which leaves the processor's share in view."""
+    steps = 500
+    agent = LoopAgent(add, until=Fixed(steps))
+    with (
+        SqliteStore(tmp_path / "runs.db", synchronous=synchronous) as store,
+        closing(sqlite3.connect(tmp_path / "raw.db", isolation_level=None)) as raw,
+    ):
+        for setting in ("page_size=1024", "journal_mode=WAL", "wal_autocheckpoint=4000", f"synchronous={synchronous}"):
+            raw.execute(f"PRAGMA {setting}")
+        raw.execute("CREATE TABLE steps (number INTEGER PRIMARY KEY, data TEXT)")
+
+        def commit():
+            for number in range(steps):
+                raw.execute("INSERT INTO steps VALUES (NULL, ?)", (f'{{"output":{number}}}',))
+
+        def iterate():
+            assert agent.run_sync(0, store=store).output == steps
+
+        ours, theirs, ratio = interleaved(benchmark, lambda: timed(iterate), lambda: timed(commit), rounds=21)
+    report(f"an iteration {ours / steps * 1e6:,.0f} µs, a raw commit {theirs / steps * 1e6:,.0f} µs: {ratio:.2f}x")
+    assert ratio <= 2 or synchronous != "FULL"
+
+
+def test_1000_appends_of_1_kb_take_at_most_2_mb(report, tmp_path):
+    async def note(value, ctx):
+        ctx.state.append("notes", base64.b85encode(os.urandom(820)).decode()[:1024])
+
+    result = LoopAgent(note, until=Fixed(1000)).run_sync(None, store=tmp_path / "runs.db")
+    assert sum(map(len, result.state["notes"])) == 1_024_000
+    size = sum(file.stat().st_size for file in tmp_path.iterdir())
+    report(f"{size / 1e6:.2f} MB on disk")
+    assert size <= 2_000_000
+
+
+@pytest.mark.parametrize("past", [0, 50, 99])
+def test_resuming_at_100_000_takes_at_most_twice_as_long_as_at_10_000(past, benchmark, report, tmp_path):
+    """Both runs stop `past` iterations after a round number, to try each phase of the checkpoints."""
+    copies = count()
+
+    def resumer(iterations):
+        stopped = tmp_path / f"{iterations}.db"
+        with SqliteStore(stopped, synchronous="OFF") as store:
+            LoopAgent(add, guards=[MaxIterations(iterations)]).run_sync(0, store=store, run_id="run")
+        agent = LoopAgent(add, guards=[MaxIterations(iterations + 1)])
+
+        def resume():
+            copy, results = shutil.copy(stopped, tmp_path / f"copy{next(copies)}.db"), []
+            with open(copy, "rb+") as file:
+                os.fsync(file.fileno())  # else the first commit would flush the whole copy
+            seconds = timed(lambda: results.append(agent.resume_sync("run", store=copy)))
+            assert results[0].output == iterations + 1
+            os.remove(copy)
+            return seconds
+
+        return resume
+
+    long, short, ratio = interleaved(benchmark, resumer(100_000 + past), resumer(10_000 + past), rounds=15)
+    report(f"at {100_000 + past:,}: {long * 1e3:.1f} ms, at {10_000 + past:,}: {short * 1e3:.1f} ms: {ratio:.2f}x")
+    assert ratio <= 2

@@ -1,0 +1,124 @@
+"""`retry_failed`, `fork` and `cache`."""
+
+import pytest
+
+from loopwright import FunctionAgent, LoopAgent, MapAgent, ParallelAgent, SequentialAgent, Usage, UsageError
+from loopwright.accumulators import Collect
+from loopwright.conditions import Fixed
+from loopwright.guards import MaxIterations
+from loopwright.store import SqliteStore
+
+
+def test_retry_failed_redoes_the_failed_branch_and_what_follows(steps, store):
+    branches = [steps("good"), SequentialAgent([steps("early"), steps("bad", retry=1)], name="slow")]
+    agent = SequentialAgent([steps("first"), ParallelAgent(branches, continue_on_error=True), steps("last", dict)])
+    steps.broken.add("bad")
+    assert agent.run_sync(0, store=store, run_id="r").output == {"good": 2, "slow": None}
+    steps.broken.clear()
+    steps.clear()
+    assert (len(agent.resume_sync("r", store=store).errors), steps) == (1, {})
+    result = agent.resume_sync("r", store=store, retry_failed=True)
+    assert (result.output, result.errors, steps) == ({"good": 2, "slow": 3}, [], {"bad": 1, "last": 1})
+
+
+def test_what_a_failed_item_spent_stays_spent(store):
+    async def work(item, ctx):
+        ctx.add_usage(Usage(input_tokens=10))
+        return 1 / (item + ctx.deps)
+
+    agent = MapAgent(work, continue_on_error=True)
+    assert agent.run_sync([1, 0, 1], store=store, run_id="r", deps=0).usage.tokens == 30
+    assert agent.resume_sync("r", store=store, retry_failed=True, deps=1).usage.tokens == 40
+    assert agent.resume_sync("r", store=store, deps=1).usage.tokens == 40
+
+
+async def grow(value, ctx):
+    ctx.deps.append(ctx.path)
+    return value + ctx.state["step"]
+
+
+@pytest.mark.parametrize("interval", [None, 1])
+def test_a_fork_changes_the_state_from_its_point_on(interval, store):
+    def workflow(limit=9):
+        guards = [MaxIterations(limit)]
+        return LoopAgent(grow, until=Fixed(5), accumulator=Collect(), guards=guards, checkpoint_interval=interval)
+
+    workflow().run_sync(0, state={"step": 1}, store=store, run_id="r", deps=[])
+    ran = []
+    workflow(3).fork_sync("r", at="loop/2", state={"step": 10}, store=store, run_id="f", deps=ran)
+    assert workflow().resume_sync("f", store=store, deps=ran).output == [1, 2, 12, 22, 32]
+    assert ran == ["loop/2/grow", "loop/3/grow", "loop/4/grow"]
+
+    def fork_of_fork(at, **state):
+        return workflow().fork_sync("f", at=at, state=state, store=store, deps=[]).output
+
+    assert fork_of_fork("loop/4/grow", step=100) == [1, 2, 12, 22, 122]
+    assert fork_of_fork("loop/3") == [1, 2, 12, 22, 32]
+    assert fork_of_fork("loop/1") == [1, 2, 3, 4, 5]
+    assert workflow().resume_sync("r", store=store).output == [1, 2, 3, 4, 5]
+
+
+def test_a_fork_in_one_branch_keeps_the_others_and_asks_again(steps, store):
+    agent = SequentialAgent(
+        [ParallelAgent([steps("a", needs_approval=True), steps("b")]), steps("last", dict)], name="top"
+    )
+    [pending] = agent.run_sync(0, store=store, run_id="r").pending
+    agent.resume_sync("r", store=store, answers={pending.id: True})
+    steps.clear()
+    [pending] = agent.fork_sync("r", at="top/parallel/a", store=store, run_id="f").pending
+    assert agent.resume_sync("f", store=store, answers={pending.id: 5}).output == {"a": 6, "b": 1}
+    assert steps == {"a": 1, "last": 1}
+
+
+def test_a_fork_needs_a_point_that_the_run_reached(steps, store):
+    agent = SequentialAgent([steps("draft"), steps("review")], name="top")
+    agent.run_sync(0, store=store, run_id="r")
+    with pytest.raises(UsageError, match="Did you mean 'top/review'"):
+        agent.fork_sync("r", at="top/reveiw", store=store)
+
+
+def test_a_compact_run_cannot_go_back(steps, store):
+    agent = steps("add")
+    with SqliteStore(store, compact=True) as opened:
+        agent.run_sync(0, store=opened, run_id="r")
+    with pytest.raises(UsageError, match="whole history"):
+        agent.fork_sync("r", at="add", store=store)
+    with pytest.raises(UsageError, match="whole history"):
+        agent.resume_sync("r", store=store, retry_failed=True)
+
+
+async def scale(value, ctx):
+    ctx.deps.append(value)
+    ctx.add_usage(Usage(input_tokens=10))
+    ctx.state.append("seen", value)
+    return [value * ctx.state["factor"]]
+
+
+def test_the_cache_is_keyed_by_input_version_and_the_state_that_was_read(store):
+    def run(value, version=1, **state):
+        agent, ran = FunctionAgent(scale, cache=True, version=version), []
+        result = agent.run_sync(value, state={"factor": 2, "seen": [], **state}, store=store, deps=ran)
+        assert result.usage.tokens == 10 * len(ran)
+        return result.output, result.state["seen"], bool(ran)
+
+    assert run(3) == ([6], [3], True)
+    assert run(3) == run(3, unread=1) == ([6], [3], False)
+    assert run(3, seen=[0]) == ([6], [0, 3], False)
+    assert run(3.0)[2] and run(3, version=2)[2]
+    assert run(3, factor=5) == ([15], [3], True)
+
+
+def test_a_cached_step_still_needs_its_approval(store):
+    agent, ran = FunctionAgent(scale, cache=True, needs_approval=True), []
+    for run_id in "ab":
+        [pending] = agent.run_sync(3, state={"factor": 2}, store=store, run_id=run_id).pending
+        assert agent.resume_sync(run_id, store=store, answers={pending.id: True}, deps=ran).output == [6]
+    assert ran == [3]
+
+
+def test_a_step_that_looks_at_its_loop_is_not_cached(store):
+    async def count(value, ctx):
+        return ctx.loop.iteration
+
+    agent = LoopAgent(FunctionAgent(count, cache=True), over=[0, 0, 0], accumulator=Collect())
+    assert agent.run_sync(None, store=store).output == [0, 1, 2]

@@ -1,0 +1,89 @@
+"""Cutting a stored run off at any record, and a clock that makes timeouts and races instant and exact."""
+
+import asyncio
+import selectors
+
+import anyio
+
+from loopwright.store import SqliteStore
+
+
+class _VirtualTime(asyncio.SelectorEventLoop):
+    """Jumps to the next timer when every task waits, unless one waits for a thread."""
+
+    def __init__(self):
+        self.now, self.threads = 0.0, 0
+        loop = self
+
+        class Selector(selectors.DefaultSelector):
+            def select(self, timeout=None):
+                if loop.threads:
+                    return super().select(0.001 if timeout else timeout)
+                assert timeout is not None, "every task waits for ever"
+                loop.now += timeout
+                return super().select(0)
+
+        super().__init__(Selector())
+
+    def time(self):
+        return self.now
+
+
+def run_in_virtual_time(work, *args):
+    return anyio.run(work, *args, backend_options={"loop_factory": _VirtualTime})
+
+
+async def _in_no_time(awaitable):
+    loop = asyncio.get_running_loop()
+    loop.threads += 1
+    try:
+        return await awaitable
+    finally:
+        loop.threads -= 1
+
+
+class TapedStore(SqliteStore):
+    """The real store, which also keeps each change on a `tape`. `on_change` is called after each."""
+
+    def __init__(self, path, **options):
+        super().__init__(path, synchronous="OFF", **options)
+        self.tape = []
+        self.on_change = lambda: None
+
+    async def create(self, run_id, name, details, records):
+        records = list(records)
+        self.tape = [("create", name, details, records)]
+        return _TapedLog(self, await _in_no_time(super().create(run_id, name, details, records)))
+
+    async def claim(self, run_id):
+        return _TapedLog(self, await _in_no_time(super().claim(run_id)))
+
+    async def crash_after(self, run_id, tape, *, keep=lambda record: True):
+        """Leave the run as a process would have that died with just these changes committed."""
+        self.delete(run_id)
+        log = await self.create(run_id, *tape[0][1:])
+        for method, args, options in tape[1:]:
+            if method != "put" or keep(args[0]):
+                getattr(log, method)(*args, **options)
+        await log.commit()
+        log.close()
+
+
+class _TapedLog:
+    def __init__(self, store, log):
+        self._store, self._log = store, log
+
+    def __getattr__(self, name):
+        method = getattr(self._log, name)
+        if name not in ("put", "drop", "update"):
+            return method
+
+        def change(*args, **options):
+            method(*args, **options)
+            self._store.tape.append((name, args, options))
+            self._store.on_change()
+
+        return change
+
+    async def commit(self, *, share=False):
+        await _in_no_time(self._log.commit(share=share))
