@@ -9,7 +9,7 @@ from mcp.server import MCPServer
 server = MCPServer("awkward")
 
 for name in ("a.b", "a/b", "a_b", "9lives", "x" * 70):
-    server.tool(name=name)((lambda name: lambda: name)(name))
+    server.tool(name=name)((lambda text: lambda: text)(name))
 
 
 @server.tool()

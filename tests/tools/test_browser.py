@@ -105,7 +105,7 @@ async def test_open_read_type_and_click(site, lookups):
         f"URL: {site.url}/",
         "",
         "# Order now",
-        'See the [1 link "terms" /terms] first.',
+        'See the [1 link "terms" href=terms] first.',
         "| Item | Price |",
         "| Tea | 3 |",
         "- Fresh",

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from loopwright.core import engine
 from loopwright.core.errors import UsageError
-from loopwright.tools.browser.gate import Gate
+from loopwright.tools.browser.gate import NOWHERE, Gate
 
 if TYPE_CHECKING:
     from playwright.async_api import BrowserContext, ProxySettings
@@ -24,7 +24,7 @@ _PROGRAMS = [
 ]
 _FLAGS = [
     "--disable-background-networking",
-    "--autofill-server-url=none",  # or each form's outline is sent to Google; an invalid URL turns that off
+    f"--autofill-server-url=https://{NOWHERE}/",  # or each form's outline is sent to Google
     # These close the ways around a proxy: the browser's own lookups, and UDP.
     "--host-resolver-rules=MAP * ~NOTFOUND , EXCLUDE 127.0.0.1",
     "--disable-quic",

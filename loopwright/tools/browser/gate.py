@@ -17,6 +17,8 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 from loopwright.core import engine
 from loopwright.tools.browser.addresses import Allowance, is_public
 
+NOWHERE = "nowhere.invalid"
+"""A name that is dropped without a lookup or a note."""
 _CONNECT_SECONDS = 10
 _CONNECTED, _NOT_CONNECTED = (bytes([5, code, 0, 1, 0, 0, 0, 0, 0, 0]) for code in (0, 2))
 
@@ -60,6 +62,8 @@ class Gate:
                         group.cancel_scope.cancel()
 
     async def _connect(self, host: str, port: int) -> SocketStream | None:
+        if host == NOWHERE:
+            return None
         try:
             found = await engine.in_thread(socket.getaddrinfo, host, port, 0, socket.SOCK_STREAM)
         except (OSError, UnicodeError):

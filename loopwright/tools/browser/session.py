@@ -1,4 +1,4 @@
-"""One agent's use of the browser: a call at a time, and what a resumed run does about its lost page."""
+"""One agent's use of the browser, and what a resumed run does about its lost page."""
 
 from __future__ import annotations
 
@@ -9,15 +9,12 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager
 from typing import Any
 
-from loopwright.core import engine
 from loopwright.core.context import Context
-from loopwright.llm.tools import CallSite
 from loopwright.tools.browser.tab import BrowserFailed, Tab
 from loopwright.tools.on_demand import OnDemand
 from loopwright.tools.remote import one_line, web_address
 
 STATE_KEY = "browser_pages"
-_GATHER_SECONDS = 0.05
 _LOST = (
     "nothing was done. The browser has restarted, so its page, cookies and typed text are gone. "
     "The last page was {url}. Call browser_open, and use the new refs."
@@ -26,30 +23,6 @@ _CHANGED = (
     "nothing was done. The browser has restarted, and the page is not as you last saw it. "
     "Its cookies are gone. Call browser_read, and use the new refs."
 )
-
-
-class _Queue:
-    """Lets in one call at a time, in the order that the model made them. Fields must be filled before a click."""
-
-    def __init__(self) -> None:
-        self._waiting: list[int] = []
-        self._is_taken = False
-
-    @contextlib.asynccontextmanager
-    async def turn(self, place: int) -> AsyncIterator[None]:
-        self._waiting.append(place)
-        try:
-            # Calls that start together arrive a store's commit apart, in any order, so each waits at least once.
-            await engine.sleep(_GATHER_SECONDS)
-            while self._is_taken or place > min(self._waiting):
-                await engine.sleep(_GATHER_SECONDS)
-        finally:
-            self._waiting.remove(place)
-        self._is_taken = True
-        try:
-            yield
-        finally:
-            self._is_taken = False
 
 
 class Session(OnDemand[Tab]):
@@ -62,14 +35,13 @@ class Session(OnDemand[Tab]):
         super().__init__(start)
         self._owner = owner
         self._part_size = part_size
-        self._queue = _Queue()
         self._tab: Tab | None = None
         self._mark: dict[str, Any] = {}
         self._trail: dict[str, Any] | None = None
 
     async def open(self, ctx: Context, url: str) -> str:
         web_address(url := url.strip())
-        async with self._turn(ctx, needs_page=False) as tab:
+        async with self._using(ctx, needs_page=False) as tab:
             self._trail = None
             await tab.open(url)
             await tab.settle()
@@ -78,12 +50,12 @@ class Session(OnDemand[Tab]):
             return self._shown(ctx, tab, 1)
 
     async def read(self, ctx: Context, part: int) -> str:
-        async with self._turn(ctx, needs_page=True) as tab:
+        async with self._using(ctx, needs_page=True) as tab:
             await tab.look(_tag(ctx))
             return self._shown(ctx, tab, part)
 
     async def act(self, ctx: Context, ref: str, name: str, text: str | None = None, submit: bool = False) -> str:
-        async with self._turn(ctx, needs_page=True) as tab:
+        async with self._using(ctx, needs_page=True) as tab:
             await tab.look(_tag(ctx))
             control, step = tab.control(ref, name), [tab.snapshots.digest, ref, text]
             trail, self._trail = self._trail, None
@@ -98,31 +70,29 @@ class Session(OnDemand[Tab]):
             return self._shown(ctx, tab, max(1, tab.snapshots.text.find(f"[{ref} ") // self._part_size + 1))
 
     @contextlib.asynccontextmanager
-    async def _turn(self, ctx: Context, *, needs_page: bool) -> AsyncIterator[Tab]:
+    async def _using(self, ctx: Context, *, needs_page: bool) -> AsyncIterator[Tab]:
         from playwright.async_api import Error
 
-        async with self._queue.turn(_place_in_turn(ctx)):
-            if not self._mark:
-                marks = [mark for mark in ctx.state.get(STATE_KEY, ()) if mark["agent"] == self._owner]
-                self._mark = max(marks, key=lambda mark: mark["number"], default={})
-            if needs_page and not self._mark:
-                raise BrowserFailed("no page is open: call browser_open")
-            if not (tab := await self.get()).is_alive:
-                self.discard(tab)
-                tab = await self.get()
-            try:
-                if needs_page and tab is not self._tab:
-                    await self._restore(ctx, tab)
-                self._tab = tab
-                yield tab
-            except Error as error:
-                raise BrowserFailed(f"{_reason(error.message)} {tab.take_notes()}".strip()) from None
+        if not self._mark:
+            marks = [mark for mark in ctx.state.get(STATE_KEY, ()) if mark["agent"] == self._owner]
+            self._mark = marks[-1] if marks else {}
+        if needs_page and not self._mark:
+            raise BrowserFailed("no page is open: call browser_open")
+        if not (tab := await self.get()).is_alive:
+            self.discard(tab)
+            tab = await self.get()
+        try:
+            if needs_page and tab is not self._tab:
+                await self._restore(ctx, tab)
+            self._tab = tab
+            yield tab
+        except Error as error:
+            raise BrowserFailed(f"{_reason(error.message)} {tab.take_notes()}".strip()) from None
 
     async def _restore(self, ctx: Context, tab: Tab) -> None:
         """Bring back the page exactly as the model saw it, or raise."""
         trail = self._mark["trail"] if self._tab is None else self._trail
-        # A call cannot see the marks of earlier calls in its own turn, which may have changed the page.
-        if trail is None or _place_in_turn(ctx) > 0:
+        if trail is None:
             raise BrowserFailed(_LOST.format(url=self._mark["url"]))
         await tab.open(trail["url"])
         await tab.settle()
@@ -150,7 +120,6 @@ class Session(OnDemand[Tab]):
             raise BrowserFailed(f"the page has only {parts} part{'s' * (parts > 1)}")
         self._mark = {
             "agent": self._owner,
-            "number": self._mark.get("number", 0) + 1,
             "url": tab.page.url,
             "digest": tab.snapshots.digest,
             "trail": self._trail,
@@ -167,10 +136,6 @@ def _boundary(text: str, position: int) -> int:
         return 0
     nearby = (text.find(start, position, position + 400) for start in ("\n", "[", " "))
     return next((found for found in nearby if found >= 0), position)
-
-
-def _place_in_turn(ctx: Context) -> int:
-    return site.index if (site := CallSite.of(ctx)) else 0
 
 
 def _tag(ctx: Context) -> str:

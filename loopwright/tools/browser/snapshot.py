@@ -87,6 +87,6 @@ class Snapshots:
             if len(self.controls) == count and len(rest) <= 200 and (not name or rest == name):
                 name, rest = rest, ""
         if url := node.get("url"):
-            facts.append(one_line(url, 200))
+            facts.append(f"href={one_line(url, 200)}")
         self.controls[ref] = Control(node["ref"], role, name)
         return " ".join([f'[{ref} {role} "{name}"', *facts]) + f"] {rest}"

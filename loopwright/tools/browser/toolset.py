@@ -89,5 +89,9 @@ class Browser(_BuiltIn):
             """Replace a field's text, or choose an option, given its ref and name. `submit` then presses Enter."""
             return await session.act(ctx, ref, name, text, submit)
 
-        reading = [self._reading(browser_open), self._reading(browser_read)]
-        return [*reading, self._changing(browser_click), self._changing(browser_type)]
+        return [
+            self._reading(browser_open, in_order=True),
+            self._reading(browser_read, in_order=True),
+            self._changing(browser_click, in_order=True),
+            self._changing(browser_type, in_order=True),
+        ]
