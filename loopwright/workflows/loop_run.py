@@ -6,82 +6,34 @@ import contextlib
 import math
 from typing import TYPE_CHECKING, Any
 
-from loopwright.accumulators import Accumulator
-from loopwright.conditions.base import as_condition
 from loopwright.core import calling, engine, guarding
 from loopwright.core.context import Context
 from loopwright.core.events import Progress
-from loopwright.core.loop import Loop
-from loopwright.core.results import LoopResult, PassedError
-from loopwright.core.scope import Scope
+from loopwright.core.results import PassedError
 from loopwright.core.signals import GuardExit, LoopExit, Reason, StepFailed, Stopped
-from loopwright.core.timer import Timer
-from loopwright.core.usage import Meter
-from loopwright.core.values import ATOMS, MISSING, copy_if_possible, copy_value
+from loopwright.core.values import copy_value
 from loopwright.guards import MaxIterations
 from loopwright.workflows.items import Items
 from loopwright.workflows.loop_history import LoopHistory
 from loopwright.workflows.loop_progress import progress
+from loopwright.workflows.loop_state import LoopState
 
 if TYPE_CHECKING:
     from loopwright.workflows.loop import LoopAgent
 
-DEFAULT_LIMIT = 1000
 
-
-class LoopRun:
-    """The control flow of a loop, and everything that it remembers."""
+class LoopRun(LoopState):
+    """The control flow of a loop."""
 
     def __init__(self, agent: LoopAgent, input: Any, ctx: Context) -> None:
-        self.agent = agent
-        self.outer = outer = ctx._scope
-        self.items = None if agent.over is None else Items.of(agent.over, input, ctx)
-        self.until = None if agent.until is None else as_condition(agent.until)
-        self.while_ = None if agent.while_ is None else as_condition(agent.while_)
-        self.memory = {
-            name: c.initialize() for name, c in (("until", self.until), ("while", self.while_)) if c is not None
-        }
-        self.accumulator = agent.accumulator if isinstance(agent.accumulator, Accumulator) else None
-        self.total: Any = None if self.accumulator is None else self.accumulator.initialize()
-        self.bound = None if self.until is None else self.until._bound()
-        self.has_output = False
-        self.value = input
-        """The coming iteration's input, which the body will own."""
-        self.stage: str | None = None
-
-        journal, guards = outer.run.journal, self._guards()
-        self.keeps = agent._looks_back or journal is not None or bool(outer.watches)
-        self.keeps = self.keeps or any(not isinstance(guard, MaxIterations) for guard in guards)
-        # A checkpoint holds the loop's own effects, so in a stored run they are kept apart until the loop ends.
-        self.scope = (outer if journal is None else outer.isolated()).but(meter=Meter(outer.meter), loop_guards=())
-        self.ctx = ctx._active = ctx._aside("", self.scope)
-        self.ctx._so_far = lambda: copy_if_possible(self._accumulated()) if self.has_output else MISSING
-        elapsed = guarding.elapsed_before(self.ctx)
-        self.loop = Loop(self.ctx, copy_value(input) if self.keeps else input, Timer(elapsed), self._accumulated)
-        self.loop.params, self.loop._unmet = copy_value(agent.params), self._unmet
-        self.scope.loop, self.scope.timers = self.loop, (*self.scope.timers, self.loop._timer)
-        self.watches = guarding.start_watches(self.ctx, guards, elapsed, self.loop)
-        self.counters = [watch for watch in self.watches if watch.guard.per_iteration]
+        super().__init__(agent, input, ctx)
+        journal = self.scope.run.journal
         self.history = None if journal is None else LoopHistory(self, journal)
-
-        self._is_root = ctx._agent_path == agent.name and agent.output_mapping is None
         self._body = calling.plan_of(agent.body)
         self._can_be_cut = len(self.counters) < len(self.watches)
-        self._unsettled: tuple[Scope, int, Any, bool] | None = None
-        """An iteration that a guard may yet cut short: its effects, and what the loop knew before it."""
         self._tests_until = self.until is not None and self.until.type != "fixed"
         self._reflects = bool(self.accumulator or self._tests_until or self.while_ is not None or self.counters)
         self._reflects = self._reflects or agent.adapt is not None or self._can_be_cut
-
-    def _guards(self) -> list[guarding.Guard]:
-        guards = list(self.outer.loop_guards)
-        if self.agent.max_iterations is not None:
-            guards.insert(0, MaxIterations(self.agent.max_iterations, action="exit"))
-        around = [*guards, *(watch.guard for watch in self.outer.watches)]
-        limited = any(guard._iteration_limit() is not None or guard._time_limit() for guard in around)
-        if not (limited or self.bound is not None or (self.items is not None and self.items.size is not None)):
-            guards.append(MaxIterations(DEFAULT_LIMIT))
-        return guards
 
     async def run(self) -> Any:
         """Iterate to the end, and return the loop's output."""
@@ -163,8 +115,7 @@ class LoopRun:
                 return self.while_._reason(self.memory["while"], loop, False)
         await self._consult(self.counters)
         if self._can_be_cut:
-            self._unsettled = self.scope.isolated(), loop.iteration, loop.output, self.has_output
-            loop._scope = self._unsettled[0]
+            self._hold_effects()
         return None
 
     async def _take_items(self, items: Items) -> bool:
@@ -220,13 +171,6 @@ class LoopRun:
             if telemetry.metered:
                 telemetry.iteration_took(self.loop.name, engine.now() - started)
 
-    def _keep(self, output: Any) -> None:
-        loop = self.loop
-        loop._before = False
-        loop.output = copy_value(output) if self.keeps and type(output) not in ATOMS else output
-        loop.iteration += 1
-        self.value, self.has_output = output, True
-
     async def _reflect(self, *, ending: bool) -> Reason | None:
         """Take in an iteration that succeeded, and decide on the next."""
         loop, until, memory = self.loop, self.until, self.memory
@@ -273,55 +217,12 @@ class LoopRun:
         for watch in self.counters:
             watch.guard.observe(watch.memory, loop, failure.summary)
 
-    def _settle(self) -> None:
-        if self._unsettled is not None:
-            self.scope.absorb(self._unsettled[0])
-            self._unsettled, self.loop._scope = None, self.scope
-
     async def _cut_short(self, reason: Reason) -> Reason:
         """End on a guard's `exit`, as if the unfinished iteration had never begun."""
-        if self._unsettled is not None:
-            _, self.loop.iteration, self.loop.output, self.has_output = self._unsettled
-            self._unsettled, self.loop._scope = None, self.scope
+        self._roll_back()
         if reason.type == MaxIterations.type and self._unmet():
             await self.scope.run.warn(self.ctx.path, self.ctx._agent_path, reason)
         return reason
-
-    def _finish(self, reason: Reason | None) -> Any:
-        """Hand the loop's effects on, however it ended, and return its output."""
-        self._settle()
-        # The output goes on to a step that may change it, so the result keeps a copy.
-        output, last = self._accumulated(), self.loop.output
-        if self.keeps:
-            output, accumulated = copy_value(output), output if self.accumulator is None else copy_value(output)
-        else:
-            accumulated = output if self._is_root else copy_if_possible(output)
-            last = accumulated if self.has_output else None
-        self.scope.note_loop(self.ctx._agent_path, self._result(reason, last, accumulated))
-        if self.history is not None:
-            self.outer.absorb(self.scope)
-        if reason is not None:
-            self.scope.run.telemetry.loop_ended(self.loop.iteration, reason.type)
-        return output
-
-    def _result(self, reason: Reason | None, last: Any, accumulated: Any) -> LoopResult:
-        kind, message = reason or (None, "")
-        return LoopResult(self.loop.iteration, kind, message, last, accumulated, self.loop._depth, self.loop.usage)
-
-    def _accumulated(self) -> Any:
-        last = self.loop.output if self.has_output else self.loop.initial
-        return last if self.accumulator is None else self.accumulator._result(self.total, last)
-
-    def _unmet(self) -> str:
-        """Why the loop's own conditions would have gone on."""
-        sentences = []
-        if self.until is not None and self.has_output:
-            sentences.append(self.until.explain(self.memory["until"], self.loop, False))
-        if self.while_ is not None:
-            sentences.append(self.while_.explain(self.memory["while"], self.loop, True))
-        if self.items is not None and self.items.size is not None:
-            sentences.append(f"Some of the {self.items.size:,} items were not reached.")
-        return " ".join(sentences)
 
     def _is_replaying(self) -> bool:
         """Whether the run had already gone on from here. If so, no change of limits can end the loop here."""
