@@ -1,6 +1,7 @@
 """Checkpoints, which let a resumed loop skip its old iterations.
 
-A checkpoint is one record, replaced each time. The `Log` lists in it are stored apart, as their new items.
+A checkpoint is one record, replaced each time. The `Log` lists in it are stored apart, as their new items, under
+marks: a bare number there would pass for an iteration's.
 """
 
 from __future__ import annotations
@@ -54,7 +55,7 @@ class Checkpoints:
         for keys, slot, length in head["logs"]:
             log = Log()
             while len(log) < length:
-                if (chunk := self._journal.read(self._ctx, f"{CHECKPOINT}/{slot}/{len(log)}")) is None:
+                if (chunk := self._journal.read(self._ctx, f"{CHECKPOINT}/@{slot}/@{len(log)}")) is None:
                     return None
                 log.extend(chunk.value)
             holder = snapshot
@@ -104,7 +105,7 @@ class Checkpoints:
             _, slot, stored = logs.get(id(log)) or self._logs.get(id(log)) or (log, next_slot, 0)
             next_slot = max(next_slot, slot + 1)
             if len(log) > stored:
-                chunks.append((f"{CHECKPOINT}/{slot}/{stored}", journal.store.encode(log[stored:])))
+                chunks.append((f"{CHECKPOINT}/@{slot}/@{stored}", journal.store.encode(log[stored:])))
             logs[id(log)] = log, slot, len(log)
             places.append([keys, slot, len(log)])
         head = journal.store.encode({"snapshot": rest, "logs": places, "next_slot": next_slot})
@@ -116,7 +117,7 @@ class Checkpoints:
         for suffix, data in [*chunks, (CHECKPOINT, head)]:
             journal.put(ctx, suffix, "checkpoint", data)
         for identity in self._logs.keys() - logs.keys():
-            journal.log.drop(f"{ctx._address}{CHECKPOINT}/{self._logs[identity][1]}", beneath=True)
+            journal.log.drop(f"{ctx._address}{CHECKPOINT}/@{self._logs[identity][1]}", beneath=True)
         self._logs, self._next_slot = logs, next_slot
         return True
 

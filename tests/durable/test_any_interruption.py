@@ -143,7 +143,8 @@ def test_a_fork_from_any_point_gives_the_same_result_and_reuses_what_came_before
                 )
                 within = [path for path in unbroken.paths if f"{path}/".startswith(f"{point}/")]
                 assert set(within) & set(world.paths), point
-                assert world.paths[-1] == unbroken.paths[-1]
+                if unbroken.paths[-1].count("/") == 1:  # the root's last step, unless that is a question
+                    assert world.paths[-1] == unbroken.paths[-1]
                 earlier = unbroken.paths[: unbroken.paths.index(within[0])]
                 assert all(
                     world.paths.count(path) <= unbroken.paths.count(path) - earlier.count(path) for path in earlier

@@ -12,6 +12,7 @@ from loopwright import (
     LoopAgent,
     RunFailed,
     SequentialAgent,
+    StoreError,
     UnstorableValue,
     Usage,
 )

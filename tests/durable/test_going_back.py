@@ -54,6 +54,7 @@ def test_a_fork_changes_the_state_from_its_point_on(interval, store):
 
     assert fork_of_fork("loop/4/grow", step=100) == [1, 2, 12, 22, 122]
     assert fork_of_fork("loop/3") == [1, 2, 12, 22, 32]
+    assert fork_of_fork("loop/0", step=2) == [2, 4, 6, 8, 10]
     assert fork_of_fork("loop/1") == [1, 2, 3, 4, 5]
     assert workflow().resume_sync("r", store=store).output == [1, 2, 3, 4, 5]
 
