@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Any
@@ -10,7 +11,8 @@ from typing import Any
 from loopwright.core.errors import StateConflict
 from loopwright.core.values import MISSING, Log, copy_value
 
-Reducer = Callable[[Any, Any], Any]
+Reducer = Callable[[Any, Any], Any] | Callable[[Any, Any, Any], Any]
+"""`(merged, value)`, or `(merged, value, before)` to be given the value at the fork too."""
 
 
 class Layer(Mapping[str, Any]):
@@ -138,7 +140,7 @@ def join(base: Layer, branches: Sequence[tuple[str, Layer]], reducers: Mapping[s
     """Merge named branches' changes into `base` in order, or raise `StateConflict` and merge none."""
     joined = Layer(base)
     first_writer: dict[str, str] = {}
-    reduced: set[str] = set()
+    reduced: dict[str, Callable[[Any, Any], Any]] = {}
     for name, branch in branches:
         for key in [*branch.written, *branch.appended]:
             if key in branch.appended and key not in joined.written:
@@ -148,8 +150,9 @@ def join(base: Layer, branches: Sequence[tuple[str, Layer]], reducers: Mapping[s
             elif key in reducers and key in joined and key in branch:
                 # A reducer may work in place. Copying its own result again would make a wide join quadratic.
                 merged = joined[key] if key in reduced else copy_value(joined[key])
-                joined.write(key, _reduce(reducers[key], key, merged, copy_value(branch[key])))
-                reduced.add(key)
+                if key not in reduced:
+                    reduced[key] = _given_before(reducers[key], base.read(key))
+                joined.write(key, _reduce(reduced[key], key, merged, copy_value(branch[key])))
             elif key in joined or key in branch:
                 raise StateConflict(
                     f"the branches {first_writer[key]!r} and {name!r} both wrote state[{key!r}]. Give each its own "
@@ -161,7 +164,24 @@ def join(base: Layer, branches: Sequence[tuple[str, Layer]], reducers: Mapping[s
     base.absorb(joined)
 
 
-def _reduce(reducer: Reducer, key: str, merged: Any, value: Any) -> Any:
+def _given_before(reducer: Callable[..., Any], before: Any) -> Callable[[Any, Any], Any]:
+    """`reducer` as a function of two values, with the value at the fork filled in if it takes that."""
+    try:
+        third = list(inspect.signature(reducer).parameters.values())[2]
+    except (IndexError, TypeError, ValueError):  # some built-ins do not say
+        return reducer
+    is_required = third.default is third.empty
+    # Any other third parameter is the function's own option, such as the `out` of numpy.add.
+    if third.kind in (third.VAR_POSITIONAL, third.VAR_KEYWORD) or not (is_required or third.name == "before"):
+        return reducer
+    if before is MISSING:
+        before = None if is_required else third.default
+    if third.kind is third.KEYWORD_ONLY:
+        return lambda merged, value: reducer(merged, value, **{third.name: copy_value(before)})
+    return lambda merged, value: reducer(merged, value, copy_value(before))
+
+
+def _reduce(reducer: Callable[[Any, Any], Any], key: str, merged: Any, value: Any) -> Any:
     result = reducer(merged, value)
     if result is None and merged is not None and value is not None:
         raise StateConflict(f"the reducer of state[{key!r}] returned None: it must return the combined value")

@@ -18,6 +18,7 @@ class ParallelAgent(BaseAgent):
     """Gives `{name: output}` in declared order. With `first=n` it ends at `n` successes, and gives only those.
 
     `reducers` maps a key of the state to a function `(merged, value)` that combines what two branches wrote there.
+    With a third parameter, `before`, it also gets the value at the fork.
     """
 
     agents: Annotated[Sequence[AgentLike], AfterValidator(tuple)] = Field(min_length=1, kw_only=False)

@@ -2,6 +2,7 @@ import itertools
 import operator
 
 import anyio
+import numpy
 import pytest
 
 from loopwright import FunctionAgent, LoopAgent, MapAgent, ParallelAgent, SequentialAgent, StateConflict
@@ -171,3 +172,37 @@ async def test_when_branches_exit_different_loops_the_outermost_ends(names):
     body = ParallelAgent([lambda _, ctx, name=name: ctx.exit_loop(name) for name in names])
     result = await LoopAgent(LoopAgent(body, name="inner"), name="outer", until=Fixed(3)).run()
     assert (result.iterations, result.stop_reason) == (1, "exit")
+
+
+async def count(_, ctx):
+    ctx.state["count"] = ctx.state.get("count", 0) + 1
+
+
+@pytest.mark.parametrize(
+    ("reducer", "start", "end"),
+    [
+        (lambda merged, value, start: merged + value - start, {"count": 10}, 16),
+        (lambda merged, value, start: merged + value - (0 if start is None else start), {}, 6),
+        (lambda merged, value, before=0: merged + value - before, {"count": 10}, 16),
+        (lambda merged, value, before=0: merged + value - before, {}, 6),
+        (lambda merged, value, *, before: merged + value - before, {"count": 10}, 16),
+        (lambda merged, value, floor=0: max(merged, value) + floor, {"count": 10}, 12),
+        (numpy.maximum, {"count": 10}, 12),
+        (max, {"count": 10}, 12),
+    ],
+)
+async def test_a_reducer_may_ask_for_the_value_at_the_fork(reducer, start, end):
+    loop = LoopAgent(MapAgent(count, over=range(3), reducers={"count": reducer}), until=Fixed(2))
+    assert (await loop.run(state=start)).state == {"count": end}
+
+
+async def test_a_reducer_cannot_change_the_value_at_the_fork():
+    seen = []
+
+    def spoil(merged, value, before):
+        seen.append(list(before))
+        before.clear()
+        return value
+
+    await MapAgent(FunctionAgent(echo, output_key="xs"), reducers={"xs": spoil}).run([1, 2, 3], state={"xs": [0]})
+    assert seen == [[0], [0]]
