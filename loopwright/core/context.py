@@ -129,7 +129,7 @@ class Context:
         except StepFailed as failure:
             self._failure = failure
             raise
-        self._active, self._step = None, ctx._step or ctx._plan.name
+        self._active, self._step = None, ctx._step or (self._step if ctx._plan.internal else ctx._plan.name)
         return output
 
     async def gather(

@@ -29,4 +29,5 @@ def progress(run: LoopRun) -> Progress:
     remaining = min((estimate for estimate in estimates if estimate is not None), default=None)
     elapsed = loop.elapsed
     eta = None if remaining is None else remaining * elapsed / done
-    return Progress(run.ctx.path, done, total, metric, loop._stage or run.stage or run._body.name, elapsed, eta)
+    stage = loop._stage or run.stage or (None if run._body.internal else run._body.name)
+    return Progress(run.ctx.path, done, total, metric, stage, elapsed, eta)

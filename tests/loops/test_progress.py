@@ -1,8 +1,10 @@
 import pytest
 
-from loopwright import LoopAgent, SequentialAgent
+from loopwright import LlmAgent, LoopAgent, SequentialAgent
 from loopwright.conditions import Condition, Convergence, Fixed, Outlook, Plateau
 from loopwright.events import Progress
+from loopwright.testing import FunctionModel, call
+from tests.support.tool_calls import Script
 
 pytestmark = pytest.mark.anyio
 
@@ -91,3 +93,16 @@ async def test_the_outlook_is_asked_for_only_when_someone_listens():
     assert asked == []
     first, _ = await progress_of(loop)
     assert (first.metric, iterations_left(first)) == (0.5, 4)
+
+
+def clock() -> str:
+    """The time."""
+    return "noon"
+
+
+async def test_a_stage_is_never_a_part_of_the_engine():
+    worker = LlmAgent(Script(call("clock")), name="worker", tools=[clock])
+    assert [event.stage in ("_part", "model") for event in await progress_of(worker, "Go.")] == [False, False]
+    writer = LlmAgent(FunctionModel(lambda request: "text"), name="writer")
+    for body in (writer, SequentialAgent([halve, writer])):
+        assert [event.stage for event in await progress_of(LoopAgent(body, until=Fixed(1)))] == ["writer"]
