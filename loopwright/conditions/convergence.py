@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from fractions import Fraction
 from functools import cached_property
 from typing import Any, Literal, Self
 
@@ -16,6 +17,7 @@ from loopwright.core.selectors import MetricError, Selector, label
 
 _WINDOWS = {"absolute": 2, "relative": 2, "moving_average": 10, "statistical": 30}
 _LEAST_WINDOWS = {"moving_average": 3, "statistical": 8}
+_REAL = (int, float, Fraction)
 _RATE_SPAN = 10
 """How many changes the rate of convergence is estimated from."""
 
@@ -100,13 +102,13 @@ class Convergence(Condition):
             streak = f"only for {memory['streak']} of {self._streak_needed} iterations in a row"
             early = f"min_iterations is {self.min_iterations:,}"
             figures += f", but {memory['objection'] or (streak if memory['streak'] < self._streak_needed else early)}"
-        at = f" at {last:.6g}" if isinstance(last, int | float) else ""
+        at = f" at {float(last):.6g}" if isinstance(last, _REAL) else ""
         outcome = "converged" if held else "had not converged"
         return f"{name} {outcome}{at} after {loop.iteration:,} iterations: {figures}."
 
     def outlook(self, memory: Any) -> Outlook:
         values, changes = memory["values"], memory["changes"]
-        metric = values[-1] if values and isinstance(values[-1], int | float) else changes[-1] if changes else None
+        metric = float(values[-1]) if values and isinstance(values[-1], _REAL) else changes[-1] if changes else None
         if memory["streak"]:
             remaining = self._streak_needed - memory["streak"]
         elif len(changes) > 1 and changes[0] > changes[-1] > self.tolerance > 0:

@@ -9,6 +9,8 @@ import re
 import sys
 from collections import Counter
 from collections.abc import Mapping
+from decimal import Decimal
+from fractions import Fraction
 from typing import Any
 
 from loopwright.core.loop import Loop
@@ -68,6 +70,8 @@ def _word_pairs(text: str) -> Counter[tuple[str, str]]:
 def _converted(value: Any) -> Any:
     if isinstance(value, str):
         return str(value)
+    if isinstance(value, Fraction) or (isinstance(value, Decimal) and value.is_finite()):
+        return Fraction(value)  # as floats, values that differ after 16 digits would pass for equal
     if isinstance(value, numbers.Number):
         number: Any = value
         return complex(number) if number.imag else float(number.real)
@@ -90,8 +94,8 @@ def _fault(value: Any) -> str | None:
         return None
     if hasattr(value, "shape"):
         value = float(abs(value).max())
-    if isinstance(value, int):
-        return "too large" if value.bit_length() > 1022 else None
+    if type(value) in (int, Fraction):
+        return "too large" if int(value).bit_length() > 1022 else None
     return None if cmath.isfinite(value) else "NaN" if cmath.isnan(value) else "infinite"
 
 

@@ -4,6 +4,7 @@ import random
 import subprocess
 import sys
 from decimal import Decimal
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -275,3 +276,18 @@ def test_numbers_need_no_numpy():
         "LoopAgent(lambda x: x / 2, until=Convergence()).run_sync(1.0); print('numpy' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "False"
+
+
+@pytest.mark.parametrize("kind", [Decimal, Fraction])
+@pytest.mark.parametrize("method", ["absolute", "relative"])
+def test_exact_numbers_converge_beyond_the_digits_of_a_float(kind, method):
+    result = LoopAgent(lambda x: x / 2 + 1, until=Convergence(tolerance=1e-24, method=method)).run_sync(kind(1))
+    assert abs(result.output - 2) < 2e-24 and "converged at 2 " in result.message
+
+
+@every_method
+@pytest.mark.parametrize(("last", "fault"), [("NaN", "NaN"), ("Infinity", "infinite"), ("1e400", "too large")])
+def test_decimals_settle_and_break_down_like_floats(method, last, fault):
+    assert watch([Decimal("0.1")] * 99, method=method).stop_reason == "convergence"
+    with pytest.raises(RunFailed, match=fault):
+        watch([Decimal(1), Decimal(last)], method=method)
