@@ -38,7 +38,10 @@ class Accumulator(Definition):
         return super()._from_shorthand(value, context)
 
     def _add(self, total: Any, loop: Loop) -> Any:
-        return self.accumulate(total, copy_value(loop.output) if self._changes_output else loop.output, loop)
+        total = self.accumulate(total, copy_value(loop.output) if self._changes_output else loop.output, loop)
+        if total is None and self.initialize() is not None:
+            raise TypeError(f"{type(self).__name__}.accumulate returned None: it must return the total")
+        return total
 
     def _result(self, total: Any, last: Any) -> Any:
         """`finalize`, given the last output, or the loop's input if there is none."""

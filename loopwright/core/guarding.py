@@ -116,9 +116,13 @@ class Watch:
 
     async def _problem_with(self, need: Need | None) -> str | None:
         try:
-            return await self.guard._admit(self, need)
+            return self._sentence(await self.guard._admit(self, need))
         except Exception as error:  # as the leaf's own failure it could be retried or passed over, leaving no limit
             raise Fatal(self._ctx.path, error) from None
+
+    def _sentence(self, answer: Any) -> str | None:
+        """What `check` said. False is no trip, since `spent > limit and "Too much."` gives that."""
+        return None if not answer else answer if isinstance(answer, str) else f"The guard {self.guard.type} tripped."
 
     def release(self, reserved: Usage) -> None:
         self.holders -= 1
@@ -134,7 +138,7 @@ class Watch:
 
     async def between_iterations(self, replaying: Callable[[], bool]) -> None:
         """Let the loop go on, or raise."""
-        while (problem := self.guard.check(self)) is not None:
+        while (problem := self._sentence(self.guard.check(self))) is not None:
             if not self._was_let_go() and (replaying() or not await self._act(problem)):
                 break
 

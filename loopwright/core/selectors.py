@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 import numbers
 from collections.abc import Callable, Mapping
@@ -51,10 +52,14 @@ def select(selector: Selector, loop: Loop) -> Any:
         return expression(selector)(loop._names())
     output = loop.output
     try:
-        return output[selector] if isinstance(output, Mapping) else getattr(output, selector)
+        if isinstance(output, Mapping):
+            return output[selector]
+        if not inspect.isroutine(value := getattr(output, selector)):  # a text's `title` is a method, not data
+            return value
     except (KeyError, AttributeError):
-        advice = hint(selector, map(str, output)) if isinstance(output, Mapping) else " Return a dict that has it."
-        raise MetricError(f"the output, a {type(output).__name__}, has no {selector!r}.{advice}") from None
+        pass
+    advice = hint(selector, map(str, output)) if isinstance(output, Mapping) else " Return a dict that has it."
+    raise MetricError(f"the output, a {type(output).__name__}, has no {selector!r}.{advice}")
 
 
 def select_copy(selector: Selector, loop: Loop) -> Any:

@@ -11,7 +11,7 @@ from loopwright.core.context import Context
 from loopwright.core.events import Progress
 from loopwright.core.results import PassedError
 from loopwright.core.signals import GuardExit, LoopExit, Reason, StepFailed, Stopped
-from loopwright.core.values import copy_value
+from loopwright.core.values import MISSING, copy_value
 from loopwright.guards import MaxIterations
 from loopwright.workflows.items import Items
 from loopwright.workflows.loop_history import LoopHistory
@@ -37,34 +37,39 @@ class LoopRun(LoopState):
 
     async def run(self) -> Any:
         """Iterate to the end, and return the loop's output."""
-        reason, leaving = None, None
+        reason, output = None, MISSING
         try:
-            async with contextlib.AsyncExitStack() as stack:
-                if self.items is not None:
-                    await stack.enter_async_context(
-                        self.items.reading(self.agent.prefetch * (self.agent.batch_size or 1))
-                    )
-                if self.history is not None:
-                    await self.history.restore()
-                reason = await guarding.within_deadlines(self.ctx, self.watches, self._repeat)
-        except LoopExit as signal:
-            reason = Reason("exit", f"{signal.path} ended the loop after {self.loop.iteration:,} iterations.")
-            leaving = signal
-        except GuardExit as signal:
-            if signal.owner is not self.ctx:
-                raise
-            reason = await self._cut_short(signal.reason)
+            reason, leaving = await self._reach_the_end()
+            output = self._accumulated()
         except Stopped as signal:
             reason = signal.reason
             raise
         finally:
-            output = self._finish(reason)
+            output = self._finish(reason, self._provisional() if output is MISSING else output)
         if leaving is not None and leaving.loop is not self.loop:
             leaving.output = output if leaving.output is not None else None
             raise leaving
         if self.history is not None and leaving is None:
             self.history.record_end(reason)
         return output
+
+    async def _reach_the_end(self) -> tuple[Reason, LoopExit | None]:
+        """Why the loop ended, and the exit that a step took, if one did."""
+        try:
+            async with contextlib.AsyncExitStack() as stack:
+                if self.items is not None:
+                    ahead = self.agent.prefetch * (self.agent.batch_size or 1)
+                    await stack.enter_async_context(self.items.reading(ahead))
+                if self.history is not None:
+                    await self.history.restore()
+                return await guarding.within_deadlines(self.ctx, self.watches, self._repeat), None
+        except LoopExit as signal:
+            count = f"{self.loop.iteration:,} iteration{'s' * (self.loop.iteration != 1)}"
+            return Reason("exit", f"{signal.path} ended the loop after {count}."), signal
+        except GuardExit as signal:
+            if signal.owner is not self.ctx:
+                raise
+            return await self._cut_short(signal.reason), None
 
     async def _repeat(self) -> Reason:
         loop, run, history = self.loop, self.scope.run, self.history
@@ -120,10 +125,14 @@ class LoopRun(LoopState):
 
     async def _take_items(self, items: Items) -> bool:
         size = self.loop.params.get("batch_size", self.agent.batch_size)
-        if size is not None and (not hasattr(size, "__index__") or size < 1):
+        if self.agent.batch_size is None:
+            if size is not None:
+                raise ValueError(
+                    "params['batch_size'] resizes the batches of `over`, but this loop takes single items: "
+                    "give the loop a `batch_size`, or give the param another name"
+                )
+        elif size is None or not hasattr(size, "__index__") or size < 1:
             raise ValueError(f"params['batch_size'] must be a whole number from 1, not {size!r}")
-        if size is not None and self.agent.batch_size is None and "batch_size" not in self.agent.params:
-            raise ValueError("`adapt` set a batch_size, but the loop does not take batches: give it a `batch_size`")
         taken = await items.take(size or 1)
         if self.history is not None:
             self.history.note_items(taken)
@@ -134,7 +143,7 @@ class LoopRun(LoopState):
 
     async def _consult(self, watches: list[guarding.Watch]) -> None:
         for watch in watches:
-            if watch.guard.check(watch) is not None:
+            if watch.guard.check(watch):
                 await watch.between_iterations(self._is_replaying)
 
     async def _iterate(self) -> Reason | None:

@@ -50,9 +50,11 @@ class LoopState:
         # A checkpoint holds the loop's own effects, so in a stored run they are kept apart until the loop ends.
         self.scope = (outer if journal is None else outer.isolated()).but(meter=Meter(outer.meter), loop_guards=())
         self.ctx = ctx._active = ctx._aside("", self.scope)
-        self.ctx._so_far = lambda: copy_if_possible(self._accumulated()) if self.has_output else MISSING
+        self.ctx._so_far = lambda: copy_if_possible(self._provisional()) if self.has_output else MISSING
         elapsed = guarding.elapsed_before(self.ctx)
-        self.loop = Loop(self.ctx, copy_value(input) if self.keeps else input, Timer(elapsed), self._accumulated)
+        # With `over` the body never gets the input, which may be a stream that cannot be copied.
+        initial = copy_value(input) if self.keeps and self.items is None else input
+        self.loop = Loop(self.ctx, initial, Timer(elapsed), self._accumulated)
         self.loop.params, self.loop._unmet = copy_value(agent.params), self._unmet
         self.scope.loop, self.scope.timers = self.loop, (*self.scope.timers, self.loop._timer)
         self.watches = guarding.start_watches(self.ctx, guards, elapsed, self.loop)
@@ -93,13 +95,14 @@ class LoopState:
             _, self.loop.iteration, self.loop.output, self.has_output = self._unsettled
             self._unsettled, self.loop._scope = None, self.scope
 
-    def _finish(self, reason: Reason | None) -> Any:
+    def _finish(self, reason: Reason | None, output: Any) -> Any:
         """Hand the loop's effects on, however it ended, and return its output."""
         self._settle()
         # The output goes on to a step that may change it, so the result keeps a copy.
-        output, last = self._accumulated(), self.loop.output
+        last = self.loop.output
         if self.keeps:
-            output, accumulated = copy_value(output), output if self.accumulator is None else copy_value(output)
+            accumulated = output if self.accumulator is None else copy_if_possible(output)
+            output = copy_if_possible(output)
         else:
             accumulated = output if self._is_root else copy_if_possible(output)
             last = accumulated if self.has_output else None
@@ -118,11 +121,20 @@ class LoopState:
         last = self.loop.output if self.has_output else self.loop.initial
         return last if self.accumulator is None else self.accumulator._result(self.total, last)
 
+    def _provisional(self) -> Any:
+        """The output of an interrupted loop. An error from finalizing early must not hide why it ended."""
+        try:
+            return self._accumulated()
+        except Exception:
+            return None
+
     def _unmet(self) -> str:
         """Why the loop's own conditions would have gone on."""
         sentences = []
         if self.until is not None and self.has_output:
             sentences.append(self.until.explain(self.memory["until"], self.loop, False))
+        elif self.until is not None and self.loop.iteration:
+            sentences.append("No iteration succeeded.")
         if self.while_ is not None:
             sentences.append(self.while_.explain(self.memory["while"], self.loop, True))
         if self.items is not None and self.items.size is not None:

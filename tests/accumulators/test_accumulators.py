@@ -8,6 +8,7 @@ import pytest
 from loopwright import LoopAgent, RunFailed, SequentialAgent
 from loopwright.accumulators import Accumulator, Best, Collect, Last, LastN, Merge, Statistical
 from loopwright.conditions import Fixed
+from loopwright.guards import MaxIterations
 
 
 async def same(value):
@@ -168,3 +169,53 @@ def test_best_keeps_its_own_copy_of_state():
 def test_a_condition_reads_the_result_so_far():
     loop = LoopAgent(lambda n: n + 1, until="loop.accumulated.output.sum >= 10", accumulator=Statistical())
     assert loop.run_sync(0).iterations == 4
+
+
+class Spread(Accumulator):
+    """Has no result before its second output."""
+
+    def initialize(self):
+        return []
+
+    def accumulate(self, total, output, loop):
+        return [*total, output]
+
+    def finalize(self, total):
+        return statistics.stdev(total)
+
+
+@pytest.mark.parametrize("values", [["x"], ["1", "x"]])
+def test_an_early_finalize_does_not_hide_a_failure(values):
+    with pytest.raises(RunFailed, match="invalid literal"):
+        LoopAgent(int, over=values, accumulator=Spread()).run_sync(None)
+
+
+@pytest.mark.parametrize("limit", [0, 1])
+@pytest.mark.parametrize(("action", "status"), [("stop", "stopped"), ("ask", "paused")])
+def test_an_early_finalize_does_not_fail_an_interrupted_run(limit, action, status, tmp_path):
+    def loop(n):
+        return LoopAgent(same, over=[1, 2, 3], accumulator=Spread(), guards=[MaxIterations(n, action=action)])
+
+    result = loop(limit).run_sync(None, store=tmp_path / "runs.db")
+    assert (result.status, result.output) == (status, None)
+    assert loop(3).resume_sync(result.run_id, store=tmp_path / "runs.db").output == 1
+
+
+def test_an_error_in_the_last_finalize_fails_the_run():
+    with pytest.raises(RunFailed, match="at least two") as raised:
+        fold([7], Spread())
+    assert raised.value.result.loops["loop"].last == 7
+
+
+def test_an_accumulator_that_forgets_to_return_fails_the_run():
+    class Forgetful(Spread):
+        def accumulate(self, total, output, loop):
+            total.append(output)
+
+    with pytest.raises(RunFailed, match="must return the total"):
+        fold([1], Forgetful())
+
+
+def test_a_method_of_the_output_is_not_a_key():
+    with pytest.raises(RunFailed, match="a str, has no 'title'"):
+        fold(["a", "bb"], Best("len(output)", keep="title"))

@@ -129,3 +129,16 @@ async def test_failures_counts_only_a_streak():
     loop = LoopAgent(lambda n: 1 / n, over=[0, 0, 1, 0, 0, 1], guards=[Failures(3)], continue_on_error=True)
     result = await loop.run(None)
     assert (result.status, len(result.errors)) == ("completed", 4)
+
+
+@pytest.mark.parametrize("between_iterations", [True, False])
+@pytest.mark.parametrize(("answer", "reason"), [(False, "fixed"), (True, "blunt")])
+async def test_a_check_may_answer_true_or_false(between_iterations, answer, reason):
+    class Blunt(Guard):
+        per_iteration = between_iterations
+
+        def check(self, watch):
+            return answer
+
+    result = await LoopAgent(add_one, until=Fixed(2), guards=[Blunt(action="exit")]).run(0)
+    assert (result.stop_reason, result.message == "The guard blunt tripped.") == (reason, answer)

@@ -165,3 +165,8 @@ async def test_the_result_speaks_for_the_last_outermost_loop():
         "flow/second": 13,
         "flow/second/inner": 13,
     }
+
+
+async def test_a_limit_warns_when_no_iteration_got_as_far_as_the_condition(caplog):
+    await LoopAgent(lambda n: n / 0, until=Convergence(), max_iterations=3, continue_on_error=True).run(1)
+    assert "limit of 3 iterations. No iteration succeeded." in caplog.text

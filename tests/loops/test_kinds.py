@@ -161,3 +161,23 @@ async def test_a_self_refining_loop():
     result = await LoopAgent(body, until=LlmJudge("Ready?") | Fixed(5)).run("v1", model=model)
     assert (result.output, result.stop_reason, result.usage.model_calls) == ("v3", "llm", 6)
     assert [model.requests[n].messages[0].text for n in (1, 4)] == ["Rewrite: v1 / dull", "Rewrite: v2 / long"]
+
+
+@pytest.mark.parametrize("stream", [lambda count: (n for n in range(count)), numbers])
+@pytest.mark.parametrize("count", [0, 3])
+async def test_a_step_can_hand_a_stream_to_a_loop(stream, count):
+    each = LoopAgent(same, over="input", accumulator=Collect())
+    assert (await SequentialAgent([lambda n: stream(n), each]).run(count)).output == list(range(count))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"params": {"batch_size": 32}}, "another name"),
+        ({"adapt": lambda loop: {"batch_size": 2}}, "another name"),
+        ({"batch_size": 2, "adapt": lambda loop: {"batch_size": None}}, "whole number"),
+    ],
+)
+async def test_params_never_switch_between_items_and_batches(options, message):
+    with pytest.raises(RunFailed, match=message):
+        await LoopAgent(same, over=range(9), **options).run(None)
