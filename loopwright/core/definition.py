@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import re
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -56,6 +57,7 @@ class Definition(_Model):
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
+        _check_overrides(cls)
         if "type" not in cls.__dict__:
             cls.type = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", cls.__name__.removesuffix("Agent") or "Agent").lower()
         if cls._family is None:
@@ -107,6 +109,21 @@ class Definition(_Model):
         return not type(self).__module__.startswith("loopwright.") or may_read(
             [getattr(self, field) for field in type(self).model_fields if field not in _INERT], word
         )
+
+
+def _check_overrides(cls: type[Any]) -> None:
+    """Refuse `async def` in place of `def`, where the body would silently never run, and the reverse."""
+    for name, own in vars(cls).items():
+        if name.startswith("_") or not inspect.isfunction(own):
+            continue
+        inherited = next((vars(base)[name] for base in cls.__mro__[1:] if name in vars(base)), None)
+        if inspect.isfunction(inherited) and _is_async(own) != _is_async(inherited):
+            right, wrong = ("async def", "def") if _is_async(inherited) else ("def", "async def")
+            raise TypeError(f"{cls.__name__}.{name} must be written with `{right}`, not `{wrong}`")
+
+
+def _is_async(method: Any) -> bool:
+    return inspect.iscoroutinefunction(method) or inspect.iscoroutinefunction(inspect.unwrap(method))
 
 
 def may_read(value: Any, word: str) -> bool:

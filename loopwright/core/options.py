@@ -15,6 +15,9 @@ from loopwright.core.signals import StepFailed
 
 def _class_names(value: Any) -> Any:
     items = value if isinstance(value, list | tuple) else [value]
+    for item in items:
+        if not (isinstance(item, str) or (isinstance(item, type) and issubclass(item, BaseException))):
+            raise ValueError(f"`on` takes exception classes or their names, so {item!r} would never match")
     return tuple(item.__name__ if isinstance(item, type) else item for item in items)
 
 

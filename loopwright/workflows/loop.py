@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 from pydantic import AliasChoices, BeforeValidator, Field, model_validator
 
-from loopwright.accumulators import Accumulator
-from loopwright.conditions import Fixed
+from loopwright.accumulators import Accumulator, Best
+from loopwright.conditions import Convergence, Fixed, Plateau
 from loopwright.conditions.base import ConditionLike, as_condition
 from loopwright.core.agent import AgentLike, BaseAgent
 from loopwright.core.context import Context
@@ -23,6 +23,16 @@ def _not_a_list(value: Any) -> Any:
     if isinstance(value, list | tuple):
         raise ValueError("a list under `while` could mean any or all: write {type: all, conditions: [...]}, or use &")
     return value
+
+
+def _has_judge(condition: Any) -> bool:
+    return condition is not None and any(part.type == "llm" for part in as_condition(condition)._parts())
+
+
+def _ranks_outputs_by_verdict(accumulator: Any) -> bool:
+    if isinstance(accumulator, Best):
+        return accumulator.keep == "output" and isinstance(accumulator.by, str) and "loop.verdict" in accumulator.by
+    return isinstance(accumulator, Accumulator) and any(map(_ranks_outputs_by_verdict, accumulator._values()))
 
 
 if TYPE_CHECKING:
@@ -63,6 +73,14 @@ class LoopAgent(BaseAgent):
             raise ValueError('`batch_size` and `prefetch` need `over`: for the loop\'s own input, write over="input"')
         if self.while_ is not None and any(isinstance(part, Fixed) for part in as_condition(self.while_)._parts()):
             raise ValueError("Fixed is false until its count is reached, so it belongs under `until`, not `while`")
+        if isinstance(self.while_, Convergence | Plateau):
+            name = type(self.while_).__name__
+            raise ValueError(f"{name} is false at first, so no iteration would run: it belongs under `until`")
+        if _has_judge(self.while_) and not _has_judge(self.until) and _ranks_outputs_by_verdict(self.accumulator):
+            raise ValueError(
+                "a judge under `while` scores the coming input, so Best would give each output the score of the one "
+                'before: put the judge under `until`, or set keep="input"'
+            )
         return self
 
     async def execute(self, input: Any, ctx: Context) -> Any:

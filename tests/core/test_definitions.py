@@ -12,10 +12,13 @@ from loopwright import (
     LoopAgent,
     MapAgent,
     ParallelAgent,
+    Retry,
     SequentialAgent,
     UsageError,
 )
-from loopwright.conditions import Fixed
+from loopwright.accumulators import Best
+from loopwright.conditions import Condition, Convergence, Fixed, LlmJudge
+from loopwright.guards import Guard
 from tests.support.steps import add_one, echo, named
 
 
@@ -25,6 +28,10 @@ def where(_, ctx):
 
 def generator(value):
     yield value
+
+
+def subclass(base, **methods):
+    return type("Mine", (base,), {"__module__": __name__, **methods})
 
 
 MISTAKES = [
@@ -52,8 +59,16 @@ MISTAKES = [
     (lambda: FunctionAgent(echo, timeout=True), "expected a number"),
     (lambda: FunctionAgent(echo, timeout="3 weeks"), "unknown unit of time"),
     (lambda: FunctionAgent(echo, retry=True), "expected a number"),
+    (lambda: Retry(2, on=[404]), "404 would never match"),
+    (lambda: LoopAgent(echo, while_=Convergence()), "Convergence is false at first"),
+    (lambda: LoopAgent(echo, while_={"type": "plateau"}), "Plateau is false at first"),
+    (lambda: LoopAgent(echo, while_=~LlmJudge("Done?"), accumulator={"a": Best("loop.verdict.score")}), "coming input"),
+    (lambda: subclass(Guard, check=echo), "check must be written with `def`"),
+    (lambda: subclass(Condition, observe=echo), "observe must be written with `def`"),
+    (lambda: subclass(Condition, holds=where), "holds must be written with `async def`"),
+    (lambda: subclass(BaseAgent, execute=where), "execute must be written with `async def`"),
     (lambda: FunctionAgent(echo, rate="fast"), "such as 500/min"),
-    (lambda: type("Empty", (BaseAgent,), {"__module__": __name__})(), "needs an `async def execute"),
+    (lambda: subclass(BaseAgent)(), "needs an `async def execute"),
 ]
 
 
