@@ -30,6 +30,12 @@ class Encoding(NamedTuple):
     mark: bytes = b""
 
 
+def marked_encoding(data: bytes) -> Encoding | None:
+    """The encoding that a byte order mark at the start of `data` names."""
+    encodings = (Encoding(name, "\ufeff".encode(name)) for name in _MARKED)
+    return next((encoding for encoding in encodings if data.startswith(encoding.mark)), None)
+
+
 class Snapshot:
     """An open file's status and, up to `MAX_BYTES`, its contents."""
 
@@ -46,9 +52,8 @@ class Snapshot:
     @cached_property
     def encoding(self) -> Encoding | None:
         """None for a binary file. Text that is not Unicode is taken as Western European, which keeps every byte."""
-        for name in _MARKED:
-            if self._data.startswith(mark := "\ufeff".encode(name)):
-                return Encoding(name, mark) if self._is_valid(name) else None
+        if marked := marked_encoding(self._data):
+            return marked if self._is_valid(marked.name) else None
         start = self._data[:8192]
         if b"\0" in self._data or len(_CONTROL.findall(start)) * 20 > len(start):
             return None

@@ -2,23 +2,16 @@
 
 from __future__ import annotations
 
-import codecs
 import contextlib
 import re
 from html.parser import HTMLParser
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from loopwright.tools.file_text import Encoding, marked_encoding
 from loopwright.tools.remote import one_line
 
 _KINDS = {"md": "markdown", "mdx": "markdown", "txt": "text", "": "text", "htm": "html", "yml": "yaml", "py": "python"}
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8-sig",
-}
 _COMMON = ["cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256", "cp874", "koi8_r"]
 _COMMON += ["cp932", "euc_jp", "cp949", "gb18030", "cp950"]
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x19]")
@@ -73,14 +66,13 @@ def _label(value: Any) -> str:
 def _decoded(data: bytes, encoding: str | None) -> str | None:
     if data.startswith(b"%PDF-"):
         return None
-    text = data.decode(_encoding_of(data, encoding), errors="replace")
+    name, mark = marked_encoding(data) or Encoding(_likeliest_encoding(data, encoding))
+    text = data[len(mark) :].decode(name, errors="replace")
     return None if len(_CONTROL.findall(text[:8192])) > len(text[:8192]) // 100 else text
 
 
-def _encoding_of(data: bytes, legacy: str | None) -> str:
-    for mark, name in _MARKS.items():
-        if data.startswith(mark):
-            return name
+def _likeliest_encoding(data: bytes, legacy: str | None) -> str:
+    """A search can afford a wrong guess. An edit cannot, so `Files` makes none."""
     if 0 in (head := data[:8192]):
         # UTF-16 without a mark has its zero bytes on one side. Other data with zeros is left to be found binary.
         even, odd = head[::2].count(0), head[1::2].count(0)
