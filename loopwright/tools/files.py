@@ -95,6 +95,8 @@ class _FileTools:
 
     async def write_file(self, ctx: Context, path: str, content: str) -> str:
         """Create a file and its folders, or replace the whole of a file that you have read."""
+        if path.endswith("/"):
+            raise IsADirectoryError(f"{path} names a folder. Write a file in it, which also creates the folder")
         return await self._change(ctx, path, lambda file: encoded(content) if file is None else file.rewritten(content))
 
     async def edit_file(self, ctx: Context, path: str, old: _Text, new: str) -> str:

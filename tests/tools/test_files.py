@@ -229,3 +229,8 @@ async def test_bad_options_are_refused(root):
         load(root / "w.yaml")
     with pytest.raises(RunFailed, match="which is not a folder"):
         await told(Files(root / "typo"))
+
+
+async def test_a_folders_name_is_not_written_as_a_file(root, files):
+    (refusal,) = await told(files, write("", "src/"))
+    assert "names a folder" in refusal and not (root / "src").exists()
