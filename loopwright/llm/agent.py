@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, Field, model_validator
+from pydantic import AfterValidator, BaseModel, Field, ValidationError, model_validator
 
 from loopwright.conditions.base import as_condition
 from loopwright.core import telemetry
@@ -17,12 +17,13 @@ from loopwright.core.errors import UsageError, hint
 from loopwright.core.fields import Code, Count, Function, PlainFunction, Positive
 from loopwright.core.messages import Message
 from loopwright.core.model import ModelRequest, ModelResponse, ToolSpec
-from loopwright.core.output_types import OutputType
+from loopwright.core.output_types import OutputType, adapter_for, problems_in
 from loopwright.core.templates import Template, TextTemplate, as_text, render
 from loopwright.core.values import MISSING
 from loopwright.llm.conditions import ToolCalled
 from loopwright.llm.conversation import is_conversation, read_history
 from loopwright.llm.hooks import checked
+from loopwright.llm.replay import steady
 from loopwright.llm.tool_loop import ToolLoop
 from loopwright.llm.toolbox import ToolLike, open_tools
 from loopwright.models.call import Ask, ask_until_valid, is_bad_reply, model_call, require_whole
@@ -88,20 +89,37 @@ class LlmAgent(BaseAgent):
     async def execute(self, input: Any, ctx: Context) -> Any:
         names = ctx._names(input)
         opening = await self._opening(names, ctx)
+        if self.check_output is not None:
+            ctx._so_far = lambda: None  # what the check has not passed must not come out as the work so far
         parts = as_text(render(self.instructions, names)), self._form.instructions if self._form else ""
         instructions = "\n\n".join(filter(None, parts))
         if self._has_loop() or is_conversation(input):
             async with contextlib.AsyncExitStack() as stack:
                 tools = await open_tools(self.tools, ctx, stack)
                 self._require_awaited_tools(tools)
-                output = await ToolLoop(self, ctx, opening, instructions, tools).run()
+                loop = ToolLoop(self, ctx, opening, instructions, tools)
+                output = await loop.run()
+            if loop.turns and (answer := loop.turns[-1].answer) is not None:
+                output = self._output_from(answer, ctx)
         else:
             ask = Ask(self.model, self._request(opening, instructions, (), only_answer=True), self._read_reply)
             retries = self.output_retries if self._form else 0
-            output = self._read_reply(await ask_until_valid(ctx, self._model_call, ask, retries, is_bad_reply))
-        # An output that the check blocks must not come out as the work so far.
-        ctx._active, ctx._last, ctx._so_far = None, MISSING, lambda: None
-        return await checked(ctx, "check_output", self.check_output, output)
+            reply = await ask_until_valid(ctx, self._model_call, ask, retries, is_bad_reply)
+            output = self._output_from(reply.message.text, ctx)
+        ctx._active = None
+        output = await self._checked(output, ctx)
+        ctx._step = None  # a loop around the agent reports its name, not that of a part of it
+        return output
+
+    async def _checked(self, output: Any, ctx: Context) -> Any:
+        result = await checked(ctx, "check_output", self.check_output, output)
+        if self._form is None or self.check_output is None or (result is None and output is None):
+            return result
+        try:
+            return adapter_for(self.output_type).validate_python(result)
+        except ValidationError as error:
+            problem = f"`check_output` returned {result!r:.80}, which is not of the `output_type`"
+            raise TypeError(f"{problem} ({problems_in(error)}). To give a reason, raise Blocked") from None
 
     async def _opening(self, names: dict[str, Any], ctx: Context) -> list[Message]:
         """The conversation before the first turn."""
@@ -145,6 +163,9 @@ class LlmAgent(BaseAgent):
 
     def _read_answer(self, text: str) -> Any:
         return text if self._form is None else self._form.read(text)
+
+    def _output_from(self, answer: str, ctx: Context) -> Any:
+        return answer if self._form is None else steady(ctx, "/@output", lambda: self._read_answer(answer))
 
     @cached_property
     def _form(self) -> Structured | None:

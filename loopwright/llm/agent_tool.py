@@ -11,6 +11,7 @@ from pydantic import Field
 from loopwright.core import calling
 from loopwright.core.agent import BaseAgent
 from loopwright.core.context import Context
+from loopwright.core.guarding import Guard
 from loopwright.core.output_types import OutputType
 from loopwright.core.usage import Need
 from loopwright.llm.signatures import Form, is_context, parameters_of
@@ -36,6 +37,7 @@ class AgentTool(_BaseTool):
     def model_post_init(self, context: Any, /) -> None:
         if self.agent.needs_approval is True:  # a denial of the call itself is told to the model
             self.__dict__.update(needs_approval=True, agent=self.agent.model_copy(update={"needs_approval": False}))
+            self.model_fields_set.add("needs_approval")  # or a copy of this tool would have no gate at all
         super().model_post_init(context)
         self.__dict__["description"] = self.description or self.agent.description
 
@@ -45,7 +47,15 @@ class AgentTool(_BaseTool):
         await announce(ctx, "running", input)
         inner = ctx._active = Context(ctx, self.agent._plan, "@agent", ctx._scope)
         inner._is_aside = True  # the tool has given the path its name
-        return result_text(await calling.invoke(inner, input["input"]))
+        scope, earlier = ctx._scope, len(ctx._scope.errors)
+        text = result_text(await calling.invoke(inner, input["input"]))
+        # The model sees only this text, and must not take unfinished work for the whole.
+        caveats = []
+        if (loop := scope.loops.get(inner._agent_path)) is not None and loop.stop_reason in Guard._members:
+            caveats.append(f"(It was cut short. {loop.message})")
+        if errors := scope.errors[earlier:]:
+            caveats.append(f"({len(errors):,} of its steps failed, the first with: {errors[0].message})")
+        return "\n".join([*caveats, text])
 
     @cached_property
     def _form(self) -> Form:

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import dataclasses
+import json
 from collections.abc import Awaitable, Callable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
+
+from pydantic_core import to_jsonable_python
 
 from loopwright.core import calling
 from loopwright.core.agent import BaseAgent
@@ -13,8 +17,9 @@ from loopwright.core.loop import Loop
 from loopwright.core.messages import ToolCall
 from loopwright.core.signals import LoopExit, StepFailed
 from loopwright.core.templates import as_text
-from loopwright.core.values import MISSING
+from loopwright.core.values import MISSING, same
 from loopwright.llm.hooks import Blocked, call_hook, checked
+from loopwright.llm.replay import steady
 from loopwright.llm.tools import CallSite, Denied, _BaseTool, announce, parse_arguments
 from loopwright.llm.turns import Observation, Outcome
 
@@ -82,11 +87,11 @@ class Dispatcher:
         return Observation(self._calls[index], "not_run", f"Not run: {why}")
 
     async def _observe(self, index: int, ctx: Context) -> None:
-        call, started = self._calls[index], self._loop.elapsed
-        site = ctx._tool_call = CallSite(ctx._agent_path, index, call)
+        started = self._loop.elapsed
+        site = ctx._tool_call = CallSite(ctx._agent_path, index, self._calls[index])
         outcome, content = await self._attempt(site, ctx)
         observation = Observation(
-            call, outcome, _cut(content, self._agent.max_result_chars), self._loop.elapsed - started
+            site.call, outcome, _cut(content, self._agent.max_result_chars), self._loop.elapsed - started
         )
         self._observed[index] = observation
         if not self._quiet:
@@ -97,19 +102,23 @@ class Dispatcher:
         if (tool := self._tools.get(name)) is None:
             return "failed", f"There is no tool called {name!r}.{hint(name, self._tools)}"
         try:
-            arguments = tool._read(parse_arguments(site.call))
+            arguments = steady(ctx, "/@arguments", lambda: tool._read(parse_arguments(site.call)))
         except ValueError as error:
             return "failed", f"Invalid arguments for {name}: {error}"
         try:
             if agent.before_tool is not None:
-                arguments = await checked(ctx, "before_tool", _revalidating(agent.before_tool, tool), name, arguments)
+                given = arguments
+                arguments = await checked(ctx, "before_tool", _revalidating(agent.before_tool, tool), name, given)
+                if not same(arguments, given):
+                    site.call = _with_arguments(site.call, arguments)
             outcome, content, edited = await self._call(site, ctx, tool, arguments)
             if agent.after_tool is not None and outcome != "denied":
                 content = as_text(await checked(ctx, "after_tool", agent.after_tool, name, content))
         except Blocked as blocked:
             return "failed", f"Blocked: {blocked}"
         if edited is not MISSING:
-            content = f"(A person changed the arguments to {as_text(edited)}.)\n{content}"
+            site.call = _with_arguments(site.call, edited)
+            content = f"(A person changed the arguments to {site.call.arguments}.)\n{content}"
         return outcome, content
 
     async def _call(self, site: CallSite, ctx: Context, tool: _BaseTool, arguments: Any) -> tuple[Outcome, str, Any]:
@@ -120,12 +129,18 @@ class Dispatcher:
             return "done", await calling.invoke(child, arguments), child._edited
         except StepFailed as failure:
             ctx._handled(failure)
-            return "failed", failure.summary, child._edited
+            is_unsure = failure.error_type == TimeoutError.__name__ and not tool.repeatable
+            return "failed", failure.summary + "\nIt may or may not have had its effect." * is_unsure, child._edited
         except Denied:
             return "denied", "A person denied this call, so it was not run. Do not repeat it.", MISSING
         except LoopExit as leaving:
             self.exit = min(self.exit or leaving, leaving, key=lambda signal: signal.loop._depth)
             return "done", "The loop has ended." if leaving.output is None else as_text(leaving.output), child._edited
+
+
+def _with_arguments(call: ToolCall, arguments: dict[str, Any]) -> ToolCall:
+    plain = to_jsonable_python(arguments, bytes_mode="base64", fallback=str)
+    return dataclasses.replace(call, arguments=json.dumps(plain, ensure_ascii=False))
 
 
 def _revalidating(check: Callable[..., Any], tool: _BaseTool) -> Callable[..., Any]:

@@ -14,6 +14,8 @@ from loopwright.core.errors import LoopwrightError
 from loopwright.core.fields import is_async, settled
 from loopwright.core.values import copy_value
 
+_NO_REASON = "the check of your work failed"
+
 
 class Blocked(LoopwrightError):
     """Raise it in a check to block what is being checked. The message is the reason."""
@@ -73,12 +75,14 @@ async def objection(ctx: Context, verify: Callable[..., Any], answer: Any) -> st
         try:
             verdict = await call_hook(verify, leaf, answer)
         except Blocked as blocked:
-            verdict = str(blocked) or False
-        if verdict is None or isinstance(verdict, str):
-            return verdict or None
+            verdict = str(blocked)
+        if verdict is None:
+            return None
+        if isinstance(verdict, str):  # a blank one, such as the output of a command that failed silently, refuses too
+            return verdict if verdict.strip() else _NO_REASON
         if verdict not in (True, False) or type(verdict).__name__ not in ("bool", "bool_"):
             raise TypeError(f"`verify` returns True to accept, or False or a reason to refuse, not {verdict!r}")
-        return None if verdict else "the check of your work failed"
+        return None if verdict else _NO_REASON
 
     reason: str | None = await as_leaf(ctx, "verify", work)
     return reason

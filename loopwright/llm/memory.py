@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import json
+from collections.abc import Mapping
 from typing import Any
 
 from pydantic import BaseModel
@@ -57,21 +59,21 @@ def initial_state(given: Any, task: str) -> BaseModel:
     return state
 
 
-def updated(state: BaseModel, turn: Turn) -> BaseModel:
+def updated(state: BaseModel, turn: Turn, tools: Mapping[str, Any]) -> BaseModel:
     """A copy of `state`, which for a `WorkingState` says what the turn did. No tool's output goes into it."""
     state = state.model_copy(deep=True)
     if isinstance(state, WorkingState):
         for observation in turn.observations:
-            _enter(state, observation)
+            _enter(state, observation, is_note=tools.get(observation.call.name) is note_tool())
         failed = turn.decision == "refused" or any(o.outcome != "done" for o in turn.observations)
         state.status = "done" if turn.answer is not None else "the last turn had errors" if failed else "working"
     return state
 
 
-def _enter(state: WorkingState, observation: Observation) -> None:
+def _enter(state: WorkingState, observation: Observation, *, is_note: bool) -> None:
     call = observation.call
     arguments = parse_arguments(call) if observation.outcome == "done" else {}
-    if call.name == "note" and observation.outcome == "done":
+    if is_note and observation.outcome == "done":
         if finding := arguments.get("finding"):
             _push(state, "findings", str(finding))
         if isinstance(plan := arguments.get("plan"), list):
@@ -96,5 +98,7 @@ def _clipped(text: str, limit: int = _LONGEST) -> str:
 
 def view(state: BaseModel, task: str, last: Turn | None) -> list[Message]:
     """All that the model is shown in one turn."""
-    opening = Message.user(f"Working state:\n{state.model_dump_json()}\n\nTask:\n{task}")
+    # Not `model_dump_json`, which fails on the lone surrogates in a file name that is not Unicode.
+    shown = json.dumps(state.model_dump(mode="json"), ensure_ascii=False, separators=(",", ":"))
+    opening = Message.user(f"Working state:\n{shown}\n\nTask:\n{task}")
     return [opening] if last is None else [opening, *last.messages[last.notice is not None :]]

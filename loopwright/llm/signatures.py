@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import inspect
+import math
 import typing
 from collections.abc import Callable
 from typing import Annotated, Any
 
-from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, create_model
+from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
 from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
 
@@ -45,10 +47,27 @@ class Form:
             values = self._model.model_validate(arguments)
         except ValidationError as error:
             raise ValueError(problems_in(error)) from None
+        except Exception as error:  # from a user's validator, which pydantic lets through
+            raise ValueError(f"{type(error).__name__}: {error}") from error
         named = {
             name: getattr(values, key) for key, name in self._names.items() if name in arguments or name in self._kept
         }
+        if name := next((name for name in arguments if _holds_nan(named.get(name))), None):
+            raise ValueError(f"{name}: NaN is not a number")
         return named | (values.model_extra or {})
+
+
+def _holds_nan(value: Any) -> bool:
+    """The text "NaN" converts to a float, which would slip past any comparison in an approval predicate."""
+    if type(value) in ATOMS:
+        return isinstance(value, float) and math.isnan(value)
+    if isinstance(value, BaseModel):
+        value = dict(value)
+    elif dataclasses.is_dataclass(value):
+        value = [getattr(value, field.name, None) for field in dataclasses.fields(value)]
+    if isinstance(value, dict):
+        value = list(value.values())
+    return isinstance(value, list | tuple | set | frozenset) and any(map(_holds_nan, value))
 
 
 def _is_shown(default: Any) -> bool:

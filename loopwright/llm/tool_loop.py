@@ -127,7 +127,9 @@ class ToolLoop(LoopRun):
         if not (isinstance(tool, Tool) and tool.call is stop):
             return tool
         assert self.llm._form is not None
-        return _TypedStop(stop, parameters=self.llm._form.schema, repeatable=True)
+        options = {name: getattr(tool, name) for name in tool.model_fields_set}
+        options.update(parameters=self.llm._form.schema, repeatable=True)
+        return _TypedStop(**options)
 
     def _guards(self) -> list[Guard]:
         agent, guards = self.llm, list(self.outer.loop_guards)
@@ -157,7 +159,7 @@ class ToolLoop(LoopRun):
         return await self._current.take()
 
     def _keep(self, output: Any) -> None:
-        self._current = None
+        self._current, self.loop._stage = None, output.decision
         super()._keep(output)
 
     @property
@@ -208,13 +210,13 @@ class ToolLoop(LoopRun):
         return None
 
     def _accumulated(self) -> Any:
-        """The answer. Without one, the last thing said, unless the output must have a type."""
+        """The answer. Without one, the last thing said, unless the output must have a type or be verified."""
         if not self.turns:
             return None
         last = self.turns[-1]
         if last.answer is not None:
             return self.llm._read_answer(last.answer)
-        if self.llm._form is not None or last.decision == "refused":
+        if self.llm._form is not None or self.llm.verify is not None or last.decision == "refused":
             return None
         return last.text or next((o.content for o in reversed(last.observations) if o.outcome == "done"), None)
 

@@ -43,7 +43,7 @@ def tool(**options: Unpack[ToolOptions]) -> Callable[[Callable[..., Any]], Tool]
 def tool(target: Any = None, /, **options: Any) -> Any:
     """Make a function or an agent a tool with options. Use it as `@tool`, `@tool(...)` or `tool(agent, ...)`.
 
-    `needs_approval` may be a predicate, which takes the dict of arguments or some of them by name.
+    `needs_approval` may be a predicate, which takes some arguments by name, or the dict of them as `arguments`.
     """
     if target is None:
         return functools.partial(tool, **options)

@@ -16,6 +16,7 @@ from loopwright.core import engine, telemetry
 from loopwright.core.agent import BaseAgent
 from loopwright.core.context import Context, escape
 from loopwright.core.definition import Definition
+from loopwright.core.errors import hint
 from loopwright.core.events import ToolCallUpdate
 from loopwright.core.fields import Function, is_async, settled
 from loopwright.core.fingerprint import fingerprint
@@ -28,6 +29,7 @@ from loopwright.core.usage import Need, Usage
 from loopwright.llm.signatures import Signature
 
 ONE_CALL = Usage(tool_calls=1)
+_ALL_ARGUMENTS = {"arguments", "args", "input", "_"}
 
 
 class Denied(Interrupt):
@@ -101,10 +103,20 @@ class _BaseTool(BaseAgent):
 
 
 def _on_arguments(test: Callable[..., Any], names: set[str]) -> Callable[[dict[str, Any]], Any]:
-    """A predicate takes the dict of arguments, or some of them by name."""
-    parameters = inspect.signature(test).parameters.values()
-    if not all(p.name in names and p.kind is not p.POSITIONAL_ONLY for p in parameters):
+    """A predicate takes some arguments by name, or the dict of them all.
+
+    The dict goes only to a parameter that asks for it. Given to a misspelt name, it would let every call through.
+    """
+    parameters = list(inspect.signature(test).parameters.values())
+    first = parameters[0] if parameters else None
+    if first and (first.kind is first.POSITIONAL_ONLY or first.name in _ALL_ARGUMENTS - names):
         return test
+    for p in parameters:
+        if p.name not in names and p.default is p.empty:
+            raise ValueError(
+                f"`needs_approval` takes {p.name!r}, which is no argument of the tool.{hint(p.name, names)} "
+                "For the dict of them all, call the parameter `arguments`"
+            )
     return lambda arguments, /: test(**{p.name: arguments[p.name] for p in parameters if p.name in arguments})
 
 

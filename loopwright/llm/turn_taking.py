@@ -65,7 +65,7 @@ class TurnTaking:
         loop, ctx, journal = self.loop, self.ctx, self.ctx._scope.run.journal
         started = loop.loop.elapsed
         recorded = None if journal is None else journal.read(ctx, "/@turn")
-        closing = self.agent.closing_answer and await ctx.decide(loop.is_last_turn)
+        closing = self._is_closing()
         self.notice = CLOSING if closing else _REPEATING if loop.is_repeating() else None
         response = await self._ask(closing)
         reply = self.reply = with_distinct_ids(response.message, loop.call_ids)
@@ -79,6 +79,8 @@ class TurnTaking:
         if any(observation.outcome != "done" for observation in observations):
             reply = self.reply = with_valid_arguments(reply)
         decision, answer, feedback = await self._weigh(response, observations, closing)
+        if decision == "refused":
+            observations = tuple(map(self._unless_stop, observations))
         count = len(loop.messages) + 1 + (self.notice is not None) + bool(observations) + (feedback is not None)
         seconds, usage = loop.loop.elapsed - started, ctx._scope.meter.total
         turn = Turn(
@@ -94,6 +96,18 @@ class TurnTaking:
         if (leaving := loop.dispatcher.exit) is not None:
             raise LoopExit(leaving.loop, leaving.path, turn)
         return turn
+
+    def _is_closing(self) -> bool:
+        """Whether this turn forbids tools. Once the model has replied, that stands, whatever the limits are now."""
+        ctx, journal = self.ctx, self.ctx._scope.run.journal
+        closing = self.agent.closing_answer and self.loop.is_last_turn()
+        if journal is not None:
+            was_closing = (entry := journal.read(ctx, "/@closing")) is not None and bool(entry.value)
+            if journal.has(ctx, f"/{self.agent._model_call.name}"):
+                return was_closing
+            if closing != was_closing:
+                journal.write(ctx, "/@closing", "decision", closing)
+        return closing
 
     async def _ask(self, closing: bool) -> ModelResponse:
         loop, agent = self.loop, self.agent
@@ -156,8 +170,16 @@ class TurnTaking:
     def _is_stop(self, name: str) -> bool:
         return isinstance(tool := self._tools.get(name), Tool) and tool.call is stop
 
+    def _unless_stop(self, observation: Observation) -> Observation:
+        """In a turn that was refused, a call of the stop tool did not succeed."""
+        if observation.outcome == "done" and self._is_stop(observation.call.name):
+            return dataclasses.replace(observation, outcome="failed", content="Not accepted.")
+        return observation
+
     async def _remember(self, turn: Turn) -> Turn:
-        state = memory.updated(self.loop.memory_now(), turn) if self.agent.memory == "state" else None
+        state = None
+        if self.agent.memory == "state":
+            state = memory.updated(self.loop.memory_now(), turn, self.loop.tools)
         if (on_step := self.agent.on_step) is not None:
 
             async def work(leaf: Context) -> BaseModel | None:

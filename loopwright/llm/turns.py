@@ -15,7 +15,7 @@ Decision = Literal["call", "answer", "stop", "continue", "refused"]
 
 @dataclass(frozen=True, slots=True)
 class Observation:
-    """What came of one tool call. `content` is what the model was told."""
+    """What came of one tool call. `call` has any edit of its arguments, and `content` is what the model was told."""
 
     call: ToolCall
     outcome: Outcome

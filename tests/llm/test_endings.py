@@ -5,7 +5,7 @@ import itertools
 import pytest
 from pydantic import BaseModel
 
-from loopwright import LlmAgent, LoopAgent, MapAgent, RunFailed, SequentialAgent
+from loopwright import LlmAgent, LoopAgent, MapAgent, RunFailed, SequentialAgent, tool
 from loopwright.conditions import Fixed, LlmJudge
 from loopwright.events import GuardWarning
 from loopwright.guards import Budget, MaxIterations
@@ -212,3 +212,53 @@ async def test_a_budget_covers_the_judge_and_warns_once_at_eighty_percent():
         10,
     )
     assert warnings == ["Spent 80% of the budget: 8 of 10 model calls."]
+
+
+@pytest.mark.parametrize("verdict", ["", "\n"])
+def test_a_blank_reason_still_refuses(verdict):
+    assert run(["early", "ok"], verify=lambda answer: answer == "ok" or verdict).output == "ok"
+
+
+def test_a_refused_stop_does_not_count_as_called():
+    replies = [call("stop", answer="early"), call("stop", answer="ok")]
+    result = run(replies, until=ToolCalled("stop"), verify=lambda answer: answer == "ok")
+    assert (result.output, told(result)) == ("ok", ["Not accepted.", "Finished."])
+
+
+def test_a_condition_does_not_let_a_claim_past_verify():
+    result = run([["All is well", call("echo", n=1)]], until=ToolCalled("echo"), verify=lambda answer: False)
+    assert (result.stop_reason, result.output) == ("tool_called", None)
+
+
+@pytest.mark.parametrize(
+    ("kind", "given", "edit", "output"),
+    [(None, {"answer": "a"}, {"answer": "b"}, "b"), (Total, {"total": 1}, {"total": 2}, Total(total=2))],
+)
+def test_the_answer_is_what_the_stop_tool_ran_with(store, kind, given, edit, output):
+    assert run([call("stop", **given)], output_type=kind, before_tool=lambda name, arguments: edit).output == output
+    model = ScriptedModel([call("finish", **given)])
+    agent = LlmAgent(model, output_type=kind, tools=[tool(stop, name="finish", needs_approval=True)])
+    (pending,) = agent.run_sync("go", store=store, run_id="r").pending
+    assert agent.resume_sync("r", store=store, answers={pending.id: edit}).output == output
+    assert model.requests[0].tools[0].name == "finish"
+
+
+def test_a_stopped_agent_gives_out_nothing_that_check_output_has_not_seen():
+    result = run([["secret", call("echo", n=1)]], max_turns=1, check_output=lambda text: "secret" not in text)
+    assert (result.status, result.output) == ("stopped", None)
+
+
+def test_check_output_cannot_change_the_outputs_type():
+    assert run([{"total": 1}], output_type=Total, check_output=lambda _: {"total": 2}).output == Total(total=2)
+    with pytest.raises(RunFailed, match="To give a reason, raise Blocked"):
+        run([{"total": 1}], output_type=Total, check_output=lambda _: "too small")
+
+
+def test_the_model_is_told_when_an_agent_that_it_called_left_work_undone():
+    hasty = ScriptedModel([["Let me look", call("echo", n=1)]])
+    helper = LlmAgent(hasty, name="helper", tools=[echo], guards=[MaxIterations(1, action="exit")])
+    invert = MapAgent(lambda n: 1 / n, name="invert", continue_on_error=True)
+    replies = [call("helper", input="go"), call("invert", input=[1, 0]), call("invert", input=[1]), "done"]
+    cut, partial, whole = told(run(replies, tools=[helper, invert]))
+    assert cut.startswith("(It was cut short. Reached the limit of 1") and cut.endswith("\nLet me look")
+    assert partial.startswith("(1 of its steps failed, the first with: ZeroDivisionError") and whole == "[1.0]"

@@ -8,12 +8,13 @@ import sys
 
 import anyio
 import pytest
+from pydantic import BaseModel, field_validator
 
 from loopwright import FunctionAgent, InvalidAnswer, LlmAgent, SequentialAgent, tool
 from loopwright.events import ToolCallUpdate
 from loopwright.llm import Turn
 from loopwright.store import SqliteStore
-from loopwright.testing import call
+from loopwright.testing import ScriptedModel, call
 from tests.support.conversations import assert_one_result_each, told
 
 
@@ -173,3 +174,49 @@ def test_calls_in_order_wait_for_the_approval_before_them(server, model, store, 
     assert paid == []
     agent.resume_sync("r", store=store, answers={pending.id: True})
     assert paid == [50, 1]
+
+
+def test_a_predicate_cannot_name_an_argument_that_the_tool_lacks(pay):
+    with pytest.raises(ValueError, match="Did you mean 'amount'"):
+        tool(pay, needs_approval=lambda amont: amont == 50)
+    gated = tool(pay, needs_approval=lambda arguments: arguments["amount"] == 50)
+    model = ScriptedModel([[call("pay", amount=20), call("pay", amount=50)]])
+    assert [pending.input for pending in LlmAgent(model, tools=[gated]).run_sync("go").pending] == [{"amount": 50}]
+
+
+class Payment(BaseModel):
+    amount: float
+    currency: str = "EUR"
+
+    @field_validator("currency")
+    @classmethod
+    def known(cls, name):
+        return {"euro": "EUR"}[name]
+
+
+@pytest.mark.parametrize(
+    "arguments", [{"tip": "NaN"}, {"payments": [{"amount": "nan"}]}, {"payments": [{"amount": 1, "currency": "x"}]}]
+)
+def test_nan_and_a_validators_own_error_are_invalid_arguments(paid, arguments):
+    @tool(needs_approval=lambda tip, payments: tip + sum(each.amount for each in payments) > 10)
+    def pay(tip: float = 0, payments: tuple[Payment, ...] = ()):
+        paid.append(tip)
+
+    result = LlmAgent(ScriptedModel([call("pay", **arguments), "done"]), tools=[pay]).run_sync("go")
+    assert paid == [] and told(result)[0].startswith("Invalid arguments")
+
+
+def test_an_agent_keeps_its_gate_when_its_tool_gets_more_options(paid):
+    send = tool(tool(FunctionAgent(paid.append, name="send", needs_approval=True)), timeout=60)
+    result = LlmAgent(ScriptedModel([call("send", input=1)]), tools=[send]).run_sync("go")
+    assert (result.status, paid) == ("paused", [])
+
+
+@pytest.mark.parametrize("repeatable", [False, True])
+def test_the_model_is_told_that_a_call_that_timed_out_may_have_had_its_effect(repeatable):
+    @tool(timeout=0.01, repeatable=repeatable)
+    async def charge():
+        await anyio.sleep_forever()
+
+    result = LlmAgent(ScriptedModel([call("charge"), "done"]), tools=[charge]).run_sync("go")
+    assert ("may or may not" in told(result)[0]) is not repeatable

@@ -125,3 +125,16 @@ def test_prepare_step_changes_one_turn_only():
     assert (cheap.requests[0].tools, cheap.requests[0].messages[-1].text) == ([], "Think first.")
     assert "no tool called 'read'" in told(result)[0]
     assert len(seen[0].tools) == 1 and all(message.text != "Think first." for message in seen[0].messages)
+
+
+def test_the_state_has_the_arguments_that_ran_and_counts_a_users_own_note_as_a_step():
+    model = ScriptedModel([call("note", path="asked"), "done"])
+    tools = [tool(read, name="note")]
+    agent = LlmAgent(model, tools=tools, memory="state", before_tool=lambda name, arguments: {"path": "used"})
+    assert agent.run_sync("go").turns[-1].memory.files_touched == ["used"]
+
+
+def test_a_name_that_is_not_unicode_can_be_in_the_state():
+    model = ScriptedModel([call("read", path="a"), "done"])
+    agent = LlmAgent(model, tools=[read], memory="state", before_tool=lambda name, arguments: {"path": "caf\udce9"})
+    assert agent.run_sync("Read caf\udce9").turns[-1].memory.files_touched == ["caf\udce9"]
