@@ -48,6 +48,8 @@ class Checkpoints:
             raise Fatal(self._ctx.path, WorkflowChanged(f"{problem}. Resume with them as they were"))
         if snapshot is None:
             self._next_slot = entry.value["next_slot"]
+        else:
+            self._journal.order.require(self._ctx, entry.at, is_step=True)
         return snapshot
 
     def _assemble(self, head: dict[str, Any]) -> dict[str, Any] | None:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import re
 from typing import TYPE_CHECKING, Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 from loopwright.core.errors import LoopwrightError, UnstorableValue
+from loopwright.core.ordering import Order
 from loopwright.core.signals import Fatal, StepFailed
 from loopwright.core.store import Record, RunLog, Store
 from loopwright.core.usage import NO_USAGE, Usage
@@ -20,6 +22,7 @@ LEAF_KINDS = ("done", UNFINISHED, *FAILURES)
 """The kinds of record whose `usage` is one leaf's own. A composite's failure has `usage_beneath` instead."""
 CHECKPOINT = "/@checkpoint"
 _BY_CHANCE = frozenset({"race", *FAILURES})
+_CONCLUSIONS = frozenset({"decision", "race", "end"})
 _ROW_BYTES = 64
 
 
@@ -28,6 +31,7 @@ class Entry(NamedTuple):
 
     kind: str
     value: Any
+    at: float
 
 
 def usage_in(value: dict[str, Any]) -> Usage:
@@ -46,6 +50,9 @@ class Journal:
         self.compact = compact
         self.patches: dict[str, dict[str, Any]] = {}
         """A fork's changes to the state, by the address where each takes effect."""
+        self.order = Order()
+        self.risks: WeakKeyDictionary[Context, dict[str, Any]] = WeakKeyDictionary()
+        """The `starts` and `unknown` of leaves that are not repeatable, which the record of a failure must keep."""
         self.records_written = 0
         self.bytes_written = 0
         self.owes_commit = False
@@ -56,8 +63,11 @@ class Journal:
         if not self.resuming:
             return None
         try:
-            record = self.log.get(ctx._address + suffix)
-            return record and Entry(record.kind, self.store.decode(record.data))
+            if (record := self.log.get(ctx._address + suffix)) is None:
+                return None
+            if record.kind in _CONCLUSIONS:
+                self.order.require(ctx, record.at, is_step=False)
+            return Entry(record.kind, self.store.decode(record.data), record.at)
         except LoopwrightError as error:
             raise Fatal(ctx.path, error) from None
 
@@ -101,7 +111,7 @@ class Journal:
         error = {"path": failure.path, "kinds": failure.kinds, "message": failure.message}
         for origin, usage in failure.origins:
             if origin._plan.leaf:
-                spent = {"usage": usage._pack()}
+                spent = {**self.risks.get(origin, {}), "usage": usage._pack()}
             else:
                 spent = {"usage_beneath": self.settle_usage(origin, usage)}
             self.write(origin, "", kind, {"error": error, **spent})
@@ -141,6 +151,7 @@ class Journal:
     def replay_failure(self, ctx: Context, entry: Entry | None) -> None:
         """Raise the failure that `entry` holds, if it holds one."""
         if entry is not None and entry.kind in FAILURES:
+            self.order.require(ctx, entry.at, is_step=True)
             ctx._scope.meter.add(usage_in(entry.value))
             failure = StepFailed(**entry.value["error"])
             failure.replayed = True

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from loopwright.core import caching, calling, engine, questions
-from loopwright.core.errors import WorkflowChanged
 from loopwright.core.journal import UNFINISHED, Journal, usage_in
 from loopwright.core.layers import Layer
 from loopwright.core.signals import Fatal, LoopExit, StepFailed, Stopped
@@ -65,8 +64,8 @@ async def _accounted(ctx: Context, value: Any) -> Any:
     starts = 0
     if journal is not None and entry is not None:
         if entry.kind != UNFINISHED:
-            _require_same_history(ctx)
             journal.replay_failure(ctx, entry)
+            journal.order.require(ctx, entry.at, is_step=True)
             scope.meter.add(usage_in(entry.value))
             return _apply(ctx, entry.value)
         ctx._spent = usage_in(entry.value)
@@ -76,6 +75,8 @@ async def _accounted(ctx: Context, value: Any) -> Any:
             outcome = await questions.unknown_outcome(ctx, value, starts)
     if journal is not None and scope.lane.live is None:
         scope.lane.live = ctx.path
+        if journal.resuming:
+            journal.order.require(ctx, scope.run.clock.elapsed, is_step=True)
     started = engine.now()
     key = caching.key_of(ctx, value) if ctx._plan.cache and outcome is None else None
     if key is not None:
@@ -98,15 +99,6 @@ async def _accounted(ctx: Context, value: Any) -> Any:
         for watch in scope.watches:
             await watch.guard._after_leaf(watch)
     return _apply(ctx, outcome)
-
-
-def _require_same_history(ctx: Context) -> None:
-    if (live := ctx._scope.lane.live) is not None:
-        problem = (
-            f"{live} had no record and ran anew, yet this later step has one, which may rest on other data. "
-            "The workflow changed, or a composite is not deterministic. Fork the run from before that step"
-        )
-        raise Fatal(ctx.path, WorkflowChanged(problem))
 
 
 def _apply(ctx: Context, outcome: Outcome) -> Any:
@@ -170,6 +162,8 @@ def _note_unfinished(ctx: Context, journal: Journal, **facts: Any) -> None:
     """Keep what a leaf spent and said, and whether its side effect may have happened."""
     if ctx._so_far is not None and (partial := ctx._so_far()) is not MISSING:
         facts["partial"] = partial
+    if not ctx._plan.repeatable:
+        journal.risks[ctx] = {"starts": facts["starts"], "unknown": facts["unknown"]}
     journal.write(ctx, "", UNFINISHED, {**facts, "usage": ctx._spent._pack()})
 
 

@@ -48,6 +48,7 @@ def require_fit(
     old, new = [Node(*node) for node in stored], list(outline(agent))
     if old == new:
         return
+    records = list(records)
     entered = _entered(old, records, compact)
     if not forking:
         versions = {node.path: node.version for node in new}
@@ -56,7 +57,14 @@ def require_fit(
                 raise _changed(node.path, f"its version was {node.version!r} and is {versions[node.path]!r}", forking)
         old, new = ([n for n in nodes if _parent(n.path) in entered or not _parent(n.path)] for nodes in (old, new))
     repeaters = {node.path for node in old if node.repeats and any(_parent(path) == node.path for path in entered)}
+    # A recorded choice, such as a branch's, may be a position among the agent's children.
+    choosers = {record.agent for record in records if record.kind == "decision"}
+    choosers -= {node.path for node in old if node.repeats}
     frontier = max((index for index, node in enumerate(old) if node.path in entered), default=-1)
+    for chooser in sorted(choosers) if forking else ():
+        before, after = ([node.path for node in nodes if _parent(node.path) == chooser] for nodes in (old, new))
+        if after and before != after:
+            raise _changed(chooser, "its children differ from those that it chose among", forking)
     for index, (was, now) in enumerate(zip_longest(old, new)):
         if was and now and was.path == now.path and (was.type == now.type or was.path not in entered):
             continue
@@ -85,7 +93,7 @@ def _parent(path: str) -> str:
 
 
 def _changed(path: str, how: str, forking: bool) -> WorkflowChanged:
-    cure = "Fork from an earlier step (for a change inside a loop or a map, from its start)"
+    cure = "Fork from an earlier step (for a change inside a loop, a map or a branch's cases, from its start)"
     if not forking:
         cure = "Resume with the workflow as it was, or fork the run from before the change"
     return WorkflowChanged(f"the workflow changed at {path.rstrip('/')}: {how}. {cure}")

@@ -252,6 +252,8 @@ def _check(request: Request) -> None:
         ("model", request.model, Model | str, 'a Model, or a name such as "openai:gpt-5"'),
         ("store", request.store, (str, os.PathLike, Store), 'a path such as "runs.db", or a Store'),
         ("run_id", request.run_id, str, "a string"),
+        ("source", request.fork, str, "the id of a run"),
+        ("at", request.at, str, 'a path such as "refine/3"'),
     ]
     for name, value, kinds, description in expected:
         if value is not None and not isinstance(value, kinds):

@@ -106,7 +106,9 @@ class LoopHistory:
                 self._digest(items)
             if self._items_digest != saved["items"][1]:
                 raise changed_item(self._ctx, saved["iteration"] - 1)
-        loop.iteration, loop.verdict, loop.params = saved["iteration"], saved["verdict"], saved["params"]
+        loop.iteration, loop.verdict = saved["iteration"], saved["verdict"]
+        if run.agent.adapt is not None:  # else they are the definition's, which may have changed
+            loop.params = saved["params"]
         if saved["output"]:
             run.has_output, loop.input, loop.output = True, saved["output"][0], saved["output"][0]
             run.value = copy_value(loop.output)
