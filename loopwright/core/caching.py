@@ -10,7 +10,7 @@ from loopwright.core.fingerprint import fingerprint
 from loopwright.core.layers import Layer
 from loopwright.core.signals import Fatal
 from loopwright.core.state import State
-from loopwright.core.values import MISSING, Log, copy_value
+from loopwright.core.values import MISSING, Log, UncopyableValue, copy_value
 
 if TYPE_CHECKING:
     from loopwright.core.context import Context
@@ -49,9 +49,14 @@ def _entry_key(key: str, reads: list[list[str]], state: Layer) -> str:
     return fingerprint((key, reads, [look(how, name) for how, name in reads]), ordered=True)
 
 
-def key_of(ctx: Context, value: Any) -> str:
-    """The part of the key that is known before the leaf runs."""
-    return fingerprint(ctx._plan.agent._cache_key(value, ctx), ordered=True)
+def key_of(ctx: Context, value: Any) -> str | None:
+    """The part of the key that is known before the leaf runs, or None if the input hides its content."""
+    parts = ctx._plan.agent._cache_key(value, ctx)
+    try:
+        copy_value(parts[-1])  # the input: an open file or a generator is known only by an id, which gets reused
+    except UncopyableValue:
+        return None
+    return fingerprint(parts, ordered=True)
 
 
 def recall(ctx: Context, key: str) -> dict[str, Any] | None:

@@ -119,7 +119,8 @@ def _forget_failures(store: Store, log: RunLog) -> None:
     for position in sorted(following(records, failures)):
         record = records[position]
         value = store.decode(record.data) if record.kind in LEAF_KINDS else {}
-        if value.get("usage") or value.get("unknown"):  # what was spent stays spent, and what is unknown, unknown
+        # What was spent stays spent, and what is unknown, unknown. An answer about one start must not serve another.
+        if value.get("usage") or value.get("unknown") or value.get("starts", 0) > 1:
             facts = {name: value[name] for name in ("usage", "unknown", "starts") if name in value}
             log.put(record._replace(kind=UNFINISHED, data=store.encode(facts)))
         else:
@@ -136,6 +137,7 @@ async def fork(
     position, point = find_point(records, at)
     dropped = following(records, [(position, point)])
     kept = [record for index, record in enumerate(records) if record.agent and index not in dropped]
+    kept = [record for record in kept if record.kind != "question"]  # asked again, under ids of the new run's own
     about = {record.kind: record for record in records if not record.agent}
     require_fit(_read(store, about.get("outline")), agent, kept, forking=True, compact=False)
     if state:

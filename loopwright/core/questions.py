@@ -35,17 +35,35 @@ class LiveQuestion:
 
 
 async def ask(
-    ctx: Context, mark: str, kind: Any, question: str, input: Any, check: Check, *, record_false: bool = False
+    ctx: Context,
+    mark: str,
+    kind: Any,
+    question: str,
+    input: Any,
+    check: Check,
+    *,
+    record_false: bool = False,
+    template: str | None = None,
 ) -> Any:
     """Get an answer: a recorded one, one given on resuming, or a live one. With none of these, pause.
 
-    An answer holds only for the input that was shown. A `False` that stops the run is not recorded, so that resuming
-    asks again.
+    An answer holds only for the run, the input and the question's `template` that were shown, so the id depends on
+    them. A `False` that stops the run is not recorded, so that resuming asks again.
     """
     run, journal = ctx._scope.run, ctx._scope.run.journal
-    identity = hashlib.sha256((ctx._address + mark).encode("utf-8", "surrogatepass")).hexdigest()[:10]
+    shown = "" if journal is None else journal.encode(ctx, {"input": input, "template": template})
+    entry = journal and journal.read(ctx, mark)
+    earlier = entry.value if entry else {}
+    unchanged = bool(
+        journal
+        and entry
+        and same({"input": earlier["input"], "template": earlier.get("template")}, journal.store.decode(shown))
+    )
+    identity = earlier["id"] if unchanged else _digest(run.id, ctx._address + mark, shown)
     pending = Pending(identity, ctx.path, question, copy_if_possible(input), kind)
     asked = {"id": identity, "path": pending.path, "question": question, "kind": kind, "input": input}
+    if template is not None:
+        asked["template"] = template
 
     def accept(answer: Any) -> Any:
         try:
@@ -57,15 +75,15 @@ async def ask(
         return answer
 
     answer = MISSING
-    entry = journal and journal.read(ctx, mark)
-    unchanged = bool(journal and entry and same(entry.value["input"], journal.store.decode(journal.encode(ctx, input))))
     if entry and unchanged and entry.kind == "answer":
-        return entry.value["answer"]
-    if identity in run.answers:
-        given = run.answers.pop(identity)
+        return earlier["answer"]
+    if entry and earlier["id"] in run.answers:
+        given = run.answers.pop(earlier["id"])
         try:
             if not unchanged:
-                raise InvalidAnswer(f"the input of {identity} ({pending.path}) changed since it was asked: look again")
+                raise InvalidAnswer(
+                    f"{earlier['id']} ({pending.path}) changed since it was asked: it is now {identity}"
+                )
             answer = accept(given)
         except InvalidAnswer as error:
             run.refused_answers.append(str(error))
@@ -77,6 +95,10 @@ async def ask(
         journal.write(ctx, mark, "answer", {**asked, "answer": answer})
         await journal.commit(ctx)
     return answer
+
+
+def _digest(*parts: str) -> str:
+    return hashlib.sha256("\n".join(parts).encode("utf-8", "surrogatepass")).hexdigest()[:10]
 
 
 async def _wait(ctx: Context, question: LiveQuestion) -> Any:
@@ -108,6 +130,8 @@ async def _wait(ctx: Context, question: LiveQuestion) -> Any:
 async def approval(ctx: Context, value: Any) -> Any:
     """The input that a person approved."""
     agent, journal = ctx._plan.agent, ctx._scope.run.journal
+    if journal and (own := journal.read(ctx)) and own.kind == "done" and not journal.read(ctx, "@approval"):
+        return value  # it finished before the gate was added
     if agent.needs_approval is not True and not (journal and journal.read(ctx, "@approval")):
         if journal and journal.has(ctx):
             return value
@@ -115,7 +139,11 @@ async def approval(ctx: Context, value: Any) -> Any:
             return value
 
     def check(answer: Any) -> Any:
-        return answer if isinstance(answer, bool) else agent._check_edit(value, answer)
+        if isinstance(answer, bool):
+            return answer
+        if journal and journal.has(ctx):
+            raise ValueError("it has recorded steps, which an edit would not reach: answer true or false, or fork")
+        return agent._check_edit(value, answer)
 
     question = f"Run {ctx._plan.name}?"
     answer = await ask(ctx, "@approval", "approval", question, value, check, record_false=agent._outlives_denial)

@@ -29,7 +29,9 @@ class HumanAgent(BaseAgent):
 
     async def execute(self, input: Any, ctx: Context) -> Any:
         question = as_text(render(self.question, ctx._names(input)))
-        return await questions.ask(ctx, "@question", "question", question, input, self._checked, record_false=True)
+        return await questions.ask(
+            ctx, "@question", "question", question, input, self._checked, record_false=True, template=self.question
+        )
 
     def _checked(self, answer: Any) -> Any:
         if self.output_type is None:

@@ -30,10 +30,10 @@ def test_it_resumes_to_the_result_of_a_new_run(way, kept):
         result = agent.resume_sync(way, store=kept, answers={pending["id"]: True})
     else:
         result = agent.fork_sync("kept", at="top/parallel/rounds/1", store=kept)
-        assert result.pending[0].id == pending["id"]
+        assert result.pending[0].path == pending["path"]
         assert all(path.startswith("top/parallel/rounds/") for path in ran)
         ran.clear()
-        result = agent.resume_sync(result.run_id, store=kept, answers={pending["id"]: True})
+        result = agent.resume_sync(result.run_id, store=kept, answers={result.pending[0].id: True})
     assert ran == ["top/parallel/rounds/3/branch/small"]
     assert result.output["rounds"]["all"] == [1, 0.5, 0.25, 0.125]
     assert repr(result.state["values"]) == repr(make.varied())

@@ -1,5 +1,6 @@
 """`retry_failed`, `fork` and `cache`."""
 
+import anyio
 import pytest
 
 from loopwright import FunctionAgent, LoopAgent, MapAgent, ParallelAgent, SequentialAgent, Usage, UsageError
@@ -123,3 +124,24 @@ def test_a_step_that_looks_at_its_loop_is_not_cached(store):
 
     agent = LoopAgent(FunctionAgent(count, cache=True), over=[0, 0, 0], accumulator=Collect())
     assert agent.run_sync(None, store=store).output == [0, 1, 2]
+
+
+def test_an_input_that_hides_its_content_is_not_cached():
+    async def count_to(limit):
+        return (number for number in range(limit))
+
+    body = SequentialAgent([count_to, FunctionAgent(sum, cache=True, inline=True)])
+    assert LoopAgent(body, over=range(2, 8), accumulator=Collect()).run_sync().output == [1, 3, 6, 10, 15, 21]
+
+
+def test_retry_failed_asks_each_time_before_repeating_a_step_that_timed_out(store):
+    async def pay(order, ctx):
+        ctx.deps.append(order)
+        await anyio.sleep_forever()
+
+    agent, paid = MapAgent(FunctionAgent(pay, timeout=0.2, repeatable=False), continue_on_error=True), []
+    agent.run_sync(["order"], store=store, run_id="r", deps=paid)
+    for payments in (1, 2):
+        [pending] = agent.resume_sync("r", store=store, deps=paid, retry_failed=True).pending
+        assert (pending.kind, len(paid)) == ("outcome", payments)
+        assert agent.resume_sync("r", store=store, deps=paid, answers={pending.id: True}).errors

@@ -263,3 +263,51 @@ async def test_waiting_for_a_person_is_not_running_time(live, steps, store, monk
             clock[0] += 86_400
             result = await agent.resume("r", store=store, answers={result.pending[0].id: True})
     assert (result.stop_reason, result.elapsed, steps) == ("duration", 300, {"work": 3})
+
+
+def test_an_answer_for_one_run_is_refused_by_any_other(steps, store):
+    agent = ParallelAgent([steps("pay", needs_approval=True), steps("log")])
+    [meant] = agent.run_sync(5, store=store, run_id="meant").pending
+    agent.run_sync(5, store=store, run_id="twin")
+    agent.fork_sync("meant", at="parallel/log", store=store, run_id="fork")
+    for other in ("twin", "fork"):
+        with pytest.raises(InvalidAnswer, match="no question with the id"):
+            agent.resume_sync(other, store=store, answers={meant.id: True})
+    assert steps["pay"] == 0
+
+
+def test_an_old_answer_does_not_approve_the_input_that_retry_failed_made(steps, store):
+    agent = SequentialAgent([MapAgent(steps("fetch"), continue_on_error=True), steps("pay", len, needs_approval=True)])
+    steps.broken.add("fetch")
+    [old] = agent.run_sync([1], store=store, run_id="r").pending
+    steps.broken.clear()
+    [new] = agent.resume_sync("r", store=store, retry_failed=True).pending
+    with pytest.raises(InvalidAnswer, match=new.id):
+        agent.resume_sync("r", store=store, answers={old.id: True})
+    assert steps["pay"] == 0
+
+
+def test_an_answer_is_not_taken_for_a_reworded_question(store):
+    [old] = HumanAgent("Keep the data?").run_sync(store=store, run_id="r").pending
+    reworded = HumanAgent("Delete the data?")
+    for words in ("changed since it was asked", "no question with the id"):
+        with pytest.raises(InvalidAnswer, match=words):
+            reworded.resume_sync("r", store=store, answers={old.id: "yes"})
+    [new] = reworded.resume_sync("r", store=store).pending
+    assert reworded.resume_sync("r", store=store, answers={new.id: "no"}).output == "no"
+
+
+def test_a_gate_added_later_covers_only_what_is_still_to_run(steps, store):
+    def workflow(gated):
+        rest = SequentialAgent([steps("pack"), steps("ship")], name="rest", needs_approval=gated)
+        return SequentialAgent([steps("pay", needs_approval=gated), rest], name="top")
+
+    steps.broken.add("ship")
+    with pytest.raises(RunFailed):
+        workflow(False).run_sync(5, store=store, run_id="r")
+    steps.broken.clear()
+    [pending] = workflow(True).resume_sync("r", store=store).pending
+    assert pending.path == "top/rest"
+    with pytest.raises(InvalidAnswer, match="an edit would not reach"):
+        workflow(True).resume_sync("r", store=store, answers={pending.id: 100})
+    assert workflow(True).resume_sync("r", store=store, answers={pending.id: True}).output == 8
