@@ -126,6 +126,8 @@ async def _retried(ctx: Context, value: Any) -> Any:
             return await _attempt(ctx, copy_value(value), attempt)
         except StepFailed as failure:
             delay = None if retry is None else retry._wait_after(attempt, failure)
+            if failure.replayed and run.journal is not None and run.journal.has(ctx, f"/@try{attempt + 1}"):
+                delay = 0.0  # that attempt was made, whatever `retry` allows now
             if delay is None and agent.fallback is None:
                 raise
             ctx._handled(failure)

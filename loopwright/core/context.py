@@ -95,6 +95,11 @@ class Context:
     def idempotency_key(self) -> str:
         """The same whenever this call of this run is made again, by a retry or after a crash."""
         address = re.sub(r"/@try\d+", "", self._address)
+        ctx: Context | None = self
+        while ctx is not None:  # a model that is asked again may make another call in the same place
+            if ctx._tool_call is not None:
+                address += f"\n{ctx._tool_call.identity}"
+            ctx = ctx._parent
         return hashlib.sha256(f"{self.run_id}\n{address}".encode("utf-8", "surrogatepass")).hexdigest()[:32]
 
     @property

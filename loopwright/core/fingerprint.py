@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import re
 import sys
 import types
 from typing import Any
@@ -11,6 +12,7 @@ from typing import Any
 from pydantic import BaseModel
 
 _SPELLED_OUT = frozenset({type(None), bool, float, complex, str, bytes})
+_DATA = (int, float, str, bytes, tuple, frozenset, dict, list, set, re.Pattern)
 _PROCESS = os.urandom(8).hex()
 
 
@@ -76,7 +78,7 @@ def _parts(value: Any) -> Any:
 
 
 def _globals_of(function: types.FunctionType) -> dict[str, Any]:
-    """The constants and the same module's functions that a function names."""
+    """The data and the same module's functions that a function names."""
     names: set[str] = set()
     codes = [function.__code__]
     for code in codes:
@@ -85,6 +87,6 @@ def _globals_of(function: types.FunctionType) -> dict[str, Any]:
     return {
         name: value
         for name in names
-        if isinstance(value := function.__globals__.get(name), int | float | str | bytes | tuple | frozenset)
+        if isinstance(value := function.__globals__.get(name), _DATA)
         or (isinstance(value, types.FunctionType) and value.__globals__ is function.__globals__)
     }

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from loopwright.core import calling, engine
-from loopwright.core.errors import UsageError
+from loopwright.core.errors import UsageError, WorkflowChanged
 from loopwright.core.journal import usage_in
 from loopwright.core.layers import Reducer, join
 from loopwright.core.results import PassedError
@@ -97,6 +97,9 @@ class Fork:
         if journal and entry:
             journal.replay_failure(ctx, entry)
             self._winners = entry.value["winners"]
+            if len(self._winners) != self._first:
+                problem = "`first` changed after its race was decided. Restore it, or fork the run from this step"
+                raise Fatal(ctx.path, WorkflowChanged(problem))
             self._errors = {index: (path, message) for index, path, message in entry.value["errors"]}
         await self._branches.run()
         if self._failed:

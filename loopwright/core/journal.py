@@ -6,7 +6,7 @@ import re
 from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from loopwright.core.errors import LoopwrightError, UnstorableValue
+from loopwright.core.errors import LoopwrightError, UnstorableValue, WorkflowChanged
 from loopwright.core.ordering import Order
 from loopwright.core.signals import Fatal, StepFailed
 from loopwright.core.store import Record, RunLog, Store
@@ -152,6 +152,9 @@ class Journal:
         """Raise the failure that `entry` holds, if it holds one."""
         if entry is not None and entry.kind in FAILURES:
             self.order.require(ctx, entry.at, is_step=True)
+            if ctx._plan.retry is None and self.has(ctx, "/@try2"):
+                problem = "it was retried, and now has no `retry`. Restore that, or fork the run from this step"
+                raise Fatal(ctx.path, WorkflowChanged(problem))
             ctx._scope.meter.add(usage_in(entry.value))
             failure = StepFailed(**entry.value["error"])
             failure.replayed = True

@@ -80,10 +80,12 @@ class Loop:
         self._between[1]._scope = self._scope
         return self._between[1]
 
-    async def _decide(self, choose: Callable[[], Any]) -> Any:
+    async def _decide(self, choose: Callable[[], Any], mark: str = "") -> Any:
+        """A recorded decision. A `mark` keeps it out of the predicates' numbering, which a new predicate shifts."""
         if self._scope.run.journal is None:
             return await settled(choose())
-        return await self._context().decide(choose)
+        ctx = self._context()
+        return await (ctx._aside(mark, self._scope) if mark else ctx).decide(choose)
 
 
 class LoopView:

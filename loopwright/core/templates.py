@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import dataclasses
+import enum
 import functools
 import json
 import re
@@ -88,6 +89,8 @@ def _each_text(template: Any, change: Callable[[str], Any]) -> Any:
 
 def as_text(value: Any) -> str:
     """A value as a person or a model should read it: text as it is, and structured data as JSON."""
+    if isinstance(value, enum.Enum):
+        return as_text(value.value)
     if isinstance(value, str):
         return value
     plain = _as_json(value)
@@ -95,6 +98,8 @@ def as_text(value: Any) -> str:
 
 
 def _as_json(value: Any) -> Any:
+    if isinstance(value, enum.Enum):
+        return _as_json(value.value)
     if value is None or isinstance(value, str | int | float):
         return value
     if isinstance(value, BaseModel):

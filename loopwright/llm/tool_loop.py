@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import json
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -23,7 +22,7 @@ from loopwright.llm.conditions import TextMarker
 from loopwright.llm.conversation import trimmed, with_valid_arguments
 from loopwright.llm.dispatch import Dispatcher, part
 from loopwright.llm.toolbox import stop
-from loopwright.llm.tools import Tool, _BaseTool, parse_arguments
+from loopwright.llm.tools import Tool, _BaseTool, canonical_arguments
 from loopwright.llm.turn_taking import CLOSING, MALFORMED, TurnTaking
 from loopwright.llm.turns import Turn, exchange
 from loopwright.workflows.loop import LoopAgent
@@ -74,14 +73,7 @@ class _TypedStop(Tool):
 def _what_happened(loop: Loop) -> Any:
     """A turn as the repeat guard sees it. Results count, so polling that makes progress is no repeat."""
     turn: Turn = loop.output
-    return sorted((o.call.name, _canonical(o.call), o.content) for o in turn.observations) or turn.text
-
-
-def _canonical(call: Any) -> str:
-    try:
-        return json.dumps(parse_arguments(call), sort_keys=True)
-    except ValueError:
-        return str(call.arguments)
+    return sorted((o.call.name, canonical_arguments(o.call), o.content) for o in turn.observations) or turn.text
 
 
 class ToolLoop(LoopRun):

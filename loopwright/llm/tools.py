@@ -47,6 +47,10 @@ class CallSite:
         self.call = call
         self.began = False
 
+    @property
+    def identity(self) -> str:
+        return canonical_arguments(self.call)
+
     @staticmethod
     def of(ctx: Context) -> CallSite | None:
         while ctx._tool_call is None and ctx._is_aside and ctx._parent is not None:
@@ -188,6 +192,14 @@ class Tool(_BaseTool):
 def result_text(result: Any) -> str:
     """What a model is told that a tool returned."""
     return "(no output)" if result is None or (isinstance(result, str) and not result) else as_text(result)
+
+
+def canonical_arguments(call: ToolCall) -> str:
+    """A call's arguments, spelled the same however the model spaced and ordered them."""
+    try:
+        return json.dumps(parse_arguments(call), sort_keys=True)
+    except ValueError:
+        return call.arguments
 
 
 def parse_arguments(call: ToolCall) -> dict[str, Any]:

@@ -210,7 +210,7 @@ class LoopRun(LoopState):
         return None
 
     async def _adapt(self, adapt: Any) -> None:
-        params = await self.loop._decide(lambda: adapt(self.loop))
+        params = await self.loop._decide(lambda: adapt(self.loop), "@adapt")
         if not isinstance(params, dict):
             raise TypeError(f"`adapt` must return the next params as a dict, not {type(params).__name__}")
         self.loop.params = copy_value(params)

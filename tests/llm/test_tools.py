@@ -265,3 +265,21 @@ def test_tools_in_a_workflow_file(tmp_path):
     result = load(tmp_path / "flow.yaml").run_sync("go", model=model)
     assert (told(result), result.stop_reason, result.output) == (["2", "-1", "3"], "tool_called", "3")
     assert load(tmp_path / "flow.yaml").run_sync("go", model=ScriptedModel([call("neg", a="6")])).status == "paused"
+
+
+def test_an_enum_reaches_the_model_as_the_value_that_it_can_send_back():
+    def paint(wrap: bool):
+        return {"colour": Colour.RED} if wrap else Colour.RED
+
+    assert told(run([paint], [call("paint", wrap=True), call("paint", wrap=False)])) == ['{"colour": "red"}', "red"]
+
+
+def test_only_the_same_call_shares_an_idempotency_key_when_the_agent_is_retried():
+    keys = []
+
+    def pay(amount: int, ctx):
+        keys.append(ctx.idempotency_key)
+
+    crash = RuntimeError("lost")
+    run([pay], call("pay", amount=1), crash, call("pay", amount=2), crash, ToolCall("pay", '{"amount":1}'), retry=2)
+    assert keys[0] == keys[2] != keys[1]
