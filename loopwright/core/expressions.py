@@ -13,35 +13,12 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from loopwright.core.errors import ExpressionError, hint
+from loopwright.core.expression_cost import STEP, Meter, bounded_range
 
 NAMES = ("input", "output", "state", "loop")
 CONSTANTS = {"true": True, "false": False, "null": None}
-MAX_SIZE = 10_000_000
-"""The most items that a range, a repetition or a comprehension may make, and the most bits in a power."""
-
-
-def _range(*bounds: int) -> range:
-    numbers = range(*bounds)
-    _limit(len(numbers))
-    return numbers
-
-
-def _limit(size: int) -> None:
-    if size > MAX_SIZE:
-        raise ValueError(f"the result would be too large (the limit is {MAX_SIZE:,}): use a Python function")
-
-
-def _multiply(left: Any, right: Any) -> Any:
-    for items, times in ((left, right), (right, left)):
-        if isinstance(items, Sequence) and isinstance(times, int):
-            _limit(len(items) * times)
-    return left * right
-
-
-def _power(base: Any, exponent: Any) -> Any:
-    if isinstance(base, int) and isinstance(exponent, int):
-        _limit(base.bit_length() * exponent)
-    return base**exponent
+LONGEST = 10_000
+"""The most characters in an expression."""
 
 
 def _as_list(function: Callable[..., Any]) -> Callable[..., list[Any]]:
@@ -52,7 +29,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{f.__name__: f for f in (abs, all, any, bool, dict, float, int, len, list, max, min, round, set, sorted, str)},
     **{f.__name__: f for f in (sum, tuple, math.ceil, math.exp, math.floor, math.isnan, math.log, math.sqrt)},
     **{f.__name__: _as_list(f) for f in (enumerate, reversed, zip)},
-    "range": _range,
+    "range": bounded_range,
     "from_json": lambda text: json.loads(text),
 }
 _METHODS_OF = {
@@ -77,12 +54,15 @@ class Expression:
 
     def __init__(self, source: str) -> None:
         self.source = source.strip()
+        if len(self.source) > LONGEST:
+            raise ExpressionError(f"this expression is over the limit of {LONGEST:,} characters: use a Python function")
         try:
             tree = ast.parse(f"({self.source}\n)" if "\n" in self.source else self.source, mode="eval")
+            problem = _find_problem(tree)
         except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
             fault = error.msg if isinstance(error, SyntaxError) else "it is too complex"
             raise ExpressionError(f"{self.source!r} is not a valid expression: {fault}") from None
-        if problem := _find_problem(tree):
+        if problem:
             raise ExpressionError(f"in the expression {self.source!r}: {problem}")
         self._tree = tree.body
 
@@ -160,14 +140,36 @@ def _evaluator_class() -> Any:
     class Evaluator(simpleeval.EvalWithCompoundTypes):  # type: ignore[misc]
         def evaluate(self, source: str, tree: ast.expr, names: Mapping[str, Any]) -> Any:
             self.names = {**CONSTANTS, **names}
-            self.expr, self._max_count = source, simpleeval.MAX_COMPREHENSION_LENGTH - MAX_SIZE
+            self.expr, self._max_count, self.meter = source, -math.inf, Meter()
             try:
                 return self._eval(tree)
             finally:
                 self.names = {}
 
-        def _check_disallowed_items(self, item: Any) -> None:
-            """Skip a walk over every value: an expression can call only listed names, never what it finds in data."""
+        def _eval(self, node: ast.AST) -> Any:
+            """With no walk over the value: an expression can call only listed names, never what it finds in data."""
+            if self.meter.repeating:
+                self.meter.spend(STEP)
+            return self.nodes[type(node)](node)
+
+        def _eval_comprehension(self, node: ast.AST) -> Any:
+            self.meter.repeating += 1
+            made = super()._eval_comprehension(node)
+            self.meter.repeating -= 1
+            self.meter.weigh(made)
+            return made
+
+        def _eval_subscript(self, node: ast.Subscript) -> Any:
+            part = super()._eval_subscript(node)
+            if self.meter.repeating and isinstance(node.slice, ast.Slice):
+                self.meter.weigh(part)
+            return part
+
+        def _eval_formattedvalue(self, node: ast.FormattedValue) -> Any:
+            value, spec = self._eval(node.value), self._eval(node.format_spec) if node.format_spec else ""
+            self.meter.widths(spec)
+            self.meter.weigh(value, self.meter.repeating)
+            return format(value, spec) if spec else value
 
         def _eval_attribute(self, node: ast.Attribute) -> Any:
             return _member(self._eval(node.value), node.attr)
@@ -177,16 +179,36 @@ def _evaluator_class() -> Any:
 
         def _eval_call(self, node: ast.Call) -> Any:
             if isinstance(node.func, ast.Attribute):
-                function = _method(self._eval(node.func.value), node.func.attr)
+                owner, name = self._eval(node.func.value), node.func.attr
+                function = _method(owner, name)
             else:
-                function = FUNCTIONS[node.func.id]  # type: ignore[attr-defined]
+                owner, name = None, node.func.id  # type: ignore[attr-defined]
+                function = FUNCTIONS[name]
             keywords = {str(keyword.arg): self._eval(keyword.value) for keyword in node.keywords}
             if callable(key := keywords.get("key")) and key not in FUNCTIONS.values():
                 raise TypeError("`key=` takes only a listed function")
-            result = function(*map(self._eval, node.args), **keywords)
+            arguments = [self._eval(argument) for argument in node.args]
+            self.meter.call(name, owner, arguments, keywords)
+            result = function(*arguments, **keywords)
             is_view = isinstance(node.func, ast.Attribute) and node.func.attr in ("items", "keys", "values")
             return list(result) if is_view else result
 
     # simpleeval's own limits refuse ordinary work: joining two long documents, scaling an array, squaring 1e7.
-    operators = {ast.Add: operator.add, ast.Mult: _multiply, ast.MatMult: operator.matmul, ast.Pow: _power}
-    return functools.partial(Evaluator, operators=simpleeval.DEFAULT_OPERATORS | operators)
+    plain = {ast.Add: operator.add, ast.Mult: operator.mul, ast.MatMult: operator.matmul, ast.Pow: operator.pow}
+    operators = {
+        kind: function if issubclass(kind, ast.unaryop) else _metered(kind.__name__, function)
+        for kind, function in (simpleeval.DEFAULT_OPERATORS | plain).items()
+    }
+    return functools.partial(Evaluator, operators=operators)
+
+
+def _metered(name: str, function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    can_grow = name in ("Mult", "Pow", "LShift", "Mod", "In", "NotIn")
+
+    def apply(left: Any, right: Any) -> Any:
+        meter = _threads.evaluator.meter
+        if can_grow or meter.repeating:
+            meter.operation(name, left, right)
+        return function(left, right)
+
+    return apply
