@@ -8,8 +8,10 @@ from typing import Annotated, Any
 from pydantic import PlainValidator, PydanticUserError, TypeAdapter, ValidationError, ValidationInfo
 
 from loopwright.core.fields import resolved
+from loopwright.core.json_schemas import type_from_schema
 
 _NAMED = {kind.__name__: kind for kind in (str, int, float, bool, list, dict)}
+_NAMED |= {f"list[{name}]": list[kind] for name, kind in _NAMED.items() if kind is not list}  # type: ignore[valid-type, misc]
 
 
 @functools.lru_cache(maxsize=512)
@@ -28,14 +30,16 @@ def _checked(value: Any, info: ValidationInfo) -> Any:
     kind = resolved(value, info.context)
     if isinstance(kind, str) and kind in _NAMED:
         return _NAMED[kind]
+    if isinstance(kind, dict) and kind:
+        return type_from_schema(kind)
     try:
         if kind is None or (not isinstance(kind, str | dict | list) and adapter_for(kind).json_schema() is not None):
             return kind
     except (PydanticUserError, TypeError):
         pass
     raise ValueError(
-        f"{value!r} is not a type that JSON can carry. Give a pydantic model, a dataclass or a type such as list[str] "
-        f"(in a workflow file, steps.py:Name or one of {', '.join(_NAMED)})"
+        f"{value!r} is not a type that JSON can carry. Give a pydantic model, a dataclass, a JSON Schema or a type "
+        f"such as list[str] (in a workflow file, steps.py:Name or one of {', '.join(_NAMED)})"
     )
 
 
