@@ -61,16 +61,18 @@ __all__ = [
     "WorkflowChanged",
     "load",
     "needs_tools",
+    "read_data",
+    "register",
     "tool",
 ]
 
 if TYPE_CHECKING:
-    from loopwright.declarative import load
+    from loopwright.declarative import load, read_data, register
 else:
 
     def __getattr__(name: str) -> object:
-        if name != "load":
+        if name not in ("load", "read_data", "register"):
             raise AttributeError(f"module 'loopwright' has no attribute {name!r}")
-        from loopwright.declarative import load  # programs that use no YAML do not pay for importing it
+        from loopwright import declarative  # programs that use no YAML do not pay for importing it
 
-        return load
+        return getattr(declarative, name)

@@ -12,7 +12,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from loopwright.cli import agent, artifacts, bench, running, stored
+from loopwright.cli import agent, artifacts, authoring, bench, running, stored
 from loopwright.cli.terminal import Terminal
 from loopwright.core.errors import LoopwrightError, UsageError
 
@@ -32,6 +32,10 @@ for command in (
     running.resume,
     running.fork,
     agent.agent,
+    authoring.init,
+    authoring.validate,
+    authoring.graph,
+    authoring.schema,
     stored.runs,
     stored.show,
     stored.cancel,

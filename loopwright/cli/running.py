@@ -21,8 +21,10 @@ def run(
     input: Annotated[str | None, Option("--input", metavar="TEXT", help="The input, as text.")] = None,
     input_json: Annotated[str | None, Option(metavar="JSON", help="The input, as JSON.")] = None,
     input_file: Annotated[
-        Path | None, Option(metavar="PATH", help="The input, from a .json, .jsonl, .yaml or text file; - is stdin.")
+        Path | None,
+        Option(metavar="PATH", help="The input, from a JSON, JSON Lines, YAML, CSV or text file; - is stdin."),
     ] = None,
+    decimal: Annotated[str | None, Option(metavar="MARK", help="The CSV file's decimal mark, if in doubt.")] = None,
     state: options.State = None,
     model: options.ModelName = None,
     store: options.StorePath = DEFAULT_STORE,
@@ -41,9 +43,9 @@ def run(
     """
     if no_store and (compact or store != DEFAULT_STORE):
         raise UsageError("--no-store keeps nothing, so it cannot go with --store or --compact")
-    value, keys = values.input_from(input, input_json, input_file), values.state_from(state)
+    value, keys = values.input_from(input, input_json, input_file, decimal), values.state_from(state)
     invocation = Invocation(None if no_store else store, model, allow_import or [], as_json, verbose, quiet)
-    start = partial(invocation.load(file).stream, value, state=keys, model=model, run_id=run_id)
+    start = partial(invocation.load(file, keys).stream, value, state=keys, model=model, run_id=run_id)
     if no_store:
         invocation.follow(start)
     with SqliteStore(store, compact=compact) as opened:

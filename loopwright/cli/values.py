@@ -11,7 +11,8 @@ from typing import Any
 
 from loopwright.core.errors import UsageError
 from loopwright.core.values import MISSING
-from loopwright.declarative.document import Document, decode, read_text
+from loopwright.declarative.data import parse_json, read_data
+from loopwright.declarative.text import decode
 
 YES_OR_NO = {"y": True, "yes": True, "true": True, "n": False, "no": False, "false": False}
 
@@ -53,38 +54,12 @@ def state_from(given: Iterable[str] | None) -> dict[str, Any]:
     return {key: json_or_text(text) for key, text in pairs("--state", "KEY=VALUE", given).items()}
 
 
-def input_from(text: str | None, json_text: str | None, file: Path | None) -> Any:
+def input_from(text: str | None, json_text: str | None, file: Path | None, decimal: Any = None) -> Any:
     """The run's input, or `MISSING` for the workflow's default."""
     if sum(option is not None for option in (text, json_text, file)) > 1:
         raise UsageError("give only one of --input, --input-json and --input-file")
     if json_text is not None:
-        return _json(json_text, "--input-json")
+        return parse_json(json_text, "--input-json")
     if file is not None:
-        return _read(file)
+        return decode(sys.stdin.buffer.read(), "stdin") if str(file) == "-" else read_data(file, decimal=decimal)
     return MISSING if text is None else text
-
-
-def _read(file: Path) -> Any:
-    if str(file) == "-":
-        return decode(sys.stdin.buffer.read(), "stdin")
-    match file.suffix.lower():
-        case ".json":
-            return _json(read_text(file), str(file))
-        case ".jsonl" | ".ndjson":
-            lines = enumerate(read_text(file).split("\n"))
-            return [_json(line, str(file), before) for before, line in lines if line.strip()]
-        case ".yaml" | ".yml":
-            document = Document(file)
-            document.check()
-            return document.data
-    return read_text(file)
-
-
-def _json(text: str, source: str, lines_before: int = 0) -> Any:
-    try:
-        return json.loads(text)
-    except json.JSONDecodeError as error:
-        place = f"{source}:{lines_before + error.lineno}:{error.colno}"
-        raise UsageError(f"{place}: this is not valid JSON: {error.msg}") from None
-    except (ValueError, RecursionError):
-        raise UsageError(f"{source}: this JSON is nested too deeply, or holds too long a number") from None

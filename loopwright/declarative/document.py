@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-import codecs
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from loopwright.core.errors import UsageError
+from loopwright.declarative.slips import CURLY_QUOTES, explain_syntax
+from loopwright.declarative.text import read_text
 
 _STANDARD = "tag:yaml.org,2002:"
 _PLAIN = "?"
 """The tag of a scalar with neither quotes nor a tag, whose spelling decides its type."""
+# JSON escapes an emoji as two halves, which the last rule joins.
 _SCALARS: list[tuple[str, str, Callable[[str], Any]]] = [
     ("null", r"|~|null|Null|NULL", lambda text: None),
     ("bool", r"true|True|TRUE|false|False|FALSE", lambda text: text.lower() == "true"),
@@ -22,65 +25,86 @@ _SCALARS: list[tuple[str, str, Callable[[str], Any]]] = [
     ("int", r"0o[0-7]+|0x[0-9a-fA-F]+", lambda text: int(text, 0)),
     ("float", r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?", float),
     ("float", r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)", lambda text: float(text.replace(".", ""))),
-    ("str", r"(?s).*", str),
+    ("str", r"(?s).*", lambda text: text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")),
 ]
-_MOST_REPEATED = 200_000
+MOST_BYTES = 1_000_000
+DEEPEST = 100
+MOST_VALUES = 50_000
 """How many values aliases may stand for. A few nested aliases can stand for billions."""
+TOO_DEEP = f"this is nested too deeply: the limit is {DEEPEST} levels"
+_GAP = re.compile(r"\t[ \t]*")
 
 
-def read_text(path: Path) -> str:
-    """A text file, in UTF-8 or UTF-16 and with any kind of line ending."""
-    try:
-        data = path.read_bytes()
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror or error}") from None
-    return decode(data, str(path))
-
-
-def decode(data: bytes, name: str) -> str:
-    """The text in `data`, which came from `name`."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    else:  # Without a mark, UTF-16 shows by the zero byte of its first character.
-        encoding = {0: "utf-16-be", 1: "utf-16-le"}.get(data[:2].find(0), "utf-8-sig")
-    try:
-        return re.sub(r"\r\n?", "\n", data.decode(encoding))
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise UsageError(f"{name}:{line}: this is neither UTF-8 nor UTF-16. Save it as UTF-8") from None
+class _TooDeep(yaml.MarkedYAMLError):
+    pass
 
 
 class _Composer(yaml.BaseLoader):
+    _depth = 0
+
     def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
         if kind is yaml.ScalarNode and implicit[0]:
             return _PLAIN
         return _STANDARD + {yaml.ScalarNode: "str", yaml.SequenceNode: "seq", yaml.MappingNode: "map"}[kind]
 
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        self._depth += 1
+        if self._depth > DEEPEST:
+            raise _TooDeep(problem_mark=parent.start_mark)
+        node = super().compose_node(parent, index)
+        self._depth -= 1
+        return node
+
+    def fetch_flow_collection_start(self, TokenClass: Any) -> None:
+        if self.flow_level >= DEEPEST:  # the scanner reads far ahead of the composer, at a quadratic cost
+            raise _TooDeep(problem_mark=self.get_mark())
+        super().fetch_flow_collection_start(TokenClass)
+
+    def scan_to_next_token(self) -> None:
+        """Also pass over the tabs that YAML 1.2 and JSON allow: all but those that indent a block."""
+        scanner: Any = self
+        while True:
+            super().scan_to_next_token()
+            gap = _GAP.match(scanner.buffer, scanner.pointer)
+            indents = gap and not scanner.buffer[scanner.pointer - scanner.column : scanner.pointer].strip()
+            if not gap or (indents and not self.flow_level and scanner.peek(len(gap[0])) not in "#\n\0"):
+                return
+            scanner.forward(len(gap[0]))
+
 
 class Document:
     """`data` is the file's content. Note mistakes with `report`, and raise them together with `check`."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, most_bytes: int | None = MOST_BYTES) -> None:
         self.path = path
-        self._text = read_text(path)
+        self._text = read_text(path, most_bytes)
+        self.folder = path.resolve().parent
         self._mistakes: dict[tuple[int, int, str], None] = {}
+        self._warnings: dict[tuple[int, int, str], None] = {}
         self._entries: dict[yaml.Node, dict[Any, tuple[yaml.Node, yaml.Node]]] = {}
         self._unreadable: set[yaml.Node] = set()
-        self._seen: set[yaml.Node] = set()
+        self._sizes: dict[yaml.Node, int] = {}
         self._repeated = 0
+        self.aliased: set[yaml.Node] = set()
         try:
-            self.root: yaml.Node | None = yaml.compose(self._text, _Composer)
-            self.data: Any = None if self.root is None else self._build(self.root, ())
+            roots = [root for root in yaml.compose_all(self._text, _Composer) if (root.tag, root.value) != (_PLAIN, "")]
+            self.root: yaml.Node | None = roots[0] if roots else None
+            for extra in roots[1:2]:
+                self.report(extra, "a second document starts here, and a file holds a single document: drop the `---`")
+            if self.root is not None:
+                self._measure(self.root)
+            self.data: Any = None if self.root is None else self._build(self.root, 1)
             return
+        except (_TooDeep, RecursionError) as error:
+            mark = getattr(error, "problem_mark", None)
+            self._note(mark.line if mark else 0, mark.column if mark else 0, TOO_DEEP)
         except yaml.MarkedYAMLError as error:
-            mark = error.problem_mark or error.context_mark
-            problem = ", ".join(filter(None, (error.context, error.problem)))
-            self._note(mark.line if mark else 0, mark.column if mark else 0, f"this is not valid YAML: {problem}")
+            self._note(*explain_syntax(error, self._text.split("\n")))
         except yaml.reader.ReaderError as error:
             before = self._text[: error.position].split("\n")
             self._note(len(before) - 1, len(before[-1]), "YAML allows no control character here: remove it")
-        except RecursionError:
-            self._note(0, 0, "the file is nested too deeply")
+        except (ValueError, OverflowError):
+            self._note(0, 0, "an escape such as \\U in double quotes names no character: use single quotes")
         self.check()
 
     def entries(self, node: yaml.Node) -> dict[Any, tuple[yaml.Node, yaml.Node]]:
@@ -94,15 +118,31 @@ class Document:
         elif node not in self._unreadable:
             self._note(node.start_mark.line, node.start_mark.column, message)
 
+    def warn(self, node: yaml.Node, message: str) -> None:
+        """Note something at `node` that may be a mistake."""
+        self._warnings[node.start_mark.line, node.start_mark.column, f"warning: {message}"] = None
+
+    def mistakes(self) -> list[str]:
+        """Each mistake as `file:line:column: message` with its line, in the file's order."""
+        return self._shown(self._mistakes)
+
+    def warnings(self) -> list[str]:
+        """Each warning, in the form of a mistake."""
+        return self._shown(self._warnings)
+
     def check(self) -> None:
-        """Raise every mistake noted so far, in the file's order."""
+        """Raise every mistake noted so far."""
         if self._mistakes:
-            lines, reports = self._text.split("\n"), []
-            for line, column, message in sorted(self._mistakes, key=lambda mistake: mistake[:2]):
-                reports.append(f"{self.path}:{line + 1}:{column + 1}: {message}")
-                if (shown := "".join(lines[line : line + 1]).rstrip()) and len(shown) <= 200:
-                    reports += [f"    {shown}", f"    {' ' * column}^"]
-            raise UsageError("\n".join(reports)) from None
+            raise UsageError("\n".join(self.mistakes())) from None
+
+    def _shown(self, notes: Iterable[tuple[int, int, str]]) -> list[str]:
+        lines, reports = self._text.split("\n"), []
+        for line, column, message in sorted(notes, key=lambda note: note[:2]):
+            reports.append(f"{self.path}:{line + 1}:{column + 1}: {message}")
+            start = max(column - 100, 0)
+            if shown := "".join(lines[line : line + 1])[start : start + 200].rstrip().replace("\t", " "):
+                reports[-1] += f"\n    {shown}\n    {' ' * (column - start)}^"
+        return reports
 
     def _note(self, line: int, column: int, message: str) -> None:
         self._mistakes[line, column, message] = None
@@ -111,19 +151,39 @@ class Document:
         self.report(node, message)
         self._unreadable.add(node)
 
-    def _build(self, node: yaml.Node, around: tuple[yaml.Node, ...]) -> Any:
-        self._repeated += node in self._seen
-        self._seen.add(node)
-        if node in around or self._repeated > _MOST_REPEATED:
-            self.report(node, "this holds an alias of itself" if node in around else "aliases repeat too much of this")
-            self.check()
-        kind, inside = node.tag.removeprefix(_STANDARD), (*around, node)
+    def _measure(self, node: yaml.Node) -> int:
+        """How many values `node` stands for, found without expanding an alias. A long text counts as several."""
+        if node in self._sizes:
+            self.aliased.add(node)
+            self._repeated += self._sizes[node]
+            if not self._sizes[node]:
+                self._give_up(node, "this holds an alias of itself")
+            if self._repeated > MOST_VALUES:
+                self._give_up(node, f"aliases repeat too much of this: the limit is {MOST_VALUES:,} values")
+        elif isinstance(node, yaml.ScalarNode):
+            self._sizes[node] = 1 + len(node.value) // 1000
+        else:
+            self._sizes[node] = 0
+            parts = node.value if isinstance(node, yaml.SequenceNode) else chain.from_iterable(node.value)
+            self._sizes[node] = 1 + sum(map(self._measure, parts))
+        return self._sizes[node]
+
+    def _give_up(self, node: yaml.Node, message: str) -> None:
+        self.report(node, message)
+        self.check()
+
+    def _build(self, node: yaml.Node, depth: int) -> Any:
+        if depth > DEEPEST:
+            self._give_up(node, TOO_DEEP)
+        kind, inside = node.tag.removeprefix(_STANDARD), depth + 1
         if isinstance(node, yaml.SequenceNode) and kind == "seq":
             self._entries[node] = {index: (item, item) for index, item in enumerate(node.value)}
             return [self._build(item, inside) for item in node.value]
         if isinstance(node, yaml.MappingNode) and kind == "map":
             return self._mapping(node, inside)
         if isinstance(node, yaml.ScalarNode):
+            if kind == _PLAIN and re.fullmatch("[\u201c\u201e\u2018][^\u201c\u201d]*[\u201c\u201d\u2019]", node.value):
+                self.warn(node, CURLY_QUOTES)
             for name, pattern, convert in _SCALARS:
                 if kind in (_PLAIN, name) and re.fullmatch(pattern, node.value):
                     try:
@@ -133,7 +193,7 @@ class Document:
         tag = node.tag.replace(_STANDARD, "!!")
         return self._refuse(node, f"the tag {tag} is not allowed here. Write plain data, or name code as steps.py:name")
 
-    def _mapping(self, node: yaml.MappingNode, inside: tuple[yaml.Node, ...]) -> dict[Any, Any]:
+    def _mapping(self, node: yaml.MappingNode, inside: int) -> dict[Any, Any]:
         data: dict[Any, Any] = {}
         entries: dict[Any, tuple[yaml.Node, yaml.Node]] = {}
         own: dict[Any, yaml.Node] = {}

@@ -2,68 +2,90 @@
 
 from __future__ import annotations
 
-import importlib
+import contextlib
+import logging
 import os
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
-
-from pydantic import TypeAdapter, ValidationError
+from typing import Any, NamedTuple
 
 from loopwright.core.agent import BaseAgent, Source
-from loopwright.core.output_types import problems_in
-from loopwright.declarative.document import Document
-from loopwright.declarative.mistakes import DEFAULTS, report_errors
+from loopwright.core.errors import UsageError
+from loopwright.declarative.building import AGENT, MODEL, Builder, TooLarge
+from loopwright.declarative.document import TOO_DEEP, Document
+from loopwright.declarative.places import Place
 from loopwright.declarative.references import References
-from loopwright.models.choice import ModelChoice
-
-_BUILT_IN = ("accumulators", "conditions", "guards")
-"""Packages whose classes must exist before a `type` can name them."""
+from loopwright.declarative.registry import own_registry
+from loopwright.declarative.reuse import DEFAULTS, Broken
 
 
-def load(path: str | os.PathLike[str], *, allow_import: Iterable[str] = ()) -> BaseAgent:
-    """The workflow in a YAML file. All its mistakes are raised together, as one `UsageError`.
+class Checked(NamedTuple):
+    """A workflow without mistakes. Unless it was checked `to_run`, it may hold stand-ins."""
+
+    agent: BaseAgent
+    warnings: list[str]
+
+
+def load(
+    path: str | os.PathLike[str], *, allow_import: Iterable[str] = (), state_keys: Iterable[str] | None = ()
+) -> BaseAgent:
+    """The workflow in a YAML file. All its mistakes are raised together, as one `UsageError`, and warnings are logged.
 
     `steps.py:name` runs a Python file inside the workflow's folder, afresh on each load. `package.module:name` is
-    refused unless `allow_import` has that module or a package above it.
+    refused unless `allow_import` has that module or a package above it. `state_keys` names the keys of the state that
+    the caller will supply; None stands for any.
     """
-    for package in _BUILT_IN:
-        importlib.import_module(f"loopwright.{package}")
-    document = Document(Path(path))
+    agent, warnings = check(Path(path), allow_import, state_keys, run_code=True, to_run=True)
+    for warning in warnings:
+        logging.getLogger("loopwright").warning("%s", warning)
+    return agent
+
+
+def check(
+    path: Path, allow_import: Iterable[str], state_keys: Iterable[str] | None, *, run_code: bool, to_run: bool
+) -> Checked:
+    """Read a workflow, or raise all its mistakes."""
+    document = Document(path)
     if not isinstance(document.data, dict):
         document.report(document.root, "a workflow file is a mapping with a `type`, such as `type: sequential`")
         document.check()
-    file = Path(path).resolve()
-    references = References(file.parent, [allow_import] if isinstance(allow_import, str) else allow_import)
-    context = {"resolve": references.resolve, "folder": file.parent}
-    state, model = _state(document), _model(document, context)
+    file = path.resolve()
+    references = References(file.parent, _listed(allow_import))
+    builder = Builder(references, run_code=run_code, to_run=to_run)
+    top = builder.files.add(document)
+    entries = top.entries()
+    defaults = {key: replace(entries.pop(key), name=key) for key in DEFAULTS if key in entries}
+    state, model = _state(defaults.get("state")), None
     try:
-        fields = {key: value for key, value in document.data.items() if key not in DEFAULTS}
-        agent = BaseAgent.model_validate(fields, context=context)
-    except ValidationError as error:
-        report_errors(document, error)
+        with own_registry():
+            # The run's default, also where the top agent has a `model`, so that a run's choice overrides it.
+            with contextlib.suppress(Broken):
+                model = builder.build(defaults["model"], MODEL) if "model" in defaults else None
+            agent = builder.build(top.holding(entries), AGENT)
+        if state_keys is not None:
+            builder.state.check([*state, *_listed(state_keys)], references.mention)
+    except TooLarge:
+        pass
     except RecursionError:
-        document.report(document.root, "the workflow is nested too deeply")
-    document.check()
+        top.report(f"{TOO_DEEP}. Does it use or include itself?")
+    documents = builder.files.documents
+    if mistakes := [mistake for each in documents for mistake in each.mistakes()]:
+        raise UsageError("\n".join(mistakes))
+    for name, place in builder.files.unused():
+        place.document.warn(place.key, f"nothing has `use: {name}`, so this definition is not checked")
     source = Source(str(file), document.data.get("input"), state, model, references.modules.loaded)
-    return agent._with(_source=source)
+    return Checked(agent._with(_source=source), [warning for each in documents for warning in each.warnings()])
 
 
-def _state(document: Document) -> Any:
-    state = document.data.get("state")
-    if state is not None and not (isinstance(state, dict) and all(isinstance(key, str) for key in state)):
-        _report(document, "state", "this should be a mapping whose keys are text")
-    return state or {}
+def _listed(names: Iterable[str]) -> Iterable[str]:
+    return [names] if isinstance(names, str) else names
 
 
-def _model(document: Document, context: dict[str, Any]) -> Any:
-    """The run's default, also where the top agent has a `model` of its own, so that a run's choice overrides it."""
-    try:
-        return TypeAdapter(ModelChoice).validate_python(document.data.get("model"), context=context)
-    except ValidationError as error:
-        return _report(document, "model", problems_in(error))
-
-
-def _report(document: Document, key: str, message: str) -> None:
-    assert document.root is not None
-    document.report(document.entries(document.root)[key][1], f"{key}: {message}")
+def _state(place: Place | None) -> dict[str, Any]:
+    if place is None or place.value is None:
+        return {}
+    if isinstance(place.value, dict) and all(isinstance(key, str) for key in place.value):
+        return place.value
+    place.report("this should be a mapping whose keys are text")
+    return {}

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-import importlib
+import importlib.util
+import os
+import re
+import symtable
 import traceback
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -21,11 +24,22 @@ class References:
         self._folder = folder
         self._allowed = tuple(allowed)
         self._failures: dict[str, str] = {}
+        self._named: set[Path] = set()
 
-    def resolve(self, reference: str) -> Any:
+    def module(self, where: str, beside: Path | None = None, name: str = "") -> ModuleType:
+        """The file or installed module `where`. A file's path starts at `beside`, by default the folder."""
+        if not where.endswith(".py"):
+            self._require_allowed(where, name)
+            return self._imported(where, lambda: importlib.import_module(where))
+        path = self.file(where, beside)
+        parts = path.relative_to(self._folder).with_suffix("").parts
+        is_package = len(parts) > 1 and parts[-1] == "__init__"
+        return self._imported(where, lambda: self.modules.module(parts[:-1] if is_package else parts, path))
+
+    def resolve(self, reference: str, beside: Path | None = None) -> Any:
         """The object that `reference` names. A bad one raises `ValueError`."""
         where, _, name = reference.rpartition(":")
-        found: Any = self._file(where) if where.endswith(".py") else self._installed(where, name)
+        found: Any = self.module(where, beside, name)
         for part in name.split("."):
             if part.startswith("__") or not hasattr(found, part):
                 raise ValueError(f"{where} has no {name!r}.{hint(part, _own_names(found))}")
@@ -34,29 +48,51 @@ class References:
                 raise ValueError(f"{part} in {where} is a module: name what {where} itself defines")
         return found
 
-    def _file(self, where: str) -> ModuleType:
+    def inspect(self, where: str, beside: Path, name: str = "") -> None:
+        """Raise `ValueError` if it shows, without running anything, that `where` is out of reach or lacks `name`."""
+        if not where.endswith(".py"):
+            return self._require_allowed(where, name)
         try:
-            path = (self._folder / where.replace("\\", "/")).resolve()
+            source = self.file(where, beside).read_bytes()
+            symbols = symtable.symtable(importlib.util.decode_source(source), where, "exec").get_identifiers()
+        except (OSError, SyntaxError, UnicodeError, RecursionError, MemoryError) as error:
+            raise ValueError(f"{where} is not valid Python: {error}") from None
+        is_dynamic = re.search(rb"import \*|\bglobal(s\(| )|def __getattr__", source)
+        if name and (first := name.partition(".")[0]) not in symbols and not is_dynamic:
+            raise ValueError(f"{where} has no {name!r}.{hint(first, symbols)}")
+
+    def mention(self, word: str) -> bool:
+        """Whether any of the folder's Python files that were named or run has `word` in it."""
+        run = [Path(file) for module in self.modules.loaded.values() if (file := vars(module).get("__file__"))]
+        pattern = re.compile(rf"(?<!\w){re.escape(word)}(?!\w)")
+        sources = (file for file in {*self._named, *run} if file.suffix == ".py" and os.access(file, os.R_OK))
+        return any(pattern.search(file.read_text("utf-8", "replace")) for file in sources)
+
+    def file(self, where: str, beside: Path | None = None) -> Path:
+        """The file at `where`, which must be inside the folder."""
+        beside = beside or self._folder
+        try:
+            path = (beside / where.replace("\\", "/")).resolve()
             inside = path.is_relative_to(self._folder)
             exists = inside and path.is_file()
-        except (OSError, RuntimeError) as error:
+        except (OSError, RuntimeError, ValueError) as error:
             raise ValueError(f"cannot read {where}: {error}") from None
         if not inside:
-            raise ValueError(
-                f"{where} is outside the workflow's folder. Move it inside, or install it and use --allow-import"
-            )
+            other = ", or install it and use --allow-import" * where.endswith(".py")
+            raise ValueError(f"{where} is outside the workflow's folder. Move it inside{other}")
         if not exists:
-            nearby = (file.relative_to(self._folder).as_posix() for file in path.parent.glob("*.py"))
-            raise ValueError(f"there is no {where} in {self._folder}.{hint(where, nearby)}")
-        parts = path.relative_to(self._folder).with_suffix("").parts
-        is_package = len(parts) > 1 and parts[-1] == "__init__"
-        return self._imported(where, lambda: self.modules.module(parts[:-1] if is_package else parts, path))
+            siblings = path.parent.iterdir() if path != self._folder and path.parent.is_dir() else ()
+            nearby = (Path(os.path.relpath(f, beside)).as_posix() for f in siblings if f.suffix == path.suffix)
+            raise ValueError(f"there is no {where} in {beside}.{hint(where, nearby)}")
+        self._named.add(path)
+        return path
 
-    def _installed(self, module: str, name: str) -> ModuleType:
+    def _require_allowed(self, module: str, name: str) -> None:
         if any(module == allowed or module.startswith(f"{allowed}.") for allowed in self._allowed):
-            return self._imported(module, lambda: importlib.import_module(module))
-        if (self._folder / (file := f"{module.replace('.', '/')}.py")).is_file():
-            raise ValueError(f"{module} names an installed module, not a file. Did you mean '{file}:{name}'?")
+            return
+        if os.path.isfile(self._folder / (file := f"{module.replace('.', '/')}.py")):
+            meant = f"{file}:{name}" if name else file
+            raise ValueError(f"{module} names an installed module, not a file. Did you mean '{meant}'?")
         raise ValueError(
             f"the installed module {module} is not allowed. If you trust this file, pass --allow-import {module} "
             f"(in Python, allow_import=[{module!r}])"

@@ -96,7 +96,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for 
         ("", "1:1", "a mapping with a `type`"),
         ("- a", "1:1", "a mapping with a `type`"),
         ("type: llm\nprompt: Note: this", "2:13", "not valid YAML"),
-        ("type: llm\n---\ntype: llm", "2:1", "single document"),
+        ("type: llm\n---\ntype: llm", "3:1", "single document"),
         ("type: llm\nprompt: a\x00", "2:10", "control character"),
         ("type: llm\nprompt: !include ../secret.txt", "2:9", "!include is not allowed"),
         ("type: llm\ninput: {[a]: 1}", "2:9", "a key cannot be"),
@@ -105,7 +105,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for 
         ("type: llm\n3: x", "2:1", "unknown key '3'"),
         ("type: [llm]", "1:7", "unknown type"),
         ("type: map\nbody: {type: llm, input: 1}", "2:19", "top of the file"),
-        pytest.param("[" * 2000, "1:1", "nested too deeply", id="deep"),
+        pytest.param("[" * 2000, "1:101", "nested too deeply", id="deep"),
         pytest.param(BOMB, "", "repeat too much", id="aliases"),
     ],
 )

@@ -1,0 +1,75 @@
+"""The types and names that a workflow file may use: the built-in ones, and those that users add."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import sys
+from collections.abc import Iterator
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+from loopwright.core.definition import Definition
+from loopwright.core.errors import UsageError
+from loopwright.declarative.modules import PACKAGE
+
+T = TypeVar("T")
+_Entries = dict[tuple[Any, str], Any]
+"""By family and name. What is not a type has the family None."""
+
+_BUILT_IN_TOOLS = ("stop", "exit_loop")
+_everywhere: _Entries = {}
+_loading: ContextVar[_Entries] = ContextVar("loading")
+
+
+def register(thing: T, /, name: str | None = None) -> T:
+    """Let workflow files use `thing` by name. It works as a decorator.
+
+    A class of agent, condition, accumulator, guard or toolset becomes a `type`. Anything else, such as a function, a
+    tool or a model, can stand wherever `steps.py:name` can. What a workflow's own files register is that workflow's.
+    """
+    given: Any = thing
+    family = given._family if isinstance(given, type) and issubclass(given, Definition) else None
+    name = name or (given.type if family else getattr(given, "__name__", None) or getattr(given, "name", None))
+    if not isinstance(name, str) or not name.isidentifier():
+        raise UsageError(f"{thing!r} needs a name of letters, digits and underscores: write register(it, 'name')")
+    if name in (_built_in(family) if family else ("input", "output", "state", "loop", *_BUILT_IN_TOOLS)):
+        raise UsageError(f"{name!r} is built in: register it under another name")
+    is_local = str(sys._getframe(1).f_globals.get("__name__")).startswith(PACKAGE)
+    entries = _loading.get(_everywhere) if is_local else _everywhere
+    earlier = entries.get((family, name), thing)
+    if _origin(earlier) != _origin(thing):
+        raise UsageError(f"{name!r} is already registered, as {earlier!r}: choose another name")
+    entries[family, name] = thing
+    return thing
+
+
+def _origin(thing: Any) -> Any:
+    """What stays the same when a module or a notebook's cell runs again."""
+    return (thing.__module__, thing.__qualname__) if hasattr(thing, "__qualname__") else type(thing).__qualname__
+
+
+@contextlib.contextmanager
+def own_registry() -> Iterator[None]:
+    """Keep what a workflow's files register to one load."""
+    token = _loading.set({})
+    try:
+        yield
+    finally:
+        _loading.reset(token)
+
+
+def registered(family: type[Definition] | None = None) -> dict[str, Any]:
+    """What users have registered in a family, or outside any."""
+    return {name: thing for (kind, name), thing in (_everywhere | _loading.get({})).items() if kind is family}
+
+
+def types_of(family: type[Definition]) -> dict[str, type[Definition]]:
+    """Every class in `family`, by its `type`."""
+    return _built_in(family) | registered(family)
+
+
+def _built_in(family: type[Definition]) -> dict[str, type[Definition]]:
+    if package := {"Toolset": "tools", "Guard": "guards", "Accumulator": "accumulators"}.get(family.__name__):
+        importlib.import_module(f"loopwright.{package}")  # classes join their family when they are imported
+    return family._members

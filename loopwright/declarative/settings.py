@@ -1,0 +1,98 @@
+"""Settings that only a file has: a model as a mapping, and `${env.NAME}`."""
+
+from __future__ import annotations
+
+import os
+import re
+from typing import Annotated, Any, ClassVar
+
+from pydantic import AfterValidator, Field, SecretStr
+
+from loopwright.core.definition import Definition
+from loopwright.core.errors import hint
+from loopwright.core.fields import Count, Delay, Seconds
+from loopwright.core.model import Model
+from loopwright.models.providers import PROVIDERS
+
+VARIABLE = re.compile(r"\$?\$\{\s*env\.(\w+)(?::-([^}]*))?\s*\}")
+
+
+class Unset(ValueError):
+    """A variable of the environment is needed and missing."""
+
+
+def with_environment(text: str) -> str:
+    """`text` with each `${env.NAME}` or `${env.NAME:-default}` filled in."""
+
+    def value(match: re.Match[str]) -> str:
+        if match[0].startswith("$$"):
+            return match[0][1:]
+        if (found := os.environ.get(match[1]) or match[2]) is None:
+            raise Unset(
+                f"the environment variable {match[1]} is not set. Set it, or write ${{env.{match[1]}:-default}}"
+            )
+        return found
+
+    return VARIABLE.sub(value, text)
+
+
+def _named(name: str) -> str:
+    provider, _, rest = name.partition(":")
+    if provider not in PROVIDERS or not rest:
+        raise ValueError(f'write "provider:NAME", with openai for any compatible server.{hint(provider, PROVIDERS)}')
+    return name
+
+
+def _as_given(cls: Any, value: Any, context: Any) -> Any:
+    return value
+
+
+class PriceSettings(Definition):
+    """Dollars per million tokens."""
+
+    type: ClassVar[str] = "price"
+
+    input: float = Field(ge=0)
+    output: float = Field(ge=0)
+    cached: float | None = Field(default=None, ge=0)
+    cache_write: float | None = Field(default=None, ge=0)
+
+    _from_shorthand = classmethod(_as_given)
+
+
+class ModelSettings(Definition):
+    """A model with its own server, key or price. `name` is "provider:NAME"."""
+
+    type: ClassVar[str] = "model"
+
+    name: Annotated[str, AfterValidator(_named)]
+    base_url: str | None = Field(default=None, repr=False)
+    api_key: SecretStr | None = None
+    headers: dict[str, str] | None = Field(default=None, repr=False)
+    price: PriceSettings | None = None
+    retries: Count | None = None
+    retry_delay: Delay | None = None
+    idle_timeout: Seconds | None = None
+    max_tokens_field: str | None = None
+    prompt_caching: bool | None = None
+
+    _from_shorthand = classmethod(_as_given)
+
+    def misfit(self) -> str | None:
+        """A key that was given and that this provider does not take."""
+        other = "max_tokens_field" if self.name.startswith("anthropic:") else "prompt_caching"
+        return None if getattr(self, other) is None else other
+
+    def model(self) -> Model:
+        """The model itself."""
+        from loopwright.models import AnthropicModel, OpenAIModel, Price
+
+        options = {key: value for key, value in self if value is not None}
+        provider, _, name = options.pop("name").partition(":")
+        if self.api_key is not None:
+            options["api_key"] = self.api_key.get_secret_value()
+        if self.price is not None:
+            options["price"] = Price(**dict(self.price))
+        if provider == "anthropic":
+            return AnthropicModel(name, **options)
+        return OpenAIModel(name, provider=provider, **options)

@@ -1,0 +1,37 @@
+"""Text files, however they were saved."""
+
+from __future__ import annotations
+
+import codecs
+import re
+from pathlib import Path
+
+from loopwright.core.errors import UsageError
+
+
+def read_text(path: Path, most_bytes: int | None = None) -> str:
+    """A text file, in UTF-8 or UTF-16 and with any kind of line ending."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(-1 if most_bytes is None else most_bytes + 1)
+    except (OSError, ValueError) as error:
+        raise UsageError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
+    if most_bytes is not None and len(data) > most_bytes:
+        raise UsageError(f"{path}:1:1: the limit is {most_bytes:,} bytes a file. Give large data with --input-file")
+    return decode(data, str(path))
+
+
+def decode(data: bytes, name: str) -> str:
+    """The text in `data`, which came from `name`."""
+    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        encoding = "utf-32"
+    elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        encoding = "utf-16"
+    else:  # Without a mark, UTF-16 shows by the zero byte of its first character.
+        encoding = {0: "utf-16-be", 1: "utf-16-le"}.get(data[:2].find(0), "utf-8")
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise UsageError(f"{name}:{line}: this is neither UTF-8 nor UTF-16. Save it as UTF-8") from None
+    return re.sub(r"\r\n?", "\n", text.lstrip("\ufeff").removesuffix("\x1a"))
