@@ -15,7 +15,7 @@ batches = LoopAgent(
     name="batches",
     over=read_orders,
     batch_size=5,
-    guards=[MaxIterations(1_000_000)],  # a stream has no known length, and the default limit is 1,000 batches
+    guards=[MaxIterations(1_000_000)],  # the most batches to take
     accumulator=Merge(add),
 )
 orders = SequentialAgent([batches, require_orders], name="orders")

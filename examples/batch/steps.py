@@ -1,10 +1,10 @@
 """Add up orders by region. A bad record is passed over; a file that cannot be read with certainty is an error."""
 
-import csv
-import re
 from collections import Counter
 from decimal import Decimal
 from pathlib import Path
+
+from loopwright import read_data
 
 SAMPLE = Path(__file__).with_name("orders.csv")  # synthetic, with four bad records
 COLUMNS = ["id", "country", "quantity", "unit_price"]
@@ -12,38 +12,35 @@ REGIONS = {"DE": "Europe", "FR": "Europe", "JP": "Asia", "US": "Americas"}
 
 
 def read_orders(path):
-    """Yield one record at a time, so that the file never has to fit in memory."""
     path = path or SAMPLE
-    with open(path, newline="", encoding="utf-8-sig") as file:
-        try:
-            if split(file.readline()) != COLUMNS:
-                raise ValueError(f"{path}: the first line must be {','.join(COLUMNS)}")
-            yield from ({"line": number, "text": text.strip()} for number, text in enumerate(file, 2) if text.strip())
-        except UnicodeDecodeError:
-            raise ValueError(f"{path} is not UTF-8 text: save it as a UTF-8 CSV") from None
-        except csv.Error as error:
-            raise ValueError(f"{path}, line 1: {error}") from None
+    records = read_data(path, by_line=True)
+    for record in records:
+        if record["values"] is not None:
+            record["values"] = {name.lower().replace(" ", "_"): value for name, value in record["values"].items()}
+            if not record["values"].keys() >= set(COLUMNS):
+                raise ValueError(f"{path}: the header must have the columns {', '.join(COLUMNS)}")
+    return records
 
 
 def parse(record):
-    values = split(record["text"])
-    if len(values) != len(COLUMNS):
-        raise ValueError(f"expected {len(COLUMNS)} values, found {len(values)}")
-    return dict(zip(COLUMNS, values, strict=True))
+    if record["problem"]:
+        raise ValueError(record["problem"])
+    return record["values"]
 
 
 def cents(order):
-    if not re.fullmatch(r"[1-9]\d*", order["quantity"]):
-        raise ValueError(f"quantity is {order['quantity']!r}, not a whole number from 1")
-    if not re.fullmatch(r"\d+(\.\d\d?)?", order["unit_price"]):
-        raise ValueError(f"unit_price is {order['unit_price']!r}, not an amount such as 19.99")
-    return int(order["quantity"]) * int(Decimal(order["unit_price"]) * 100)
+    quantity, price = order["quantity"], order["unit_price"]
+    if not isinstance(quantity, int | float) or quantity < 1 or quantity % 1:
+        raise ValueError(f"quantity is {quantity!r}, not a whole number from 1")
+    if not isinstance(price, int | float) or price < 0 or round(price, 2) != price:
+        raise ValueError(f"unit_price is {price!r}, not an amount such as 19.99")
+    return int(quantity) * int(Decimal(str(price)) * 100)
 
 
 def region(order):
-    if order["country"] not in REGIONS:
+    if (country := str(order["country"]).upper()) not in REGIONS:
         raise ValueError(f"country is {order['country']!r}, not one of {', '.join(REGIONS)}")
-    return REGIONS[order["country"]]
+    return REGIONS[country]
 
 
 def summarise(batch):
@@ -64,9 +61,6 @@ def add(total, batch):
 def require_orders(totals):
     if totals is None:
         raise ValueError("the file has a header, but no orders")
+    if not totals["accepted"]:
+        raise ValueError("no order could be used: each needs a country code, a quantity and a plain amount")
     return totals
-
-
-def split(line):
-    # Line by line, so that a stray quote cannot swallow the records after it.
-    return [value.strip() for value in next(csv.reader([line], strict=True), [])]

@@ -6,7 +6,7 @@ steps:
     type: loop
     over: steps.py:read_orders
     batch_size: 5
-    guards: # a stream has no known length, and the default limit is 1,000 batches
+    guards: # the most batches to take
       - {type: max_iterations, n: 1000000}
     accumulator: {type: merge, merge: steps.py:add}
     body:

@@ -1,10 +1,10 @@
 """Linear regression by gradient descent. The CSV has a header, and its last column is the one to predict."""
 
-import csv
-import math
 from pathlib import Path
 
 import numpy as np
+
+from loopwright import read_data
 
 SAMPLE = Path(__file__).with_name("houses.csv")  # synthetic
 
@@ -58,30 +58,14 @@ def assess(weights, x, y):
 
 
 def read_table(path):
-    with open(path, newline="", encoding="utf-8-sig") as file:
-        reader = csv.reader(file, strict=True)
-        try:
-            names = [name.strip() for name in next(reader, [])]
-            if len(names) < 2 or len(set(names)) < len(names) or any(not name or is_number(name) for name in names):
-                raise ValueError("expected a header of two or more different names, separated by commas")
-            return names, np.array([read_row(row, names) for row in reader if row])
-        except UnicodeDecodeError:
-            raise ValueError(f"{path} is not UTF-8 text: save it as a UTF-8 CSV") from None
-        except (ValueError, csv.Error) as error:
-            raise ValueError(f"{path}, line {reader.line_num or 1}: {error}") from None
-
-
-def read_row(row, names):
-    if len(row) != len(names):
-        raise ValueError(f"expected {len(names)} values, found {len(row)}")
-    for name, text in zip(names, row, strict=True):
-        if not is_number(text):
-            raise ValueError(f"{name} is {text!r}, which is not a number")
-    return [float(text) for text in row]
-
-
-def is_number(text):
-    try:
-        return math.isfinite(float(text))
-    except ValueError:
-        return False
+    records = read_data(path, by_line=True)
+    for record in records:
+        if record["problem"]:
+            raise ValueError(f"{path}, line {record['line']}: {record['problem']}")
+        for name, value in record["values"].items():
+            if not isinstance(value, int | float):
+                raise ValueError(f"{path}, line {record['line']}: {name} is {value or ''!r}, which is not a number")
+    names = list(records[0]["values"]) if records else []
+    if len(names) < 2 or "" in names:
+        raise ValueError(f"{path} needs two or more columns, each with a name, and at least 2 rows")
+    return names, np.array([list(record["values"].values()) for record in records], dtype=float)

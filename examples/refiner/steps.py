@@ -5,6 +5,8 @@ from pathlib import Path
 
 from pydantic import BaseModel, Field
 
+from loopwright import read_data
+
 SAMPLE = Path(__file__).with_name("draft.txt")
 
 
@@ -14,7 +16,7 @@ class Critique(BaseModel):
 
 def read_draft(path):
     path = Path(path or SAMPLE)
-    if not (text := path.read_text(encoding="utf-8-sig").strip()):
+    if not (text := str(read_data(path)).strip()):
         raise ValueError(f"{path} is empty: there is nothing to refine")
     return text
 

@@ -29,8 +29,8 @@ def test_yaml_form_gives_the_same(run_example):
 
 
 def test_whole_batches_of_bad_records_cost_no_good_one(load_example):
-    bad = [b'1,"DE,1,2.00', b"2,DE,1", b"3,DE,1,nan", b"4,DE,1.5,2", b"5,DE,1,1.005", b'6,DE",1,2.00', b",,,"] * 3
-    Path("orders.csv").write_bytes(HEADER + b"\n".join([b"7,US,1,0.29", *bad, b"", b'8,"US",2,1.1']))
+    bad = [b'1,"DE,1,2.00', b"2,DE,1", b"3,DE,1,nan", b"4,DE,1.5,2", b"5,DE,1,1.005", b'6,DE",1,2.00', b"9,,,"] * 3
+    Path("orders.csv").write_bytes(HEADER + b"\n".join([b"7,US,1,0.29", *bad, b"", b",,,", b'8,"US",2,1.1']))
     result = load_example("batch").run_sync("orders.csv")
     assert result.output == {"accepted": 2, "rejected": 21, "cents": {"Americas": 249}}
     assert [error.input["text"].encode() for error in result.errors] == bad
@@ -39,13 +39,13 @@ def test_whole_batches_of_bad_records_cost_no_good_one(load_example):
 @pytest.mark.parametrize(
     ("content", "complaint"),
     [
-        (b"", "the first line must be"),
-        (b"1,DE,1,2.00\n", "the first line must be"),
-        (b"id,country,unit_price,quantity\n1,DE,2,3\n", "the first line must be"),
-        (HEADER.replace(b",", b";"), "the first line must be"),
+        (b"", "expected a header"),
+        (b"1,DE,1,2.00\n", "expected a header"),
+        (b"id,country,price,quantity\n1,DE,2,3\n", "must have the columns"),
+        (HEADER + b"1,DE,1,$2\n", "no order could be used"),
         (b'"' + HEADER, "line 1: unexpected end of data"),
         (HEADER, "no orders"),
-        (HEADER + b"1,D\xc9,1,2.00\n", "not UTF-8"),
+        (HEADER + b"1,D\xc9,1,2.00\n", "Save it as UTF-8"),
     ],
 )
 def test_malformed_file_is_refused(load_example, content, complaint):

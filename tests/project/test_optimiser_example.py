@@ -61,7 +61,7 @@ def test_reads_a_spreadsheet_export(load_example):
     [
         (b"", "line 1: expected a header"),
         (b"1,2\n2,4\n3,7\n", "line 1: expected a header"),
-        (b"x;y\n1;2\n2;4\n", "separated by commas"),
+        (b"x;y\n1;2\n2;4.000\n", "line 3: y is '4.000', which could be"),
         (b"x,x,y\n1,2,3\n", "different names"),
         (b"x,y\n", "at least 2 rows"),
         (b"x,y\n1,2\n2\n", "line 3: expected 2 values, found 1"),
@@ -69,7 +69,7 @@ def test_reads_a_spreadsheet_export(load_example):
         (b"x,y\n1,2\n2,\n", "line 3: y is ''"),
         (b"x,y\n1,2\nnan,3\n", "line 3: x is 'nan'"),
         (b'x,y\n1,2\n2,"3\n', "line 3: unexpected end of data"),
-        ("x,y\n1,2\n2,3\n".encode("utf-16"), "not UTF-8"),
+        ("é,y\n1,2\n2,3\n".encode("cp1252"), "Save it as UTF-8"),
         (b"x,z,y\n1,5,2\n2,5,3\n3,5,5\n", "'z' never varies"),
         (b"x,z,y\n1,2,2\n2,4,3\n3,6,5\n", "follows from the others"),
     ],
