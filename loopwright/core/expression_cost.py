@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 MOST_WORK = 5_000_000
@@ -11,6 +12,8 @@ MOST_WORK = 5_000_000
 MOST_BITS = 100_000
 STEP = 15
 """The cost of one operation inside a comprehension."""
+PER_ITEM = 1000
+"""The work that a comprehension over the run's own data may add for each item of it."""
 
 _COLLECTIONS = (list, tuple, set, frozenset, dict)
 _SHALLOW = ("len", "get", "bool", "startswith", "endswith")
@@ -31,6 +34,12 @@ class Meter:
         self.left -= max(work, 0)
         if self.left < 0:
             raise ValueError(f"the work would be too large (the limit is {MOST_WORK:,} items): use a Python function")
+
+    def earning(self, items: Iterable[Any]) -> Iterator[Any]:
+        """`items`, each of which pays for ordinary work on it, so that large data is no reason to refuse."""
+        for item in items:
+            self.left += PER_ITEM
+            yield item
 
     def weigh(self, value: Any, times: int = 1) -> None:
         """Spend the size of `value`, with all that is in it, `times` times."""

@@ -123,6 +123,13 @@ def _method(owner: Any, name: str) -> Any:
     return getattr(owner, name)
 
 
+def _only_reads(node: ast.expr) -> bool:
+    """Whether `node` names data that exists, such as `state.rows`, and makes none."""
+    while isinstance(node, ast.Attribute | ast.Subscript):
+        node = node.value
+    return isinstance(node, ast.Name)
+
+
 _threads = threading.local()
 
 
@@ -148,11 +155,16 @@ def _evaluator_class() -> Any:
 
         def _eval(self, node: ast.AST) -> Any:
             """With no walk over the value: an expression can call only listed names, never what it finds in data."""
-            if self.meter.repeating:
-                self.meter.spend(STEP)
-            return self.nodes[type(node)](node)
+            if not self.meter.repeating:
+                return self.nodes[type(node)](node)
+            self.meter.spend(STEP)
+            value = self.nodes[type(node)](node)
+            return self.meter.earning(value) if node is self.data_read else value
 
-        def _eval_comprehension(self, node: ast.AST) -> Any:
+        def _eval_comprehension(self, node: ast.ListComp) -> Any:
+            if not self.meter.repeating:
+                source = node.generators[0].iter
+                self.data_read = source if _only_reads(source) else None
             self.meter.repeating += 1
             made = super()._eval_comprehension(node)
             self.meter.repeating -= 1

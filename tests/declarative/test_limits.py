@@ -63,8 +63,10 @@ def test_a_costly_expression_is_refused(source):
 
 
 def test_ordinary_work_on_large_data_is_not():
-    rows = [{"id": n, "ok": n % 2 == 0} for n in range(20_000)]
-    assert evaluate("sum(row.id for row in input if row.ok) + len(input)", rows) == 99_990_000 + 20_000
+    rows = [{"id": n, "ok": n % 2 == 0} for n in range(80_000)]
+    assert evaluate("sum(row.id for row in input if row.ok) + len(input)", rows) == 39_999 * 40_000 + 80_000
+    with pytest.raises(RunFailed, match="too large"):
+        evaluate("[row in input for row in input]", rows)
     assert evaluate("len((input + input).replace('a', 'b').upper())", "a" * 15_000_000) == 30_000_000
 
 
