@@ -12,7 +12,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from loopwright.cli import agent, artifacts, authoring, bench, running, stored
+from loopwright.cli import agent, artifacts, authoring, bench, convert, running, stored
 from loopwright.cli.terminal import Terminal
 from loopwright.core.errors import LoopwrightError, UsageError
 
@@ -36,6 +36,7 @@ for command in (
     authoring.validate,
     authoring.graph,
     authoring.schema,
+    convert.convert,
     stored.runs,
     stored.show,
     stored.cancel,

@@ -43,10 +43,10 @@ class Invocation:
             resolve_model(self.model)  # a mistyped name is refused before any step runs
         self.terminal.reserve_stdout()
 
-    def load(self, file: Path, state_keys: Iterable[str] | None = None) -> BaseAgent:
+    def load(self, file: Path, state_keys: Iterable[str] | None = None, override_model: str | None = None) -> BaseAgent:
         """The workflow in `file`. A new run names the keys of the state that it gives."""
         self.file = file
-        return load(file, allow_import=self.allow_import, state_keys=state_keys)
+        return load(file, allow_import=self.allow_import, state_keys=state_keys, override_model=override_model)
 
     def follow(self, start: Start) -> NoReturn:
         """Show a run as it goes, report its result, and exit. `start` is a `stream` method with its arguments."""

@@ -22,6 +22,9 @@ State = Annotated[
 ModelName = Annotated[
     str | None, Option("--model", metavar="PROVIDER:NAME", help="The model of agents and judges that name none.")
 ]
+OverrideModel = Annotated[
+    str | None, Option("--override-model", metavar="PROVIDER:NAME", help="Use this in place of every model.")
+]
 AllowImport = Annotated[
     list[str] | None,
     Option("--allow-import", metavar="MODULE", help="Let the file name this installed module. Repeatable."),

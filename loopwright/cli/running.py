@@ -27,6 +27,7 @@ def run(
     decimal: Annotated[str | None, Option(metavar="MARK", help="The CSV file's decimal mark, if in doubt.")] = None,
     state: options.State = None,
     model: options.ModelName = None,
+    override_model: options.OverrideModel = None,
     store: options.StorePath = DEFAULT_STORE,
     no_store: Annotated[bool, Option("--no-store", help="Keep nothing. Faster, but the run cannot resume.")] = False,
     compact: Annotated[bool, Option("--compact", help="Keep only what resuming needs. The run cannot fork.")] = False,
@@ -45,7 +46,7 @@ def run(
         raise UsageError("--no-store keeps nothing, so it cannot go with --store or --compact")
     value, keys = values.input_from(input, input_json, input_file, decimal), values.state_from(state)
     invocation = Invocation(None if no_store else store, model, allow_import or [], as_json, verbose, quiet)
-    start = partial(invocation.load(file, keys).stream, value, state=keys, model=model, run_id=run_id)
+    start = partial(invocation.load(file, keys, override_model).stream, value, state=keys, model=model, run_id=run_id)
     if no_store:
         invocation.follow(start)
     with SqliteStore(store, compact=compact) as opened:
@@ -58,6 +59,7 @@ def resume(
     retry_failed: Annotated[bool, Option("--retry-failed", help="Redo the items that the run passed over.")] = False,
     file: options.OtherFile = None,
     model: options.ModelName = None,
+    override_model: options.OverrideModel = None,
     store: options.StorePath = DEFAULT_STORE,
     allow_import: options.AllowImport = None,
     as_json: options.AsJson = False,
@@ -68,7 +70,8 @@ def resume(
     texts = values.pairs("--answer", "ID=VALUE", answer)
     invocation = Invocation(store, model, allow_import or [], as_json, verbose, quiet)
     with existing_store(store) as opened:
-        agent = invocation.load(_workflow_of(opened, run_id, file))
+        override_model = override_model or opened.info(run_id).details.get("override_model")
+        agent = invocation.load(_workflow_of(opened, run_id, file), override_model=override_model)
         answers = _answers(opened, run_id, texts)
         invocation.follow(
             partial(agent.stream_resume, run_id, store=opened, answers=answers, retry_failed=retry_failed, model=model)
@@ -81,6 +84,7 @@ def fork(
     state: options.State = None,
     file: options.OtherFile = None,
     model: options.ModelName = None,
+    override_model: options.OverrideModel = None,
     store: options.StorePath = DEFAULT_STORE,
     run_id: options.NewRunId = None,
     allow_import: options.AllowImport = None,
@@ -92,7 +96,8 @@ def fork(
     keys = values.state_from(state)
     invocation = Invocation(store, model, allow_import or [], as_json, verbose, quiet)
     with existing_store(store) as opened:
-        agent = invocation.load(_workflow_of(opened, source, file))
+        override_model = override_model or opened.info(source).details.get("override_model")
+        agent = invocation.load(_workflow_of(opened, source, file), override_model=override_model)
         invocation.follow(
             partial(agent.stream_fork, source, at=at, store=opened, state=keys, model=model, run_id=run_id)
         )

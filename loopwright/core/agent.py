@@ -41,6 +41,7 @@ class Source(NamedTuple):
     model: Model | str | None = None
     modules: Mapping[str, ModuleType] = {}
     """The file's own Python modules, where a store looks first for their classes."""
+    override_model: Model | str | None = None
 
 
 class _Services(TypedDict, total=False):

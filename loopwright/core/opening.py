@@ -150,7 +150,7 @@ async def fork(
     if state:
         patches[point] = {**patches.get(point, {}), **state}
     start = _read(store, about.get("start"))
-    inherited: dict[str, Any] = {name: earlier[name] for name in ("model", "file") if name in earlier}
+    inherited: dict[str, Any] = {key: earlier[key] for key in ("model", "override_model", "file") if key in earlier}
     elapsed = max((record.at for record in kept), default=0.0)
     details = {**inherited, **details, "compact": False, "elapsed": elapsed, "forked_from": [source, path_of(point)]}
     first = [about["start"], _outline_record(store, agent), _run_record(store, "patches", patches)]

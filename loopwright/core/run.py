@@ -29,6 +29,7 @@ class Run:
         self.id = run_id
         self.deps = deps
         self.model = model
+        self.override_model: Model | str | None = None
         self.clock = Timer()
         self.journal: Journal | None = None
         self.telemetry = Telemetry(run_id)

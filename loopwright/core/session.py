@@ -94,12 +94,13 @@ class Session:
                 assert self.run.journal is not None
                 stack.callback(self.run.journal.log.close)
             self.run.model = self.run.model or self._details.get("model") or source.model
+            self.run.override_model = source.override_model or self._details.get("override_model")
             yield
 
     async def _open(self, store: Store) -> None:
         agent, request, run = self._agent, self._request, self.run
-        given = {"file": agent._source.file, "model": request.model if isinstance(request.model, str) else None}
-        details = {name: value for name, value in given.items() if value is not None}
+        given = {"file": agent._source.file, "model": request.model, "override_model": agent._source.override_model}
+        details = {name: value for name, value in given.items() if isinstance(value, str)}
         if request.resume:
             opened = await opening.resume(store, agent, run.id, run.answers, request.retry_failed, details)
         elif request.fork is not None:

@@ -75,9 +75,9 @@ class _Composer(yaml.BaseLoader):
 class Document:
     """`data` is the file's content. Note mistakes with `report`, and raise them together with `check`."""
 
-    def __init__(self, path: Path, most_bytes: int | None = MOST_BYTES) -> None:
+    def __init__(self, path: Path, most_bytes: int | None = MOST_BYTES, *, text: str | None = None) -> None:
         self.path = path
-        self._text = read_text(path, most_bytes)
+        self._text = read_text(path, most_bytes) if text is None else text
         self.folder = path.resolve().parent
         self._mistakes: dict[tuple[int, int, str], None] = {}
         self._warnings: dict[tuple[int, int, str], None] = {}

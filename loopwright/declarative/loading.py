@@ -12,12 +12,15 @@ from typing import Any, NamedTuple
 
 from loopwright.core.agent import BaseAgent, Source
 from loopwright.core.errors import UsageError
+from loopwright.core.model import Model
+from loopwright.declarative import adk
 from loopwright.declarative.building import AGENT, MODEL, Builder, TooLarge
 from loopwright.declarative.document import TOO_DEEP, Document
 from loopwright.declarative.places import Place
 from loopwright.declarative.references import References
 from loopwright.declarative.registry import own_registry
 from loopwright.declarative.reuse import DEFAULTS, Broken
+from loopwright.models.resolve import resolve_model
 
 
 class Checked(NamedTuple):
@@ -28,22 +31,37 @@ class Checked(NamedTuple):
 
 
 def load(
-    path: str | os.PathLike[str], *, allow_import: Iterable[str] = (), state_keys: Iterable[str] | None = ()
+    path: str | os.PathLike[str],
+    *,
+    allow_import: Iterable[str] = (),
+    state_keys: Iterable[str] | None = (),
+    override_model: Model | str | None = None,
 ) -> BaseAgent:
     """The workflow in a YAML file. All its mistakes are raised together, as one `UsageError`, and warnings are logged.
 
     `steps.py:name` runs a Python file inside the workflow's folder, afresh on each load. `package.module:name` is
     refused unless `allow_import` has that module or a package above it. `state_keys` names the keys of the state that
-    the caller will supply; None stands for any.
+    the caller will supply; None stands for any. `override_model` replaces every model. The file may also be one of
+    Google ADK's agent configs.
     """
-    agent, warnings = check(Path(path), allow_import, state_keys, run_code=True, to_run=True)
+    if override_model is not None:
+        resolve_model(override_model)  # a mistyped name is refused before any step runs
+    agent, warnings = check(
+        Path(path), allow_import, state_keys, run_code=True, to_run=True, override_model=override_model
+    )
     for warning in warnings:
         logging.getLogger("loopwright").warning("%s", warning)
     return agent
 
 
 def check(
-    path: Path, allow_import: Iterable[str], state_keys: Iterable[str] | None, *, run_code: bool, to_run: bool
+    path: Path,
+    allow_import: Iterable[str],
+    state_keys: Iterable[str] | None,
+    *,
+    run_code: bool,
+    to_run: bool,
+    override_model: Model | str | None = None,
 ) -> Checked:
     """Read a workflow, or raise all its mistakes."""
     document = Document(path)
@@ -52,6 +70,10 @@ def check(
         document.check()
     file = path.resolve()
     references = References(file.parent, _listed(allow_import))
+    if adk.is_config(document.data):
+        text = adk.converted(document, references, override_model, run_code=run_code)
+        # ADK's files cannot declare the state that a session starts with, so any key may be there.
+        document, state_keys = Document(path.with_name(f"{path.name} (converted)"), text=text), None
     builder = Builder(references, run_code=run_code, to_run=to_run)
     top = builder.files.add(document)
     entries = top.entries()
@@ -74,7 +96,7 @@ def check(
         raise UsageError("\n".join(mistakes))
     for name, place in builder.files.unused():
         place.document.warn(place.key, f"nothing has `use: {name}`, so this definition is not checked")
-    source = Source(str(file), document.data.get("input"), state, model, references.modules.loaded)
+    source = Source(str(file), document.data.get("input"), state, model, references.modules.loaded, override_model)
     return Checked(agent._with(_source=source), [warning for each in documents for warning in each.warnings()])
 
 

@@ -80,6 +80,11 @@ class FolderModules:
         if level > len(here) + 1:
             raise ImportError("a relative import cannot leave the workflow's folder")
         base = here[: len(here) + 1 - level] if level else self._home_of(parts[0], here, importer.get("__file__"))
+        if base is None and parts[0] == self.folder.name and not _is_elsewhere(parts[0], self.folder):
+            base, parts = [], parts[1:]  # the folder by its own name, as a package
+            if not fromlist:
+                self.module(parts)
+                return self.module([])
         if base is None:
             return builtins.__import__(name, globals, locals, fromlist or (), level)
         module = self.module([*base, *parts])
@@ -98,6 +103,14 @@ class FolderModules:
             if path and str(path) != importer and (path.is_file() or not _is_installed(name)):
                 return list(base)
         return None
+
+
+def _is_elsewhere(name: str, folder: Path) -> bool:
+    """Whether `name` is a module other than `folder`."""
+    if name in sys.stdlib_module_names or name in sys.modules:
+        return True
+    spec = importlib.util.find_spec(name)
+    return spec is not None and folder not in [Path(p).resolve() for p in spec.submodule_search_locations or ()]
 
 
 def _is_installed(name: str) -> bool:

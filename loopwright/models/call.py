@@ -47,6 +47,7 @@ class Ask:
 
     def model(self, ctx: Context) -> Model:
         """The model, looked up only when it is needed, so a replay needs no key."""
+        self._model = ctx._scope.run.override_model or self._model
         if not isinstance(self._model, Model):
             try:
                 self._model = resolve_model(self._model or ctx._scope.run.model)

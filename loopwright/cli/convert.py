@@ -1,0 +1,50 @@
+"""`loopwright convert`: from Google ADK's agent config files to one workflow file of ours."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from loopwright.cli import options
+from loopwright.cli.terminal import Terminal
+from loopwright.core.errors import UsageError
+from loopwright.declarative import adk
+from loopwright.declarative.document import Document
+from loopwright.declarative.references import References
+from loopwright.models.providers import PROVIDERS
+
+
+def convert(
+    file: Annotated[Path, Argument(metavar="FILE", help="ADK's root file, such as root_agent.yaml.")],
+    output: Annotated[
+        Path | None, Option("--output", "-o", metavar="PATH", help="A new file to write, in place of stdout.")
+    ] = None,
+    override_model: options.OverrideModel = None,
+    allow_import: options.AllowImport = None,
+) -> None:
+    """Write Google ADK's agent config files as one workflow file.
+
+    It names Python files relative to FILE, so keep it in the same folder.
+    """
+    terminal = Terminal()
+    terminal.reserve_stdout()  # the tools' modules are run, and may print
+    if override_model is not None and not re.match(rf"({'|'.join(PROVIDERS)}):.", override_model):
+        raise UsageError(f"--override-model takes PROVIDER:NAME, with one of {', '.join(PROVIDERS)}")
+    document, folder = Document(file), file.resolve().parent
+    if not adk.is_config(document.data):
+        raise UsageError(f"{file} is not one of ADK's files, which have `agent_class` or `instruction`, and no `type`")
+    references = References(folder, allow_import or [])
+    text = adk.converted(document, references, override_model)
+    if output is None:
+        return terminal.output(text)
+    if references.modules.loaded and output.resolve().parent != folder:
+        raise UsageError(f"the workflow names Python files in {folder}, so write it to that folder")
+    try:
+        with output.open("x", encoding="utf-8") as written:
+            written.write(text)
+    except OSError as error:
+        raise UsageError(f"cannot write {output}: {error.strerror}. Choose another --output") from None
+    terminal.say(f"Wrote {output}.")

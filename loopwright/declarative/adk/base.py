@@ -1,0 +1,57 @@
+"""What the `adk_*` agents have in common: one conversation, which the outermost of them starts and ends."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+from pydantic import AfterValidator
+
+from loopwright.core.agent import BaseAgent
+from loopwright.core.context import Context
+from loopwright.core.templates import as_text
+from loopwright.core.values import MISSING
+from loopwright.declarative.adk.transcript import Transcript
+
+STAND_IN = "code"
+"""The type of what the loader puts in place of a part whose mistake it has already noted."""
+_ON_VALUES = ("input_mapping", "output_mapping", "output_key", "fallback", "needs_approval")
+
+
+class _AdkAgent(BaseAgent):
+    """Inside another of its kind, it adds to the transcript. Elsewhere it takes a message and gives the last reply."""
+
+    async def execute(self, input: Any, ctx: Context) -> Any:
+        if isinstance(input, Transcript):
+            return await self._converse(input, ctx)
+        ctx._so_far = lambda: _reply_so_far(ctx)
+        transcript = await self._converse(Transcript.opening("" if input is None else as_text(input)), ctx)
+        for key in [key for key in ctx._scope.state if key.startswith("temp:")]:
+            ctx._scope.state.write(key, MISSING)
+        return transcript.last_reply
+
+    async def _converse(self, transcript: Transcript, ctx: Context) -> Transcript:
+        raise NotImplementedError
+
+
+def _reply_so_far(ctx: Context) -> str | None:
+    latest = None
+    inner: Context | None = ctx
+    while inner is not None and inner._tool_call is None:
+        latest = inner._last if isinstance(inner._last, Transcript) else latest
+        inner = inner._active
+    if latest is None and ctx._active is not None:
+        latest = ctx._active._output_so_far()
+    return latest.last_reply if isinstance(latest, Transcript) else None
+
+
+def _member(agent: BaseAgent) -> BaseAgent:
+    if not isinstance(agent, _AdkAgent) and agent.type != STAND_IN:
+        raise ValueError(f"only adk_* agents share a conversation: put this `{agent.type}` before or after them")
+    if option := next((option for option in _ON_VALUES if getattr(agent._plan.agent, option)), None):
+        raise ValueError(f"{agent.name} is handed a conversation, not a value: put `{option}` on the outermost agent")
+    return agent
+
+
+Member = Annotated[BaseAgent, AfterValidator(_member)]
+Members = Annotated[Sequence[Member], AfterValidator(tuple)]

@@ -1,0 +1,103 @@
+"""ADK's LLM agent: its definition, and the handing of the conversation between it and its sub-agents."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from loopwright.core import telemetry
+from loopwright.core.agent import BaseAgent, Plan
+from loopwright.core.context import Context
+from loopwright.core.fields import Positive
+from loopwright.core.output_types import OutputType
+from loopwright.core.templates import TextTemplate, as_text
+from loopwright.declarative.adk.base import STAND_IN, Members, _AdkAgent
+from loopwright.declarative.adk.tools import AdkTool
+from loopwright.declarative.adk.transcript import TRANSFER, Transcript
+from loopwright.declarative.adk.turns import ANSWER, Turns
+from loopwright.llm.dispatch import part
+from loopwright.models.choice import ModelChoice
+from loopwright.models.structured import Structured
+
+
+class AdkLlmAgent(_AdkAgent):
+    """Shows a model the conversation so far, and runs the tools that it calls. The model may hand over to one of
+    `sub_agents`, and they to it or to each other. `output_key` keeps this agent's own reply."""
+
+    _repeats: ClassVar[bool] = True
+
+    model: ModelChoice = None
+    instructions: TextTemplate = ""
+    include_contents: Literal["default", "none"] = "default"
+    input_type: OutputType = None
+    output_type: OutputType = None
+    temperature: float | None = Field(default=None, ge=0)
+    max_tokens: Positive | None = None
+    settings: dict[str, Any] = Field(default_factory=dict)
+    tools: Annotated[Sequence[AdkTool], AfterValidator(tuple)] = ()
+    sub_agents: Members = ()
+    disallow_transfer_to_parent: bool = False
+    disallow_transfer_to_peers: bool = False
+
+    @model_validator(mode="after")
+    def _tools_are_distinct(self) -> Self:
+        for tool in (tool for tool in self.tools if tool.type != STAND_IN):
+            if tool.name in (TRANSFER, ANSWER):
+                raise ValueError(f"the tool name {tool.name} is the agent's own: rename the tool")
+            if "name" not in tool.model_fields_set and tool.name != tool._default_name():  # it has been numbered
+                raise ValueError(f"two tools or sub-agents are named {tool._default_name()!r}: rename or drop one")
+        return self
+
+    async def execute(self, input: Any, ctx: Context) -> Any:
+        if self.input_type is not None and not isinstance(input, Transcript):
+            try:
+                Structured(self.input_type).read(as_text(input))
+            except ValueError as error:
+                raise ValueError(f"the input is not a valid {self.input_type.__name__}: {error}") from None
+        return await super().execute(input, ctx)
+
+    async def _converse(self, transcript: Transcript, ctx: Context) -> Transcript:
+        parent, members = _parent_of(ctx), {agent.name: agent for agent in self.sub_agents}
+        numbers = itertools.count()
+        speaker: str | None = self.name
+        while speaker is not None and (speaker == self.name or speaker in members):
+            before = transcript
+            if speaker == self.name:
+                turns = Turns(self, self._targets(parent), transcript.said_in_step(self.name))
+                while not turns.are_over:
+                    transcript = await ctx.call(part(turns.take), transcript, key=next(numbers))
+            else:
+                transcript = await ctx.call(members[speaker], transcript, key=next(numbers))
+            speaker = said[-1].transfer if (said := transcript.since(before)) else None
+        return transcript
+
+    def _targets(self, parent: BaseAgent | None) -> list[BaseAgent]:
+        """Who it may hand over to. A parent and peers count only under another LLM agent."""
+        targets = list(self.sub_agents)
+        if isinstance(parent, AdkLlmAgent):
+            if not self.disallow_transfer_to_parent:
+                targets.append(parent)
+            if not self.disallow_transfer_to_peers:
+                targets += [peer for peer in parent.sub_agents if peer.name != self.name]
+        return targets
+
+    @cached_property
+    def _plan(self) -> Plan:
+        plan = Plan(self)
+        plan.agent = self._with(output_key=None)  # its turns write the key; the engine would put the transcript there
+        return plan
+
+    def _span(self, ctx: Context, input: Any) -> telemetry.SpanSpec:
+        return telemetry.agent_span(self.name)
+
+
+def _parent_of(ctx: Context) -> BaseAgent | None:
+    """The agent that made this call. A retry or a guard adds contexts of the callee's own."""
+    above = ctx._parent
+    while above is not None and above._plan is ctx._plan:
+        above = above._parent
+    return None if above is None else above._plan.agent

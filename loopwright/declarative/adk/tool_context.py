@@ -1,0 +1,76 @@
+"""The part of ADK's `ToolContext` that tools are given, with no need for ADK itself."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from loopwright.core.state import State
+
+_CONTEXT_TYPE = re.compile(r"\b(Tool|Callback)?Context\b")
+
+
+class ToolState(State):
+    """The run's state, with the one method that ADK's adds to a dict's."""
+
+    def to_dict(self) -> dict[str, Any]:
+        return dict(self)
+
+
+@dataclass(slots=True)
+class Actions:
+    """What a tool asks for. Setting anything else raises, so that no request is ignored."""
+
+    escalate: bool | None = None
+    skip_summarization: bool | None = None
+    transfer_to_agent: str | None = None
+
+
+@dataclass(slots=True)
+class ToolContext:
+    """What a tool gets as `tool_context`."""
+
+    state: ToolState
+    agent_name: str
+    function_call_id: str
+    invocation_id: str
+    actions: Actions = field(default_factory=Actions)
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(f"tool_context.{name} is not carried over from ADK. There are {', '.join(self.__slots__)}")
+
+
+def taking_ctx(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function` with its context parameter called `ctx`, and without that one's hint, which may name ADK's class."""
+    signature = inspect.signature(function)
+    typed = (p.name for p in signature.parameters.values() if _is_context_type(p.annotation))
+    name = next(typed, "tool_context")
+    if "ctx" in signature.parameters and name != "ctx":
+        raise ValueError("the parameter `ctx` would be taken for the context: rename it, or hint it as a ToolContext")
+    if name not in signature.parameters:
+        return function
+
+    @functools.wraps(function)
+    def renamed(ctx: ToolContext, **arguments: Any) -> Any:
+        return function(**arguments, **{name: ctx})
+
+    others = [p for p in signature.parameters.values() if p.name != name]
+    context = inspect.Parameter("ctx", inspect.Parameter.KEYWORD_ONLY)
+    renamed.__dict__["__signature__"] = signature.replace(parameters=sorted([*others, context], key=lambda p: p.kind))
+    renamed.__annotations__ = {p.name: p.annotation for p in others if p.annotation is not p.empty}
+    return renamed
+
+
+def _is_context_type(hint: Any) -> bool:
+    if isinstance(hint, str):
+        return "ToolContext" in hint
+    return "google.adk" in str(hint) and bool(_CONTEXT_TYPE.search(str(hint)))
+
+
+def exit_loop(tool_context: ToolContext) -> None:
+    """End the loop. Call this only when your instructions say to."""
+    tool_context.actions.escalate = tool_context.actions.skip_summarization = True

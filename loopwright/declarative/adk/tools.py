@@ -1,0 +1,172 @@
+"""The tools of an `adk_llm` agent. Unlike ours, a call may also steer the workflow."""
+
+from __future__ import annotations
+
+import inspect
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from typing import TYPE_CHECKING, Annotated, Any
+
+from pydantic import AfterValidator, BaseModel
+
+from loopwright.core import calling, engine
+from loopwright.core.agent import BaseAgent
+from loopwright.core.context import Context
+from loopwright.core.errors import UsageError
+from loopwright.core.fields import Function, settled
+from loopwright.core.output_types import adapter_for
+from loopwright.core.templates import as_text
+from loopwright.declarative.adk.base import STAND_IN, Member
+from loopwright.declarative.adk.tool_context import Actions, ToolContext, ToolState, exit_loop, taking_ctx
+from loopwright.declarative.adk.transcript import Transcript
+from loopwright.llm.agent_tool import _COUNT
+from loopwright.llm.signatures import Form, Signature
+from loopwright.llm.tools import ONE_CALL, CallSite, Tool, _BaseTool, announce
+from loopwright.models.structured import Structured
+
+
+class AdkCallSite(CallSite):
+    """A call by an agent that heeds the tool's actions."""
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """What came of a call. `reply`, if any, stands as the calling agent's own."""
+
+    response: str
+    actions: Actions = field(default_factory=Actions)
+    reply: str = ""
+
+    @classmethod
+    def of(cls, result: Any, actions: Actions | None = None, reply: str = "") -> Outcome:
+        """The outcome of a tool that returned `result`. A model is always told a JSON object."""
+        return cls(as_text(result if isinstance(result, dict) else {"result": result}), actions or Actions(), reply)
+
+
+def as_data(kind: Any, value: Any) -> Any:
+    """A value of a schema as ADK keeps it: plain data, without the fields that are None by default and still are."""
+    return _without_unset(value, adapter_for(kind).dump_python(value, mode="json"))
+
+
+def _without_unset(value: Any, data: Any) -> Any:
+    if isinstance(value, list) and isinstance(data, list):
+        return list(map(_without_unset, value, data))
+    if not isinstance(data, dict):
+        return data
+    fields = type(value).model_fields if isinstance(value, BaseModel) else {}
+    members = value if isinstance(value, dict) else getattr(value, "__dict__", {})
+    unset = {name for name, info in fields.items() if info.default is None and data.get(name) is None}
+    return {name: _without_unset(members.get(name), item) for name, item in data.items() if name not in unset}
+
+
+class AdkFunction(Tool):
+    """A function, which may take `tool_context`."""
+
+    def model_post_init(self, context: Any, /) -> None:
+        if not inspect.isroutine(self.call):
+            raise ValueError(f"only functions are carried over as tools, and this is a {type(self.call).__name__}")
+        super().model_post_init(context)
+
+    async def execute(self, input: Any, ctx: Context) -> Any:
+        site = _site_of(ctx)
+        ctx._spent += ONE_CALL._by(site.agent_path)
+        await announce(ctx, "running", input)
+        state = ctx._state = ToolState(ctx._scope.state)
+        context: Any = ToolContext(state, site.agent_path.rpartition("/")[2], site.call.id, ctx.run_id)
+        if self._is_blocking:
+            result = await engine.in_thread(self._signature.call, input, context)
+        else:
+            result = self._signature.call(input, context)
+        return Outcome.of(await settled(result), context.actions)
+
+    @cached_property
+    def _signature(self) -> Signature:
+        return Signature(taking_ctx(self.call))
+
+    def _read(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        known = self._schema().get("properties", ())
+        return super()._read({name: value for name, value in arguments.items() if name in known})
+
+
+class AdkExitLoop(AdkFunction):
+    """ADK's `exit_loop`, which ends every loop around the agent."""
+
+    call: Function = exit_loop
+    inline: bool = True
+    repeatable: bool = True
+
+
+class AdkAgentTool(_BaseTool):
+    """An agent that shares the state, but has a conversation of its own."""
+
+    agent: Member
+    skip_summarization: bool = False
+
+    def model_post_init(self, context: Any, /) -> None:
+        super().model_post_init(context)
+        self.__dict__["description"] = self.description or self.agent.description
+
+    async def execute(self, input: Any, ctx: Context) -> Outcome:
+        site = _site_of(ctx)
+        await ctx.call(_COUNT, site.agent_path)
+        await announce(ctx, "running", input)
+        is_typed = self._type_at(0, "input_type") is not None
+        request = json.dumps(input, ensure_ascii=False, separators=(",", ":")) if is_typed else input["request"]
+        inner = ctx._active = Context(ctx, self.agent._plan, "@agent", ctx._scope)
+        inner._is_aside = True  # the tool has given the path its name
+        opening = Transcript.opening(request)
+        said = (await calling.invoke(inner, opening)).since(opening)
+        result = said[-1].text if said else ""
+        if kind := self._type_at(-1, "output_type"):
+            result = as_data(kind, Structured(kind).read(result))
+        if self.skip_summarization:
+            return Outcome.of(result, Actions(skip_summarization=True), as_text(result))
+        return Outcome.of(result)
+
+    def _type_at(self, end: int, option: str) -> Any:
+        """An option of the first or the last LLM agent inside."""
+        agent = self.agent
+        while not hasattr(agent, option) and (members := list(agent._children())):
+            agent = members[end]
+        return getattr(agent, option, None)
+
+    def _default_name(self) -> str:
+        return self.agent.name
+
+    def _schema(self) -> dict[str, Any]:
+        kind = self._type_at(0, "input_type")
+        return _request().schema if kind is None else Structured(kind).schema
+
+    def _read(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        if (kind := self._type_at(0, "input_type")) is None:
+            return _request().read(arguments)
+        data: dict[str, Any] = as_data(kind, Structured(kind).read(json.dumps(arguments)))
+        return data
+
+    def _children(self) -> Iterator[BaseAgent]:
+        return self.agent._children()
+
+
+def _site_of(ctx: Context) -> CallSite:
+    if not isinstance(site := CallSite.of(ctx), AdkCallSite):
+        raise UsageError(f"{ctx._plan.agent.type} belongs among the `tools` of an adk_llm agent")
+    return site
+
+
+@cache
+def _request() -> Form:
+    return Form({"request": (str, ...)})
+
+
+def _adk_tool(tool: BaseAgent) -> BaseAgent:
+    if not isinstance(tool, AdkFunction | AdkAgentTool) and tool.type != STAND_IN:
+        raise ValueError("a tool here has the type adk_function, adk_agent_tool or adk_exit_loop")
+    return tool
+
+
+if TYPE_CHECKING:
+    AdkTool = _BaseTool
+else:
+    AdkTool = Annotated[BaseAgent, AfterValidator(_adk_tool)]

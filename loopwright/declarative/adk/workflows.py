@@ -1,0 +1,88 @@
+"""ADK's sequence, loop and fan-out."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar
+
+from pydantic import Field
+
+from loopwright.conditions import Condition, Fixed
+from loopwright.core.context import Context
+from loopwright.core.fields import Count, PlainFunction
+from loopwright.core.loop import Loop
+from loopwright.core.results import LoopResult
+from loopwright.core.signals import Reason
+from loopwright.declarative.adk.base import Members, _AdkAgent
+from loopwright.declarative.adk.transcript import Transcript
+from loopwright.llm.dispatch import part
+from loopwright.workflows.loop import LoopAgent
+from loopwright.workflows.loop_run import LoopRun
+
+
+class AdkSequentialAgent(_AdkAgent):
+    """Runs `steps` in order. It finishes them even after one has ended the loops around it."""
+
+    steps: Members = ()
+
+    async def _converse(self, transcript: Transcript, ctx: Context) -> Transcript:
+        for step in self.steps:
+            transcript = await ctx.call(step, transcript.for_step())
+        return transcript
+
+
+class AdkParallelAgent(_AdkAgent):
+    """Runs `agents` at once. None sees another's replies, and those after it see them all, in declared order."""
+
+    agents: Members = ()
+    reducers: dict[str, PlainFunction] = Field(default_factory=dict)
+
+    async def _converse(self, transcript: Transcript, ctx: Context) -> Transcript:
+        calls = [(agent, transcript.for_step(self.name, agent.name)) for agent in self.agents]
+        branches = await ctx.gather(calls, reducers=self.reducers)
+        return transcript.plus(*(entry for branch in branches for entry in branch.since(transcript)))
+
+
+class AdkLoopAgent(_AdkAgent):
+    """Repeats `steps` up to `max_iterations` times, or until a tool at any depth escalates, as `exit_loop` does."""
+
+    _repeats: ClassVar[bool] = True
+
+    steps: Members = ()
+    max_iterations: Count | None = None
+
+    async def _converse(self, transcript: Transcript, ctx: Context) -> Transcript:
+        if not self.steps:
+            return transcript
+        until = _Escalated() if self.max_iterations is None else _Escalated() | Fixed(self.max_iterations)
+        loop = LoopAgent(part(self._iterate), name=self.name, until=until)
+        ended: Transcript = await _Rounds(loop, transcript, ctx).run()
+        return ended
+
+    async def _iterate(self, start: Transcript, ctx: Context) -> Transcript:
+        transcript = start
+        for step in self.steps:
+            transcript = await ctx.call(step, transcript.for_step())
+            if transcript.has_escalated_since(start):
+                break
+        return transcript
+
+    def _has_loop(self) -> bool:
+        return True
+
+
+class _Escalated(Condition):
+    async def holds(self, memory: Any, loop: Loop) -> bool:
+        return bool(loop.output.has_escalated_since(loop.initial))
+
+    def explain(self, memory: Any, loop: Loop, held: bool) -> str:
+        return f"{'An' if held else 'No'} agent ended the loop."
+
+    def _reason(self, memory: Any, loop: Loop, held: bool) -> Reason:
+        return Reason("exit", self.explain(memory, loop, held))
+
+
+class _Rounds(LoopRun):
+    """A loop over transcripts, which reports replies."""
+
+    def _result(self, reason: Reason | None, last: Any, accumulated: Any) -> LoopResult:
+        return super()._result(reason, last and last.last_reply, accumulated.last_reply)
