@@ -55,6 +55,8 @@ class Journal:
         """The `starts` and `unknown` of leaves that are not repeatable, which the record of a failure must keep."""
         self.records_written = 0
         self.bytes_written = 0
+        self.process_due = 0.0
+        """When a loop may next note the process's memory and CPU."""
         self.owes_commit = False
         """Whether a race or a failure awaits its commit. It may go otherwise next time, so no step starts before."""
 

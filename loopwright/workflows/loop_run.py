@@ -16,6 +16,7 @@ from loopwright.guards import MaxIterations
 from loopwright.workflows.items import Items
 from loopwright.workflows.loop_history import LoopHistory
 from loopwright.workflows.loop_progress import progress
+from loopwright.workflows.loop_samples import LoopSamples
 from loopwright.workflows.loop_state import LoopState
 
 if TYPE_CHECKING:
@@ -29,6 +30,7 @@ class LoopRun(LoopState):
         super().__init__(agent, input, ctx)
         journal = self.scope.run.journal
         self.history = None if journal is None else LoopHistory(self, journal)
+        self._samples: LoopSamples | None = None
         self._body = calling.plan_of(agent.body)
         self._can_be_cut = len(self.counters) < len(self.watches)
         self._tests_until = self.until is not None and self.until.type != "fixed"
@@ -45,6 +47,8 @@ class LoopRun(LoopState):
             reason = signal.reason
             raise
         finally:
+            if self._samples is not None:
+                self._samples.flush()
             output = self._finish(reason, self._provisional() if output is MISSING else output)
         if leaving is not None and leaving.loop is not self.loop:
             leaving.output = output if leaving.output is not None else None
@@ -77,6 +81,9 @@ class LoopRun(LoopState):
         prepares = bool(self.items or self.while_ is not None or self.counters or history or self._can_be_cut)
         observed = run.telemetry.tracer is not None or run.telemetry.metered
         iterate = self._iterate_observed if observed else self._iterate
+        if run.journal is not None and not run.journal.compact:
+            self._samples = LoopSamples(self, run.journal, iterate)
+            iterate = self._samples.iterate
         reports = Progress in run.wanted
         while True:
             if (prepares or loop.iteration >= bound) and (reason := await self._prepare()):
