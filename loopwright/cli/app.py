@@ -12,7 +12,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from loopwright.cli import agent, artifacts, authoring, bench, convert, running, stored
+from loopwright.cli import agent, artifacts, authoring, bench, convert, running, stored, views
 from loopwright.cli.terminal import Terminal
 from loopwright.core.errors import LoopwrightError, UsageError
 
@@ -39,6 +39,8 @@ for command in (
     convert.convert,
     stored.runs,
     stored.show,
+    views.report,
+    views.serve,
     stored.cancel,
     stored.prune,
     bench.bench,

@@ -28,7 +28,6 @@ if TYPE_CHECKING:
 
 app = typer.Typer(help="List, show, export, edit and delete what agents saved.", no_args_is_help=True)
 
-_SUFFIXES = {"markdown": ".md", "json": ".json", "csv": ".csv", "html": ".html"}
 Id = Annotated[int, Argument(metavar="ID", help="The artifact's id, as `loopwright artifacts list` shows it.")]
 Version = Annotated[int | None, Option("--version", metavar="N", help="An earlier version. By default the latest.")]
 File = Annotated[
@@ -85,7 +84,7 @@ def export(
 ) -> None:
     """Write an artifact's exact content to a file."""
     artifact = _opened(store, file).get(id, version)
-    path = path / _file_name(artifact) if path.is_dir() else path
+    path = path / artifact.file_name if path.is_dir() else path
     try:
         with path.open("wb" if force else "xb") as target:
             target.write(artifact.content.encode())
@@ -149,7 +148,7 @@ def _opened(store: Path, file: Path | None) -> ArtifactStore:
 def _edit_by_hand(artifacts: ArtifactStore, latest: Artifact) -> None:
     if not (editor := (os.environ.get("VISUAL") or os.environ.get("EDITOR") or "").strip()):
         raise UsageError("set $EDITOR to your editor, or give the new content with --from FILE")
-    draft = Path(tempfile.mkdtemp(prefix="loopwright-"), _file_name(latest))
+    draft = Path(tempfile.mkdtemp(prefix="loopwright-"), latest.file_name)
     draft.write_bytes(latest.content.encode())
     try:
         code = subprocess.call([*(shlex.split(editor) if os.name == "posix" else [editor]), str(draft)])
@@ -181,11 +180,6 @@ def _save(artifacts: ArtifactStore, latest: Artifact, content: str, title: str |
         return Terminal().say("Nothing changed.")
     saved = artifacts.update(latest.id, content, title=title, base_version=latest.version)
     Terminal().say(f"Saved version {saved.version} of artifact {saved.id}.")
-
-
-def _file_name(artifact: Artifact) -> str:
-    words = "".join(letter if letter.isalnum() else " " for letter in artifact.title.lower()[:50]).split()
-    return "-".join([str(artifact.id), *words]) + _SUFFIXES.get(artifact.type, ".txt")
 
 
 def _facts(info: ArtifactInfo) -> dict[str, Any]:

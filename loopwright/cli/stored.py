@@ -20,6 +20,7 @@ from loopwright.core.errors import UsageError
 from loopwright.core.fields import parse_seconds
 from loopwright.core.store import RunInfo
 from loopwright.core.usage import Usage
+from loopwright.debugger.sparkline import sparkline
 from loopwright.store import SqliteStore
 
 _STEP_KINDS = ("done", "failed", "passed_over", "unfinished", "question", "answer")
@@ -62,14 +63,14 @@ def show(
     with existing_store(store) as opened:
         info = opened.info(run_id)
         steps: collections.deque[dict[str, Any]] = collections.deque(maxlen=None if all_steps else _STEPS_SHOWN)
-        count = 0
+        count, curve = 0, None if as_json else sparkline(opened, run_id)
         for record in opened.records(run_id):
             if record.kind in _STEP_KINDS:
                 steps.append({"path": path_of(record.address), "outcome": record.kind, "seconds": record.seconds})
                 count += 1
     if as_json:
         return Terminal().output(to_json({**_facts(info), "step_count": count, "steps": steps}))
-    sections = [table(_overview(info))]
+    sections = [table([*_overview(info), *([curve] if curve else [])])]
     if pending := info.details.get("pending"):
         questions = [report.question(p["id"], p["path"], p["question"], _shown_input(p["input"])) for p in pending]
         command = report.resume_command(

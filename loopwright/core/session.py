@@ -64,6 +64,7 @@ class Session:
         self.run = Run(request.run_id or uuid.uuid4().hex[:12], request.deps, request.model)
         self.run.answers = dict(request.answers or {})
         self.result: Result | None = None
+        self.root: Context | None = None
         self._agent = agent
         self._request = request
         self._details: dict[str, Any] = {}
@@ -115,7 +116,7 @@ class Session:
 
     async def execute(self) -> Result:
         """Do the work and save how it ended, also when the caller's task is cancelled."""
-        root = Context(None, self._agent._plan, None, Scope(self.run, Layer(written=self._state)))
+        root = self.root = Context(None, self._agent._plan, None, Scope(self.run, Layer(written=self._state)))
         ending, output = _Ending("cancelled"), MISSING
         try:
             with self._cancelling:

@@ -11,6 +11,7 @@ from loopwright.core import engine, events
 from loopwright.core.errors import InvalidAnswer, UsageError, hint
 from loopwright.core.results import Result
 from loopwright.core.session import Request, Session
+from loopwright.core.usage import NO_USAGE, Usage
 
 if TYPE_CHECKING:
     from loopwright.core.agent import BaseAgent
@@ -42,6 +43,12 @@ class RunStream:
         if self._session.result is None:
             raise UsageError("the run has not ended: read its events to the end, or `await run.wait()`")
         return self._session.result
+
+    @property
+    def usage(self) -> Usage:
+        """What the run has spent so far."""
+        root = self._session.root
+        return NO_USAGE if root is None else root._scope.meter.total
 
     def cancel(self) -> None:
         """End the run as `cancelled`, interrupting its steps. It may be called from any thread."""

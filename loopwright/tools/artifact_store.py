@@ -27,6 +27,7 @@ _SCHEMA = (
         saved REAL NOT NULL, size INTEGER NOT NULL, content TEXT NOT NULL, PRIMARY KEY (id, version))""",
     f"PRAGMA application_id = {_APPLICATION_ID}",
 )
+_SUFFIXES = {"markdown": ".md", "json": ".json", "csv": ".csv", "html": ".html"}
 _INFO = "id, version, title, type, run_id, agent, saved, size"
 
 
@@ -44,6 +45,12 @@ class ArtifactInfo:
     """A Unix time."""
     size: int
     """In characters."""
+
+    @property
+    def file_name(self) -> str:
+        """A name that is safe to save it under."""
+        words = "".join(letter if letter.isalnum() else " " for letter in self.title.lower()[:50]).split()
+        return "-".join([str(self.id), *words]) + _SUFFIXES.get(self.type, ".txt")
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,5 @@
+"""Reports on a stored run."""
+
+from loopwright.debugger.page import Report, report
+
+__all__ = ["Report", "report"]

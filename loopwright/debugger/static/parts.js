@@ -1,0 +1,40 @@
+// The parts of a run that both the report and the live page show.
+
+import { badge, block, count, dollars, duration, fill, h, note } from "./dom.js";
+
+export function tiles({ usage, elapsed, iterations }) {
+  const spends = usage && (usage.model_calls || usage.input_tokens || usage.usd);
+  const facts = [
+    iterations && ["Iterations", count(iterations)],
+    elapsed && ["Running time", duration(elapsed)],
+    usage && ["Tokens", count(usage.input_tokens + usage.output_tokens)],
+    usage && ["Cost", dollars(usage.usd)],
+    spends && ["Model calls", count(usage.model_calls)],
+    usage?.tool_calls && ["Tool calls", count(usage.tool_calls)],
+  ];
+  return h("dl.tiles", {}, facts.filter(Boolean).map(([name, value]) => h("div", {}, h("dt", {}, name), h("dd", {}, value))));
+}
+
+export function heading(run, status = run.status) {
+  return h("div.title", {}, h("h1", {}, run.name), badge(status), h("code.muted", {}, run.run_id),
+    run.forked_from && h("span.muted", {}, `forked from ${run.forked_from.join(" at ")}`));
+}
+
+export const message = (role, text) => h("div.message", { "data-role": role }, text);
+export const reasoning = (text) => h("details.reasoning", {}, h("summary", {}, "Reasoning"), h("div.prose", {}, text));
+
+/** Show a tool call in `element`, which stays open or shut as it was. */
+export function toolCall(call, element = h("details.call", {}, h("summary"), h("div.stack"))) {
+  fill(element.firstChild, h("code", {}, call.name), h("span.brief", {}, call.arguments.slice(0, 200)), badge(call.state));
+  fill(element.lastChild, h("h3", {}, "Arguments"), block(call.arguments), call.result && [h("h3", {}, "Result"), block(call.result)]);
+  return element;
+}
+
+export function turn({ path, seconds, tokens, text, calls, feedback, ...rest }) {
+  return h("article.stack", {},
+    note(h("code", {}, path), ` · ${duration(seconds)} · ${count(tokens)} tokens`),
+    rest.reasoning && reasoning(rest.reasoning),
+    text && message("assistant", text),
+    calls.map((call) => toolCall(call)),
+    feedback && h("p.warning", {}, feedback));
+}

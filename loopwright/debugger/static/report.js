@@ -1,0 +1,81 @@
+// The whole report on a run.
+
+import { lineChart, timelineChart } from "./charts.js";
+import { block, card, count, dollars, duration, field, fill, h, note, paged, table } from "./dom.js";
+import { loopCards } from "./loop.js";
+import { heading, tiles, turn } from "./parts.js";
+
+export function showReport(main, data) {
+  const { run } = data;
+  fill(main,
+    h("header.stack", {}, heading(run), h("p.lead", {}, run.message), tiles(run)),
+    run.pending.map((question) => h("p.warning", {}, `${question.path} asks: ${question.question}`)),
+    analysis(data),
+    data.turn_count > 0 && card("Model turns", turns(data)),
+    h("div.pair", {}, card("Input", block(data.input)), run.output != null && card("Output", block(run.output))));
+}
+
+export function turns(data) {
+  const thinned = data.turns.length < data.turn_count;
+  return [thinned && note(`${count(data.turns.length)} of ${count(data.turn_count)} turns are kept.`), paged(data.turns, turn)];
+}
+
+/** The cards that both views share. `choice` remembers the chosen loop and iteration. */
+export function analysis(data, choice = {}, fork = null) {
+  const axes = { along: "seconds", fromZero: true, end: data.run.elapsed };
+  const overTime = (title, series) => lineChart(title, ...series, axes);
+  const soFar = (title, [xs, ys]) => xs.length > 0 && lineChart(title, [0, ...xs, axes.end], [0, ...ys, ys.at(-1)], { ...axes, steps: true });
+  const failed = data.errors.map(([, at]) => at);
+  const resources = [
+    overTime("Memory of the process (MB)", data.memory),
+    overTime("CPU of the process (% of a core)", data.cpu),
+    soFar("Tokens so far", data.tokens),
+    soFar("Errors so far", [failed, failed.map((_, index) => index + 1)]),
+  ].filter(Boolean);
+  return [
+    data.compact && h("p.warning", {}, "This run kept only what resuming needs, so its earlier iterations are missing here."),
+    data.loops.length > 0 && loops(data, choice, fork),
+    h("div.aside", {}, card("Workflow", tree(data.tree)), card("Timeline", timeline(data))),
+    resources.length > 0 && card("Over the run", h("div.charts", {}, resources)),
+    data.errors.length > 0 && card("Errors", note(`${count(data.errors.length)} in all, handled or not.`), errors(data.errors)),
+    data.profile.length > 0 && card("Profile", profile(data.profile)),
+  ];
+}
+
+function loops(data, choice, fork) {
+  const body = h("div.cards");
+  const show = () => fill(body, loopCards(data.loops.find((loop) => loop.path === choice.loop) ?? data.loops[0], choice, fork));
+  const change = ({ target }) => {
+    Object.assign(choice, { loop: target.value, iteration: null });
+    show();
+  };
+  const options = data.loops.map(({ path, ...loop }) =>
+    h("option", { value: path, selected: path === choice.loop }, `${path} (${count(loop.count)} iterations)`));
+  const some = data.loop_count > options.length && note(`${options.length} of ${count(data.loop_count)} loops are kept.`);
+  return [options.length > 1 && h("div.row", {}, field("Loop", h("select", { change }, options)), some), show()];
+}
+
+function tree(nodes, parent = "") {
+  const children = nodes.filter(({ path }) => path.slice(0, Math.max(path.lastIndexOf("/"), 0)) === parent);
+  return children.length > 0 && h("ul.tree", {}, children.map(({ path, type }) =>
+    h("li", {}, h("code", {}, path.split("/").at(-1)), " ", h("span.muted", {}, type), tree(nodes, path))));
+}
+
+function timeline({ timeline: { bars, count: all }, tree }) {
+  if (!bars.length) return note("No step has finished yet.");
+  const place = (agent) => tree.findLastIndex(({ path }) => `${agent}/`.startsWith(`${path}/`));
+  const agents = [...new Set(bars.map(([agent]) => agent))].sort((a, b) => place(a) - place(b) || a.length - b.length);
+  return [timelineChart(agents, bars), bars.length < all && note(`${count(bars.length)} of ${count(all)} are drawn, with the longest.`)];
+}
+
+function errors(rows) {
+  const row = ([path, at, text]) => h("p.error", {}, h("code", {}, path), ` at ${duration(at)}: ${text}`);
+  return h("div.scrolls", { tabindex: 0 }, paged(rows, row));
+}
+
+function profile(rows) {
+  return table(["Step", "Calls", "Errors", "Total", "p50", "p95", "Tokens", "Cost"], rows.map((row) => [
+    h("code", {}, row.step), count(row.calls), count(row.errors),
+    ...[row.total, row.p50, row.p95].map(duration), count(row.tokens), dollars(row.usd),
+  ]));
+}

@@ -1,0 +1,178 @@
+"""Everything that a report shows of a run, as plain JSON."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections import defaultdict
+from itertools import accumulate, pairwise
+from typing import Any
+
+from loopwright.core.context import path_of
+from loopwright.core.journal import usage_in
+from loopwright.core.store import Record, RunInfo, Store
+from loopwright.core.usage import NO_USAGE, Usage
+from loopwright.debugger.history import History, Step
+from loopwright.debugger.loops import describe_loop
+from loopwright.debugger.reading import shown, to_json
+from loopwright.debugger.thinning import extremes, fitting
+
+_LOOPS_SHOWN = 40
+_BARS = 1200
+_ROOM = 2_800_000
+"""Bytes for the text of turns and iterations."""
+_UNENDED = {
+    "running": "It is still running.",
+    "crashed": "Its process ended before the run did. It can be resumed.",
+    "cancelled": "Cancelled.",
+}
+
+
+def overview(info: RunInfo) -> dict[str, Any]:
+    """What is known of a run without reading its journal."""
+    details = info.details
+    has_ended = info.status not in ("running", "crashed")
+    facts = ("stop_reason", "iterations", "elapsed", "output", "usage") if has_ended else ()
+    message = details.get("message") if has_ended and info.status != "cancelled" else None
+    return {
+        **{name: getattr(info, name) for name in ("run_id", "name", "status", "created", "updated")},
+        **{name: details.get(name) for name in (*facts, "model", "forked_from")},
+        "message": message or _UNENDED.get(info.status, ""),
+        "pending": details.get("pending", []) if info.status == "paused" else [],
+    }
+
+
+def summarize(store: Store, run_id: str) -> dict[str, Any]:
+    """The data of a report."""
+    info = store.info(run_id)
+    run, history = overview(info), History(store.records(run_id))
+    steps, loops = history.steps, history.loops[:_LOOPS_SHOWN]
+    run["usage"] = run.get("usage") or dataclasses.asdict(_spent(steps))
+    run["elapsed"] = run.get("elapsed") or max((step.record.at for step in steps), default=0.0)
+    total = sum(len(loop.by_number) for loop in loops)
+    turns, failures = _turns(history), [step for step in steps if step.error]
+    longest_error = min(max(800_000 // (len(failures) or 1), 60), 4000)
+    kept_turns = fitting(turns, lambda turn: _turn(*turn), _ROOM // 2)
+    room = _ROOM - len(to_json(kept_turns))
+    return {
+        "run": run,
+        "compact": bool(info.details.get("compact")),
+        "input": shown(history.start.get("input")),
+        "conversation": _conversation(history.start.get("input")),
+        "tree": [{"path": path, "type": kind} for path, kind, *_ in history.outline if not path.endswith("/")],
+        "loops": [describe_loop(loop, (len(loop.by_number) / total + 1 / len(loops)) / 2, room) for loop in loops],
+        "loop_count": len(history.loops),
+        "timeline": _timeline(history),
+        "profile": _profile(steps),
+        "errors": [[step.path, round(step.record.at, 4), shown(step.error, longest_error)] for step in failures],
+        "tokens": _series(
+            [s.record.at for s in steps if s.tokens], list(accumulate(s.tokens for s in steps if s.tokens))
+        ),
+        **_resources(history.process),
+        "turns": kept_turns,
+        "turn_count": len(turns),
+    }
+
+
+def _spent(steps: list[Step]) -> Usage:
+    return sum((usage_in(step.value) for step in steps if step.value.get("usage")), NO_USAGE)
+
+
+def _series(times: list[float], values: list[Any]) -> list[list[float]]:
+    kept = sorted(extremes(values, 300))
+    return [[round(times[index], 4) for index in kept], [round(values[index], 2) for index in kept]]
+
+
+def _resources(rows: list[list[float]]) -> dict[str, Any]:
+    busy = [(b[0], 100 * (b[3] - a[3]) / (b[2] - a[2])) for a, b in pairwise(rows) if a[1] == b[1] and b[2] > a[2]]
+    return {
+        "memory": _series([row[0] for row in rows], [row[4] / 1e6 for row in rows]),
+        "cpu": _series([at for at, _ in busy], [percent for _, percent in busy]),
+    }
+
+
+def _timeline(history: History) -> dict[str, Any]:
+    """Bars of `[agent, path, start, seconds, outcome]`. Of too many, the longest and shortest of each stretch stay."""
+    lanes: dict[str, list[list[Any]]] = defaultdict(list)
+    for loop in history.loops:
+        path = path_of(loop.address)
+        lanes[loop.agent] += [[f"{path}/{it.number}", *it.span, "iteration"] for it in loop.iterations if it.steps]
+    for step in history.steps:
+        outcome = "failed" if step.error else step.record.kind
+        lanes[step.record.agent].append([step.path, step.start, step.record.seconds, outcome])
+    bars = []
+    for agent, lane in lanes.items():
+        lane.sort(key=lambda bar: bar[1])
+        kept = extremes([bar[2] for bar in lane], max(_BARS // len(lanes) // 2, 1))
+        kept.update([index for index, bar in enumerate(lane) if bar[3] == "failed"][: _BARS // len(lanes)])
+        bars += [
+            [agent, path, round(at, 6), round(took, 6), how]
+            for path, at, took, how in map(lane.__getitem__, sorted(kept))
+        ]
+    return {"bars": bars, "count": sum(map(len, lanes.values()))}
+
+
+def _profile(steps: list[Step]) -> list[dict[str, Any]]:
+    groups: dict[str, list[Step]] = defaultdict(list)
+    for step in steps:
+        groups[step.record.agent].append(step)
+    rows: list[dict[str, Any]] = []
+    for agent, group in groups.items():
+        # Only a step that finished has a recorded duration.
+        times, spent = sorted(step.record.seconds for step in group if step.record.kind == "done"), _spent(group)
+        ranks = {f"p{rank}": times[math.ceil(len(times) * rank / 100) - 1] if times else None for rank in (50, 95)}
+        counts = {"calls": len(group), "errors": sum(bool(step.error) for step in group)}
+        rows.append({"step": agent, **counts, "total": sum(times), **ranks, "tokens": spent.tokens, "usd": spent.usd})
+    return sorted(rows, key=lambda row: -row["total"])
+
+
+def _turns(history: History) -> list[tuple[Record, dict[str, Any]]]:
+    """Tool loops' turns, and the model calls that are in no finished turn."""
+    turns = list(history.turns)
+    covered = {record.address.rpartition("/")[0] for record, _ in turns}
+    for step in history.steps:
+        output: Any = step.value.get("output")
+        is_reply = isinstance(output, dict) and output.keys() >= {"message", "finish_reason", "usage"}
+        if is_reply and step.record.address.rpartition("/")[0] not in covered and _parts(output["message"]):
+            turns.append((step.record, {"reply": output["message"], "usage": step.value.get("usage", {})}))
+    return sorted(turns, key=lambda turn: turn[0].at)
+
+
+def _parts(message: Any) -> list[dict[str, Any]]:
+    parts = message.get("parts") if isinstance(message, dict) else None
+    return [part for part in parts if isinstance(part, dict)] if isinstance(parts, list) else []
+
+
+def _said(message: Any, kind: str) -> str:
+    return shown("".join(str(part.get(kind, "")) for part in _parts(message)))
+
+
+def _turn(record: Record, turn: dict[str, Any]) -> dict[str, Any]:
+    unanswered: list[Any] = [
+        {"call": part, "outcome": "requested"} for part in _parts(turn["reply"]) if "arguments" in part
+    ]
+    return {
+        "path": path_of(record.address),
+        "seconds": record.seconds,
+        "tokens": turn["usage"].get("input_tokens", 0) + turn["usage"].get("output_tokens", 0),
+        "reasoning": _said(turn["reply"], "thinking"),
+        "text": _said(turn["reply"], "text"),
+        "feedback": turn.get("feedback"),
+        "calls": [
+            {
+                "name": seen["call"]["name"],
+                "arguments": shown(seen["call"]["arguments"]),
+                "state": seen["outcome"],
+                "result": shown(seen.get("content", "")),
+            }
+            for seen in turn.get("observations") or unanswered
+        ],
+    }
+
+
+def _conversation(input: Any) -> list[dict[str, str]]:
+    """What was said before the run, if its input is a list of messages."""
+    if not isinstance(input, list) or not all(isinstance(item, dict) and "role" in item for item in input):
+        return []
+    said = [{"role": shown(m["role"]), "text": _said(m, "text") or shown(m.get("content", ""))} for m in input[-50:]]
+    return [message for message in said if message["text"]]

@@ -1,0 +1,74 @@
+"""The server as an ASGI app."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import AsyncIterator, Collection, Iterable
+from pathlib import Path
+from typing import Any
+
+import anyio
+from fastapi import Depends, FastAPI, Request, Response
+from fastapi.responses import FileResponse
+from fastapi.security import HTTPBearer
+from fastapi.staticfiles import StaticFiles
+
+from loopwright.core.agent import BaseAgent
+from loopwright.core.errors import LoopwrightError, RunConflict, StoreError, UnknownRun, UsageError
+from loopwright.core.model import Model
+from loopwright.debugger import page
+from loopwright.server.artifact_routes import artifact_routes
+from loopwright.server.gate import Gate
+from loopwright.server.run_routes import as_json, run_routes
+from loopwright.server.runs import Runs, Workflows
+from loopwright.store import SqliteStore
+from loopwright.tools.artifact_store import ArtifactConflict, ArtifactStore, UnknownArtifact
+
+_STATIC = Path(__file__).with_name("static")
+_STATUSES = {UnknownRun: 404, UnknownArtifact: 404, RunConflict: 409, ArtifactConflict: 409, StoreError: 500}
+
+
+def create_app(
+    workflows: Iterable[BaseAgent],
+    *,
+    store: SqliteStore,
+    token: str,
+    model: Model | str | None = None,
+    deps: Any = None,
+    hosts: Collection[str] = (),
+    max_request_bytes: int = 2_000_000,
+) -> FastAPI:
+    """An app that runs `workflows` for whoever has `token`. It answers to the loopback names, and to `hosts`."""
+    if not re.fullmatch(r"[!-~]{16,}", token):
+        raise UsageError("the token must be at least 16 printable ASCII characters, with no spaces")
+    runs, charts = Runs(), page.chart_library()
+
+    @contextlib.asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        async with anyio.create_task_group() as runs.tasks:
+            yield
+            runs.cancel_all()
+
+    # FastAPI's own documentation pages load their scripts from a CDN.
+    app = FastAPI(title="Loopwright", lifespan=lifespan, docs_url=None, redoc_url=None)
+    app.state.runs = runs
+    app.add_middleware(Gate, token=token, hosts=hosts, max_bytes=max_request_bytes)
+    app.add_exception_handler(LoopwrightError, _explain)
+    documented = [Depends(HTTPBearer(auto_error=False))]  # the gate does the checking
+    routes = run_routes(Workflows(workflows), runs, store, model, deps)
+    app.include_router(routes, prefix="/api", dependencies=documented)
+    app.include_router(
+        artifact_routes(ArtifactStore.beside(store.path)), prefix="/api/artifacts", dependencies=documented
+    )
+    app.get("/", include_in_schema=False)(lambda: FileResponse(_STATIC / "index.html"))
+    app.get("/static/plotly.js", include_in_schema=False)(lambda: FileResponse(charts))
+    app.mount("/static/shared", StaticFiles(directory=page.STATIC))
+    app.mount("/static", StaticFiles(directory=_STATIC))
+    return app
+
+
+async def _explain(request: Request, error: Exception) -> Response:
+    response = as_json({"detail": str(error)})
+    response.status_code = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 400)
+    return response

@@ -1,0 +1,142 @@
+"""The runs that a server carries out. Each is a task of the server's, so it outlives the request that began it."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import re
+from collections.abc import Callable, Iterable
+from contextlib import AbstractAsyncContextManager
+from pathlib import Path
+from typing import Any
+
+from anyio.abc import TaskGroup, TaskStatus
+
+from loopwright.core import events
+from loopwright.core.agent import BaseAgent
+from loopwright.core.errors import RunFailed, UsageError, hint
+from loopwright.core.results import Pending
+from loopwright.core.run import logger
+from loopwright.core.store import RunInfo
+from loopwright.core.streaming import RunStream
+from loopwright.core.templates import as_text
+from loopwright.core.usage import NO_USAGE
+from loopwright.debugger.reading import shown
+from loopwright.server.feed import Feed
+
+Start = Callable[..., AbstractAsyncContextManager[RunStream]]
+
+_SKIPPED = {events.AgentStarted, events.AgentFinished, events.AgentFailed}
+"""A fast loop would make these by the million, and the report has the same facts."""
+_FEEDS_KEPT = 200
+
+
+class Workflows:
+    """The only agents that a server runs, by their files' names or else their own."""
+
+    def __init__(self, agents: Iterable[BaseAgent]) -> None:
+        self.by_name: dict[str, BaseAgent] = {}
+        for agent in agents:
+            name = Path(agent._source.file).stem if agent._source.file else agent.name
+            if name in self.by_name and agent._source.file:
+                name = f"{Path(agent._source.file).parent.name}/{name}"
+            if self.by_name.setdefault(name, agent) is not agent:
+                raise UsageError(f"two workflows are called {name!r}: rename one")
+
+    def named(self, name: str) -> BaseAgent:
+        if name not in self.by_name:
+            raise UsageError(f"this server has no workflow {name!r}.{hint(name, self.by_name)}")
+        return self.by_name[name]
+
+    def name_of(self, info: RunInfo) -> str | None:
+        """The workflow that a run came from, if it is one of these."""
+        origin = info.details.get("file"), info.name
+        return next((name for name, agent in self.by_name.items() if (agent._source.file, agent.name) == origin), None)
+
+    def of(self, info: RunInfo) -> BaseAgent:
+        if (name := self.name_of(info)) is None:
+            raise UsageError(f"run {info.run_id} is of a workflow that this server was not started with")
+        return self.by_name[name]
+
+
+class Runs:
+    """The live runs, and the feeds of the latest ones."""
+
+    tasks: TaskGroup
+
+    def __init__(self) -> None:
+        self.live: dict[str, RunStream] = {}
+        self.feeds: dict[str, Feed] = {}
+
+    async def begin(self, start: Start) -> str:
+        """Call a `stream` method in the background. Return the run's id once it is stored, or raise its refusal."""
+        run_id: str = await self.tasks.start(self._carry_out, start)
+        return run_id
+
+    def cancel_all(self) -> None:
+        for run in self.live.values():
+            run.cancel()
+
+    def waiting(self, run_id: str) -> list[dict[str, Any]]:
+        """The questions that a live run waits on."""
+        questions = (self.live[run_id]._session.run.waiting or {}) if run_id in self.live else {}
+        return [_question(question.pending) for question in questions.values() if not question.settled.is_set()]
+
+    async def _carry_out(self, start: Start, task_status: TaskStatus[str]) -> None:
+        feed = None
+        try:
+            async with start(only=set(events.Event.__subclasses__()) - _SKIPPED) as run:
+                feed = self._open_feed(run)
+                task_status.started(run.run_id)
+                await _relay(run, feed)
+        except RunFailed:
+            pass  # its result says why, in the feed and in the store
+        except Exception as error:
+            if feed is None:
+                raise
+            feed.add({"type": "Error", "message": str(error)})
+            logger.warning("run %s: %s", run.run_id, error, exc_info=not isinstance(error, UsageError))
+        finally:
+            if feed is not None and self.live.get(run.run_id) is run:  # else it has been resumed meanwhile
+                del self.live[run.run_id]
+                feed.close()
+
+    def _open_feed(self, run: RunStream) -> Feed:
+        feed = self.feeds.pop(run.run_id, None) or Feed()
+        self.live[run.run_id], self.feeds[run.run_id], feed.is_open = run, feed, True
+        for ended in [run_id for run_id in self.feeds if run_id not in self.live][:-_FEEDS_KEPT]:
+            del self.feeds[ended]
+        return feed
+
+
+async def _relay(run: RunStream, feed: Feed) -> None:
+    usage = NO_USAGE
+    async for event in run:
+        if run.usage is not usage:
+            usage = run.usage
+            feed.add({"type": "Usage", **dataclasses.asdict(dataclasses.replace(usage, by_agent={}))}, "usage")
+        is_progress = isinstance(event, events.Progress)
+        feed.add(_plain(event), ("progress", re.sub(r"/\d+(?=/)", "", event.path)) if is_progress else None)
+
+
+def _plain(event: events.Event) -> dict[str, Any]:
+    fields = {field.name: getattr(event, field.name) for field in dataclasses.fields(event)}
+    if isinstance(event, events.Question):
+        fields = _question(event.pending)
+    elif isinstance(event, events.RunFinished):
+        result = fields.pop("result")
+        fields |= {"status": result.status, "message": result.message, "output": shown(_text(result.output), 10**6)}
+    finite = {name: None if isinstance(v, float) and not math.isfinite(v) else v for name, v in fields.items()}
+    return {"type": type(event).__name__, **finite}
+
+
+def _question(pending: Pending) -> dict[str, Any]:
+    facts = {name: getattr(pending, name) for name in ("id", "path", "kind", "question")}
+    return {**facts, "input": _text(pending.input)}
+
+
+def _text(value: Any) -> str:
+    try:
+        return as_text(value)
+    except Exception:  # a user's class can fail in any way
+        return f"<{type(value).__name__}>"

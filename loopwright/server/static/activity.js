@@ -1,0 +1,94 @@
+// What a run is doing, from its events.
+
+import { count, duration, fill, h, note, number } from "./shared/dom.js";
+import { message, reasoning, toolCall } from "./shared/parts.js";
+
+export class Activity {
+  progress = h("div.stack");
+  warnings = h("div.stack", { role: "status" });
+  transcript = h("div.stack");
+  #bars = new Map();
+  #warned = new Map();
+  #open = new Map(); // by path, what a model is writing or a tool is doing
+
+  handle(event) {
+    this[`on${event.type}`]?.(event);
+  }
+
+  onRunStarted() {
+    // A reply that was cut off is asked for again, so its text must not be added to.
+    for (const [key, part] of this.#open) if (!part.call) this.#open.delete(key);
+    if (this.transcript.hasChildNodes()) this.transcript.append(note("Resumed."));
+    fill(this.warnings);
+    this.#warned.clear();
+  }
+
+  onRunFinished({ status }) {
+    fill(this.progress);
+    this.#bars.clear();
+    for (const { call, element } of this.#open.values()) {
+      const ended = call?.state === "done" || call?.state === "failed";
+      if (call && !ended && status !== "paused") toolCall(Object.assign(call, { state: "interrupted" }), element);
+    }
+  }
+
+  onGap() {
+    this.transcript.append(note("Earlier events are no longer held. The recorded turns are below."));
+  }
+
+  onError({ message }) {
+    this.warnings.append(h("p.error", {}, message));
+  }
+
+  onGuardWarning({ path, guard, message }) {
+    fill(this.#slot(this.#warned, `${guard} ${path}`, this.warnings, "p.warning"), message);
+  }
+
+  onProgress({ path, iteration, total, metric, stage, eta }) {
+    const facts = [`${count(iteration)}${total ? ` of ${count(total)}` : ""}`, metric != null && `metric ${number(metric)}`,
+      stage, eta > 1 && `about ${duration(eta)} left`];
+    fill(this.#slot(this.#bars, path.replace(/\/\d+(?=\/)/g, ""), this.progress, "div.row"), h("code", {}, path),
+      h("progress", { "aria-label": path, max: total, value: total ? iteration : null }),
+      h("span.muted", {}, facts.filter(Boolean).join(" · ")));
+  }
+
+  onTextDelta({ path, text }) {
+    this.#part(`${path}/ text`, () => message("assistant")).element.append(text);
+  }
+
+  onThinkingDelta({ path, text }) {
+    this.#part(`${path}/ thinking`, reasoning).element.lastChild.append(text);
+  }
+
+  onToolCallUpdate({ path, index, name, state, text }) {
+    // Arguments come from TURN/model, and all else from TURN/INDEX/TOOL.
+    const streams = state === "arguments";
+    const turn = path.split("/").slice(0, streams ? -1 : -2).join("/");
+    const part = this.#part(`${turn}/ call ${index}`, () => toolCall({ name, state, arguments: "" }));
+    if (streams && part.call?.state !== state) part.call = null;
+    const call = (part.call ??= { arguments: "" });
+    if (state === "done" || state === "failed") call.result = text;
+    else call.arguments = streams ? call.arguments + text : text;
+    part.source = streams ? path : null;
+    toolCall(Object.assign(call, { name: name || call.name, state }), part.element);
+  }
+
+  onRetrying({ path, attempt, error }) {
+    for (const [key, part] of this.#open) {
+      if (!key.startsWith(`${path}/`) && part.source !== path) continue;
+      if (!part.call || part.source) part.element.remove(); // a call that began stays on show
+      this.#open.delete(key);
+    }
+    this.transcript.append(h("p.warning", {}, `${path} failed (${error}). Attempt ${attempt} follows.`));
+  }
+
+  #part(key, make) {
+    if (!this.#open.has(key)) this.#open.set(key, { element: this.transcript.appendChild(make()) });
+    return this.#open.get(key);
+  }
+
+  #slot(slots, key, parent, tag) {
+    if (!slots.has(key)) slots.set(key, parent.appendChild(h(tag)));
+    return slots.get(key);
+  }
+}

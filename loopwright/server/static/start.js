@@ -1,0 +1,44 @@
+// Starting a run, or a chat.
+
+import { action, get, post, runLink } from "./api.js";
+import { card, field, fill, h, note } from "./shared/dom.js";
+
+export const open = ({ run_id }) => (location.hash = runLink(run_id));
+
+export function jsonOrText(text) {
+  try {
+    return JSON.parse(text);
+  } catch {
+    return text;
+  }
+}
+
+export async function showStart(view) {
+  const workflows = await get("workflows");
+  const body = h("div.stack");
+  const choose = () => {
+    const workflow = workflows[picker.selectedIndex];
+    fill(body, workflow.description && note(workflow.description), workflow.chat ? chatForm(workflow.name) : runForm(workflow));
+  };
+  const picker = h("select", { change: choose }, workflows.map(({ name }) => h("option", {}, name)));
+  fill(view, h("h1", {}, "New run"), card("Start", field("Workflow", picker), body));
+  choose();
+}
+
+function runForm({ name, input }) {
+  const box = h("textarea.code", { rows: 6, placeholder: input });
+  const submit = action(async () => open(await post("runs", { workflow: name, ...(box.value && { input: jsonOrText(box.value) }) })));
+  return h("form.stack", { submit }, field("Input", box), note("JSON, or else text. Leave it empty for the workflow's own input."),
+    h("div.row", {}, h("button.primary", {}, "Run")));
+}
+
+export function chatForm(workflow, after) {
+  const keydown = (event) => {
+    if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
+    event.preventDefault();
+    box.form.requestSubmit();
+  };
+  const box = h("textarea", { rows: 2, required: true, keydown });
+  const submit = action(async () => open(await post("chat", { workflow, after, message: box.value })));
+  return h("form.stack", { submit }, field("Message", box), h("div.row", {}, h("button.primary", {}, "Send")));
+}

@@ -1,0 +1,143 @@
+import signal
+import socket
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from loopwright import FunctionAgent, LlmAgent
+from loopwright.core.errors import UsageError
+from loopwright.server import create_app
+from loopwright.testing import ScriptedModel
+from loopwright.tools import ArtifactStore
+from tests.support.command import COMMAND, write
+from tests.support.views import TOKEN, Client, eventually, served
+
+
+def test_a_request_needs_the_token_a_known_host_its_own_origin_and_a_bounded_size(client):
+    def start(input=0, **headers):
+        return client.post("/api/runs", json={"workflow": "count", "input": input}, headers=headers).status_code
+
+    assert start(authorization="") == start(authorization="Bearer wrong") == 401
+    assert start(host="other.test") == start(host="[") == 403
+    assert start(origin="http://other.test") == start(origin="null") == 403
+    assert start("x" * 2_000_000) == 413
+    assert client.post("/api/runs", content=(b" " * 100_000 for _ in range(21))).status_code == 413
+    assert client.get("/api/runs").json() == []
+    assert start(origin=client.home) == 201
+
+
+def test_every_route_is_documented_and_needs_the_token(client):
+    paths = client.get("/openapi.json").json()["paths"]
+    assert "/api/runs/{run_id}/events" in paths
+    for path, methods in paths.items():
+        for method in methods:
+            assert client.request(method, path, headers={"authorization": ""}).status_code == 401
+    assert "script-src 'self'" in client.get("/", headers={"authorization": ""}).headers["content-security-policy"]
+
+
+def test_only_its_own_workflows_run(client, store):
+    refusal = client.post("/api/runs", json={"workflow": "cont"})
+    assert (refusal.status_code, "count" in refusal.json()["detail"]) == (400, True)
+    FunctionAgent(abs).run_sync(1, store=store, run_id="a/b")
+    assert (client.run("a%2Fb")["status"], client.run("a%2Fb")["workflow"]) == ("completed", None)
+    assert "not started with" in client.post("/api/runs/a%2Fb/resume").json()["detail"]
+    assert client.post("/api/runs/a%2Fb/cancel").status_code == 409
+    assert client.get("/api/runs/none/events").status_code == 404
+    assert client.post("/api/chat", json={"workflow": "count", "message": "Hi"}).status_code == 400
+
+
+def test_a_weak_token_is_refused(store):
+    with pytest.raises(UsageError, match="at least 16"):
+        create_app([], store=store, token="")
+
+
+def test_a_refused_answer_leaves_the_question_waiting(client):
+    run_id = client.begin(workflow="ask")
+    identity = client.question(run_id)["id"]
+    assert client.post(f"/api/runs/{run_id}/answers", json={"id": identity, "value": "many"}).status_code == 400
+    assert client.post(f"/api/runs/{run_id}/resume").status_code == 409
+    client.begin(f"runs/{run_id}/answers", id=identity, value="3")
+    assert client.ended(run_id)["output"] == "3"
+
+
+def test_a_failed_run_says_why_and_harms_no_other(client):
+    run_id = client.begin(workflow="count", input="text")
+    assert "TypeError" in client.events(run_id)[-1]["message"]
+    assert client.ended(client.begin(workflow="count", input=4))["output"] == "10"
+
+
+def test_events_go_on_from_the_last_event_id(client, world):
+    world.go.set()
+    run_id = client.begin("chat", workflow="assistant", message="Go.")
+    client.begin(f"runs/{run_id}/answers", id=client.question(run_id)["id"], value=True)
+    client.ended(run_id)  # until then, a later `Usage` may replace an earlier one
+    events = client.events(run_id)
+    assert (events[0]["type"], events[-1]["status"]) == ("RunStarted", "completed")
+    assert [e["state"] for e in events if "state" in e] == ["arguments", "awaiting_approval", "running", "done"]
+    assert client.events(run_id, after=events[4]["event_id"]) == events[5:]
+
+
+def test_a_client_that_never_reads_does_not_hold_a_run_up(store, world):
+    async def gate(text):
+        await world.wait()
+        return text
+
+    words = ("x" * 4000 + " ") * 4000  # more than the sockets' buffers hold
+    agent = LlmAgent(ScriptedModel([words]), name="talk", check_input=gate)
+    with served([agent], store) as client, socket.create_connection(("127.0.0.1", client.base_url.port)) as idle:
+        run_id = client.begin(workflow="talk", input="Go.")
+        head = f"GET /api/runs/{run_id}/events HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {TOKEN}\r\n\r\n"
+        idle.sendall(head.encode())
+        assert idle.recv(12) == b"HTTP/1.1 200"
+        world.go.set()
+        assert client.ended(run_id)["status"] == "completed"
+        assert "".join(event.get("text", "") for event in client.events(run_id)) == words
+
+
+def test_100_runs_at_once_and_none_is_lost(client, world):
+    with ThreadPoolExecutor(10) as pool:
+        ids = list(pool.map(lambda _: client.begin(workflow="count", input=0), range(100)))
+        assert [(run["status"], run["live"]) for run in client.get("/api/runs").json()] == [("running", True)] * 100
+        world.go.set()
+        endings = [events[-1] for events in pool.map(client.events, ids)]
+    assert [(ending["status"], ending["output"]) for ending in endings] == [("completed", "6")] * 100
+    assert {run["run_id"]: run["output"] for run in client.get("/api/runs").json()} == dict.fromkeys(ids, "6")
+
+
+def test_an_edit_of_an_old_version_is_refused(client, store):
+    ArtifactStore.beside(store).create("Notes", "one")
+    assert client.put("/api/artifacts/1", json={"base_version": 1, "content": "two"}).json()["version"] == 2
+    assert client.put("/api/artifacts/1", json={"base_version": 1, "content": "three"}).status_code == 409
+    assert client.get("/api/artifacts/1/download").text == "two"
+    assert client.get("/api/artifacts/2").status_code == 404
+
+
+def test_runs_caught_by_a_restart_resume(tmp_path):
+    flow = "type: sequential\nsteps: [{type: function, call: steps.py:mark}, {type: human, question: Name}]"
+    steps = "def mark(value):\n    with open('marks', 'a') as file:\n        file.write('x')"
+    write(tmp_path, {"flow.yaml": flow, "steps.py": steps})
+    command = [*COMMAND, "serve", "flow.yaml", "--port", "0"]
+    run_id, tokens = None, set()
+    for status, ending in ((None, signal.SIGKILL), ("crashed", signal.SIGINT), ("cancelled", signal.SIGTERM)):
+        with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as server:
+            try:
+                url, token = server.stdout.readline().strip().split("/#token=")
+                assert url.startswith("http://127.0.0.1:")
+                tokens.add(token)
+                with Client(url, token) as client:
+                    if run_id is None:
+                        run_id = client.begin(workflow="flow")
+                    else:
+                        assert client.run(run_id)["status"] == status
+                        client.begin(f"runs/{run_id}/resume")
+                    question = client.question(run_id)
+                    if status == "cancelled":
+                        client.begin(f"runs/{run_id}/answers", id=question["id"], value="Loop")
+                        assert client.ended(run_id)["output"] == "Loop"
+                server.send_signal(ending)
+                eventually(lambda server=server: server.poll() is not None)
+            finally:
+                server.kill()
+    assert (tmp_path / "marks").read_text() == "x"
+    assert len(tokens) == 3

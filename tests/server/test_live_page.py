@@ -1,0 +1,109 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from playwright.sync_api import expect
+
+from loopwright.tools import ArtifactStore
+from tests.support.views import MARKUP, TOKEN, chromium, watched_page
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def page(browser, client):
+    with watched_page(browser, client.home) as page:
+        page.goto(f"{client.home}/#token={TOKEN}")
+        yield page
+
+
+def press(page, name):
+    page.get_by_role("button", name=name, exact=True).press("Enter")
+
+
+def say(page, text):
+    page.get_by_label("Message").fill(text)
+    page.keyboard.press("Enter")
+
+
+def status(page):
+    return expect(page.locator(".title .badge"))
+
+
+def test_a_chat_streams_survives_a_reload_and_waits_for_approval(page, world):
+    say(page, "Tell them.")
+    said = page.locator(".transcript .message")
+    expect(said).to_have_text(["Tell them.", "I will"])
+    assert TOKEN not in page.url
+    page.reload()
+    expect(said).to_have_text(["Tell them.", "I will"])
+    world.go.set()
+    expect(page.locator(".transcript .call .badge")).to_have_text(["awaiting approval"])
+    expect(page.locator(".tiles")).to_contain_text("Tokens15Cost$0.0015")
+    page.locator(".transcript").get_by_text("Reasoning").press("Enter")
+    expect(page.locator(".transcript").get_by_text("It must be sent.")).to_be_visible()
+    assert world.sent == []
+
+    press(page, "Approve")
+    status(page).to_have_text("completed")
+    expect(said).to_have_text(["Tell them.", "I will send the notice.", f"Finished. {MARKUP}"])
+    expect(page.locator(".transcript .call .badge")).to_have_text(["done"])
+    expect(page.locator(".warning")).to_contain_text("of the budget")
+    expect(page.get_by_role("row", name="assistant/send")).to_be_visible()
+    assert world.sent == ["staff"]
+
+    say(page, "Again.")
+    press(page, "Edit")
+    page.get_by_label("Edited input").fill('{"to": "guests"}')
+    press(page, "Approve with changes")
+    status(page).to_have_text("completed")
+    say(page, "Once more.")
+    press(page, "Deny")
+    status(page).to_have_text("completed")
+    assert world.sent == ["staff", "guests"]
+    assert [m.text for m in world.requests[-1] if m.role == "user"] == ["Tell them.", "Again.", "Once more."]
+
+
+def test_a_run_is_stopped_resumed_and_forked(page, world):
+    page.get_by_label("Workflow").select_option("count")
+    page.get_by_label("Input").fill("0")
+    press(page, "Run")
+    expect(page.get_by_role("region", name="Activity")).to_contain_text("3 of 6")
+    press(page, "Stop")
+    status(page).to_have_text("cancelled")
+    world.go.set()
+    press(page, "Resume")
+    expect(page.get_by_role("region", name="Output", exact=True)).to_have_text("Output6")
+    expect(page.get_by_label("Iteration", exact=True)).to_have_value("5")
+    page.get_by_role("slider").press("ArrowLeft")
+    press(page, "Fork from here")
+    expect(page.locator(".title")).to_contain_text("at count/4")
+    expect(page.locator("#runs .badge")).to_have_text(["completed", "completed"])
+
+
+def test_a_run_that_paused_elsewhere_is_answered_and_artifacts_are_managed(page, world, store):
+    with ThreadPoolExecutor() as pool:  # Playwright holds this thread's event loop
+        pool.submit(world.workflows()[2].run_sync, store=store).result()
+    page.locator("#runs a").press("Enter")
+    page.get_by_label("Answer").fill("7")
+    press(page, "Send answer")
+    expect(page.get_by_role("region", name="Output", exact=True)).to_have_text("Output7")
+
+    artifacts = ArtifactStore.beside(store)
+    artifacts.create("The notice", MARKUP, "html")
+    page.get_by_role("link", name="Artifacts").click()
+    page.get_by_role("link", name="The notice").click()
+    expect(page.get_by_label("Content")).to_have_value(MARKUP)
+    page.get_by_label("Content").fill("Closed ✓")
+    press(page, "Save")
+    expect(page.get_by_role("heading", name="Version 2")).to_be_visible()
+    with page.expect_download() as saved:
+        press(page, "Download")
+    assert (saved.value.suggested_filename, saved.value.path().read_text("utf-8")) == ("1-the-notice.html", "Closed ✓")
+    page.on("dialog", lambda dialog: dialog.accept())
+    press(page, "Delete")
+    expect(page.get_by_role("region", name="Saved")).to_contain_text("None yet.")
+    assert artifacts.list() == []
