@@ -25,9 +25,11 @@ optimiser = SequentialAgent([prepare, fit, report], name="optimiser")
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("csv", nargs="?", help="has a header; the last column is predicted (default: houses.csv)")
+    parser.add_argument("csv", nargs="?", help="numbers under a header (default: houses.csv)")
+    parser.add_argument("--target", default="price", help="the column to predict (default: price)")
+    arguments = parser.parse_args()
     try:
-        result = optimiser.run_sync(parser.parse_args().csv)
+        result = optimiser.run_sync(arguments.csv, state={"target": arguments.target})
     except RunFailed as failure:
         sys.exit(str(failure))
     if result.status != "completed":

@@ -1,4 +1,4 @@
-"""Linear regression by gradient descent. The CSV has a header, and its last column is the one to predict."""
+"""Linear regression by gradient descent. The CSV has a header, and `state.target` names the column to predict."""
 
 from pathlib import Path
 
@@ -11,7 +11,7 @@ SAMPLE = Path(__file__).with_name("houses.csv")  # synthetic
 
 def prepare(path, ctx):
     """Put the data in the state, scaled so that one learning rate suits every column, and give a first guess."""
-    names, table = read_table(path or SAMPLE)
+    names, table = read_table(path or SAMPLE, str(ctx.state["target"]))
     if len(table) < len(names):
         raise ValueError(f"{len(names)} columns need at least {len(names)} rows, and there are {len(table)}")
     for name, column in zip(names, table.T, strict=True):
@@ -57,7 +57,8 @@ def assess(weights, x, y):
     return {"weights": weights, "gradient": gradient, "loss": loss, "gradient_norm": norm}
 
 
-def read_table(path):
+def read_table(path, target):
+    """The names and the numbers, with the target as the last column."""
     records = read_data(path, by_line=True)
     for record in records:
         if record["problem"]:
@@ -68,4 +69,11 @@ def read_table(path):
     names = list(records[0]["values"]) if records else []
     if len(names) < 2 or "" in names:
         raise ValueError(f"{path} needs two or more columns, each with a name, and at least 2 rows")
-    return names, np.array([list(record["values"].values()) for record in records], dtype=float)
+    found = [name for name in names if name == target] or [name for name in names if name.lower() == target.lower()]
+    if len(found) != 1:
+        raise ValueError(
+            f"{path} has no column {target!r} to predict. Name one of {', '.join(names)} "
+            "with --target NAME (main.py) or --state target=NAME (workflow.yaml)"
+        )
+    names.sort(key=lambda name: name in found)
+    return names, np.array([[record["values"][name] for name in names] for record in records], dtype=float)

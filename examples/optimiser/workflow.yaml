@@ -1,6 +1,7 @@
-# Fit a linear model to a CSV file: loopwright run workflow.yaml [--input DATA.csv]
+# Fit a linear model to a CSV file: loopwright run workflow.yaml [--input DATA.csv --state target=COLUMN]
 name: optimiser
 type: sequential
+state: {target: price} # the column to predict
 steps:
   - {type: function, call: steps.py:prepare}
   - name: fit

@@ -45,14 +45,14 @@ def test_fits_correlated_columns_of_any_scale(load_example, seed):
     y = x @ random.normal(size=columns) + 5 + seed % 2 * random.normal(size=80)
     table = np.column_stack([x * 10.0 ** random.integers(-3, 4, columns), y])
     np.savetxt("data.csv", table, delimiter=",", header=",".join("abcdefg"[: columns + 1]), comments="")
-    result = load_example("optimiser").run_sync("data.csv")
+    result = load_example("optimiser").run_sync("data.csv", state={"target": "abcdefg"[columns]})
     assert result.status == "completed"
     assert fitted(result.output) == pytest.approx(least_squares(table), rel=1e-4)
 
 
 def test_reads_a_spreadsheet_export(load_example):
     Path("data.csv").write_bytes(b'\xef\xbb\xbf"x", y\r\n1,3\r\n2,"5"\r\n\r\n3,7\r\n')
-    output = load_example("optimiser").run_sync("data.csv").output
+    output = load_example("optimiser").run_sync("data.csv", state={"target": "y"}).output
     assert (output["coefficients"], output["intercept"]) == ({"x": pytest.approx(2)}, pytest.approx(1))
 
 
@@ -63,6 +63,7 @@ def test_reads_a_spreadsheet_export(load_example):
         (b"1,2\n2,4\n3,7\n", "line 1: expected a header"),
         (b"x;y\n1;2\n2;4.000\n", "line 3: y is '4.000', which could be"),
         (b"x,x,y\n1,2,3\n", "different names"),
+        (b"x,z\n1,2\n2,3\n", "no column 'y' to predict. Name one of x, z"),
         (b"x,y\n", "at least 2 rows"),
         (b"x,y\n1,2\n2\n", "line 3: expected 2 values, found 1"),
         (b"x,y\n1,2\n2,1,000\n", "line 3: expected 2 values, found 3"),
@@ -77,7 +78,7 @@ def test_reads_a_spreadsheet_export(load_example):
 def test_malformed_file_is_refused(load_example, content, complaint):
     Path("data.csv").write_bytes(content)
     with pytest.raises(RunFailed, match=complaint):
-        load_example("optimiser").run_sync("data.csv")
+        load_example("optimiser").run_sync("data.csv", state={"target": "y"})
 
 
 def test_python_form_reports_a_bad_file_without_a_traceback(run_example, tmp_path):
@@ -86,3 +87,9 @@ def test_python_form_reports_a_bad_file_without_a_traceback(run_example, tmp_pat
     assert (done.returncode, done.stdout) == (1, "")
     assert "data.csv, line 3: y is 'lots'" in done.stderr
     assert "Traceback" not in done.stderr
+
+
+def test_the_target_is_found_by_name_wherever_it_stands(run_example, tmp_path):
+    (tmp_path / "data.csv").write_text("Cost,x\n3,1\n5,2\n7,3\n")
+    done = run_example("optimiser/main.py", "data.csv", "--target", "cost")
+    assert done.stdout.startswith("Cost = 1 +2 * x\n"), done.stderr
