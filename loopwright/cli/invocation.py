@@ -35,6 +35,7 @@ class Invocation:
     quiet: bool = False
     terminal: Terminal = field(default_factory=Terminal)
     file: Path | None = field(default=None, init=False)
+    failure_hint: str | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
         if self.model is not None:
@@ -60,6 +61,8 @@ class Invocation:
                 self._report(result)
                 if isinstance(failure.__cause__, UnstorableValue):
                     self.terminal.say("To run without saving, add --no-store.")
+                elif self.failure_hint:
+                    self.terminal.say(self.failure_hint)
             except InvalidAnswer as refusal:
                 if refusal.result is not None:
                     self._report(refusal.result)

@@ -46,6 +46,8 @@ def run(
         raise UsageError("--no-store keeps nothing, so it cannot go with --store or --compact")
     value, keys = values.input_from(input, input_json, input_file, decimal), values.state_from(state)
     invocation = Invocation(None if no_store else store, model, allow_import or [], as_json, verbose, quiet)
+    if input is not None and type(values.json_or_text(input)) in (int, float, list, dict):
+        invocation.failure_hint = "--input gave text. For a number, a list or an object, run again with --input-json."
     start = partial(invocation.load(file, keys, override_model).stream, value, state=keys, model=model, run_id=run_id)
     if no_store:
         invocation.follow(start)

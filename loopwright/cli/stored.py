@@ -128,6 +128,8 @@ def _facts(info: RunInfo) -> dict[str, Any]:
 
 
 def _message(info: RunInfo) -> str:
+    if info.status == "crashed":  # its process had no chance to leave one
+        return "Its process ended before the run did. It can be resumed."
     return str(info.details.get("message") or "")
 
 

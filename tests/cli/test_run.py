@@ -23,6 +23,14 @@ def test_quiet_says_nothing_of_a_completed_run(loopwright):
     assert loopwright("run", "count.yaml", "-q") == (0, "6\n", "")
 
 
+@pytest.mark.parametrize(
+    ("text", "is_hinted"), [("3", True), ("[1]", True), ("{}", True), ("x", False), ("true", False)]
+)
+def test_a_failure_on_text_that_looks_like_json_hints_at_input_json(loopwright, text, is_hinted):
+    code, _, err = loopwright("run", "count.yaml", "--input", text)
+    assert (code, "--input-json" in err) == (1, is_hinted)
+
+
 def test_version(loopwright):
     assert loopwright("--version") == (0, f"loopwright {version('loopwright')}\n", "")
 

@@ -50,6 +50,7 @@ def test_a_second_signal_ends_a_step_that_holds_the_event_loop(spawn, folder, lo
     child.send_signal(signal.SIGINT)
     assert "Quit without waiting" in child.communicate(timeout=PATIENCE)[1]
     assert (child.returncode, loopwright("runs", "--json").json[0]["status"]) == (130, "crashed")
+    assert "Its process ended before the run did" in loopwright("runs").out
 
 
 @posix
