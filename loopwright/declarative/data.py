@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import logging
 import os
 import re
 from pathlib import Path
@@ -39,7 +40,11 @@ def read_data(path: str | os.PathLike[str], *, decimal: Literal[".", ","] | None
         return read_table(read_text(file), str(file), decimal, by_line)
     if suffix in (".yaml", ".yml"):
         document = Document(file, most_bytes=None)
+        if document.root is None:
+            document.report(None, "this file is empty. For no value, write null")
         document.check()
+        for warning in document.warnings():
+            logging.getLogger("loopwright").warning("%s", warning)
         return document.data
     text = read_text(file)
     if suffix in (".jsonl", ".ndjson"):

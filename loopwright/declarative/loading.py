@@ -15,6 +15,7 @@ from loopwright.core.errors import UsageError
 from loopwright.core.model import Model
 from loopwright.declarative import adk
 from loopwright.declarative.building import AGENT, MODEL, Builder, TooLarge
+from loopwright.declarative.checks import check_quoted_numbers
 from loopwright.declarative.document import TOO_DEEP, Document
 from loopwright.declarative.places import Place
 from loopwright.declarative.references import References
@@ -79,6 +80,8 @@ def check(
     entries = top.entries()
     defaults = {key: replace(entries.pop(key), name=key) for key in DEFAULTS if key in entries}
     state, model = _state(defaults.get("state")), None
+    for key in defaults.keys() - {"model"}:
+        check_quoted_numbers(defaults[key])
     try:
         with own_registry():
             # The run's default, also where the top agent has a `model`, so that a run's choice overrides it.

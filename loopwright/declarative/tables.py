@@ -20,7 +20,11 @@ _SAMPLE = 200
 _SPACES = " '\u2019\u00a0\u202f"
 _NARROW = {code + 0xFEE0: code for code in map(ord, "0123456789+-.,")}
 """From full-width digits and signs."""
-_AMOUNT = re.compile(r"[-+(]?[$€£¥]\s?[\d.,]+\)?|[-+]?[\d.,]+\s?[$€£¥%]")
+_AMOUNT = re.compile(r"[-+(]?[$€£¥]\s?[\d.,]+\)?|[-+]?[\d.,]+\s?[$€£¥%]|\([\d.,]+\)|[\d.,]+-")
+_BOOLEANS = {"true": True, "false": False}
+_DATE_NAME = re.compile(r"(?<![a-z])date(?![a-z])|Date(?![a-z])|(?<![A-Z])DATE(?![A-Z])")
+_DATE_SERIALS = 10_000, 80_000
+"""The years 1927 to 2119, as a spreadsheet counts days."""
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum(me)?:?", re.IGNORECASE)
 _NUMBERS = {
     mark: re.compile(
@@ -67,6 +71,7 @@ def read_table(text: str, source: str, decimal: str | None, by_line: bool) -> li
     values: dict[int, dict[str, Any]] = {row.line: {} for row in good}
     for name, column, is_numeric, own in zip(names, columns, numeric, shown, strict=True):
         marks = {decimal} if decimal else own or set(in_file)
+        booleans = _BOOLEANS if by_line or all(cell.lower() in _BOOLEANS for cell in column if cell) else {}
         for row, cell in zip(good, column, strict=True):
             readings = _readings(cell) if is_numeric else {}
             fitting = {readings[mark] for mark in marks & readings.keys()} or set(readings.values())
@@ -75,8 +80,9 @@ def read_table(text: str, source: str, decimal: str | None, by_line: bool) -> li
                     f"{source}, line {row.line}: {name} is {cell!r}, which could be {' or '.join(map(str, fitting))}. "
                     "Name the decimal mark with --decimal (in Python, decimal=)"
                 )
-            values[row.line][name] = fitting.pop() if fitting else cell or None
+            values[row.line][name] = fitting.pop() if fitting else booleans.get(cell.lower(), cell or None)
     if not by_line:
+        _warn_of_date_serials(good, values, names, source)
         return list(values.values())
     return [{"line": r.line, "text": r.text, "values": values.get(r.line), "problem": r.problem} for r in rows]
 
@@ -125,21 +131,33 @@ def _header(rows: list[_Row], source: str) -> _Row:
     if any(_readings(name) and not (index and re.fullmatch(r"(19|20)\d\d", name)) for index, name in enumerate(names)):
         raise UsageError(f"{source}, line {row.line}: expected a header, not numbers. Add a row of column names")
     if len(set(names)) < len(names):
-        raise UsageError(f"{source}, line {row.line}: the columns need different names")
+        raise UsageError(f"{source}, line {row.line}: the columns need different names, all in one header row")
     return row
 
 
 def _warn_of_surprises(rows: list[_Row], names: list[str], numeric: list[bool], source: str) -> None:
     """Say where the result is faithful to the file, and yet may not be what its reader expects."""
     for index, name in enumerate(names):
-        words = [] if numeric[index] else [row for row in rows if row.cells[index] and not _readings(row.cells[index])]
-        filled = sum(bool(row.cells[index]) for row in rows)
-        if words and (len(words) * 2 <= filled or _AMOUNT.fullmatch(words[0].cells[index])):
+        filled = [row for row in rows if row.cells[index] and not numeric[index]]
+        words = [row for row in filled if not _readings(row.cells[index])]
+        if words and (len(words) * 2 <= len(filled) or _AMOUNT.fullmatch(words[0].cells[index])):
             _warn(
                 source, words[0], f"{name} is {words[0].cells[index]!r}, no plain number, so the whole column is text"
             )
+        words = [row for row in filled if row.cells[index].lower() not in _BOOLEANS]
+        if words and len(words) * 2 <= len(filled):
+            _warn(source, words[0], f"{name} is {words[0].cells[index]!r}, not true or false, so the column is text")
     if rows and _TOTAL.fullmatch(next(filter(None, rows[-1].cells))):
         _warn(source, rows[-1], "this looks like a total, and is read as one more row")
+
+
+def _warn_of_date_serials(rows: list[_Row], values: dict[int, dict[str, Any]], names: list[str], source: str) -> None:
+    low, high = _DATE_SERIALS
+    for name in filter(_DATE_NAME.search, names):
+        filled = [(row, value) for row in rows if (value := values[row.line][name]) is not None]
+        if filled and all(not isinstance(value, str) and low <= value <= high for _, value in filled):
+            row, value = filled[0]
+            _warn(source, row, f"{name} is the number {value}. If it is a date, format it as one and export again")
 
 
 def _warn(source: str, row: _Row, message: str) -> None:

@@ -1,6 +1,6 @@
 import pytest
 
-from loopwright import UsageError, read_data
+from loopwright import UsageError, load, read_data
 
 ROWS = [
     {"code": "007", "name": "Zoë, A", "price": 1234.5, "n": 2},
@@ -65,6 +65,7 @@ def test_a_number_in_doubt_is_settled_by_the_file_or_the_caller(read):
         ("t.yaml", "```yaml\na: 1\n```", "Markdown fence"),
         ("t.yaml", "a:\u00a01\nb: 2", "t.yaml:1:3: .*special space"),
         ("t.jsonl", "{}\n\n{", "t.jsonl:3:2"),
+        ("t.yaml", "# nothing\n", "is empty"),
         ("t.xlsx", "PK\3\4\0\0", "Export it as CSV"),
     ],
 )
@@ -78,6 +79,10 @@ def test_what_is_not_certain_is_refused(read, name, text, message):
     [
         ("Prices\na,b\n1,2\n", "line 1: warning: passed over as a title"),
         ("a,b\n1,2\n3,n/a\n", "line 3: warning: b is 'n/a'"),
+        ("a,b\n1,(2.50)\n", "line 2: warning: b is '(2.50)'"),
+        ("a,b\n1,2.50-\n", "line 2: warning: b is '2.50-'"),
+        ("a,b\n1,FALSE\n2,n/a\n", "line 3: warning: b is 'n/a', not true or false"),
+        ("a,due_date\n1,45306\n2,\n", "line 2: warning: due_date is the number 45306"),
         ("a,b\n1,$2\n", "line 2: warning: b is '$2'"),
         ("a,b\nx,2\nTotal,2\n", "line 3: warning: this looks like a total"),
     ],
@@ -92,3 +97,24 @@ def test_by_line_keeps_a_bad_line_apart(read):
     assert good == {"line": 2, "text": "1,5;x", "values": {"a": 1.5, "b": "x"}, "problem": None}
     assert (bad["line"], bad["values"], "quotes" in bad["problem"]) == (3, None, True)
     assert (other["line"], other["values"]) == (5, {"a": "many", "b": 3})
+
+
+def test_a_column_of_true_and_false_is_boolean(read, caplog):
+    text = "paid,updates\nTRUE,45306\nfalse,45307\n,45308\n"
+    assert [row["paid"] for row in read(text)] == [True, False, None]
+    assert [row["values"]["paid"] for row in read(text, by_line=True)] == [True, False, None]
+    assert not caplog.text
+
+
+def test_curly_quotes_in_yaml_data_get_a_warning(read, caplog):
+    read("name: \u201cAnn\u201d", "t.yaml")
+    assert "t.yaml:1:7: warning: curly quotes" in caplog.text
+
+
+def test_a_quoted_number_in_a_workflows_own_data_gets_a_warning(tmp_path, caplog):
+    lines = ["type: llm", "input: '1.5'", "state:", "  sizes: [1, '20']", "  code: '007'", "  meant: !!str '3'"]
+    (tmp_path / "w.yaml").write_text("\n".join(lines))
+    load(tmp_path / "w.yaml")
+    first, second = caplog.messages
+    assert "w.yaml:2:8: warning: in quotes, 1.5 is text" in first
+    assert "w.yaml:4:14: warning: in quotes, 20 is text" in second
