@@ -12,7 +12,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from loopwright.cli import agent, artifacts, authoring, bench, convert, running, stored, views
+from loopwright.cli import agent, artifacts, authoring, bench, convert, remote, running, stored, views
 from loopwright.cli.terminal import Terminal
 from loopwright.core.errors import LoopwrightError, UsageError
 
@@ -37,6 +37,7 @@ for command in (
     authoring.graph,
     authoring.schema,
     convert.convert,
+    remote.worker,
     stored.runs,
     stored.show,
     views.report,

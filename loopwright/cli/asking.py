@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Callable
 from typing import Any
 
 from loopwright.cli.display import Display
@@ -11,6 +12,7 @@ from loopwright.cli.to_json import to_text
 from loopwright.cli.values import YES_OR_NO, json_or_text
 from loopwright.core import engine
 from loopwright.core.errors import InvalidAnswer
+from loopwright.core.fields import settled
 from loopwright.core.results import Pending
 from loopwright.core.streaming import RunStream
 
@@ -41,21 +43,19 @@ class Asker:
     async def ask_each(self) -> None:
         while True:
             pending = await self._queue.get()
-            if self._is_waiting(pending):
+            if self._run._is_waiting(pending.id):
                 with self._display.held():
                     await self._ask(pending)
-
-    def _is_waiting(self, pending: Pending) -> bool:
-        """Not so once its branch was cancelled, as when another won a race."""
-        return pending.id in (self._run._session.run.waiting or ())
 
     async def _ask(self, pending: Pending) -> None:
         self._terminal.say(f"{pending.path}: {pending.question}", "bold")
         if pending.input is not None and (shown := to_text(pending.input)) not in pending.question:
             self._terminal.say(f"Input: {shown}")
-        while self._is_waiting(pending):
+        while self._run._is_waiting(pending.id):
             try:
-                return self._run.answer(pending.id, await self._answer(pending))
+                give: Callable[[str, Any], Any] = self._run.answer  # a remote run's is async
+                await settled(give(pending.id, await self._answer(pending)))
+                return
             except InvalidAnswer as refusal:
                 self._terminal.say(str(refusal), "red")
             except _Later:

@@ -16,7 +16,7 @@ from loopwright.cli.terminal import Terminal
 from loopwright.cli.to_json import to_json, to_text
 from loopwright.cli.tracebacks import own_traceback
 from loopwright.core.agent import BaseAgent
-from loopwright.core.errors import InvalidAnswer, RunFailed, UnstorableValue
+from loopwright.core.errors import InvalidAnswer, LoopwrightError, RunFailed, UnstorableValue
 from loopwright.core.results import Result
 from loopwright.declarative import load
 
@@ -36,6 +36,8 @@ class Invocation:
     terminal: Terminal = field(default_factory=Terminal)
     file: Path | None = field(default=None, init=False)
     failure_hint: str | None = field(default=None, init=False)
+    remote: Sequence[str] = ()
+    """The options that lead to the run's Temporal server, if it has one."""
 
     def __post_init__(self) -> None:
         if self.model is not None:
@@ -57,9 +59,11 @@ class Invocation:
             except RunFailed as failure:
                 if frames := own_traceback(failure.__cause__, self.allow_import):
                     self.terminal.say(frames)
+                elif self.remote and not isinstance(failure.__cause__, LoopwrightError):
+                    self.terminal.say("\n".join(getattr(failure.__cause__, "__notes__", ())))
                 result = failure.result
                 self._report(result)
-                if isinstance(failure.__cause__, UnstorableValue):
+                if isinstance(failure.__cause__, UnstorableValue) and not self.remote:
                     self.terminal.say("To run without saving, add --no-store.")
                 elif self.failure_hint:
                     self.terminal.say(self.failure_hint)
@@ -77,4 +81,4 @@ class Invocation:
         elif result.output is not None and result.status not in ("failed", "paused"):
             self.terminal.output(to_text(result.output))
         if result.status != "completed" or result.errors or not self.quiet:
-            report.summarize(self.terminal, result, self.file, self.store, self.allow_import)
+            report.summarize(self.terminal, result, self.file, self.store, self.allow_import, self.remote)

@@ -29,6 +29,18 @@ AllowImport = Annotated[
     list[str] | None,
     Option("--allow-import", metavar="MODULE", help="Let the file name this installed module. Repeatable."),
 ]
+Temporal = Annotated[
+    str | None, Option("--temporal", metavar="HOST:PORT", help="Use this Temporal server, and not the local store.")
+]
+Namespace = Annotated[
+    str | None, Option("--namespace", metavar="NAME", help="Temporal's namespace. By default TEMPORAL_NAMESPACE.")
+]
+TaskQueue = Annotated[
+    str | None, Option("--task-queue", metavar="NAME", help="Temporal's task queue. By default loopwright-WORKFLOW.")
+]
+Payloads = Annotated[
+    Path | None, Option("--payloads", metavar="FOLDER", help="A shared folder for values too large for Temporal.")
+]
 AsJson = Annotated[bool, Option("--json", help="Print everything as JSON.")]
 Verbose = Annotated[bool, Option("--verbose", "-v", help="Show each step, retry, tool call and streamed reply.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Show no progress, and no summary of a completed run.")]

@@ -29,7 +29,12 @@ def whole(result: Result) -> dict[str, Any]:
 
 
 def summarize(
-    terminal: Terminal, result: Result, file: Path | None, store: Path | None, allow_import: Sequence[str]
+    terminal: Terminal,
+    result: Result,
+    file: Path | None,
+    store: Path | None,
+    allow_import: Sequence[str],
+    remote: Sequence[str] = (),
 ) -> None:
     """Say why the run ended, what it spent and passed over, and how to go on with it."""
     terminal.say(_headline(result), _STYLES.get(result.status, "yellow"))
@@ -49,13 +54,13 @@ def summarize(
         if result.status == "paused":
             terminal.say("With --no-store, questions can only be answered on a terminal. Run it again without that.")
         return
-    flags = [word for module in allow_import for word in ("--allow-import", module)]
+    flags = [*remote, *(word for module in allow_import for word in ("--allow-import", module))]
     if result.status != "completed":
         answers = [word for p in result.pending[:1] for word in ("--answer", sample_answer(p.id, p.kind))]
         lead = "Resume" if result.stop_reason == "denied" else _NEXT_STEPS.get(result.status, "Resume")
         lead = lead.format(file or "the workflow")
         terminal.say(f"{lead} with:\n  {resume_command(result.run_id, store, *flags, *answers)}")
-    elif result.errors:
+    elif result.errors and not remote:
         terminal.say(f"Redo the failures with:\n  {resume_command(result.run_id, store, *flags, '--retry-failed')}")
 
 

@@ -4,16 +4,20 @@ from __future__ import annotations
 
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from loopwright.cli import options, values
 from loopwright.cli.invocation import Invocation
 from loopwright.cli.options import DEFAULT_STORE
+from loopwright.cli.remote import Server
 from loopwright.cli.stored import existing_store
 from loopwright.core.errors import UsageError
 from loopwright.store import SqliteStore
+
+if TYPE_CHECKING:
+    from loopwright.temporal.memory import MemoryStore
 
 
 def run(
@@ -36,6 +40,10 @@ def run(
     as_json: options.AsJson = False,
     verbose: options.Verbose = False,
     quiet: options.Quiet = False,
+    temporal: options.Temporal = None,
+    namespace: options.Namespace = None,
+    task_queue: options.TaskQueue = None,
+    payloads: options.Payloads = None,
 ) -> None:
     """Run a workflow file.
 
@@ -45,9 +53,21 @@ def run(
     if no_store and (compact or store != DEFAULT_STORE):
         raise UsageError("--no-store keeps nothing, so it cannot go with --store or --compact")
     value, keys = values.input_from(input, input_json, input_file, decimal), values.state_from(state)
-    invocation = Invocation(None if no_store else store, model, allow_import or [], as_json, verbose, quiet)
+    local = {
+        "store": store != DEFAULT_STORE,
+        "no_store": no_store,
+        "compact": compact,
+        "override_model": override_model,
+    }
+    server = Server.of(temporal, namespace, task_queue, payloads, **local)
+    invocation = Invocation(
+        None if no_store else store, None if server else model, allow_import or [], as_json, verbose, quiet
+    )
     if input is not None and type(values.json_or_text(input)) in (int, float, list, dict):
         invocation.failure_hint = "--input gave text. For a number, a list or an object, run again with --input-json."
+    if server is not None:
+        invocation.remote, agent = server.flags, invocation.load(file, keys)
+        invocation.follow(partial(server.stream, agent, "stream", value, state=keys, model=model, run_id=run_id))
     start = partial(invocation.load(file, keys, override_model).stream, value, state=keys, model=model, run_id=run_id)
     if no_store:
         invocation.follow(start)
@@ -67,10 +87,20 @@ def resume(
     as_json: options.AsJson = False,
     verbose: options.Verbose = False,
     quiet: options.Quiet = False,
+    temporal: options.Temporal = None,
+    namespace: options.Namespace = None,
+    task_queue: options.TaskQueue = None,
+    payloads: options.Payloads = None,
 ) -> None:
     """Go on with a run, repeating no finished step."""
     texts = values.pairs("--answer", "ID=VALUE", answer)
-    invocation = Invocation(store, model, allow_import or [], as_json, verbose, quiet)
+    local = {"store": store != DEFAULT_STORE, "retry_failed": retry_failed, "override_model": override_model}
+    server = Server.of(temporal, namespace, task_queue, payloads, **local)
+    invocation = Invocation(store, None if server else model, allow_import or [], as_json, verbose, quiet)
+    if server is not None:
+        invocation.remote, remote = server.flags, server.store(run_id)
+        agent, answers = invocation.load(_workflow_of(remote, run_id, file)), _answers(remote, run_id, texts)
+        invocation.follow(partial(server.stream, agent, "stream_resume", run_id, answers=answers, model=model))
     with existing_store(store) as opened:
         override_model = override_model or opened.info(run_id).details.get("override_model")
         agent = invocation.load(_workflow_of(opened, run_id, file), override_model=override_model)
@@ -105,7 +135,7 @@ def fork(
         )
 
 
-def _workflow_of(store: SqliteStore, run_id: str, chosen: Path | None) -> Path:
+def _workflow_of(store: SqliteStore | MemoryStore, run_id: str, chosen: Path | None) -> Path:
     remembered = store.info(run_id).details.get("file")
     if chosen is not None:
         return chosen
@@ -116,7 +146,7 @@ def _workflow_of(store: SqliteStore, run_id: str, chosen: Path | None) -> Path:
     return Path(remembered)
 
 
-def _answers(store: SqliteStore, run_id: str, texts: dict[str, str]) -> dict[str, Any]:
+def _answers(store: SqliteStore | MemoryStore, run_id: str, texts: dict[str, str]) -> dict[str, Any]:
     # From the journal, because a run that was killed while it waited has no list of pending questions.
     asked = (
         (store.decode(record.data) for record in store.records(run_id) if record.kind == "question") if texts else ()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import math
 import time
 from datetime import UTC, datetime
@@ -13,6 +14,7 @@ from typer import Option
 
 from loopwright.cli import options, report
 from loopwright.cli.options import DEFAULT_STORE
+from loopwright.cli.remote import Server
 from loopwright.cli.terminal import Terminal, counted, duration, harmless, one_line, table
 from loopwright.cli.to_json import to_json
 from loopwright.core.context import path_of
@@ -58,9 +60,13 @@ def show(
     all_steps: Annotated[bool, Option("--all", help=f"List every step, not only the last {_STEPS_SHOWN}.")] = False,
     store: options.StorePath = DEFAULT_STORE,
     as_json: options.AsJson = False,
+    temporal: options.Temporal = None,
+    namespace: options.Namespace = None,
+    payloads: options.Payloads = None,
 ) -> None:
     """Describe a run, its questions and its steps."""
-    with existing_store(store) as opened:
+    server = Server.of(temporal, namespace, None, payloads, store=store != DEFAULT_STORE)
+    with existing_store(store) if server is None else contextlib.nullcontext(server.store(run_id)) as opened:
         info = opened.info(run_id)
         steps: collections.deque[dict[str, Any]] = collections.deque(maxlen=None if all_steps else _STEPS_SHOWN)
         count, curve = 0, None if as_json else sparkline(opened, run_id)
@@ -74,7 +80,11 @@ def show(
     if pending := info.details.get("pending"):
         questions = [report.question(p["id"], p["path"], p["question"], _shown_input(p["input"])) for p in pending]
         command = report.resume_command(
-            run_id, store, "--answer", report.sample_answer(pending[0]["id"], pending[0]["kind"])
+            run_id,
+            store,
+            *(server.flags if server else ()),
+            "--answer",
+            report.sample_answer(pending[0]["id"], pending[0]["kind"]),
         )
         sections.append("\n".join(["Waiting for:", *questions, "Answer with:", f"  {command}"]))
     if steps:
@@ -87,8 +97,16 @@ def show(
     Terminal().output(harmless("\n\n".join(sections)))
 
 
-def cancel(run_id: options.RunId, store: options.StorePath = DEFAULT_STORE) -> None:
+def cancel(
+    run_id: options.RunId,
+    store: options.StorePath = DEFAULT_STORE,
+    temporal: options.Temporal = None,
+    namespace: options.Namespace = None,
+    payloads: options.Payloads = None,
+) -> None:
     """Cancel a run, in whichever process it is. It can be resumed."""
+    if (server := Server.of(temporal, namespace, None, payloads, store=store != DEFAULT_STORE)) is not None:
+        return server.cancel(run_id)
     with existing_store(store) as opened:
         if not opened.cancel(run_id):
             raise UsageError(f"run {run_id} has already ended: its status is {opened.info(run_id).status}")

@@ -13,7 +13,7 @@ from collections.abc import Awaitable
 from typing import TYPE_CHECKING, Any
 
 from loopwright.core import engine, events, guarding, leaves, questions
-from loopwright.core.signals import Fatal, Interrupt, LoopExit, StepFailed
+from loopwright.core.signals import Fatal, Interrupt, LoopExit, StepFailed, Stopped
 from loopwright.core.templates import render
 from loopwright.core.timer import Timer
 from loopwright.core.values import copy_if_possible, copy_value
@@ -60,7 +60,8 @@ async def _observed(ctx: Context, value: Any) -> Any:
     inner = _mapped if plan.has_options else _bare
     if plan.leaf and run.journal is not None and run.journal.has(ctx):
         return await inner(ctx, value)  # it was seen when it ran
-    spec = plan.agent._span(ctx, value) if run.telemetry.tracer is not None else None
+    is_traced = run.telemetry.tracer is not None and not (run.remote is not None and run.remote.sends(plan.agent))
+    spec = plan.agent._span(ctx, value) if is_traced else None
     with contextlib.nullcontext() if spec is None else run.telemetry.span(spec, ctx.path):
         if not run.wanted or plan.internal:
             return await inner(ctx, value)
@@ -162,11 +163,17 @@ async def _attempt(ctx: Context, value: Any, number: int) -> Any:
 
 
 async def _within(timeout: float, ctx: Context, value: Any) -> Any:
-    timer = Timer()
+    remote = ctx._scope.run.remote
+    timer = Timer(0.0 if remote is None else remote.timeouts_used.pop(ctx._address, 0.0))
     ctx._scope.timers += (timer,)
     with engine.CancelScope() as deadline:
         timer.cancel_at(timeout, deadline)
-        return await _bare(ctx, value)
+        try:
+            return await _bare(ctx, value)
+        except Stopped:
+            if remote is not None and not ctx._plan.leaf:
+                remote.timeouts_used[ctx._address] = timer.elapsed
+            raise
     failure = failure_at(ctx, TimeoutError(f"it did not finish within its timeout of {timeout:g} s"))
     failure.origins.append((ctx, ctx._scope.meter.total))
     raise failure

@@ -168,7 +168,8 @@ class Context:
             journal.replay_failure(aside, entry)
             return entry.value
         try:
-            answer = await settled(choose())
+            remote = self._scope.run.remote
+            answer = await (settled(choose()) if remote is None else remote.consult(aside, choose))
         except Exception as error:
             self._failure = calling.failure_at(aside, error)
             self._failure.origins.append((aside, NO_USAGE))

@@ -1,4 +1,7 @@
-"""Tasks, clocks, deadlines, sleeps and threads. The rest of the package reaches the event loop only through here."""
+"""Tasks, clocks, deadlines, sleeps and threads. The rest of the package reaches the event loop only through here.
+
+Write `engine.name` where it is used: a Temporal worker rebinds these names, for the sake of its workflow code.
+"""
 
 from __future__ import annotations
 

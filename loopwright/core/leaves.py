@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from loopwright.core import caching, calling, engine, questions
@@ -123,7 +123,10 @@ async def _admitted(ctx: Context, value: Any, starts: int) -> Outcome:
                 holding.append((watch, reserved))
         if scope.run.halt is not None:
             raise Stopped(scope.run.halt)
-        outcome = await _execute(ctx, value, scope.run.journal, starts)
+        if scope.run.remote is None:
+            outcome = await _execute(ctx, value, scope.run.journal, starts)
+        else:
+            outcome = await scope.run.remote.run_leaf(ctx, value, starts)
     finally:
         if ctx._spent is not spent_before:
             scope.meter.add(ctx._spent if spent_before is NO_USAGE else ctx._spent - spent_before)
@@ -132,7 +135,26 @@ async def _admitted(ctx: Context, value: Any, starts: int) -> Outcome:
     return outcome
 
 
-async def _execute(ctx: Context, value: Any, journal: Journal | None, starts: int) -> Outcome:
+async def perform(ctx: Context, value: Any) -> Outcome:
+    """Do a leaf's work in this process."""
+    outcome: Outcome = {"output": await ctx._plan.execute(value, ctx)}
+    if ctx._state is not None:
+        writes = Layer(ctx._scope.state)
+        ctx._state._land(writes)
+        if changes := writes.changes():
+            outcome["state"] = changes
+    if ctx._exit is not None:
+        outcome["exit"] = ctx._exit._depth
+    return outcome
+
+
+async def _execute(
+    ctx: Context,
+    value: Any,
+    journal: Journal | None,
+    starts: int,
+    work: Callable[[Context, Any], Awaitable[Outcome]] = perform,
+) -> Outcome:
     risky = journal is not None and not ctx._plan.repeatable
     began = False
     try:
@@ -141,21 +163,13 @@ async def _execute(ctx: Context, value: Any, journal: Journal | None, starts: in
         if journal is not None and (risky or journal.owes_commit):
             await journal.commit(ctx)
         began = True
-        outcome: Outcome = {"output": await ctx._plan.execute(value, ctx)}
-        if ctx._state is not None:
-            writes = Layer(ctx._scope.state)
-            ctx._state._land(writes)
-            if changes := writes.changes():
-                outcome["state"] = changes
+        return await work(ctx, value)
     except BaseException as error:
         if journal is not None:
             failed = _is_failure(error)
             note = {"error": f"{type(error).__name__}: {error}"} if failed else {}
             _note_unfinished(ctx, journal, starts=starts, unknown=risky and began and not failed, **note)
         raise
-    if ctx._exit is not None:
-        outcome["exit"] = ctx._exit._depth
-    return outcome
 
 
 def _note_unfinished(ctx: Context, journal: Journal, **facts: Any) -> None:

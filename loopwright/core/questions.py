@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -135,7 +136,8 @@ async def approval(ctx: Context, value: Any) -> Any:
     if agent.needs_approval is not True and not (journal and journal.read(ctx, "@approval")):
         if journal and journal.has(ctx):
             return value
-        if not _is_gated(ctx, agent.needs_approval, value):
+        is_gated, remote = functools.partial(_is_gated, ctx, agent.needs_approval, value), ctx._scope.run.remote
+        if not (is_gated() if remote is None else await remote.consult(ctx, is_gated)):
             return value
 
     def check(answer: Any) -> Any:

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from loopwright.core.model import Model
     from loopwright.core.options import Rate
     from loopwright.core.questions import LiveQuestion
+    from loopwright.core.remote import RemoteEngine
 
 logger = logging.getLogger("loopwright")
 _AGENT_EVENTS = frozenset({events.AgentStarted, events.AgentFinished, events.AgentFailed})
@@ -32,6 +33,7 @@ class Run:
         self.override_model: Model | str | None = None
         self.clock = Timer()
         self.journal: Journal | None = None
+        self.remote: RemoteEngine | None = None
         self.telemetry = Telemetry(run_id)
         self.wanted: frozenset[type[events.Event]] = frozenset()
         self.observed = self.telemetry.tracer is not None

@@ -95,6 +95,10 @@ class RunStream:
             self._room.release()
         return event
 
+    def _is_waiting(self, id: str) -> bool:
+        """Not so once the question's branch was cancelled, as when another won a race."""
+        return id in (self._session.run.waiting or ())
+
     async def _send(self, event: events.Event) -> None:
         if not self._session.run.cancelled:  # else waiting would turn a failure on its way up into a cancellation
             await self._room.acquire()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import json
 from collections.abc import Awaitable, Callable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -107,8 +108,8 @@ class Dispatcher:
             return "failed", f"Invalid arguments for {name}: {error}"
         try:
             if agent.before_tool is not None:
-                given = arguments
-                arguments = await checked(ctx, "before_tool", _revalidating(agent.before_tool, tool), name, given)
+                given, check = arguments, functools.partial(_revalidating, agent.before_tool, tool)
+                arguments = await checked(ctx, "before_tool", check, name, given)
                 if not same(arguments, given):
                     site.call = _with_arguments(site.call, arguments)
             outcome, content, edited = await self._call(site, ctx, tool, arguments)
@@ -143,20 +144,18 @@ def _with_arguments(call: ToolCall, arguments: dict[str, Any]) -> ToolCall:
     return dataclasses.replace(call, arguments=json.dumps(plain, ensure_ascii=False))
 
 
-def _revalidating(check: Callable[..., Any], tool: _BaseTool) -> Callable[..., Any]:
+async def _revalidating(
+    check: Callable[..., Any], tool: _BaseTool, name: str, arguments: dict[str, Any], ctx: Context
+) -> Any:
     """`check`, made to fail if it rewrites the arguments to ones that the tool does not take."""
-
-    async def wrapped(name: str, arguments: dict[str, Any], ctx: Context) -> Any:
-        answer = await call_hook(check, ctx, name, arguments)
-        if answer is None or isinstance(answer, bool):
-            return answer
-        if not isinstance(answer, dict):
-            raise TypeError(
-                "`before_tool` returns None, new arguments as a dict, or False; to give a reason, raise Blocked"
-            )
-        return tool._read(answer)
-
-    return wrapped
+    answer = await call_hook(check, ctx, name, arguments)
+    if answer is None or isinstance(answer, bool):
+        return answer
+    if not isinstance(answer, dict):
+        raise TypeError(
+            "`before_tool` returns None, new arguments as a dict, or False; to give a reason, raise Blocked"
+        )
+    return tool._read(answer)
 
 
 def _cut(text: str, limit: int | None) -> str:

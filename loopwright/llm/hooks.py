@@ -43,7 +43,7 @@ def _hook(name: str) -> BaseAgent:
 
 
 async def as_leaf(ctx: Context, name: str, work: Callable[[Context], Any]) -> Any:
-    """Do `work` as the leaf `name` beneath `ctx`."""
+    """Do `work` as the leaf `name` beneath `ctx`. It is a `partial` and no closure, so that it can go to a worker."""
     return await ctx.call(_hook(name), work)
 
 
@@ -51,38 +51,38 @@ async def checked(ctx: Context, name: str, check: Callable[..., Any] | None, *ar
     """The last argument, or what `check` rewrites it to. Raise `Blocked` if the check raises that or returns False."""
     if check is None:
         return arguments[-1]
-
-    async def work(leaf: Context) -> dict[str, Any]:
-        mine = [copy_value(argument) for argument in arguments]
-        try:
-            answer = await call_hook(check, leaf, *mine)
-        except Blocked as blocked:
-            return {"blocked": str(blocked) or f"{name} refused it"}
-        if answer is False:
-            return {"blocked": f"{name} refused it"}
-        return {"value": mine[-1] if answer is None or answer is True else answer}
-
-    verdict = await as_leaf(ctx, name, work)
+    verdict = await as_leaf(ctx, name, functools.partial(_check, name, check, arguments))
     if "blocked" in verdict:
         raise Blocked(verdict["blocked"])
     return verdict["value"]
 
 
+async def _check(name: str, check: Callable[..., Any], arguments: tuple[Any, ...], leaf: Context) -> dict[str, Any]:
+    mine = [copy_value(argument) for argument in arguments]
+    try:
+        answer = await call_hook(check, leaf, *mine)
+    except Blocked as blocked:
+        return {"blocked": str(blocked) or f"{name} refused it"}
+    if answer is False:
+        return {"blocked": f"{name} refused it"}
+    return {"value": mine[-1] if answer is None or answer is True else answer}
+
+
 async def objection(ctx: Context, verify: Callable[..., Any], answer: Any) -> str | None:
     """Why `verify` refuses an answer, or None if it accepts it."""
-
-    async def work(leaf: Context) -> str | None:
-        try:
-            verdict = await call_hook(verify, leaf, answer)
-        except Blocked as blocked:
-            verdict = str(blocked)
-        if verdict is None:
-            return None
-        if isinstance(verdict, str):  # a blank one, such as the output of a command that failed silently, refuses too
-            return verdict if verdict.strip() else _NO_REASON
-        if verdict not in (True, False) or type(verdict).__name__ not in ("bool", "bool_"):
-            raise TypeError(f"`verify` returns True to accept, or False or a reason to refuse, not {verdict!r}")
-        return None if verdict else _NO_REASON
-
-    reason: str | None = await as_leaf(ctx, "verify", work)
+    reason: str | None = await as_leaf(ctx, "verify", functools.partial(_verify, verify, answer))
     return reason
+
+
+async def _verify(verify: Callable[..., Any], answer: Any, leaf: Context) -> str | None:
+    try:
+        verdict = await call_hook(verify, leaf, answer)
+    except Blocked as blocked:
+        verdict = str(blocked)
+    if verdict is None:
+        return None
+    if isinstance(verdict, str):  # a blank one, such as the output of a command that failed silently, refuses too
+        return verdict if verdict.strip() else _NO_REASON
+    if verdict not in (True, False) or type(verdict).__name__ not in ("bool", "bool_"):
+        raise TypeError(f"`verify` returns True to accept, or False or a reason to refuse, not {verdict!r}")
+    return None if verdict else _NO_REASON

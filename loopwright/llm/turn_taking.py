@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -181,15 +182,15 @@ class TurnTaking:
         if self.agent.memory == "state":
             state = memory.updated(self.loop.memory_now(), turn, self.loop.tools)
         if (on_step := self.agent.on_step) is not None:
-
-            async def work(leaf: Context) -> BaseModel | None:
-                returned = await call_hook(on_step, leaf, turn, leaf.state if state is None else state)
-                if returned is not None and (state is None or not isinstance(returned, type(state))):
-                    raise TypeError("`on_step` changes the state that it is given, or returns a new one of that type")
-                return returned or state
-
-            state = await as_leaf(self.ctx, "on_step", work)
+            state = await as_leaf(self.ctx, "on_step", functools.partial(_on_step, on_step, turn, state))
         return dataclasses.replace(turn, memory=state)
+
+
+async def _on_step(on_step: Any, turn: Turn, state: BaseModel | None, leaf: Context) -> BaseModel | None:
+    returned = await call_hook(on_step, leaf, turn, leaf.state if state is None else state)
+    if returned is not None and (state is None or not isinstance(returned, type(state))):
+        raise TypeError("`on_step` changes the state that it is given, or returns a new one of that type")
+    return returned or state
 
 
 def _usable_after_results(response: ModelResponse) -> None:

@@ -36,12 +36,12 @@ class BadReply(ModelError):
 class Ask:
     """The input of a model call. `check` raises `ValueError` on a reply that must not count as a success."""
 
-    __slots__ = ("_model", "check", "request")
+    __slots__ = ("_model", "check", "choice", "request")
 
     def __init__(
         self, model: Model | str | None, request: ModelRequest, check: Callable[[ModelResponse], Any] | None = None
     ) -> None:
-        self._model = model
+        self.choice = self._model = model
         self.request = request
         self.check = check
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import functools
 import inspect
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Mapping, Sized
 from typing import Annotated, Any
@@ -94,7 +95,8 @@ class Items:
             if isinstance(over, _Once):
                 return cls(over.take(), ctx)
             if callable(over) and not isinstance(over, Iterable):
-                source = over(input) if _takes_input(over) else over()
+                read = functools.partial(over, input) if _takes_input(over) else over
+                source = read() if ctx._scope.run.remote is None else ctx._scope.run.remote.items(ctx, read)
                 return cls(source, ctx, closes=source is not input)
             source = input if over is None else expression(over)(ctx._names(input)) if isinstance(over, str) else over
             return cls(list(source) if isinstance(source, list) else source, ctx)  # a list in the state may yet grow

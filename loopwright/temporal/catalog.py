@@ -1,0 +1,189 @@
+"""A definition's parts, numbered alike in every process that loads it, so that one can name a part to another."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import inspect
+import os
+import sys
+from collections.abc import AsyncIterable, Mapping
+from typing import Any
+
+from loopwright.core.agent import BaseAgent
+from loopwright.core.context import Context
+from loopwright.core.definition import Definition
+from loopwright.core.errors import UsageError, WorkflowChanged
+from loopwright.core.fields import is_async
+from loopwright.core.model import Model
+from loopwright.guards import Resources
+from loopwright.llm import LlmAgent, hooks
+from loopwright.llm.tools import Tool, Toolset
+from loopwright.models.call import Ask, _ModelCall, model_call
+from loopwright.temporal.wire import Values
+from loopwright.tools.base import _BuiltIn
+from loopwright.workflows.items import _Once
+
+_OWN_MODULES = ("dispatch", "hooks", "memory", "toolbox", "turn_taking")
+"""The modules of `loopwright.llm` whose functions travel by name. A message can name no other code."""
+
+
+class Catalog:
+    """Building one refuses a definition that cannot run on Temporal."""
+
+    def __init__(self, agent: BaseAgent) -> None:
+        self.agent = agent
+        self.values = Values(agent._source.modules)
+        self.digests: dict[str, str] = {}
+        """Of each agent's own fields, by its path."""
+        self._parts: list[Any] = []
+        self._numbers: dict[int, int] = {}
+        self._offered: dict[tuple[int, str], int] = {}
+        """The numbers of toolsets' tools, by their agent's id and their name."""
+        self._enter(agent, "")
+        self.digest = _digest(self.digests)
+
+    def require_same(self, digests: Mapping[str, str]) -> None:
+        """Raise `WorkflowChanged` unless a run's definition is this one."""
+        for path in reversed({**digests, **self.digests}):
+            if digests.get(path) != self.digests.get(path):
+                raise different_definition(f"at {path}")
+
+    def _enter(self, part: Any, path: str) -> Any:
+        """Number `part` and all inside it. Return what tells it from another, as far as that is the same everywhere."""
+        if isinstance(part, Definition | Model) or callable(part):
+            self._numbers.setdefault(id(part), len(self._parts))
+            self._parts.append(part)
+        if isinstance(part, Definition):
+            return self._enter_definition(part, path)
+        if type(part) in (list, tuple):
+            return [self._enter(item, path) for item in part]
+        if type(part) is dict:
+            return [(self._enter(key, path), self._enter(item, path)) for key, item in part.items()]
+        if isinstance(part, functools.partial):
+            return self._enter([part.func, part.args, part.keywords], path)
+        if isinstance(part, Model):
+            return part.provider, part.name
+        if isinstance(part, set | frozenset):
+            return sorted(repr(item) for item in part if isinstance(item, str | int | float))
+        if part is None or isinstance(part, str | bytes | int | float | range):
+            return repr(part)
+        if isinstance(part, os.PathLike):
+            return "a path"  # each machine has its own
+        return _source(part) if inspect.isroutine(part) else getattr(part, "__qualname__", type(part).__qualname__)
+
+    def _enter_definition(self, part: Definition, path: str) -> Any:
+        if isinstance(part, BaseAgent):
+            path = f"{path}/{part.name}" if path else part.name
+            self.digests[path] = ""
+        if problem := _unfit(part):
+            raise UsageError(f"{path} cannot run on Temporal: {problem}")
+        kind = type(part)
+        code = part.type if kind.__module__.startswith("loopwright.") else _source(kind)
+        content = code, [(name, self._enter(getattr(part, name), path)) for name in kind.model_fields]
+        for toolset in part.tools if isinstance(part, LlmAgent) else ():
+            for tool in toolset.tools() if isinstance(toolset, Toolset) else ():
+                self._offered[id(part), tool.name] = len(self._parts)
+                self._enter(tool, path)
+        if not isinstance(part, BaseAgent):
+            return content
+        self.digests[path] = _digest(content)
+        return part.name
+
+    def refer(self, value: Any, ctx: Context) -> list[Any]:
+        """A leaf or its input as storable data. `ctx` is the leaf's."""
+        if id(value) in self._numbers:
+            return ["part", self._numbers[id(value)]]
+        if isinstance(value, Ask):
+            return ["ask", self.refer(value.choice, ctx), value.request, self.refer(value.check, ctx)]
+        if isinstance(value, _ModelCall):
+            return ["model_call"]
+        if isinstance(value, hooks._Hook):
+            return ["hook", value.name]
+        if isinstance(value, functools.partial):
+            return ["partial", *(self.refer(each, ctx) for each in (value.func, *value.args))]
+        if inspect.ismethod(value) and id(value.__self__) in self._numbers and value.__name__ in _CHECKS:
+            return ["check", self._numbers[id(value.__self__)], value.__name__]
+        if is_own(value):
+            return ["own", value.__module__.rpartition(".")[2], value.__name__]
+        if isinstance(value, Tool) and is_own(value.call):
+            return ["own_tool", self.refer(value.call, ctx), value.parameters]
+        if isinstance(value, BaseAgent):
+            return ["part", self._offered_number(value, ctx)]
+        return ["value", value]
+
+    def _offered_number(self, leaf: BaseAgent, ctx: Context | None) -> int:
+        while ctx is not None:
+            if isinstance(leaf, Tool) and (key := (id(ctx._plan.agent), leaf.name)) in self._offered:
+                return self._offered[key]
+            ctx = ctx._parent
+        raise UsageError(f"no worker can find {leaf.name}: declare it as a field of the composite that calls it")
+
+    def find(self, reference: list[Any]) -> Any:
+        """What `refer` was given, as this process has it."""
+        match reference:
+            case ["part", number]:
+                return self._parts[number]
+            case ["ask", model, request, check]:
+                return Ask(self.find(model), request, self.find(check))
+            case ["model_call"]:
+                return _MODEL_CALL
+            case ["hook", name]:
+                return hooks._hook(name)
+            case ["partial", function, *arguments]:
+                return functools.partial(self.find(function), *map(self.find, arguments))
+            case ["check", number, name] if name in _CHECKS:
+                return getattr(self._parts[number], name)
+            case ["own", module, name] if module in _OWN_MODULES:
+                if is_own(function := getattr(sys.modules[f"loopwright.llm.{module}"], name, None)):
+                    return function
+            case ["own_tool", call, parameters]:
+                return Tool(self.find(call), parameters=parameters)
+            case ["value", value]:
+                return value
+        raise different_definition("in its version of Loopwright")
+
+
+_CHECKS = ("_read_reply", "_read")
+_MODEL_CALL = model_call()
+
+
+def is_own(function: Any) -> bool:
+    """Whether `function` is one of those that the tool loop is made of."""
+    module = function.__module__.removeprefix("loopwright.llm.") if inspect.isfunction(function) else None
+    return module in _OWN_MODULES and function.__module__ != module and "<" not in function.__qualname__
+
+
+def different_definition(where: str) -> WorkflowChanged:
+    """A worker's refusal."""
+    return WorkflowChanged(
+        f"a worker refused the run, because its definition differs from the run's {where}. Give the client and every "
+        "worker on the task queue the same files, then resume the run"
+    )
+
+
+def _unfit(part: Definition) -> str | None:
+    if isinstance(part, Resources):
+        return "the guard `resources` measures one process. Remove it, and limit the workers themselves"
+    if isinstance(part, Toolset) and type(part).open not in (Toolset.open, _BuiltIn.open):
+        return (
+            f"the toolset `{part.type}` opens something on one machine, and each call may go to another. "
+            "Give the agent plain functions as tools"
+        )
+    if isinstance(part, LlmAgent) and part.prepare_step is not None and is_async(part.prepare_step):
+        return "`prepare_step` runs in workflow code, which cannot wait for anything. Make it a plain function"
+    if isinstance(part, BaseAgent) and isinstance(getattr(part, "over", None), _Once | AsyncIterable):
+        return "`over` is an iterator, which a replay cannot read again. Give a function that returns a new one"
+    return None
+
+
+def _source(code: Any) -> tuple[str, str]:
+    """Not its bytecode or its module, which differ between Python versions and between ways to start a program."""
+    try:
+        return code.__qualname__, inspect.getsource(code)
+    except (OSError, TypeError):
+        return code.__qualname__, ""
+
+
+def _digest(content: Any) -> str:
+    return hashlib.blake2b(ascii(content).encode(), digest_size=8).hexdigest()

@@ -1,0 +1,191 @@
+"""A run in workflow code: it sends its leaves to workers, and winds down when its history grows long."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import AsyncIterator, Callable
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any
+
+from temporalio import exceptions, workflow
+from temporalio.common import RetryPolicy
+
+from loopwright.core import engine, events, leaves, questions
+from loopwright.core.agent import BaseAgent
+from loopwright.core.context import Context
+from loopwright.core.errors import LoopwrightError
+from loopwright.core.model import Model
+from loopwright.core.options import Rate
+from loopwright.core.run import Run
+from loopwright.core.signals import Fatal, Interrupt, Reason, Stopped
+from loopwright.llm.agent_tool import _Count
+from loopwright.llm.tools import Tool, announce
+from loopwright.temporal import consulting, steps, waiting
+from loopwright.temporal.catalog import is_own
+from loopwright.temporal.engine import WINDOW, ration
+from loopwright.temporal.tracing import WorkflowTelemetry
+from loopwright.temporal.wire import unpack
+from loopwright.workflows.human import HumanAgent
+
+if TYPE_CHECKING:
+    from loopwright.temporal.host import Host
+
+HANDOVER = Reason("handover", "The run goes on in a new execution.")
+_UNLIMITED = timedelta(days=3650)
+_STARTS = 5
+"""How many workers may be lost on one repeatable leaf, which might be what kills them."""
+_BYTES_A_TASK = 2_000_000
+_LEAVES_A_TASK = 100
+
+
+class WorkerLost(LoopwrightError):
+    """Every worker that took a step died or fell silent."""
+
+
+class _CutOff(Interrupt):
+    """The worker was lost, and the leaf may have had its effect."""
+
+
+class DispatchingRun(Run):
+    """A `Run` that is its own `remote`."""
+
+    def __init__(self, host: Host, run_id: str, model: Model | str | None, settings: dict[str, Any]) -> None:
+        super().__init__(run_id, None, model)
+        self.remote = self
+        self.telemetry = WorkflowTelemetry(run_id)
+        self.observed = self.telemetry.tracer is not None
+        self.timeouts_used: dict[str, float] = {}
+        self.next_starts: dict[str, float] = {}
+        """The next start that each rate allows, by its interval, for the next execution."""
+        self.inherited_starts: dict[str, float] = {}
+        self._host = host
+        self._limit: int | None = settings["limit"]
+        self._history_events: int = settings["history_events"]
+        self._window = waiting.Semaphore(WINDOW)
+        self._consulting = waiting.Semaphore()
+        self._halted = waiting.Event()
+        self._running = 0
+        self._sent = 0
+        self._has_progressed = False
+
+    def stop(self, reason: Reason) -> Stopped:
+        if self.halt is HANDOVER:  # a real stop must not be lost in a handover
+            self.halt = None
+        self._halted.set()
+        return super().stop(reason)
+
+    async def warn(self, path: str, agent: str, reason: Reason) -> None:
+        await self.emit(events.GuardWarning(path, *reason))  # the client logs it
+
+    async def pace(self, rate: Rate) -> None:
+        # One timer for each wait, since every timer adds to the history.
+        key = repr(rate.interval)
+        queue, next_start = self._paces.setdefault(rate, (engine.Lock(), [self.inherited_starts.get(key, 0.0)]))
+        async with queue:
+            if (wait := next_start[0] - engine.now()) > 0:
+                with waiting.CancelScope() as deadline:
+                    waiting.cancel_in(deadline, wait)
+                    await self._halted.wait()
+            if self.halt is None:
+                next_start[0] = self.next_starts[key] = max(next_start[0], engine.now()) + rate.interval
+
+    def sends(self, agent: BaseAgent) -> bool:
+        """Whether a leaf goes to a worker. Questions and the tool loop's own pure steps stay."""
+        stays = isinstance(agent, HumanAgent | _Count) or (isinstance(agent, Tool) and is_own(agent.call))
+        return agent.leaf and not stays
+
+    async def run_leaf(self, ctx: Context, value: Any, starts: int) -> leaves.Outcome:
+        outcome: leaves.Outcome | None = None
+        if not self.sends(ctx._plan.agent):
+            self._require_room()
+            outcome = await leaves._execute(ctx, value, self.journal, starts)
+        while outcome is None:
+            try:
+                outcome = await self._send_leaf(ctx, value, starts)
+            except _CutOff:
+                outcome = await questions.unknown_outcome(ctx, value, starts)
+                starts += 1
+        self._has_progressed = True
+        return outcome
+
+    async def _send_leaf(self, ctx: Context, value: Any, starts: int) -> leaves.Outcome:
+        async with self._window:
+            self._require_room()
+            try:
+                order = steps.order(self._host._catalog, ctx, value, self._limit)
+            except LoopwrightError as error:
+                raise Fatal(ctx.path, error) from None
+            await ration.get().take(max(len(order) / _BYTES_A_TASK, 1 / _LEAVES_A_TASK))
+            self._require_room()
+            self._running += 1
+            try:
+                return await leaves._execute(ctx, value, self.journal, starts, functools.partial(self._do, order))
+            finally:
+                self._running -= 1
+                self._let_questions_go()
+
+    def _require_room(self) -> None:
+        """Raise if no leaf may start. A long history halts the run, which the next execution resumes."""
+        info = workflow.info()
+        is_long = info.is_continue_as_new_suggested() or info.get_current_history_length() >= self._history_events
+        if self.halt is None and is_long and self._has_progressed:
+            self.halt = HANDOVER
+            self._halted.set()
+            self._let_questions_go()
+        if self.halt is not None:
+            raise Stopped(self.halt)
+
+    def _let_questions_go(self) -> None:
+        """In a handover, questions can be answered until the last running leaf ends."""
+        if self.halt is HANDOVER and not self._running:
+            for question in (self.waiting or {}).values():
+                question.settled.set()
+
+    async def _do(self, order: str, ctx: Context, value: Any) -> leaves.Outcome:
+        if isinstance(ctx._plan.agent, Tool):
+            await announce(ctx, "running", value)
+        self._sent += 1
+        handle = workflow.start_activity(
+            self._host._step_activity,
+            order,
+            activity_id=f"{self._sent} {ctx.path[-200:]}",  # a replay that went astray cannot take another's result
+            start_to_close_timeout=_UNLIMITED,
+            heartbeat_timeout=self._host._heartbeat_timeout,
+            retry_policy=RetryPolicy(maximum_attempts=_STARTS if ctx._plan.repeatable else 1),
+            cancellation_type=workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
+        )
+        reply = None
+        try:
+            await waiting.ended(handle)
+        finally:
+            if handle.done() and not handle.cancelled() and handle.exception() is None:
+                steps.absorb(ctx, reply := unpack(handle.result()))
+                self._has_progressed = True
+        if reply is not None:
+            outcome: leaves.Outcome = steps.outcome_of(self._host._catalog, ctx, reply)
+            return outcome
+        if not isinstance(error := handle.exception(), exceptions.ActivityError):
+            raise error or AssertionError
+        if not ctx._plan.repeatable:
+            raise _CutOff
+        raise WorkerLost(f"no worker finished it in {_STARTS} starts ({error.cause}): look at the workers' logs")
+
+    async def consult(self, ctx: Context, choose: Callable[[], Any]) -> Any:
+        # One at a time, because a replay may deliver the results of concurrent local activities in other batches.
+        async with self._consulting:
+            self._sent += 1
+            key, values = f"{workflow.info().run_id}/{self._sent}", self._host._catalog.values
+            self._host._consultations[key] = functools.partial(
+                consulting.answer, values, choose, engine.now(), self._limit
+            )
+            try:
+                handle = workflow.start_local_activity(
+                    self._host._consult_activity, key, start_to_close_timeout=_UNLIMITED, summary=ctx.path[-200:]
+                )
+                await waiting.ended(handle)
+            finally:
+                self._host._consultations.pop(key, None)
+        return steps.outcome_of(self._host._catalog, ctx, unpack(handle.result()))
+
+    def items(self, ctx: Context, source: Callable[[], Any]) -> AsyncIterator[Any]:
+        return consulting.RecordedItems(ctx, source, self._host._catalog.values, self.consult)

@@ -1,0 +1,238 @@
+"""The Temporal workflow. Each execution resumes the run from a journal, and ends by handing the journal on."""
+
+from __future__ import annotations
+
+import asyncio
+import collections
+import dataclasses
+import math
+from typing import TYPE_CHECKING, Any, ClassVar, cast
+
+from temporalio import workflow
+from temporalio.exceptions import ApplicationError
+
+from loopwright.core import engine, events
+from loopwright.core.context import Context, path_of
+from loopwright.core.errors import InvalidAnswer, LoopwrightError, RunFailed, WorkflowChanged, hint
+from loopwright.core.results import Result
+from loopwright.core.session import Request, Session, _Ending, _preview
+from loopwright.core.store import Store
+from loopwright.temporal import tracing
+from loopwright.temporal.dispatching import HANDOVER, DispatchingRun
+from loopwright.temporal.engine import Ration, ration
+from loopwright.temporal.memory import MemoryLog, MemoryStore
+from loopwright.temporal.wire import describe_error, pack, unpack, within
+
+if TYPE_CHECKING:
+    from loopwright.temporal.host import Host
+
+REPORTED = frozenset({events.Progress, events.GuardWarning, events.Retrying})
+"""The events that a client can follow, beside questions."""
+_EVENTS_KEPT = 100
+
+
+class _Session(Session):
+    run: DispatchingRun
+
+    def __init__(self, host: Host, request: dict[str, Any], log: MemoryLog) -> None:
+        catalog, run_id = host._catalog, log.info.run_id
+        super().__init__(catalog.agent, Request(run_id=run_id))
+        self.run = DispatchingRun(
+            host, run_id, request["model"] or log.info.details.get("model") or host.model, request
+        )
+        self.run.answers = catalog.values.decode(request["answers"])
+        self.run.waiting = {} if request["wait"] else None
+        self.run.refused_answers = request.get("refused_answers", [])
+        self.run.timeouts_used = request.get("timeouts_used", {})
+        self.run.inherited_starts = request.get("next_starts", {})
+        self.hands_over = False
+        self.root: Context | None = None
+        store = cast(Store, MemoryStore(catalog.values, log))
+        answers = None if "refused_answers" in request else self.run.answers
+        self._request = Request(store=store, run_id=run_id, resume=True, model=request["model"], answers=answers)
+
+    async def _work(self, root: Context) -> tuple[_Ending, Any]:
+        self.root = root
+        ending, output = await super()._work(root)
+        if ending.reason is HANDOVER and self.run.halt is HANDOVER:
+            self.hands_over = True
+            return _Ending("cancelled"), output
+        if ending.reason is HANDOVER:
+            ending.reason = self.run.halt
+        return ending, output
+
+    async def _heed_cancel_requests(self) -> None:
+        await engine.sleep(math.inf)  # they come from Temporal
+
+
+class RunWorkflow:
+    """Each `Host` registers a subclass that knows it."""
+
+    host: ClassVar[Host]
+
+    def __init__(self) -> None:
+        self._session: _Session | None = None
+        self._log: MemoryLog | None = None
+        self._events: collections.deque[tuple[int, events.Event]] = collections.deque(maxlen=_EVENTS_KEPT)
+        self._asked: set[str] = set()
+        self._verdicts: list[tuple[str, dict[str, Any]]] = []
+
+    @workflow.run
+    async def run(self, text: str) -> str:
+        request = unpack(text)
+        log = self._log = MemoryLog.load(request["journal"])
+        self._events.extend(map(tuple, self.host._catalog.values.decode(request["events"])))
+        self._verdicts[:0] = request.get("verdicts", ())
+        ration.set(Ration())
+        try:
+            self.host._catalog.require_same(request["definition"])
+            self._session = session = _Session(self.host, request, log)
+            session.run.listen(self._note, REPORTED | {events.Question})
+            await self._execute(session, request["trace"])
+            ending: dict[str, Any] = {}
+        except RunFailed as failure:
+            ending = {"failed_at": failure.path, "error": failure.__cause__ and describe_error(failure.__cause__)}
+        except LoopwrightError as error:
+            if isinstance(error, WorkflowChanged) and self._session is None and workflow.unsafe.is_replaying():
+                raise  # another worker accepted this execution, and Temporal offers it again until such a one takes it
+            ending = {"error": describe_error(error)}
+            if log.info.status == "running":
+                log.update("failed", {**log.info.details, "message": str(error)})
+        result = None if self._session is None else self._session.result
+        try:
+            if not ending and self._session and self._session.hands_over and not self._session.run.cancelled:
+                workflow.continue_as_new(self._next_request(request, self._session.run, log))
+            text = self._last_word(ending, result, log, request["limit"])
+        except LoopwrightError as error:
+            ending, text = self._unsent(error, result, log)
+        if "error" in ending and log.info.status == "failed":
+            raise ApplicationError(log.info.details["message"][:2000], text, type="RunFailed", non_retryable=True)
+        return text
+
+    async def _execute(self, session: _Session, trace: dict[str, str]) -> None:
+        async def work() -> None:
+            with tracing.continuing(trace):
+                async with session.opened():
+                    await session.execute()
+
+        # In a task of its own, so that Temporal's cancellation reaches the steps through the session, in order.
+        task = asyncio.create_task(work())
+        while not task.done():
+            try:
+                await workflow.wait([task])
+            except asyncio.CancelledError:
+                session.cancel()
+        task.result()
+
+    async def _note(self, event: events.Event) -> None:
+        if isinstance(event, events.Question):
+            self._asked.add(event.id)
+        else:
+            self._events.append((self._events[-1][0] + 1 if self._events else 1, event))
+
+    def _events_after(self, number: int) -> str:
+        return self.host._catalog.values.encode([list(entry) for entry in self._events if entry[0] > number])
+
+    def _next_request(self, request: dict[str, Any], run: DispatchingRun, log: MemoryLog) -> str:
+        log.update("running", {**log.info.details, "message": ""})
+        carried = {
+            "journal": log.dump(),
+            "answers": self.host._catalog.values.encode(run.answers),
+            "refused_answers": run.refused_answers,
+            "timeouts_used": run.timeouts_used,
+            "next_starts": run.inherited_starts | run.next_starts,
+            "events": self._events_after(0),
+            "verdicts": self._verdicts[-_EVENTS_KEPT:],
+        }
+        return within(request["limit"], pack(request | carried), _journal_of(log))
+
+    def _last_word(self, ending: dict[str, Any], result: Result | None, log: MemoryLog, limit: int | None) -> str:
+        message = {**ending, "result": self.host._catalog.values.encode(result), "events": self._events_after(0)}
+        text = pack({**message, "journal": log.dump()})
+        if limit is not None and len(text) > limit and log.info.status == "completed":
+            text = pack({**message, "journal": {**log.dump(), "records": []}})  # nothing is left to resume
+        return within(limit, text, f"the result or {_journal_of(log)}")
+
+    def _unsent(self, error: LoopwrightError, result: Result | None, log: MemoryLog) -> tuple[dict[str, Any], str]:
+        """The ending of a run whose work cannot be carried out of the workflow."""
+        message = f"Failed at {log.info.name}: {type(error).__name__}: {error}"
+        if result is not None and result.status == "failed":
+            message = f"{result.message[:2000]}\n{message}"
+        log.update("failed", {**log.info.details, "message": message, "pending": []})
+        if result is not None:
+            emptied: Any = {"output": None, "state": {}, "errors": [], "pending": [], "loops": {}, "stop_reason": None}
+            result = dataclasses.replace(result, status="failed", message=message, **emptied)
+        ending = {"failed_at": log.info.name, "error": describe_error(error)}
+        rest = {"result": self.host._catalog.values.encode(result), "events": "[]"}
+        return ending, pack({**ending, **rest, "journal": {**log.dump(), "records": []}})
+
+    def _waiting(self) -> dict[str, Any]:
+        waiting = (self._session.run.waiting if self._session else None) or {}
+        return {identity: question for identity, question in waiting.items() if not question.settled.is_set()}
+
+    @workflow.query
+    def news(self, after: int) -> str:
+        """The events after number `after`, and the questions that wait."""
+        pending = self.host._catalog.values.encode([question.pending for question in self._waiting().values()])
+        return pack({"events": self._events_after(after), "pending": pending})
+
+    @workflow.query
+    def journal(self) -> str:
+        """The run as it stands."""
+        assert self._log is not None
+        dumped, session = self._log.dump(), self._session
+        if session is not None and session.root is not None and session.result is None:
+            progress = next((e for _, e in reversed(self._events) if isinstance(e, events.Progress)), None)
+            total = f" of {progress.total:,}" if progress and progress.total is not None else ""
+            dumped["info"]["details"] |= {
+                "message": f"{progress.path} has done {progress.iteration:,}{total}." if progress else "",
+                "elapsed": session.run.clock.elapsed,
+                "usage": dataclasses.asdict(session.root._scope.meter.total),
+                "pending": [
+                    {
+                        "id": p.id,
+                        "path": p.path,
+                        "kind": p.kind,
+                        "question": p.question,
+                        "input": _preview(p.input, None),
+                    }
+                    for p in (question.pending for question in self._waiting().values())
+                ],
+            }
+        return pack(dumped)
+
+    # Not an update. A worker that has to replay first may merge an update into the task before it, where the question
+    # is not waiting yet, and a later replay does not.
+    @workflow.signal
+    def answer(self, receipt: str, identity: str, encoded: str) -> None:
+        """Answer a question. `verdict` tells what became of that."""
+        waiting, verdict = self._waiting(), dict[str, Any]()
+        try:
+            if identity not in waiting:
+                raise InvalidAnswer(f"no question with the id {identity!r} is waiting.{hint(identity, waiting)}")
+            waiting[identity].give(self.host._catalog.values.decode(encoded))
+        except Exception as error:  # any other would fail the workflow task, again and again
+            verdict = {"refused": str(error)[:2000], "later": identity not in waiting and self._may_yet_ask(identity)}
+        self._verdicts.append((receipt, verdict))
+
+    @workflow.query
+    def verdict(self, receipt: str) -> dict[str, Any] | None:
+        """Empty if an answer was taken. Else why it was `refused`, and whether to try again `later`."""
+        return dict(self._verdicts).get(receipt)
+
+    def _may_yet_ask(self, identity: str) -> bool:
+        if self._session is None or self._log is None:
+            return True
+        was_asked = any(self.host._catalog.values.decode(r.data)["id"] == identity for r in self._log.questions())
+        return was_asked and (self._session.run.halt is HANDOVER or identity not in self._asked)
+
+    @workflow.signal
+    def leave_pending(self, identity: str) -> None:
+        """Stop waiting for an answer, so that the run pauses on the question."""
+        if question := self._waiting().get(identity):
+            question.settled.set()
+
+
+def _journal_of(log: MemoryLog) -> str:
+    largest = max(log.records(), key=lambda record: len(record.data))
+    return f"the run's journal, whose largest record is that of {path_of(largest.address) or 'its input'},"

@@ -1,0 +1,191 @@
+"""A run on Temporal, as a client follows it."""
+
+from __future__ import annotations
+
+import asyncio
+import collections
+import contextlib
+import time
+import uuid
+from collections.abc import Coroutine
+from typing import Any
+
+from temporalio.client import Client, WorkflowQueryFailedError
+from temporalio.service import RPCError, RPCStatusCode
+
+from loopwright.core import events
+from loopwright.core.errors import InvalidAnswer, LoopwrightError, RunFailed, UnstorableValue, UsageError
+from loopwright.core.results import Result
+from loopwright.core.run import logger
+from loopwright.temporal import looking
+from loopwright.temporal.wire import Values, rebuild_error, unpack
+
+_POLL = 0.25
+_ANSWER_PATIENCE = 30.0
+"""How long an answer waits for a new execution to reach its question again."""
+
+
+class RemoteRun:
+    """Iterate it for the run's events. If the run fails, the iteration ends by raising `RunFailed`."""
+
+    def __init__(
+        self, client: Client, name: str, run_id: str, execution: str | None, values: Values, kinds: frozenset[type]
+    ) -> None:
+        self.run_id = run_id
+        self._client, self._name, self._values, self._kinds = client, name, values, kinds
+        self._handle = client.get_workflow_handle(run_id)
+        self._loop = asyncio.get_running_loop()
+        self._ending = asyncio.create_task(looking.last_word(client, run_id, execution))
+        self._errands: list[asyncio.Task[None]] = []
+        self._backlog: collections.deque[events.Event] = collections.deque([events.RunStarted(name, run_id)])
+        self._last_event = 0
+        self._pending: set[str] = set()
+        self._warned: set[str] = set()
+        self._pauses = False
+        """Whether to make a run that waits for answers pause instead."""
+        self._has_ended = False
+        self._result: Result | None = None
+        self._error: Exception | None = None
+
+    @property
+    def result(self) -> Result:
+        """How the run ended."""
+        if self._result is None:
+            raise UsageError("the run has not ended: read its events to the end, or `await run.wait()`")
+        return self._result
+
+    def cancel(self) -> None:
+        """Ask for the run to end as `cancelled`, interrupting its steps. It may be called from any thread."""
+        self._send(self._handle.cancel())
+
+    def leave_pending(self, id: str) -> None:
+        """Stop waiting for the answer to a `Question`, so that the run pauses on it."""
+        self._send(self._handle.signal("leave_pending", id))
+
+    async def answer(self, id: str, value: Any) -> None:
+        """Answer a `Question`. A refused answer raises `InvalidAnswer`, and the question goes on waiting."""
+        try:
+            encoded = self._values.encode(value)
+        except UnstorableValue as error:
+            raise InvalidAnswer(f"the answer to {id} was refused: {error}") from None
+        deadline = time.monotonic() + _ANSWER_PATIENCE
+        with looking.in_plain_words(self._client):
+            while verdict := await self._offer(id, encoded):
+                if not verdict["later"] or time.monotonic() > deadline:
+                    raise InvalidAnswer(verdict["refused"])
+                await asyncio.sleep(_POLL)
+
+    async def _offer(self, id: str, encoded: str) -> dict[str, Any]:
+        receipt, deadline = uuid.uuid4().hex, time.monotonic() + _ANSWER_PATIENCE
+        try:
+            await self._handle.signal("answer", args=[receipt, id, encoded])
+        except RPCError as error:
+            if error.status != RPCStatusCode.NOT_FOUND:
+                raise
+            raise InvalidAnswer(f"run {self.run_id} has ended: resume it with the answer") from None
+        while time.monotonic() < deadline:
+            with contextlib.suppress(RPCError, WorkflowQueryFailedError):
+                verdict: dict[str, Any] | None
+                verdict = await self._handle.query("verdict", receipt, rpc_timeout=looking.QUERY_TIMEOUT)
+                if verdict is not None:
+                    return verdict
+            await asyncio.sleep(_POLL)
+        raise LoopwrightError(f"the answer to {id} was sent, and waits for a worker to read it: start one")
+
+    async def wait(self) -> Result:
+        """Drop the remaining events, and return the result."""
+        async for _ in self:
+            pass
+        return self.result
+
+    def __aiter__(self) -> RemoteRun:
+        return self
+
+    async def __anext__(self) -> events.Event:
+        while True:
+            while self._backlog:
+                if type(event := self._backlog.popleft()) in self._kinds:
+                    return event
+            if self._has_ended:
+                error, self._error = self._error, None
+                raise error or StopAsyncIteration
+            with looking.in_plain_words(self._client):
+                await self._catch_up()
+
+    def _is_waiting(self, id: str) -> bool:
+        return id in self._pending
+
+    def _send(self, call: Coroutine[Any, Any, None]) -> None:
+        async def send() -> None:
+            try:
+                await call
+            except RPCError as error:
+                if error.status != RPCStatusCode.NOT_FOUND:  # it ended meanwhile
+                    raise
+
+        self._loop.call_soon_threadsafe(lambda: self._errands.append(asyncio.create_task(send())))
+
+    async def _catch_up(self) -> None:
+        await asyncio.wait([self._ending], timeout=_POLL)
+        for errand in [errand for errand in self._errands if errand.done()]:
+            self._errands.remove(errand)
+            errand.result()
+        if not self._ending.done() and (self._kinds or self._pauses):
+            news = asyncio.create_task(self._ask_for_news())
+            try:
+                await asyncio.wait([self._ending, news], return_when=asyncio.FIRST_COMPLETED)
+            finally:
+                news.cancel()
+            if news.done():
+                news.result()
+        if self._ending.done():
+            self._has_ended, self._pending = True, set()
+            self._end(self._ending.result())
+
+    async def _ask_for_news(self) -> None:
+        try:
+            news = unpack(await self._handle.query("news", self._last_event, rpc_timeout=looking.QUERY_TIMEOUT))
+        except (RPCError, WorkflowQueryFailedError):
+            return  # no worker answers just now, and the run outlasts that
+        self._take_events(news["events"])
+        waiting = self._values.decode(news["pending"])
+        for pending in waiting:
+            if self._pauses:
+                self.leave_pending(pending.id)
+            elif pending.id not in self._pending:
+                self._backlog.append(events.Question(pending.path, pending))
+        self._pending = {pending.id for pending in waiting}
+
+    def _take_events(self, encoded: str) -> None:
+        for number, event in self._values.decode(encoded):
+            if number > self._last_event:
+                self._last_event = number
+                self._backlog.append(event)
+                if isinstance(event, events.GuardWarning) and event.guard not in self._warned:
+                    self._warned.add(event.guard)
+                    logger.warning("%s: %s", event.path, event.message)
+
+    def _end(self, ending: dict[str, Any] | None) -> None:
+        if ending is None:
+            raise LoopwrightError(f"run {self.run_id} was terminated in Temporal. Resume it to go on")
+        self._take_events(ending["events"])
+        result = self._result = self._values.decode(ending["result"])
+        cause = rebuild_error(ending["error"]) if ending.get("error") else None
+        if result is not None:
+            self._backlog.append(events.RunFinished(self._name, result))
+            if result.status == "stopped":
+                logger.warning("run %s stopped: %s", self.run_id, result.message)
+        if "failed_at" in ending and result is not None:
+            self._error = RunFailed(result, ending["failed_at"])
+            self._error.__cause__ = cause
+        else:
+            self._error = InvalidAnswer(str(cause), result) if isinstance(cause, InvalidAnswer) else cause
+
+    async def _close(self) -> None:
+        """Stop following. What was asked of the run is sent first."""
+        self._ending.cancel()
+        with contextlib.suppress(Exception, asyncio.CancelledError):
+            await self._ending
+        await asyncio.sleep(0)
+        with looking.in_plain_words(self._client):
+            await asyncio.gather(*self._errands)

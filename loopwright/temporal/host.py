@@ -1,0 +1,69 @@
+"""The worker's side: a workflow and its activities, for a Temporal worker to run."""
+
+from collections.abc import Awaitable, Callable
+from datetime import timedelta
+from typing import Any
+
+from temporalio import activity, workflow
+from temporalio.client import Client
+from temporalio.worker import Worker
+
+from loopwright.core.agent import BaseAgent
+from loopwright.core.errors import UsageError
+from loopwright.core.model import Model
+from loopwright.temporal import engine, steps
+from loopwright.temporal.catalog import Catalog
+from loopwright.temporal.execution import RunWorkflow
+
+
+def workflow_type(agent: BaseAgent) -> str:
+    """What Temporal calls an agent's workflow. It is also the default task queue."""
+    return f"loopwright-{agent.name}"
+
+
+class Host:
+    """Serves runs of `agent`. Its leaves get `deps`, and `model` if neither they nor the run name one.
+
+    Pass `workflows` and `activities` to a worker of your own, or call `worker`. A worker that is silent for
+    `heartbeat_timeout` seconds counts as lost.
+    """
+
+    def __init__(
+        self, agent: BaseAgent, *, deps: Any = None, model: Model | str | None = None, heartbeat_timeout: float = 20.0
+    ) -> None:
+        if not heartbeat_timeout >= 1:
+            raise UsageError(f"heartbeat_timeout must be at least 1 second, not {heartbeat_timeout}")
+        self.model = model or agent._source.model
+        self.task_queue = name = workflow_type(agent)
+        """The default task queue."""
+        self._catalog = Catalog(agent)
+        self._heartbeat_timeout = timedelta(seconds=heartbeat_timeout)
+        self._step_activity, self._consult_activity = f"{name}-step", f"{name}-consult"
+        self._consultations: dict[str, Callable[[], Awaitable[str]]] = {}
+        engine.install()
+
+        @activity.defn(name=self._step_activity)
+        async def step(order: str) -> str:
+            return await steps.perform(self._catalog, deps, self.model, order)
+
+        @activity.defn(name=self._consult_activity)
+        async def consult(key: str) -> str:
+            return await self._consultations[key]()
+
+        # Temporal's SDK wants the run method to be the class's own, which it judges by their names.
+        members = {"host": self, "__module__": RunWorkflow.__module__}
+        own = type(RunWorkflow.__name__, (RunWorkflow,), members)
+        self.workflows: list[type] = [workflow.defn(name=name, sandboxed=False)(own)]
+        self.activities: list[Callable[..., Any]] = [step, consult]
+
+    def worker(self, client: Client, *, task_queue: str | None = None, slots: int = 100, **options: Any) -> Worker:
+        """A worker that runs up to `slots` leaves at once. `options` go to Temporal's `Worker`."""
+        # A leaf learns of its cancellation from a heartbeat, and by default the SDK sends few of them.
+        defaults = {"max_heartbeat_throttle_interval": timedelta(seconds=0.5), "max_concurrent_activities": slots}
+        return Worker(
+            client,
+            task_queue=task_queue or self.task_queue,
+            workflows=self.workflows,
+            activities=self.activities,
+            **defaults | options,  # type: ignore[arg-type]
+        )

@@ -1,0 +1,117 @@
+"""What a client can learn of a run, and do to it, without its definition."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+from datetime import timedelta
+from typing import Any
+
+from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
+from temporalio.client import (
+    Client,
+    WorkflowExecutionDescription,
+    WorkflowExecutionStatus,
+    WorkflowFailureError,
+    WorkflowQueryFailedError,
+)
+from temporalio.exceptions import ApplicationError, TemporalError
+from temporalio.service import RPCError, RPCStatusCode
+
+from loopwright.core.errors import LoopwrightError, UnknownRun, UsageError
+from loopwright.temporal.memory import MemoryLog, MemoryStore
+from loopwright.temporal.wire import Values, unpack
+
+PASSING = (RPCStatusCode.UNAVAILABLE, RPCStatusCode.DEADLINE_EXCEEDED, RPCStatusCode.CANCELLED, RPCStatusCode.UNKNOWN)
+"""The errors of a server that is restarting."""
+QUERY_TIMEOUT = timedelta(seconds=20)
+
+
+@contextlib.contextmanager
+def in_plain_words(client: Client) -> Iterator[None]:
+    """Turn the SDK's errors into Loopwright's."""
+    try:
+        yield
+    except TemporalError as error:
+        cause = f" ({error.__cause__})" if error.__cause__ else ""
+        place = f"{client.service_client.config.target_host}, namespace {client.namespace}"
+        raise LoopwrightError(f"Temporal ({place}) could not do that: {error}{cause}") from error
+
+
+async def describe(client: Client, run_id: str) -> WorkflowExecutionDescription:
+    """The run's latest execution."""
+    try:
+        found = await client.get_workflow_handle(run_id).describe()
+    except RPCError as error:
+        if error.status != RPCStatusCode.NOT_FOUND:
+            raise
+        raise UnknownRun(
+            f"Temporal has no run {run_id!r} in the namespace {client.namespace}. Check both, and note that Temporal "
+            "deletes an ended run after the namespace's retention period"
+        ) from None
+    if not found.workflow_type.startswith("loopwright-"):
+        raise UnknownRun(f"{run_id!r} is a {found.workflow_type} workflow, and not one of Loopwright's runs")
+    return found
+
+
+def is_running(execution: WorkflowExecutionDescription) -> bool:
+    """Whether the run goes on."""
+    return execution.status in (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
+
+
+async def last_word(client: Client, run_id: str, execution: str | None) -> dict[str, Any] | None:
+    """Wait for the message that a run ends with. None if it was ended from outside, as by terminating it."""
+    while True:
+        try:
+            return unpack(await client.get_workflow_handle(run_id, run_id=execution).result())
+        except WorkflowFailureError as failure:
+            cause = failure.cause
+            return unpack(cause.details[0]) if isinstance(cause, ApplicationError) and cause.details else None
+        except RPCError as error:
+            if error.status not in PASSING:
+                raise
+            await asyncio.sleep(0.5)
+
+
+async def journal_of(client: Client, execution: WorkflowExecutionDescription) -> MemoryLog:
+    """A run as it stands. Only a worker can tell that of one that runs, or that was terminated."""
+    ending = None if is_running(execution) else await last_word(client, execution.id, execution.run_id)
+    if ending is not None:
+        log = MemoryLog.load(ending["journal"])
+    else:
+        try:
+            handle = client.get_workflow_handle(execution.id)
+            log = MemoryLog.load(unpack(await handle.query("journal", rpc_timeout=QUERY_TIMEOUT)))
+        except (RPCError, WorkflowQueryFailedError) as error:
+            problem = f"no worker on the task queue {execution.task_queue} gave the state of run {execution.id}"
+            raise LoopwrightError(f"{problem}: start one with the run's definition ({error})") from None
+        if not is_running(execution):
+            log.update("crashed", log.info.details)
+    updated = execution.close_time or execution.start_time
+    log.info = dataclasses.replace(log.info, updated=updated.timestamp())
+    return log
+
+
+async def as_store(client: Client, run_id: str) -> MemoryStore:
+    """A run as it stands, to be read like a store's."""
+    return MemoryStore(Values(), await journal_of(client, await describe(client, run_id)))
+
+
+async def cancel(client: Client, run_id: str, patience: float) -> str:
+    """Cancel a run, and return its status once it has ended or `patience` seconds have passed."""
+    if not is_running(execution := await describe(client, run_id)):
+        raise UsageError(f"run {run_id} has already ended: `loopwright show` says how")
+    await client.get_workflow_handle(run_id).cancel()
+    try:
+        ending = await asyncio.wait_for(last_word(client, run_id, execution.run_id), patience)
+    except TimeoutError:
+        return "running"
+    return "crashed" if ending is None else str(ending["journal"]["info"]["status"])
+
+
+async def require_namespace(client: Client) -> None:
+    """Raise unless the client may use its namespace."""
+    with in_plain_words(client):
+        await client.workflow_service.describe_namespace(DescribeNamespaceRequest(namespace=client.namespace))

@@ -1,0 +1,185 @@
+"""The client's side: starting and resuming runs on Temporal."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import time
+import uuid
+from collections.abc import AsyncIterator, Iterable, Mapping
+from typing import Any, cast
+
+from temporalio.api.enums.v1 import TaskQueueType
+from temporalio.api.taskqueue.v1 import TaskQueue
+from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
+from temporalio.client import Client
+from temporalio.common import WorkflowIDReusePolicy
+from temporalio.exceptions import WorkflowAlreadyStartedError
+from temporalio.service import RPCError
+
+from loopwright.core import opening, session, streaming
+from loopwright.core.agent import BaseAgent
+from loopwright.core.errors import RunConflict, UsageError
+from loopwright.core.events import Event
+from loopwright.core.results import Result
+from loopwright.core.run import logger
+from loopwright.core.store import Store
+from loopwright.core.values import MISSING
+from loopwright.temporal import looking, tracing
+from loopwright.temporal.catalog import Catalog
+from loopwright.temporal.following import RemoteRun
+from loopwright.temporal.host import workflow_type
+from loopwright.temporal.memory import MemoryLog, MemoryStore
+from loopwright.temporal.wire import PAYLOAD_LIMIT, pack, within
+
+Kinds = Iterable[type[Event]] | None
+
+
+class Remote:
+    """Runs `agent` on the workers that host it. Creating one refuses a definition that cannot run there.
+
+    A run continues as new when Temporal suggests that, or at `history_events` events if that is sooner.
+    """
+
+    def __init__(
+        self, agent: BaseAgent, client: Client, *, task_queue: str | None = None, history_events: int = 10_000
+    ) -> None:
+        self._catalog = Catalog(agent)
+        self._client = client
+        self._task_queue = task_queue
+        self._history_events = history_events
+
+    async def run(
+        self,
+        input: Any = MISSING,
+        *,
+        state: Mapping[str, Any] | None = None,
+        model: str | None = None,
+        run_id: str | None = None,
+    ) -> Result:
+        """Run to the end, a stop or a pause. A failure raises `RunFailed`."""
+        async with self.stream(input, state=state, model=model, run_id=run_id, only=(), wait=False) as run:
+            return await run.wait()
+
+    async def resume(
+        self, run_id: str, *, answers: Mapping[str, Any] | None = None, model: str | None = None
+    ) -> Result:
+        """Go on with a run, repeating no finished step. If it is still running, answer it and wait for it."""
+        async with self.stream_resume(run_id, answers=answers, model=model, only=(), wait=False) as run:
+            return await run.wait()
+
+    @contextlib.asynccontextmanager
+    async def stream(
+        self,
+        input: Any = MISSING,
+        *,
+        state: Mapping[str, Any] | None = None,
+        model: str | None = None,
+        run_id: str | None = None,
+        only: Kinds = None,
+        wait: bool = True,
+    ) -> AsyncIterator[RemoteRun]:
+        """`run` with events. With `wait`, a question waits for `run.answer`. Leaving the block leaves the run going."""
+        agent, kinds = self._catalog.agent, streaming._kinds(only)
+        _check(session.Request(state=state, run_id=run_id), model)
+        source, run_id = agent._source, run_id or uuid.uuid4().hex[:12]
+        store = MemoryStore(self._catalog.values)
+        start = source.input if input is MISSING else input, session._own_copy({**source.state, **(state or {})})
+        await opening.create(cast(Store, store), agent, run_id, *start, {"file": source.file} if source.file else {})
+        store.log.info = dataclasses.replace(store.log.info, created=time.time())
+        with looking.in_plain_words(self._client):
+            execution = await self._start(store.log, self._task_queue or workflow_type(agent), None, model, wait)
+        async with self._following(run_id, execution, kinds) as run:
+            yield run
+
+    @contextlib.asynccontextmanager
+    async def stream_resume(
+        self,
+        run_id: str,
+        *,
+        answers: Mapping[str, Any] | None = None,
+        model: str | None = None,
+        only: Kinds = None,
+        wait: bool = True,
+    ) -> AsyncIterator[RemoteRun]:
+        """`resume` with events."""
+        _check(session.Request(answers=answers, run_id=run_id), model)
+        kinds, answers = streaming._kinds(only), answers or {}
+        with looking.in_plain_words(self._client):
+            last = await looking.describe(self._client, run_id)
+            if last.workflow_type != workflow_type(self._catalog.agent):
+                name = last.workflow_type.removeprefix("loopwright-")
+                raise UsageError(f"run {run_id} is one of the workflow {name}, not of {self._catalog.agent.name}")
+            execution: str | None = last.run_id
+            if not (is_running := looking.is_running(last)):
+                log = await looking.journal_of(self._client, last)
+                if log.last() is None and log.info.status != "completed":
+                    raise UsageError(f"run {run_id} cannot be resumed. {log.info.details['message']}")
+                if log.info.status != "completed" or answers:
+                    opening._require_pending(cast(Store, MemoryStore(self._catalog.values)), log, answers)
+                    execution = await self._start(log, self._task_queue or last.task_queue, answers, model, wait)
+            elif model is not None:
+                raise UsageError(f"run {run_id} is still running, so its model cannot change: cancel it first")
+        async with self._following(run_id, execution, kinds) as run:
+            run._pauses = is_running and not wait
+            for identity, answer in answers.items() if is_running else ():
+                await run.answer(identity, answer)
+            yield run
+
+    async def _start(
+        self, log: MemoryLog, task_queue: str, answers: Mapping[str, Any] | None, model: str | None, wait: bool
+    ) -> str | None:
+        """Start an execution from `log`: a new run's if `answers` is None."""
+        client, run_id = self._client, log.info.run_id
+        limit = PAYLOAD_LIMIT if client.data_converter.external_storage is None else None
+        request = {
+            "journal": log.dump(),
+            "definition": self._catalog.digests,
+            "answers": self._catalog.values.encode(dict(answers or {})),
+            "model": model,
+            "wait": wait,
+            "limit": limit,
+            "history_events": self._history_events,
+            "trace": tracing.carrier(),
+            "events": "[]",
+        }
+        reuse = WorkflowIDReusePolicy.REJECT_DUPLICATE if answers is None else WorkflowIDReusePolicy.ALLOW_DUPLICATE
+        try:
+            handle = await client.start_workflow(
+                workflow_type(self._catalog.agent),
+                within(limit, pack(request), "the run's input, state and answers"),
+                id=run_id,
+                task_queue=task_queue,
+                id_reuse_policy=reuse,
+            )
+        except WorkflowAlreadyStartedError:
+            problem = "exists: choose another id, or resume it" if answers is None else "was just resumed by another"
+            raise RunConflict(f"run {run_id} {problem}") from None
+        await self._warn_if_unserved(task_queue)
+        return handle.result_run_id
+
+    async def _warn_if_unserved(self, task_queue: str) -> None:
+        request = DescribeTaskQueueRequest(
+            namespace=self._client.namespace,
+            task_queue=TaskQueue(name=task_queue),
+            task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW,
+        )
+        with contextlib.suppress(RPCError):  # a client need not be allowed to ask
+            if not (await self._client.workflow_service.describe_task_queue(request)).pollers:
+                logger.warning("no worker serves the task queue %s yet, and the run waits for one", task_queue)
+
+    @contextlib.asynccontextmanager
+    async def _following(self, run_id: str, execution: str | None, kinds: frozenset[type]) -> AsyncIterator[RemoteRun]:
+        run = RemoteRun(self._client, self._catalog.agent.name, run_id, execution, self._catalog.values, kinds)
+        try:
+            yield run
+        finally:
+            await run._close()
+        if run._error is not None:  # the reader left at the last event
+            raise run._error
+
+
+def _check(request: session.Request, model: Any) -> None:
+    session._check(request)
+    if model is not None and not isinstance(model, str):
+        raise UsageError("only a model's name can be sent, such as \"openai:gpt-5\": give a Model to the worker's Host")
