@@ -34,7 +34,7 @@ HANDOVER = Reason("handover", "The run goes on in a new execution.")
 _UNLIMITED = timedelta(days=3650)
 _STARTS = 5
 """How many workers may be lost on one repeatable leaf, which might be what kills them."""
-_BYTES_A_TASK = 2_000_000
+_BYTES_A_TASK = 1_000_000
 _LEAVES_A_TASK = 100
 
 
@@ -110,13 +110,14 @@ class DispatchingRun(Run):
 
     async def _send_leaf(self, ctx: Context, value: Any, starts: int) -> leaves.Outcome:
         async with self._window:
+            if self.halt is None:
+                await ration.get().take(1 / _LEAVES_A_TASK)
             self._require_room()
             try:
                 order = steps.order(self._host._catalog, ctx, value, self._limit)
             except LoopwrightError as error:
                 raise Fatal(ctx.path, error) from None
-            await ration.get().take(max(len(order) / _BYTES_A_TASK, 1 / _LEAVES_A_TASK))
-            self._require_room()
+            ration.get().spend(len(order) / _BYTES_A_TASK)
             self._running += 1
             try:
                 return await leaves._execute(ctx, value, self.journal, starts, functools.partial(self._do, order))

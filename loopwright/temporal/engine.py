@@ -42,6 +42,10 @@ class Ration:
                 self._task, self._used = task, 0.0
             self._used += share
 
+    def spend(self, share: float) -> None:
+        """Count what turned out to be needed beyond what was taken."""
+        self._used += share
+
 
 ration: ContextVar[Ration] = ContextVar("ration")
 
