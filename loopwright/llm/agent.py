@@ -100,12 +100,12 @@ class LlmAgent(BaseAgent):
                 loop = ToolLoop(self, ctx, opening, instructions, tools)
                 output = await loop.run()
             if loop.turns and (answer := loop.turns[-1].answer) is not None:
-                output = self._output_from(answer, ctx)
+                output = await self._output_from(answer, ctx)
         else:
             ask = Ask(self.model, self._request(opening, instructions, (), only_answer=True), self._read_reply)
             retries = self.output_retries if self._form else 0
             reply = await ask_until_valid(ctx, self._model_call, ask, retries, is_bad_reply)
-            output = self._output_from(reply.message.text, ctx)
+            output = await self._output_from(reply.message.text, ctx)
         ctx._active = None
         output = await self._checked(output, ctx)
         ctx._step = None  # a loop around the agent reports its name, not that of a part of it
@@ -164,8 +164,8 @@ class LlmAgent(BaseAgent):
     def _read_answer(self, text: str) -> Any:
         return text if self._form is None else self._form.read(text)
 
-    def _output_from(self, answer: str, ctx: Context) -> Any:
-        return answer if self._form is None else steady(ctx, "/@output", lambda: self._read_answer(answer))
+    async def _output_from(self, answer: str, ctx: Context) -> Any:
+        return answer if self._form is None else await steady(ctx, "/@output", lambda: self._read_answer(answer))
 
     @cached_property
     def _form(self) -> Structured | None:

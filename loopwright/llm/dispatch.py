@@ -103,7 +103,7 @@ class Dispatcher:
         if (tool := self._tools.get(name)) is None:
             return "failed", f"There is no tool called {name!r}.{hint(name, self._tools)}"
         try:
-            arguments = steady(ctx, "/@arguments", lambda: tool._read(parse_arguments(site.call)))
+            arguments = await steady(ctx, "/@arguments", lambda: tool._read(parse_arguments(site.call)))
         except ValueError as error:
             return "failed", f"Invalid arguments for {name}: {error}"
         try:

@@ -11,7 +11,7 @@ from loopwright.core.errors import UnstorableValue
 from loopwright.core.values import same
 
 
-def steady(ctx: Context, mark: str, read: Callable[[], Any]) -> Any:
+async def steady(ctx: Context, mark: str, read: Callable[[], Any]) -> Any:
     """What `read` gives, or gave before the run resumed.
 
     A type may fill in a new id or the time whenever it is validated, and an approval holds only for the value that
@@ -21,7 +21,9 @@ def steady(ctx: Context, mark: str, read: Callable[[], Any]) -> Any:
         return read()
     if (entry := journal.read(ctx, mark)) is not None:
         return entry.value
-    if not same(value := read(), read()):
+    if (remote := ctx._scope.run.remote) is not None:  # it may replay this call, which must then give the same
+        journal.write(ctx, mark, "decision", value := await remote.consult(ctx, read))
+    elif not same(value := read(), read()):
         with contextlib.suppress(UnstorableValue):
             journal.put(ctx, mark, "decision", journal.store.encode(value))
     return value

@@ -1,9 +1,11 @@
 """Models, tools, checks and judges, on the local engine and on Temporal alike."""
 
-import pytest
-from pydantic import BaseModel
+import uuid
 
-from loopwright import LlmAgent, LoopAgent, SequentialAgent, tool
+import pytest
+from pydantic import BaseModel, Field
+
+from loopwright import LlmAgent, LoopAgent, SequentialAgent, events, tool
 from loopwright.conditions import LlmJudge
 from loopwright.guards import Budget
 from loopwright.llm import Blocked
@@ -83,6 +85,22 @@ async def test_a_tool_waits_for_approval(engine):
         paused = await runner.run("Go")
         result = await runner.resume(paused.run_id, answers={paused.pending[0].id: {"a": 2, "b": 2}})
     assert (paused.state, result.state, result.usage.model_calls) == ({}, {"sums": [4]}, 2)
+
+
+class Order(BaseModel):
+    key: str = Field(default_factory=lambda: uuid.uuid4().hex)
+
+
+async def test_a_tool_runs_with_the_very_arguments_that_were_approved(engine, answer):
+    def place(order: Order) -> str:
+        return order.key
+
+    model = ScriptedModel([call("place", order={}), "Placed."])
+    agent = LlmAgent(model, tools=[tool(place, needs_approval=True)])
+    async with engine(agent) as runner, runner.stream("Go", only=[events.Question]) as run:
+        async for question in run:
+            await answer(run, question.id, True)
+    assert run.result.turns[0].observations[0].content == question.pending.input["order"].key
 
 
 async def test_a_judge_ends_a_loop(engine):
