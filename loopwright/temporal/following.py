@@ -85,10 +85,9 @@ class RemoteRun:
             raise InvalidAnswer(f"run {self.run_id} has ended: resume it with the answer") from None
         while time.monotonic() < deadline:
             with contextlib.suppress(RPCError, WorkflowQueryFailedError):
-                verdict: dict[str, Any] | None
                 verdict = await self._handle.query("verdict", receipt, rpc_timeout=looking.QUERY_TIMEOUT)
                 if verdict is not None:
-                    return verdict
+                    return dict(verdict)
             await asyncio.sleep(_POLL)
         raise LoopwrightError(f"the answer to {id} was sent, and waits for a worker to read it: start one")
 
