@@ -41,6 +41,7 @@ class Catalog:
         self._offered: dict[tuple[int, str], int] = {}
         """The numbers of toolsets' tools, by their agent's id and their name."""
         self._enter(agent, "")
+        self.digests[agent.name] += _digest(self._enter(agent._source.override_model, ""))
         self.digest = _digest(self.digests)
 
     def require_same(self, digests: Mapping[str, str]) -> None:

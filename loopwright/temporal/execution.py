@@ -46,13 +46,11 @@ class _Session(Session):
         self.run.timeouts_used = request.get("timeouts_used", {})
         self.run.inherited_starts = request.get("next_starts", {})
         self.hands_over = False
-        self.root: Context | None = None
         store = cast(Store, MemoryStore(catalog.values, log))
         answers = None if "refused_answers" in request else self.run.answers
         self._request = Request(store=store, run_id=run_id, resume=True, model=request["model"], answers=answers)
 
     async def _work(self, root: Context) -> tuple[_Ending, Any]:
-        self.root = root
         ending, output = await super()._work(root)
         if ending.reason is HANDOVER and self.run.halt is HANDOVER:
             self.hands_over = True

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 from temporalio import activity
@@ -36,11 +37,12 @@ _LOOP_FIELDS = ("iteration", "initial", "input", "output", "verdict", "params")
 
 def order(catalog: Catalog, ctx: Context, value: Any, limit: int | None) -> str:
     """All that a worker needs to run the leaf."""
-    scope, site = ctx._scope, CallSite.of(ctx)
+    scope = ctx._scope
     work: dict[str, Any] = {
         "leaf": catalog.refer(ctx._plan.agent, ctx),
         "input": catalog.refer(value, ctx) if _takes_code(ctx) else ["value", value],
-        "site": site and [site.agent_path, site.index, site.call],
+        "sites": [[site.agent_path, site.index, site.call] for site in _sites_above(ctx)],
+        "is_called_by_a_model": CallSite.of(ctx) is not None,
     }
     if _takes_context(ctx):
         work |= {"state": scope.state.to_dict(), "loop": scope.loop and _snapshot(scope.loop)}
@@ -59,6 +61,14 @@ def order(catalog: Catalog, ctx: Context, value: Any, limit: int | None) -> str:
         "work": encoded,
     }
     return within(limit, pack(message), "what this step is sent (its input, the state and the loop)")
+
+
+def _sites_above(ctx: Context | None) -> Iterator[CallSite]:
+    """The tool calls that a leaf is part of, from the inside out. Its idempotency key depends on them."""
+    while ctx is not None:
+        if ctx._tool_call is not None:
+            yield ctx._tool_call
+        ctx = ctx._parent
 
 
 def _takes_code(ctx: Context) -> bool:
@@ -132,7 +142,12 @@ def _unpacked(catalog: Catalog, message: dict[str, Any], run: Run) -> tuple[Cont
     work = catalog.values.decode(message["work"])
     ctx = Context(None, catalog.find(work["leaf"])._plan, None, Scope(run, Layer(written=work.get("state", {}))))
     ctx._place = message["address"], message["agent"]
-    ctx._tool_call = work["site"] and CallSite(*work["site"])
+    run.override_model, holder = catalog.agent._source.override_model, ctx
+    for number, site in enumerate(work["sites"]):
+        if number or not work["is_called_by_a_model"]:
+            holder._parent = Context(None, ctx._plan, None, ctx._scope)
+            holder = holder._parent
+        holder._tool_call = CallSite(*site)
     if work.get("loop"):
         _enter_loops(ctx, work["loop"])
     if message["notes_reads"]:

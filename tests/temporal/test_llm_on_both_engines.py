@@ -87,6 +87,22 @@ async def test_a_tool_waits_for_approval(engine):
     assert (paused.state, result.state, result.usage.model_calls) == ({}, {"sums": [4]}, 2)
 
 
+async def test_a_calls_idempotency_key_is_the_same_on_both_engines(engine, request):
+    def key(text: str, ctx) -> str:
+        return ctx.idempotency_key
+
+    def agent():
+        model = ScriptedModel([[call("key", text="a"), call("inner", input="b")], "Done."])
+        return LlmAgent(model, tools=[key, SequentialAgent([key], name="inner")])
+
+    local = await agent().run("Go", run_id=request.node.name)
+    async with engine(agent()) as runner:
+        result = await runner.run("Go", run_id=request.node.name)
+    assert [seen.content for seen in result.turns[0].observations] == [
+        seen.content for seen in local.turns[0].observations if seen.outcome == "done"
+    ]
+
+
 class Order(BaseModel):
     key: str = Field(default_factory=lambda: uuid.uuid4().hex)
 
