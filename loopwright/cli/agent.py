@@ -60,7 +60,7 @@ def agent(
 
     It asks before each change, and `loopwright resume` goes on with it. The exit codes are those of `run`.
     """
-    from loopwright.tools.places import own_folder, real_root
+    from loopwright.tools.shared.places import own_folder, real_root
 
     if not task.strip():
         raise UsageError("the task is empty: say what the agent should do")

@@ -15,7 +15,7 @@ from typing import Literal, Self, get_args
 
 from loopwright.core.errors import StoreError, UsageError, hint
 from loopwright.store import failures
-from loopwright.tools.places import own_folder
+from loopwright.tools.shared.places import own_folder
 
 ArtifactType = Literal["text", "markdown", "code", "json", "csv", "html"]
 

@@ -15,8 +15,8 @@ from loopwright.core.fields import Count, Positive, Seconds
 from loopwright.llm.tools import Tool
 from loopwright.tools.artifact_store import ArtifactInfo, ArtifactStore, ArtifactType, Busy
 from loopwright.tools.base import LocalPath, _BuiltIn
-from loopwright.tools.file_text import PAGE
-from loopwright.tools.places import store_path
+from loopwright.tools.shared.places import store_path
+from loopwright.tools.shared.text import PAGE
 
 T = TypeVar("T")
 _LISTED = 50

@@ -11,8 +11,9 @@ from typing import Any
 
 from loopwright.core.context import Context
 from loopwright.tools.browser.tab import BrowserFailed, Tab
-from loopwright.tools.on_demand import OnDemand
-from loopwright.tools.remote import one_line, web_address
+from loopwright.tools.shared.on_demand import OnDemand
+from loopwright.tools.shared.text import one_line
+from loopwright.tools.shared.urls import web_address
 
 STATE_KEY = "browser_pages"
 _LOST = (

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 from typing import Any, NamedTuple
 
-from loopwright.tools.remote import one_line
+from loopwright.tools.shared.text import one_line, printable
 
 TOGGLES = {"checkbox", "radio", "switch"}
 _FIELDS = {"textbox", "searchbox", "spinbutton", "slider", "combobox", "listbox"}
@@ -41,7 +41,7 @@ class Snapshots:
     def read(self, tree: list[Any]) -> None:
         self.controls = {}
         lines = (" ".join(line.split()) for line in " ".join(map(self._render, tree)).split("\n"))
-        self.text = "\n".join(line for line in lines if line not in ("", "-")).encode(errors="replace").decode()
+        self.text = printable("\n".join(line for line in lines if line not in ("", "-")))
 
     def _render(self, node: Any) -> str:
         if isinstance(node, str):

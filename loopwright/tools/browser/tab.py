@@ -10,7 +10,7 @@ from loopwright.core import engine
 from loopwright.core.errors import LoopwrightError
 from loopwright.tools.browser.gate import Gate
 from loopwright.tools.browser.snapshot import TOGGLES, Control, Snapshots
-from loopwright.tools.remote import one_line
+from loopwright.tools.shared.text import one_line
 
 if TYPE_CHECKING:
     from playwright.async_api import BrowserContext, Dialog, Page, Request, Response

@@ -20,7 +20,7 @@ from loopwright.tools.browser.chromium import chromium, find_chromium
 from loopwright.tools.browser.gate import Gate
 from loopwright.tools.browser.session import Session
 from loopwright.tools.browser.tab import Tab
-from loopwright.tools.on_demand import require
+from loopwright.tools.shared.extras import require
 
 
 class Browser(_BuiltIn):

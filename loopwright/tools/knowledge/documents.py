@@ -8,8 +8,8 @@ from html.parser import HTMLParser
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from loopwright.tools.file_text import Encoding, marked_encoding
-from loopwright.tools.remote import one_line
+from loopwright.tools.shared.encodings import Encoding, marked_encoding
+from loopwright.tools.shared.text import one_line, printable
 
 _KINDS = {"md": "markdown", "mdx": "markdown", "txt": "text", "": "text", "htm": "html", "yml": "yaml", "py": "python"}
 _COMMON = ["cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256", "cp874", "koi8_r"]
@@ -52,11 +52,6 @@ def read_document(path: Path, encoding: str | None) -> Document | None:
         list(dict.fromkeys(filter(None, map(_label, listed)))),
         _passages(text),
     )
-
-
-def printable(text: str) -> str:
-    """`text` without the lone surrogates that stand for a file name's undecodable bytes."""
-    return text.encode(errors="replace").decode()
 
 
 def _label(value: Any) -> str:

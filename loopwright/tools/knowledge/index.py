@@ -14,8 +14,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from loopwright.core.errors import UsageError
-from loopwright.tools.knowledge.documents import printable, read_document
+from loopwright.tools.knowledge.documents import read_document
 from loopwright.tools.knowledge.words import words
+from loopwright.tools.shared.text import printable
 
 LARGEST_FILE = 20_000_000
 FORMAT = 1

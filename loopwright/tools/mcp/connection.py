@@ -16,8 +16,10 @@ from urllib.parse import urlsplit
 
 from loopwright.core import engine
 from loopwright.core.errors import LoopwrightError, UsageError
-from loopwright.tools.on_demand import OnDemand, first_cause, require
-from loopwright.tools.remote import hidden, one_line, origin
+from loopwright.tools.shared.extras import require
+from loopwright.tools.shared.on_demand import OnDemand, first_cause
+from loopwright.tools.shared.text import hidden, one_line
+from loopwright.tools.shared.urls import origin
 
 if TYPE_CHECKING:
     from mcp import Client

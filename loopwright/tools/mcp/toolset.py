@@ -17,7 +17,7 @@ from loopwright.core.fields import Seconds
 from loopwright.llm.tools import Tool
 from loopwright.tools.base import LocalPath, _BuiltIn
 from loopwright.tools.mcp.connection import Connection
-from loopwright.tools.remote import WebAddress
+from loopwright.tools.shared.urls import WebAddress
 
 _Digits = BeforeValidator(lambda value: str(value) if type(value) is int else value)  # as in `[--port, 8000]`
 _Strings = Annotated[Sequence[Annotated[str, _Digits]], AfterValidator(tuple)]

@@ -1,26 +1,20 @@
-"""Searching the web through Brave or SearXNG."""
+"""The APIs of Brave and SearXNG."""
 
 from __future__ import annotations
 
 import html
-import os
 import re
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated, Any, Literal
-
-from pydantic import Field, SecretStr
+from typing import TYPE_CHECKING, Any
 
 from loopwright.core import engine
-from loopwright.core.errors import LoopwrightError, UsageError
-from loopwright.core.fields import Seconds
-from loopwright.llm.tools import Tool
-from loopwright.tools.base import _BuiltIn
-from loopwright.tools.remote import WebAddress, hidden, one_line, origin
+from loopwright.core.errors import LoopwrightError
+from loopwright.tools.shared.text import hidden, one_line
+from loopwright.tools.shared.urls import origin
 
 if TYPE_CHECKING:
     import httpx2
 
-_BRAVE_URL = "https://api.search.brave.com"
+BRAVE_URL = "https://api.search.brave.com"
 _ATTEMPTS = 3
 _LONGEST_WAIT = 2.0
 
@@ -29,57 +23,9 @@ class SearchFailed(LoopwrightError):
     """A search was not made, which is not the same as finding nothing."""
 
 
-class WebSearch(_BuiltIn):
-    """The `web_search` tool, through Brave's API or a SearXNG server.
+class Service:
+    """A search API. A subclass says how to ask it, and how to read its answer."""
 
-    `api_key` defaults to `BRAVE_API_KEY`, and SearXNG's `base_url` to `SEARXNG_BASE_URL`. Without a `provider`, it is
-    SearXNG if there is no key and a URL is known, and otherwise Brave.
-    """
-
-    provider: Literal["brave", "searxng"] | None = Field(default=None, kw_only=False)
-    base_url: WebAddress | None = Field(default=None, repr=False)
-    api_key: SecretStr | None = None
-    timeout: Seconds | None = 30
-
-    @staticmethod
-    def available() -> bool:
-        """Whether the environment has what `WebSearch()` needs."""
-        return any(os.environ.get(name, "").strip() for name in ("BRAVE_API_KEY", "SEARXNG_BASE_URL"))
-
-    def tools(self) -> Sequence[Tool]:
-        async def web_search(query: str, count: Annotated[int, Field(ge=1, le=20)] = 5) -> str:
-            """Search the web. Each result has a title, a URL, a snippet and, if known, a date.
-
-            Args:
-                query: What to search for.
-                count: The most results to return.
-            """
-            if not query.strip():
-                raise ValueError("the query is empty: give some words to search for")
-            results = await self._service().search(query, count)
-            listed = [f"{number}. {result}" for number, result in enumerate(results[:count], 1)]
-            return "\n\n".join(listed) or f"No results for {query!r}. Try fewer or different words."
-
-        return [self._reading(web_search)]
-
-    def _service(self) -> _Service:
-        given = self.api_key.get_secret_value() if self.api_key else ""
-        key = (given or os.environ.get("BRAVE_API_KEY", "")).strip()
-        searxng = self.base_url or os.environ.get("SEARXNG_BASE_URL", "").strip()
-        if self.provider is None and self.base_url and key and not given:
-            raise UsageError("`base_url` could be either service's: set `provider` to brave or searxng")
-        if self.provider == "searxng" or (self.provider is None and searxng and not key):
-            if not searxng:
-                raise UsageError("web search has no SearXNG server: set SEARXNG_BASE_URL or `base_url`")
-            return _Searxng(searxng)
-        if not key:
-            raise UsageError("web search has no key: set BRAVE_API_KEY, or SEARXNG_BASE_URL for a SearXNG server")
-        if not (key.isascii() and key.isprintable()):
-            raise UsageError("the Brave key has characters that no key has: copy it again")
-        return _Brave(self.base_url or _BRAVE_URL, key)
-
-
-class _Service:
     name: str
     path: str
 
@@ -132,7 +78,9 @@ class _Service:
         raise NotImplementedError
 
 
-class _Brave(_Service):
+class Brave(Service):
+    """Brave's web search API."""
+
     name = "Brave"
     path = "/res/v1/web/search"
 
@@ -154,7 +102,9 @@ class _Brave(_Service):
         return super().refusal(response)
 
 
-class _Searxng(_Service):
+class Searxng(Service):
+    """A SearXNG server's JSON API."""
+
     name = "SearXNG"
     path = "/search"
 

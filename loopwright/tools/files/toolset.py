@@ -15,11 +15,11 @@ from loopwright.core.context import Context
 from loopwright.core.fields import Positive, Seconds
 from loopwright.llm.tools import Tool
 from loopwright.tools.base import LocalPath, _BuiltIn
-from loopwright.tools.file_reads import Seen
-from loopwright.tools.file_search import Scan
-from loopwright.tools.file_text import Snapshot, digest_of, encoded, page
-from loopwright.tools.places import real_root, store_files
-from loopwright.tools.workspace import Workspace, shown
+from loopwright.tools.files.contents import Snapshot, digest_of, encoded, page
+from loopwright.tools.files.scan import Scan
+from loopwright.tools.files.seen import Seen
+from loopwright.tools.files.workspace import Workspace, shown
+from loopwright.tools.shared.places import real_root, store_files
 
 _Text = Annotated[str, Field(min_length=1)]
 _changing_a_file = threading.Lock()

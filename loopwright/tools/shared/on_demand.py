@@ -3,23 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import importlib
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager
 from typing import Generic, TypeVar
 
 from loopwright.core import engine
-from loopwright.core.errors import UsageError
 
 T = TypeVar("T")
-
-
-async def require(module: str, extra: str) -> None:
-    """Import an optional library without holding up the event loop, or say how to install it."""
-    try:
-        await engine.in_thread(importlib.import_module, module)
-    except ImportError as error:
-        raise UsageError(f"the `{extra}` tools need a library ({error}): pip install 'loopwright[{extra}]'") from None
 
 
 def first_cause(error: BaseException) -> BaseException:

@@ -10,8 +10,9 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from loopwright.core import engine
-from loopwright.tools.file_text import MAX_BYTES, PAGE, Snapshot, with_newlines
-from loopwright.tools.workspace import Workspace, shown
+from loopwright.tools.files.contents import MAX_BYTES, Snapshot, with_newlines
+from loopwright.tools.files.workspace import Workspace, shown
+from loopwright.tools.shared.text import PAGE
 
 MAX_LINES = 200
 _EXCERPT = 200

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from loopwright.core.errors import UsageError
-from loopwright.tools.places import OWN_FOLDER, own_folder
+from loopwright.tools.shared.places import OWN_FOLDER, own_folder
 
 SYSTEM_PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
 _PROGRAMS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64")

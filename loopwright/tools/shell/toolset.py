@@ -16,9 +16,9 @@ from loopwright.core.errors import UsageError
 from loopwright.core.fields import Positive, Seconds
 from loopwright.llm.tools import Tool
 from loopwright.tools.base import LocalPath, _BuiltIn
-from loopwright.tools.places import real_root, store_files
-from loopwright.tools.processes import CommandResult, Output, run_program
-from loopwright.tools.sandbox import SYSTEM_PATH, confined, unavailable
+from loopwright.tools.shared.places import real_root, store_files
+from loopwright.tools.shell.processes import CommandResult, Output, run_program
+from loopwright.tools.shell.sandbox import SYSTEM_PATH, confined, unavailable
 
 _Name = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 _Value = Annotated[str, Field(coerce_numbers_to_str=True)]

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
-from loopwright.tools.places import OWN_FOLDER
+from loopwright.tools.shared.places import OWN_FOLDER
 
 _HAS_HANDLES = os.open in os.supports_dir_fd
 # Without O_NONBLOCK, opening a named pipe would wait for a writer.

@@ -10,30 +10,16 @@ import re
 from collections import Counter
 from collections.abc import Callable
 from functools import cached_property
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO
+
+from loopwright.tools.shared.encodings import Encoding, marked_encoding
+from loopwright.tools.shared.text import PAGE
 
 MAX_BYTES = 10 * 2**20
 """The largest file that is held in memory, to be edited or searched."""
-PAGE = 16_000
-"""Characters in one result, which is under an agent's default `max_result_chars`."""
 
-# UTF-32 comes first, because one of its marks starts with one of UTF-16's.
-_MARKED = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be", "utf-8")
 _LINE_END = re.compile(r"\r\n|\r|\n")
 _CONTROL = re.compile(rb"[\x01-\x06\x0e-\x1a]")
-
-
-class Encoding(NamedTuple):
-    """A codec, and the byte order mark that starts the file."""
-
-    name: str
-    mark: bytes = b""
-
-
-def marked_encoding(data: bytes) -> Encoding | None:
-    """The encoding that a byte order mark at the start of `data` names."""
-    encodings = (Encoding(name, "\ufeff".encode(name)) for name in _MARKED)
-    return next((encoding for encoding in encodings if data.startswith(encoding.mark)), None)
 
 
 class Snapshot:

@@ -1,0 +1,1 @@
+"""What several toolsets use. No toolset imports another."""
