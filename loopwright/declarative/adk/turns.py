@@ -122,7 +122,7 @@ class Turns:
             arguments = parse_arguments(call)
             if (tool := self._tools.get(call.name)) is None:
                 return self._transfer(arguments) if call.name == TRANSFER else self._answer(call.arguments)
-            arguments = steady(ctx, f"/@arguments{index}", partial(tool._read, arguments))
+            arguments = await steady(ctx, f"/@arguments{index}", partial(tool._read, arguments))
         except ValueError as error:
             return Outcome.of({"error": f"Invalid arguments for {call.name}: {error}"})
         child = ctx._active = ctx._child(tool, index, ctx._scope)
