@@ -6,6 +6,7 @@ import functools
 import hashlib
 import inspect
 import os
+import re
 import sys
 from collections.abc import AsyncIterable, Mapping
 from typing import Any
@@ -13,7 +14,7 @@ from typing import Any
 from loopwright.core.agent import BaseAgent
 from loopwright.core.context import Context
 from loopwright.core.definition import Definition
-from loopwright.core.errors import UsageError, WorkflowChanged
+from loopwright.core.errors import UnstorableValue, UsageError, WorkflowChanged
 from loopwright.core.fields import is_async
 from loopwright.core.model import Model
 from loopwright.guards import Resources
@@ -26,6 +27,8 @@ from loopwright.workflows.items import _Once
 
 _OWN_MODULES = ("dispatch", "hooks", "memory", "toolbox", "turn_taking")
 """The modules of `loopwright.llm` whose functions travel by name. A message can name no other code."""
+_MODULE = re.compile(r'(\["(?:dataclass|enum|flag|model|namedtuple)", ?")[^":]*:')
+"""The module in a stored class's name, which differs between ways to start a program."""
 
 
 class Catalog:
@@ -41,7 +44,7 @@ class Catalog:
         self._offered: dict[tuple[int, str], int] = {}
         """The numbers of toolsets' tools, by their agent's id and their name."""
         self._enter(agent, "")
-        self.digests[agent.name] += _digest(self._enter(agent._source.override_model, ""))
+        self.digests[agent.name] += _digest(self._enter([agent._source.model, agent._source.override_model], ""))
         self.digest = _digest(self.digests)
 
     def require_same(self, digests: Mapping[str, str]) -> None:
@@ -65,13 +68,17 @@ class Catalog:
             return self._enter([part.func, part.args, part.keywords], path)
         if isinstance(part, Model):
             return part.provider, part.name
-        if isinstance(part, set | frozenset):
-            return sorted(repr(item) for item in part if isinstance(item, str | int | float))
         if part is None or isinstance(part, str | bytes | int | float | range):
             return repr(part)
         if isinstance(part, os.PathLike):
             return "a path"  # each machine has its own
-        return _source(part) if inspect.isroutine(part) else getattr(part, "__qualname__", type(part).__qualname__)
+        if inspect.isroutine(part):
+            return _source(part)
+        kind = _source(type(part)) if callable(part) and not isinstance(part, type) else type(part).__qualname__
+        try:
+            return kind, _MODULE.sub(r"\1", self.values.encode(part))
+        except UnstorableValue:
+            return kind, getattr(part, "__qualname__", "")
 
     def _enter_definition(self, part: Definition, path: str) -> Any:
         if isinstance(part, BaseAgent):

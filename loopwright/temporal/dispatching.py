@@ -20,9 +20,10 @@ from loopwright.core.run import Run
 from loopwright.core.signals import Fatal, Interrupt, Reason, Stopped
 from loopwright.llm.agent_tool import _Count
 from loopwright.llm.tools import Tool, announce
-from loopwright.temporal import consulting, steps, waiting
+from loopwright.temporal import consulting, handover, steps, waiting
 from loopwright.temporal.catalog import is_own
 from loopwright.temporal.engine import WINDOW, ration
+from loopwright.temporal.handover import HANDOVER
 from loopwright.temporal.tracing import WorkflowTelemetry
 from loopwright.temporal.wire import unpack
 from loopwright.workflows.human import HumanAgent
@@ -30,7 +31,6 @@ from loopwright.workflows.human import HumanAgent
 if TYPE_CHECKING:
     from loopwright.temporal.host import Host
 
-HANDOVER = Reason("handover", "The run goes on in a new execution.")
 _UNLIMITED = timedelta(days=3650)
 _STARTS = 5
 """How many workers may be lost on one repeatable leaf, which might be what kills them."""
@@ -109,6 +109,8 @@ class DispatchingRun(Run):
         return outcome
 
     async def _send_leaf(self, ctx: Context, value: Any, starts: int) -> leaves.Outcome:
+        if (timer := steps.timer_of(ctx)) is not None:
+            timer.hold()  # the worker takes over, so that the wait for a slot does not count
         async with self._window:
             if self.halt is None:
                 await ration.get().take(1 / _LEAVES_A_TASK)
@@ -127,10 +129,10 @@ class DispatchingRun(Run):
 
     def _require_room(self) -> None:
         """Raise if no leaf may start. A long history halts the run, which the next execution resumes."""
-        info = workflow.info()
-        is_long = info.is_continue_as_new_suggested() or info.get_current_history_length() >= self._history_events
-        if self.halt is None and is_long and self._has_progressed:
+        is_due = handover.is_due(self._history_events, others_run=self._running > 0)
+        if self.halt is None and is_due and self._has_progressed:
             self.halt = HANDOVER
+            self.clock.hold()  # or the wait for a long leaf would count against the guards of the branches it holds up
             self._halted.set()
             self._let_questions_go()
         if self.halt is not None:
@@ -162,6 +164,8 @@ class DispatchingRun(Run):
             if handle.done() and not handle.cancelled() and handle.exception() is None:
                 steps.absorb(ctx, reply := unpack(handle.result()))
                 self._has_progressed = True
+        if reply is not None and "timed_out" in reply:
+            await steps.time_out(ctx)
         if reply is not None:
             outcome: leaves.Outcome = steps.outcome_of(self._host._catalog, ctx, reply)
             return outcome

@@ -17,11 +17,12 @@ from loopwright.core.errors import InvalidAnswer, LoopwrightError, RunFailed, Wo
 from loopwright.core.results import Result
 from loopwright.core.session import Request, Session, _Ending, _preview
 from loopwright.core.store import Store
-from loopwright.temporal import tracing
-from loopwright.temporal.dispatching import HANDOVER, DispatchingRun
+from loopwright.temporal import handover, tracing
+from loopwright.temporal.dispatching import DispatchingRun
 from loopwright.temporal.engine import Ration, ration
+from loopwright.temporal.handover import HANDOVER
 from loopwright.temporal.memory import MemoryLog, MemoryStore
-from loopwright.temporal.wire import describe_error, pack, unpack, within
+from loopwright.temporal.wire import PayloadTooLarge, describe_error, pack, unpack, within
 
 if TYPE_CHECKING:
     from loopwright.temporal.host import Host
@@ -54,6 +55,7 @@ class _Session(Session):
         ending, output = await super()._work(root)
         if ending.reason is HANDOVER and self.run.halt is HANDOVER:
             self.hands_over = True
+            handover.keep_failures()
             return _Ending("cancelled"), output
         if ending.reason is HANDOVER:
             ending.reason = self.run.halt
@@ -82,6 +84,7 @@ class RunWorkflow:
         self._events.extend(map(tuple, self.host._catalog.values.decode(request["events"])))
         self._verdicts[:0] = request.get("verdicts", ())
         ration.set(Ration())
+        handover.unfinished_forks.set([])
         try:
             self.host._catalog.require_same(request["definition"])
             self._session = session = _Session(self.host, request, log)
@@ -154,6 +157,8 @@ class RunWorkflow:
     def _unsent(self, error: LoopwrightError, result: Result | None, log: MemoryLog) -> tuple[dict[str, Any], str]:
         """The ending of a run whose work cannot be carried out of the workflow."""
         message = f"Failed at {log.info.name}: {type(error).__name__}: {error}"
+        if isinstance(error, PayloadTooLarge):
+            message += ". With that folder, resuming the run repeats no finished step"
         if result is not None and result.status == "failed":
             message = f"{result.message[:2000]}\n{message}"
         log.update("failed", {**log.info.details, "message": message, "pending": []})
@@ -175,8 +180,8 @@ class RunWorkflow:
         return pack({"events": self._events_after(after), "pending": pending})
 
     @workflow.query
-    def journal(self) -> str:
-        """The run as it stands."""
+    def journal(self, limit: int | None) -> str:
+        """The run as it stands, without its records if it is longer than `limit`."""
         assert self._log is not None
         dumped, session = self._log.dump(), self._session
         if session is not None and session.root is not None and session.result is None:
@@ -197,7 +202,8 @@ class RunWorkflow:
                     for p in (question.pending for question in self._waiting().values())
                 ],
             }
-        return pack(dumped)
+        text = pack(dumped)
+        return text if limit is None or len(text) <= limit else pack({**dumped, "records": []})
 
     # Not an update. A worker that has to replay first may merge an update into the task before it, where the question
     # is not waiting yet, and a later replay does not.

@@ -22,7 +22,7 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from loopwright.core.errors import LoopwrightError, UnknownRun, UsageError
 from loopwright.temporal.memory import MemoryLog, MemoryStore
-from loopwright.temporal.wire import Values, unpack
+from loopwright.temporal.wire import Values, limit_of, unpack
 
 PASSING = (RPCStatusCode.UNAVAILABLE, RPCStatusCode.DEADLINE_EXCEEDED, RPCStatusCode.CANCELLED, RPCStatusCode.UNKNOWN)
 """The errors of a server that is restarting."""
@@ -76,27 +76,37 @@ async def last_word(client: Client, run_id: str, execution: str | None) -> dict[
 
 
 async def journal_of(client: Client, execution: WorkflowExecutionDescription) -> MemoryLog:
-    """A run as it stands. Only a worker can tell that of one that runs, or that was terminated."""
+    """A run as it stands. It has no records if they are more than the client can carry."""
     ending = None if is_running(execution) else await last_word(client, execution.id, execution.run_id)
-    if ending is not None:
-        log = MemoryLog.load(ending["journal"])
-    else:
-        try:
-            handle = client.get_workflow_handle(execution.id)
-            log = MemoryLog.load(unpack(await handle.query("journal", rpc_timeout=QUERY_TIMEOUT)))
-        except (RPCError, WorkflowQueryFailedError) as error:
-            problem = f"no worker on the task queue {execution.task_queue} gave the state of run {execution.id}"
-            raise LoopwrightError(f"{problem}: start one with the run's definition ({error})") from None
-        if not is_running(execution):
-            log.update("crashed", log.info.details)
+    log = await _from_a_worker(client, execution) if ending is None else MemoryLog.load(ending["journal"])
+    if ending is None and not is_running(execution):
+        log.update("crashed", log.info.details)
+    elif log.last() is None and log.info.status == "failed" and limit_of(client) is None:
+        log = await _from_a_worker(client, execution)
     updated = execution.close_time or execution.start_time
     log.info = dataclasses.replace(log.info, updated=updated.timestamp())
     return log
 
 
+async def _from_a_worker(client: Client, execution: WorkflowExecutionDescription) -> MemoryLog:
+    """A worker rebuilds the journal from the history, also that of an execution which ended without handing it on."""
+    try:
+        text = await client.get_workflow_handle(execution.id).query(
+            "journal", limit_of(client), rpc_timeout=QUERY_TIMEOUT
+        )
+    except (RPCError, WorkflowQueryFailedError) as error:
+        problem = f"no worker on the task queue {execution.task_queue} gave the state of run {execution.id}"
+        raise LoopwrightError(f"{problem}: start one with the run's definition and storage ({error})") from None
+    return MemoryLog.load(unpack(text))
+
+
 async def as_store(client: Client, run_id: str) -> MemoryStore:
     """A run as it stands, to be read like a store's."""
-    return MemoryStore(Values(), await journal_of(client, await describe(client, run_id)))
+    log = await journal_of(client, await describe(client, run_id))
+    if log.last() is None:
+        message = f"{log.info.details.get('message', '')} (Its steps are left out: they pass the limit on a payload.)"
+        log.update(log.info.status, {**log.info.details, "message": message.lstrip()})
+    return MemoryStore(Values(), log)
 
 
 async def cancel(client: Client, run_id: str, patience: float) -> str:

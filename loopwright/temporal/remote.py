@@ -30,20 +30,24 @@ from loopwright.temporal.catalog import Catalog
 from loopwright.temporal.following import RemoteRun
 from loopwright.temporal.host import workflow_type
 from loopwright.temporal.memory import MemoryLog, MemoryStore
-from loopwright.temporal.wire import PAYLOAD_LIMIT, pack, within
+from loopwright.temporal.wire import PayloadTooLarge, limit_of, pack, within
 
 Kinds = Iterable[type[Event]] | None
+_MOST_EVENTS = 45_000
+"""Temporal terminates a workflow at 51,200, and the running steps need room to end."""
 
 
 class Remote:
     """Runs `agent` on the workers that host it. Creating one refuses a definition that cannot run there.
 
-    A run continues as new when Temporal suggests that, or at `history_events` events if that is sooner.
+    A run continues as new by `history_events` events, and sooner at a moment when that holds no branch up.
     """
 
     def __init__(
-        self, agent: BaseAgent, client: Client, *, task_queue: str | None = None, history_events: int = 10_000
+        self, agent: BaseAgent, client: Client, *, task_queue: str | None = None, history_events: int = 20_000
     ) -> None:
+        if not 1 <= history_events <= _MOST_EVENTS:
+            raise UsageError(f"history_events must be from 1 to {_MOST_EVENTS:,}, not {history_events}")
         self._catalog = Catalog(agent)
         self._client = client
         self._task_queue = task_queue
@@ -114,7 +118,10 @@ class Remote:
             if not (is_running := looking.is_running(last)):
                 log = await looking.journal_of(self._client, last)
                 if log.last() is None and log.info.status != "completed":
-                    raise UsageError(f"run {run_id} cannot be resumed. {log.info.details['message']}")
+                    raise PayloadTooLarge(
+                        f"the journal of run {run_id} is more than Temporal carries. Give the client and every "
+                        "worker a shared folder with --payloads, then resume it"
+                    )
                 if log.info.status != "completed" or answers:
                     opening._require_pending(cast(Store, MemoryStore(self._catalog.values)), log, answers)
                     execution = await self._start(log, self._task_queue or last.task_queue, answers, model, wait)
@@ -131,7 +138,7 @@ class Remote:
     ) -> str | None:
         """Start an execution from `log`: a new run's if `answers` is None."""
         client, run_id = self._client, log.info.run_id
-        limit = PAYLOAD_LIMIT if client.data_converter.external_storage is None else None
+        limit = limit_of(client)
         request = {
             "journal": log.dump(),
             "definition": self._catalog.digests,

@@ -8,9 +8,10 @@ import functools
 from collections.abc import Iterator
 from typing import Any
 
+import anyio
 from temporalio import activity
 
-from loopwright.core import caching, leaves
+from loopwright.core import caching, engine, leaves
 from loopwright.core.context import Context
 from loopwright.core.errors import LoopwrightError, UnstorableValue
 from loopwright.core.journal import in_plain_words, usage_in
@@ -58,9 +59,23 @@ def order(catalog: Catalog, ctx: Context, value: Any, limit: int | None) -> str:
         "notes_reads": ctx._state is not None,
         "trace": tracing.carrier(),
         "limit": limit,
+        "timeout": ctx._plan.agent.timeout,
         "work": encoded,
     }
     return within(limit, pack(message), "what this step is sent (its input, the state and the loop)")
+
+
+def timer_of(ctx: Context) -> Timer | None:
+    """The timer of a leaf's own `timeout`."""
+    return None if ctx._plan.agent.timeout is None else ctx._scope.timers[-1]
+
+
+async def time_out(ctx: Context) -> None:
+    """Interrupt a leaf whose time ran out on the worker, as its timer would have."""
+    timer = timer_of(ctx)
+    assert timer is not None and timer._scope is not None
+    timer._scope.cancel()
+    await engine.checkpoint()
 
 
 def _sites_above(ctx: Context | None) -> Iterator[CallSite]:
@@ -118,8 +133,12 @@ async def perform(catalog: Catalog, deps: Any, model: Model | str | None, text: 
     heart = asyncio.create_task(_beat())
     reply: dict[str, Any] = {}
     try:
-        with tracing.continuing(message["trace"]), _span(ctx, value):
-            outcome = await leaves.perform(ctx, value)
+        with anyio.move_on_after(message["timeout"]) as deadline:
+            with tracing.continuing(message["trace"]), _span(ctx, value):
+                outcome = await leaves.perform(ctx, value)
+        if deadline.cancelled_caught:
+            ctx._abandoned = True
+            return pack({"timed_out": True} | _effects(ctx, unfinished=True))
         try:
             reply["outcome"] = catalog.values.encode(outcome)
             return within(message["limit"], pack(reply | _effects(ctx)), "this step's result")

@@ -11,6 +11,8 @@ from collections.abc import Mapping
 from types import ModuleType
 from typing import Any
 
+from temporalio.client import Client
+
 from loopwright.core import errors
 from loopwright.core.signals import StepFailed
 from loopwright.core.store import own_modules
@@ -34,6 +36,11 @@ def unpack(text: str) -> dict[str, Any]:
     """The message that `pack` was given."""
     message: dict[str, Any] = json.loads(text if text.startswith("{") else zlib.decompress(base64.b64decode(text)))
     return message
+
+
+def limit_of(client: Client) -> int | None:
+    """The longest text that a client can carry."""
+    return PAYLOAD_LIMIT if client.data_converter.external_storage is None else None
 
 
 def within(limit: int | None, text: str, what: str) -> str:

@@ -85,7 +85,7 @@ class Replayed(Remote):
 
 
 @contextlib.asynccontextmanager
-async def hosted(client, agent, *, history_events=10_000, worker=None, **services):
+async def hosted(client, agent, *, history_events=20_000, worker=None, **services):
     queue = uuid.uuid4().hex
     async with Host(agent, **services).worker(client, task_queue=queue, **worker or {}):
         yield Replayed(agent, client, task_queue=queue, history_events=history_events)

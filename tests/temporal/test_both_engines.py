@@ -245,6 +245,35 @@ async def test_a_race_cancels_and_awaits_its_losers(engine):
     assert result.output == ({"quick": 1, "add_one": 2}, True)
 
 
+async def test_a_race_does_not_repeat_a_branch_that_failed(engine):
+    charges = []
+
+    def charge(number):
+        charges.append(number)
+        raise ValueError("declined")
+
+    branches = [FunctionAgent(charge, repeatable=False), LoopAgent(add_one, until=Fixed(3))]
+    async with engine(ParallelAgent(branches, first=1, concurrency=1)) as runner:
+        assert ((await runner.run(0)).output, charges) == ({"loop": 3}, [0])
+
+
+async def test_a_branch_that_waits_its_turn_does_not_overtake_in_a_race(engine):
+    branches = [LoopAgent(add_one, until=Fixed(3), name="work"), LoopAgent(add_one, until=Fixed(0), name="give_up")]
+    async with engine(ParallelAgent(branches, first=1, concurrency=1)) as runner:
+        assert (await runner.run(0)).output == {"work": 3}
+
+
+async def test_an_items_clock_starts_with_its_turn(engine):
+    async def look(_, ctx):
+        seen = time.monotonic(), ctx.loop.elapsed
+        await anyio.sleep(0.3)
+        return seen
+
+    async with engine(MapAgent(LoopAgent(look, until=Fixed(1)), concurrency=1)) as runner:
+        seen = (await runner.run([0] * 5)).output
+    assert all(elapsed < now - before for (before, _), (now, elapsed) in itertools.pairwise(seen))
+
+
 async def test_a_failure_cancels_its_siblings(engine):
     async def fail(value, ctx):
         await ctx.deps["started"].wait()

@@ -3,8 +3,11 @@
 import base64
 import random
 import uuid
+from dataclasses import dataclass
+from datetime import date
 
 import anyio
+import numpy as np
 import pytest
 from temporalio import activity
 from temporalio.worker import Worker
@@ -12,6 +15,7 @@ from temporalio.worker import Worker
 from loopwright import (
     BaseAgent,
     FunctionAgent,
+    HumanAgent,
     LlmAgent,
     LoopAgent,
     LoopwrightError,
@@ -22,12 +26,14 @@ from loopwright import (
     UsageError,
     WorkflowChanged,
     events,
+    load,
 )
 from loopwright.conditions import Fixed
 from loopwright.guards import Resources
 from loopwright.temporal import Host, PayloadTooLarge, Remote, connect
 from loopwright.testing import ScriptedModel
 from loopwright.tools import Shell
+from tests.support.command import in_child, write
 from tests.support.temporal import free_port, histories
 
 pytestmark = pytest.mark.anyio
@@ -60,6 +66,27 @@ async def test_loops_nested_in_branches_continue_as_new_from_their_checkpoints(o
     lengths = [len(history.events) for history in await histories(client, result.run_id)]
     assert len(lengths) > 2
     assert max(lengths) < 130
+
+
+async def test_a_run_waits_for_a_moment_when_continuing_as_new_holds_no_branch_up(on_temporal, client):
+    async def hang(_):
+        await anyio.sleep_forever()
+
+    race = ParallelAgent([hang, LoopAgent(add_one, until=Fixed(20), name="poll")], first=1)
+    async with on_temporal(SequentialAgent([race, lambda won: list(won)]), history_events=300) as remote:
+        with anyio.fail_after(120):
+            result = await remote.run(0)
+    assert (result.output, len(await histories(client, result.run_id))) == (["poll"], 2)
+
+
+async def test_a_steps_timeout_leaves_out_the_wait_for_a_slot(on_temporal):
+    async def nap(seconds):
+        await anyio.sleep(seconds)
+        return "rested"
+
+    flow = MapAgent(FunctionAgent(nap, timeout=1.5, fallback=lambda _: "late"))
+    async with on_temporal(flow, worker={"slots": 1}) as remote:
+        assert (await remote.run([600, 0, 600, 0])).output == ["late", "rested", "late", "rested"]
 
 
 async def test_a_wide_map_is_windowed(on_temporal, client):
@@ -97,12 +124,33 @@ async def test_a_value_past_the_payload_limit_fails_naming_its_step(on_temporal)
             await remote.run([noise(2_000_000)])
 
 
-async def test_a_journal_past_the_payload_limit_fails_the_run_and_is_not_resumed(on_temporal):
-    async with on_temporal(MapAgent(noise, name="all")) as remote:
-        with pytest.raises(RunFailed, match="largest record is that of all/1/noise") as caught:
-            await remote.run([900_000, 1_000_000])
-        with pytest.raises(UsageError, match="cannot be resumed"):
-            await remote.resume(caught.value.result.run_id)
+async def test_a_run_whose_journal_passes_the_payload_limit_resumes_once_there_is_storage(client, server, tmp_path):
+    made, queue = [], uuid.uuid4().hex
+    make = MapAgent(lambda size: made.append(size) or noise(size), output_mapping="${len(output)}", name="all")
+    flow = SequentialAgent([make, FunctionAgent(add_one, needs_approval=True)])
+    remote = Remote(flow, client, task_queue=queue)
+    async with Host(flow).worker(client, task_queue=queue):
+        with pytest.raises(RunFailed, match=r"largest record is that of sequential/all/1/.* --payloads"):
+            await remote.run([900_000, 1_000_000], run_id=queue)
+        with pytest.raises(PayloadTooLarge, match="--payloads"):
+            await remote.resume(queue)
+    client = await connect(server.address, payloads=tmp_path)
+    remote = Remote(flow, client, task_queue=queue)
+    async with Host(flow).worker(client, task_queue=queue):
+        (question,) = (await remote.resume(queue)).pending
+        result = await remote.resume(queue, answers={question.id: True})
+    assert (result.output, sorted(made)) == (3, [900_000, 1_000_000])
+
+
+async def test_a_run_whose_journal_passes_the_payload_limit_can_be_shown(on_temporal, client, server):
+    make = MapAgent(noise, output_mapping="${len(output)}")
+    flow = SequentialAgent([make, HumanAgent("Go on?")])
+    async with on_temporal(flow) as remote, remote.stream([900_000, 1_000_000], only=[events.Question]) as run:
+        question = await anext(run)
+        shown = await anyio.to_thread.run_sync(in_child, "show", run.run_id, "--temporal", server.address)
+        await run.answer(question.id, "yes")
+        assert (await run.wait()).output == "yes"
+    assert (shown.code, "Go on?" in shown.out, "steps are left out" in shown.out) == (0, True, True)
 
 
 async def test_large_values_go_by_reference(server, tmp_path):
@@ -169,6 +217,34 @@ async def test_a_worker_with_another_definition_refuses_the_run(client):
             await remote.run(1, run_id=queue)
     async with Host(new).worker(client, task_queue=queue):
         assert (await remote.resume(queue)).output == 6
+
+
+@dataclass
+class Window:
+    days: frozenset
+
+
+@pytest.mark.parametrize(
+    "datum",
+    [lambda n: date(2030, 1, n), lambda n: np.arange(n), lambda n: Window(frozenset({n})), lambda n: {(n, n)}],
+)
+async def test_a_worker_with_other_data_in_its_definition_refuses_the_run(client, datum):
+    (served, same, other), queue = (MapAgent(lambda _: 0, over=[datum(n)]) for n in (1, 1, 2)), uuid.uuid4().hex
+    async with Host(served).worker(client, task_queue=queue):
+        assert (await Remote(same, client, task_queue=queue).run(None)).output == [0]
+        with pytest.raises(WorkflowChanged, match="a worker refused the run"):
+            await Remote(other, client, task_queue=queue).run(None)
+
+
+async def test_a_worker_whose_file_names_another_model_refuses_the_run(client, tmp_path):
+    def naming(model):
+        text = f"{{name: flow, type: sequential, model: 'openai:{model}', steps: ['steps.py:same']}}"
+        return load(write(tmp_path, {"flow.yaml": text, "steps.py": "def same(value): return value"}))
+
+    queue = uuid.uuid4().hex
+    async with Host(naming("small")).worker(client, task_queue=queue):
+        with pytest.raises(WorkflowChanged, match="a worker refused the run"):
+            await Remote(naming("large"), client, task_queue=queue).run(0)
 
 
 async def test_a_worker_with_another_definition_refuses_a_step(client):
