@@ -4,7 +4,7 @@ from collections import Counter
 from decimal import Decimal
 from pathlib import Path
 
-from loopwright import read_data
+from loopwright import UsageError, read_data
 
 SAMPLE = Path(__file__).with_name("orders.csv")  # synthetic, with four bad records
 COLUMNS = ["id", "country", "quantity", "unit_price"]
@@ -18,7 +18,7 @@ def read_orders(path):
         if record["values"] is not None:
             record["values"] = {name.lower().replace(" ", "_"): value for name, value in record["values"].items()}
             if not record["values"].keys() >= set(COLUMNS):
-                raise ValueError(f"{path}: the header must have the columns {', '.join(COLUMNS)}")
+                raise UsageError(f"{path}: the header must have the columns {', '.join(COLUMNS)}")
     return records
 
 
@@ -60,7 +60,7 @@ def add(total, batch):
 
 def require_orders(totals):
     if totals is None:
-        raise ValueError("the file has a header, but no orders")
+        raise UsageError("the file has a header, but no orders")
     if not totals["accepted"]:
-        raise ValueError("no order could be used: each needs a country code, a quantity and a plain amount")
+        raise UsageError("no order could be used: each needs a country code, a quantity and a plain amount")
     return totals

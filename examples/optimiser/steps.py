@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from loopwright import read_data
+from loopwright import UsageError, read_data
 
 SAMPLE = Path(__file__).with_name("houses.csv")  # synthetic
 
@@ -13,14 +13,14 @@ def prepare(path, ctx):
     """Put the data in the state, scaled so that one learning rate suits every column, and give a first guess."""
     names, table = read_table(path or SAMPLE, str(ctx.state["target"]))
     if len(table) < len(names):
-        raise ValueError(f"{len(names)} columns need at least {len(names)} rows, and there are {len(table)}")
+        raise UsageError(f"{len(names)} columns need at least {len(names)} rows, and there are {len(table)}")
     for name, column in zip(names, table.T, strict=True):
         if column.min() == column.max():
-            raise ValueError(f"column {name!r} never varies: remove it")
+            raise UsageError(f"column {name!r} never varies: remove it")
     mean, scale = table.mean(axis=0), table.std(axis=0)
     x, y = (table - mean)[:, :-1] / scale[:-1], (table - mean)[:, -1] / scale[-1]
     if np.linalg.cond(x) > 1000:
-        raise ValueError("one column (almost) follows from the others, so no single fit is best: remove it")
+        raise UsageError("one column (almost) follows from the others, so no single fit is best: remove it")
     ctx.state.update(x=x, y=y, names=names, mean=mean, scale=scale)
     return assess(np.zeros(x.shape[1]), x, y)
 
@@ -62,16 +62,16 @@ def read_table(path, target):
     records = read_data(path, by_line=True)
     for record in records:
         if record["problem"]:
-            raise ValueError(f"{path}, line {record['line']}: {record['problem']}")
+            raise UsageError(f"{path}, line {record['line']}: {record['problem']}")
         for name, value in record["values"].items():
             if not isinstance(value, int | float):
-                raise ValueError(f"{path}, line {record['line']}: {name} is {value or ''!r}, which is not a number")
+                raise UsageError(f"{path}, line {record['line']}: {name} is {value or ''!r}, which is not a number")
     names = list(records[0]["values"]) if records else []
     if len(names) < 2 or "" in names:
-        raise ValueError(f"{path} needs two or more columns, each with a name, and at least 2 rows")
+        raise UsageError(f"{path} needs two or more columns, each with a name, and at least 2 rows")
     found = [name for name in names if name == target] or [name for name in names if name.lower() == target.lower()]
     if len(found) != 1:
-        raise ValueError(
+        raise UsageError(
             f"{path} has no column {target!r} to predict. Name one of {', '.join(names)} "
             "with --target NAME (main.py) or --state target=NAME (workflow.yaml)"
         )

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, Field
 
-from loopwright import read_data
+from loopwright import UsageError, read_data
 
 SAMPLE = Path(__file__).with_name("draft.txt")
 
@@ -17,7 +17,7 @@ class Critique(BaseModel):
 def read_draft(path):
     path = Path(path or SAMPLE)
     if not (text := str(read_data(path)).strip()):
-        raise ValueError(f"{path} is empty: there is nothing to refine")
+        raise UsageError(f"{path} is empty: there is nothing to refine")
     return text
 
 

@@ -3,51 +3,57 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
+import gc
+import importlib
 import os
 import sys
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Annotated, NoReturn
 
 import typer
 
-from loopwright.cli import agent, artifacts, authoring, bench, convert, remote, running, stored, views
 from loopwright.cli.terminal import Terminal
 from loopwright.core.errors import LoopwrightError, UsageError
 
 _GRACE = 0.5
 """How long an interrupted sync step may hold up the exit."""
 
-app = typer.Typer(
-    help="Run workflows of functions and LLM agents.",
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-for command in (
-    running.run,
-    running.resume,
-    running.fork,
-    agent.agent,
-    authoring.init,
-    authoring.validate,
-    authoring.graph,
-    authoring.schema,
-    convert.convert,
-    remote.worker,
-    stored.runs,
-    stored.show,
-    views.report,
-    views.serve,
-    stored.cancel,
-    stored.prune,
-    bench.bench,
-):
-    app.command()(command)
-app.add_typer(artifacts.app, name="artifacts")
+_COMMANDS = {
+    "running": ("run", "resume", "fork"),
+    "agent": ("agent",),
+    "authoring": ("init", "validate", "graph", "schema"),
+    "convert": ("convert",),
+    "remote": ("worker",),
+    "stored": ("runs", "show", "cancel", "prune"),
+    "views": ("report", "serve"),
+    "bench": ("bench",),
+    "artifacts": ("artifacts",),
+}
+"""By module. Each is a function of that name, or else the module's own `app`."""
+
+
+def _app(first_word: str) -> typer.Typer:
+    """The command that `first_word` names, so that no other is imported, or else all of them."""
+    app = typer.Typer(
+        help="Run workflows of functions and LLM agents.",
+        callback=_options,
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    homes = {name: home for home, names in _COMMANDS.items() for name in names}
+    for name in [first_word] if first_word in homes else homes:
+        module = importlib.import_module(f"loopwright.cli.{homes[name]}")
+        if hasattr(module, "app"):
+            app.add_typer(module.app, name=name)
+        else:
+            app.command()(getattr(module, name))
+    return app
 
 
 def _print_version(wanted: bool) -> None:
@@ -58,7 +64,6 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _options(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
@@ -71,6 +76,8 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     """Run a command line, by default the process's own, and exit."""
     earlier, code = set(threading.enumerate()), 0
     try:
+        with _uncollected() if arguments is None else contextlib.nullcontext():
+            app = _app("".join((sys.argv[1:] if arguments is None else arguments)[:1]))
         app(arguments, prog_name="loopwright", windows_expand_args=False)
     except SystemExit as ending:
         code = int(ending.code or 0)
@@ -83,6 +90,17 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         sys.stderr.flush()
         os._exit(code)
     raise SystemExit(code)
+
+
+@contextlib.contextmanager
+def _uncollected() -> Iterator[None]:
+    """Spare the garbage collector what is made so far. Modules last until the process ends."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _has_abandoned_work(threads: set[threading.Thread]) -> bool:

@@ -16,7 +16,6 @@ from loopwright.declarative.references import References
 from loopwright.declarative.registry import own_registry
 from loopwright.declarative.schema import workflow_schema
 
-File = Annotated[Path, Argument(metavar="FILE", help="The workflow, in YAML.")]
 NoCode = Annotated[bool, Option("--no-code", help="Import nothing, for a file that you do not trust yet.")]
 
 _WORKFLOW = """\
@@ -55,12 +54,19 @@ def init(
 
 
 def validate(
-    file: File, no_code: NoCode = False, state: options.State = None, allow_import: options.AllowImport = None
+    file: options.WorkflowFile,
+    no_code: NoCode = False,
+    state: options.State = None,
+    override_model: options.OverrideModel = None,
+    allow_import: options.AllowImport = None,
 ) -> None:
     """Report every mistake in a workflow, without running it. Exits with 2 if there is one."""
     terminal = Terminal()
     terminal.reserve_stdout()
-    _, warnings = check(file, allow_import or [], values.state_from(state), run_code=not no_code, to_run=False)
+    keys = values.state_from(state)
+    _, warnings = check(
+        file, allow_import or [], keys, run_code=not no_code, to_run=False, override_model=override_model
+    )
     for warning in warnings:
         terminal.say(warning, "yellow")
     remarks = f", with {counted(len(warnings), 'warning')}" * bool(warnings) + ". Its code was not run" * no_code
@@ -68,15 +74,16 @@ def validate(
 
 
 def graph(
-    file: File,
+    file: options.WorkflowFile,
     form: Annotated[Literal["tree", "mermaid"], Option("--format", help="How to draw it.")] = "tree",
     no_code: NoCode = False,
+    override_model: options.OverrideModel = None,
     allow_import: options.AllowImport = None,
 ) -> None:
     """Print a workflow as a tree, or as a Mermaid flowchart."""
     terminal = Terminal()
     terminal.reserve_stdout()
-    agent, _ = check(file, allow_import or [], None, run_code=not no_code, to_run=False)
+    agent, _ = check(file, allow_import or [], None, run_code=not no_code, to_run=False, override_model=override_model)
     terminal.output(drawing.tree(agent) if form == "tree" else drawing.mermaid(agent))
 
 

@@ -6,35 +6,34 @@ import re
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument
 
 from loopwright.cli import options
 from loopwright.cli.terminal import Terminal
 from loopwright.core.errors import UsageError
 from loopwright.declarative import adk
 from loopwright.declarative.document import Document
+from loopwright.declarative.loading import is_adk_config
 from loopwright.declarative.references import References
 from loopwright.models.providers import PROVIDERS
 
 
 def convert(
     file: Annotated[Path, Argument(metavar="FILE", help="ADK's root file, such as root_agent.yaml.")],
-    output: Annotated[
-        Path | None, Option("--output", "-o", metavar="PATH", help="A new file to write, in place of stdout.")
-    ] = None,
+    output: options.Output = None,
     override_model: options.OverrideModel = None,
     allow_import: options.AllowImport = None,
 ) -> None:
     """Write Google ADK's agent config files as one workflow file.
 
-    It names Python files relative to FILE, so keep it in the same folder.
+    It goes to stdout, or to a new file. It names Python files relative to FILE, so keep it in the same folder.
     """
     terminal = Terminal()
     terminal.reserve_stdout()  # the tools' modules are run, and may print
     if override_model is not None and not re.match(rf"({'|'.join(PROVIDERS)}):.", override_model):
         raise UsageError(f"--override-model takes PROVIDER:NAME, with one of {', '.join(PROVIDERS)}")
     document, folder = Document(file), file.resolve().parent
-    if not adk.is_config(document.data):
+    if not is_adk_config(document.data):
         raise UsageError(f"{file} is not one of ADK's files, which have `agent_class` or `instruction`, and no `type`")
     references = References(folder, allow_import or [])
     text = adk.converted(document, references, override_model)

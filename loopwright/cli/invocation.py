@@ -16,7 +16,7 @@ from loopwright.cli.terminal import Terminal
 from loopwright.cli.to_json import to_json, to_text
 from loopwright.cli.tracebacks import own_traceback
 from loopwright.core.agent import BaseAgent
-from loopwright.core.errors import InvalidAnswer, LoopwrightError, RunFailed, UnstorableValue
+from loopwright.core.errors import InvalidAnswer, LoopwrightError, RunFailed, UnstorableValue, UsageError
 from loopwright.core.results import Result
 from loopwright.declarative import load
 
@@ -57,7 +57,8 @@ class Invocation:
             try:
                 result = follow(start, self.terminal, verbose=self.verbose, quiet=self.quiet)
             except RunFailed as failure:
-                if frames := own_traceback(failure.__cause__, self.allow_import):
+                is_explained = isinstance(failure.__cause__, UsageError) and not self.verbose
+                if not is_explained and (frames := own_traceback(failure.__cause__, self.allow_import)):
                     self.terminal.say(frames)
                 elif self.remote and not isinstance(failure.__cause__, LoopwrightError):
                     self.terminal.say("\n".join(getattr(failure.__cause__, "__notes__", ())))

@@ -9,9 +9,10 @@ from typer import Argument, Option
 
 DEFAULT_STORE = Path(".loopwright", "runs.db")
 
+WorkflowFile = Annotated[Path, Argument(metavar="FILE", help="The workflow, in YAML.")]
 RunId = Annotated[str, Argument(metavar="RUN_ID", help="The run's id, as `loopwright runs` lists it.")]
 NewRunId = Annotated[str | None, Option("--run-id", metavar="ID", help="The new run's id. By default a random one.")]
-StorePath = Annotated[Path, Option("--store", metavar="PATH", help="The SQLite file that keeps runs.")]
+StorePath = Annotated[Path, Option("--store", metavar="FILE", help="The SQLite file that keeps runs.")]
 OtherFile = Annotated[
     Path | None, Option("--file", metavar="FILE", help="The workflow file, if not the one that the run remembers.")
 ]
@@ -41,6 +42,8 @@ TaskQueue = Annotated[
 Payloads = Annotated[
     Path | None, Option("--payloads", metavar="FOLDER", help="A shared folder for values too large for Temporal.")
 ]
+Output = Annotated[Path | None, Option("--output", "-o", metavar="FILE", help="The file to write.")]
+Yes = Annotated[bool, Option("--yes", "-y", help="Go ahead without asking.")]
 AsJson = Annotated[bool, Option("--json", help="Print everything as JSON.")]
 Verbose = Annotated[bool, Option("--verbose", "-v", help="Show each step, retry, tool call and streamed reply.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Show no progress, and no summary of a completed run.")]

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+from typer import Option
 
 from loopwright.cli import options, values
 from loopwright.cli.invocation import Invocation
@@ -21,12 +21,12 @@ if TYPE_CHECKING:
 
 
 def run(
-    file: Annotated[Path, Argument(metavar="FILE", help="The workflow, in YAML.")],
+    file: options.WorkflowFile,
     input: Annotated[str | None, Option("--input", metavar="TEXT", help="The input, as text.")] = None,
     input_json: Annotated[str | None, Option(metavar="JSON", help="The input, as JSON.")] = None,
     input_file: Annotated[
         Path | None,
-        Option(metavar="PATH", help="The input, from a JSON, JSON Lines, YAML, CSV or text file; - is stdin."),
+        Option(metavar="FILE", help="The input, from a JSON, JSON Lines, YAML, CSV or text file; - is stdin."),
     ] = None,
     decimal: Annotated[str | None, Option(metavar="MARK", help="The CSV file's decimal mark, if in doubt.")] = None,
     state: options.State = None,

@@ -22,7 +22,6 @@ from loopwright.core.errors import UsageError
 from loopwright.core.fields import parse_seconds
 from loopwright.core.store import RunInfo
 from loopwright.core.usage import Usage
-from loopwright.debugger.sparkline import sparkline
 from loopwright.store import SqliteStore
 
 _STEP_KINDS = ("done", "failed", "passed_over", "unfinished", "question", "answer")
@@ -65,6 +64,8 @@ def show(
     payloads: options.Payloads = None,
 ) -> None:
     """Describe a run, its questions and its steps."""
+    from loopwright.debugger.sparkline import sparkline
+
     server = Server.of(temporal, namespace, None, payloads, store=store != DEFAULT_STORE)
     with existing_store(store) if server is None else contextlib.nullcontext(server.store(run_id)) as opened:
         info = opened.info(run_id)

@@ -17,8 +17,9 @@ from loopwright.core.agent import BaseAgent
 from loopwright.core.definition import Definition
 from loopwright.core.errors import UsageError, hint
 from loopwright.core.fields import REFERENCE
+from loopwright.core.options import Retry
 from loopwright.core.output_types import OutputType
-from loopwright.declarative import mistakes
+from loopwright.declarative import doubts, mistakes
 from loopwright.declarative.checks import StateUse, check_signature
 from loopwright.declarative.document import DEEPEST, TOO_DEEP
 from loopwright.declarative.places import Place
@@ -31,6 +32,7 @@ from loopwright.declarative.stand_ins import stand_in
 from loopwright.llm.toolbox import ToolLike
 from loopwright.llm.tools import Toolset
 from loopwright.models.choice import ModelChoice
+from loopwright.workflows.branch import BranchAgent
 
 _MOST_SETTINGS = 10_000
 """Counted with every alias, `use` and `include` expanded. A value of plain data counts a twentieth."""
@@ -38,6 +40,8 @@ AGENT, MODEL = Shape("definition", BaseAgent), Shape("model")
 _PARTS = ("definition", "tool", "model", "output_type")
 _LIMITS = ("integer", "number", "seconds", "boolean", "choice", "model")
 """The kinds of setting that may come from the environment anywhere. Text may only in a model or a toolset."""
+_YES_OR_NO = {"yes": True, "on": True, "true": True, "no": False, "off": False, "false": False}
+"""As a boolean setting reads them. `needs_approval` would take them for expressions."""
 
 
 class TooLarge(Exception):
@@ -90,6 +94,10 @@ class Builder:
             return self.build(target, shape)
         self._import()
         value = place.value
+        if place.name in ("params", "settings") and shape.kind == "mapping":
+            doubts.doubt_data(place)
+        if shape.kind == "integer" and re.fullmatch(r"['\"]?[1-9]\d{0,2}\.000['\"]?", place.written):
+            raise ValueError("the point is a decimal mark, and does not group thousands. Write the digits alone")
         if isinstance(value, dict) and shape.kind in _PARTS:
             return self._mapping(place, shape)
         if isinstance(value, list) and shape.of is Condition:
@@ -101,6 +109,8 @@ class Builder:
             return self._items(place, shape if is_template else shape.of if isinstance(shape.of, Shape) else DATA)
         if isinstance(value, str):
             value = self._text(place, shape)
+        if value is None and shape.kind in _PARTS and place.key is place.node:
+            raise ValueError("this item is empty: fill it in, or remove its `-`")
         if value is None or shape.kind not in _PARTS:
             return value
         if shape.kind == "definition":
@@ -118,6 +128,14 @@ class Builder:
 
     def _text(self, place: Place, shape: Shape) -> Any:
         text: str = place.value
+        if place.name == "on" and self._owners[-1] is Retry:
+            return self._error_name(place)
+        if place.name == "needs_approval" and text.lower() in _YES_OR_NO:
+            return _YES_OR_NO[text.lower()]
+        if shape.kind == "template":
+            doubts.doubt_template(place)
+        elif shape.kind in ("text", "path", "data") and place.name not in ("description", "output_type", "parameters"):
+            doubts.doubt_text(place)
         if shape.kind != "template" and VARIABLE.search(text):
             is_private = bool(self._owners) and issubclass(self._owners[-1], Toolset | ModelSettings)
             if shape.kind in _LIMITS or (is_private and shape.kind != "code"):
@@ -158,6 +176,14 @@ class Builder:
             check_signature(place.name, found)
         return found
 
+    def _error_name(self, place: Place) -> Any:
+        """A retry matches exceptions by their bare names, so `steps.py:Busy` or `httpx.ReadError` never would."""
+        if REFERENCE.fullmatch(place.value):
+            found = self._code(place, CODE, place.value)
+            return found if self._run_code else found.__name__
+        doubts.doubt_error_name(place, name := str(place.value).rpartition(".")[2])
+        return name
+
     def _import(self) -> None:
         while self.files.imports:
             entry, self.state.has_code = replace(self.files.imports.pop(0), name="imports"), True
@@ -180,6 +206,8 @@ class Builder:
         types = types_of(family)
         if isinstance(value, str) and value in types and value != "loop":
             raise ValueError(f"{value!r} alone is only text. Did you mean {{type: {value}}}?")
+        if family is Condition and isinstance(value, int | float):
+            raise ValueError("this is no condition. Write an expression, or for a count {type: fixed, iterations: N}")
         if types and family is not Condition and not callable(value) and not isinstance(value, Definition):
             near = hint(value, registered()) if isinstance(value, str) else ""
             shown = "a list" if isinstance(value, list) else repr(value)
@@ -195,7 +223,7 @@ class Builder:
         if shape.kind == "model":
             return self._model(place)
         family = shape.of or BaseAgent
-        if not (types := types_of(family)):
+        if not (types := types_of(family, adk=str(place.value.get("type")).lower().startswith("adk"))):
             return self._definition(place, family, entries)
         kind = entries.pop("type").value if "type" in entries else None
         if shape.kind == "tool":
@@ -247,13 +275,18 @@ class Builder:
         for name in absent:
             if not mistakes.near_miss(name, entries.keys() - known.keys()):
                 place.report(f"`{member.type}` needs the key {name!r}")
+        make = functools.partial(member.model_validate, context=self.context(place))
         try:
-            return member.model_validate(fields, context=self.context(place))
+            built = make(fields)
         except ValidationError as error:
-            # A rule between keys cannot be judged while one of them is missing.
-            if len(fields) == len(entries) or all(each["loc"] for each in error.errors()):
+            if all(each["loc"] for each in error.errors()):
                 mistakes.report_errors(place.holding(known), error, skip={*absent, *(known.keys() - fields.keys())})
+            elif len(fields) == len(entries):  # a rule between keys cannot be judged while one of them is missing
+                mistakes.report_clash(place.holding(known), error, make, fields)
             raise Broken from None
+        if isinstance(built, BranchAgent):
+            doubts.doubt_cases(known["cases"], built.select, built.cases)
+        return built
 
 
 @functools.cache

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import inspect
-import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -30,7 +29,6 @@ _HOOKS = {
     "on_step": ("turn", "state"),
 }
 """The same for those that also get `ctx`, if they have such a parameter."""
-_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 
 
 def check_signature(key: str, function: Any) -> None:
@@ -42,16 +40,6 @@ def check_signature(key: str, function: Any) -> None:
         except TypeError:
             call = f"{name}({', '.join(arguments)})"
             raise ValueError(f"this is called as {call}, but is defined as {name}{signature}") from None
-
-
-def check_quoted_numbers(place: Place) -> None:
-    """Warn of quoted numbers in free data. Nothing there says which type was meant, and `"3" * 2` raises no error."""
-    for entry in place.entries().values():
-        check_quoted_numbers(entry)
-    if isinstance(place.value, str) and _NUMBER.fullmatch(place.value):
-        start, end = place.node.start_mark, place.node.end_mark
-        if "!!str" not in (start.buffer or "")[start.pointer : end.pointer]:
-            place.warn(f"in quotes, {place.value} is text. Drop them for a number, or write !!str before it for text")
 
 
 class StateUse:

@@ -11,6 +11,8 @@ from typing import Any, Literal
 
 from loopwright.core.errors import UsageError
 from loopwright.declarative.document import Document
+from loopwright.declarative.doubts import NUMBER, doubt_spelling
+from loopwright.declarative.places import Place
 from loopwright.declarative.tables import read_table
 from loopwright.declarative.text import read_text
 
@@ -43,15 +45,33 @@ def read_data(path: str | os.PathLike[str], *, decimal: Literal[".", ","] | None
         if document.root is None:
             document.report(None, "this file is empty. For no value, write null")
         document.check()
+        doubt_spelling(Place.top_of(document))
         for warning in document.warnings():
             logging.getLogger("loopwright").warning("%s", warning)
-        return document.data
+        return _checked_for_quotes(document.data, file)
     text = read_text(file)
     if suffix in (".jsonl", ".ndjson"):
-        return [parse_json(line, str(file), before) for before, line in enumerate(text.split("\n")) if line.strip()]
+        lines = enumerate(text.split("\n"))
+        return _checked_for_quotes([parse_json(line, str(file), at) for at, line in lines if line.strip()], file)
     if "\0" in text:
         raise UsageError(f"{file} is not text. Export it as CSV, JSON or plain text")
-    return parse_json(text, str(file)) if suffix == ".json" else text
+    return _checked_for_quotes(parse_json(text, str(file)), file) if suffix == ".json" else text
+
+
+def _checked_for_quotes(data: Any, file: Path) -> Any:
+    """Warn if every number is in quotes, as some exports write them. Beside real numbers, quotes are deliberate."""
+    quoted, waiting = None, [data]
+    while waiting:
+        if type(value := waiting.pop()) in (int, float):
+            return data
+        if isinstance(value, list | dict):
+            waiting += value.values() if isinstance(value, dict) else value
+        elif isinstance(value, str) and NUMBER.fullmatch(value):
+            quoted = value
+    if quoted is not None:
+        message = '%s: warning: every number, such as "%.40s", is in quotes, and so is read as text'
+        logging.getLogger("loopwright").warning(message, file, quoted)
+    return data
 
 
 def parse_json(text: str, source: str, lines_before: int = 0) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Callable, Iterable
 from itertools import chain
@@ -11,8 +12,15 @@ from typing import Any
 import yaml
 
 from loopwright.core.errors import UsageError
-from loopwright.declarative.slips import CURLY_QUOTES, explain_syntax
+from loopwright.declarative.slips import CURLY_QUOTES, explain_lone_key, explain_syntax
 from loopwright.declarative.text import read_text
+
+
+def _finite(text: str) -> float:
+    if math.isinf(number := float(text)):
+        raise ValueError(text)
+    return number
+
 
 _STANDARD = "tag:yaml.org,2002:"
 _PLAIN = "?"
@@ -23,7 +31,7 @@ _SCALARS: list[tuple[str, str, Callable[[str], Any]]] = [
     ("bool", r"true|True|TRUE|false|False|FALSE", lambda text: text.lower() == "true"),
     ("int", r"[-+]?[0-9]+|[-+]?[0-9]{1,3}(_[0-9]{3})+", int),
     ("int", r"0o[0-7]+|0x[0-9a-fA-F]+", lambda text: int(text, 0)),
-    ("float", r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?", float),
+    ("float", r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?", _finite),
     ("float", r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)", lambda text: float(text.replace(".", ""))),
     ("str", r"(?s).*", lambda text: text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")),
 ]
@@ -32,6 +40,7 @@ DEEPEST = 100
 MOST_VALUES = 50_000
 """How many values aliases may stand for. A few nested aliases can stand for billions."""
 TOO_DEEP = f"this is nested too deeply: the limit is {DEEPEST} levels"
+_COLON = re.compile(r"\s*:")
 _GAP = re.compile(r"\t[ \t]*")
 
 
@@ -189,7 +198,7 @@ class Document:
                     try:
                         return convert(node.value)
                     except ValueError:
-                        return self._refuse(node, "this number is too long: put it in quotes")
+                        return self._refuse(node, "this is too large for a number: put it in quotes")
         tag = node.tag.replace(_STANDARD, "!!")
         return self._refuse(node, f"the tag {tag} is not allowed here. Write plain data, or name code as steps.py:name")
 
@@ -201,6 +210,8 @@ class Document:
             key, value = self._build(key_node, inside), self._build(value_node, inside)
             if isinstance(key, list | dict):
                 self.report(key_node, "a key cannot be a list or a mapping. If this is text, put it in quotes")
+            elif node.flow_style and value is None and not _COLON.match(self._text, key_node.end_mark.index):
+                self.report(key_node, explain_lone_key(key))
             elif key in own:
                 self.report(key_node, f"duplicate key {key!r}: it is also on line {own[key].start_mark.line + 1}")
             elif key == "<<" and key_node.tag == _PLAIN:

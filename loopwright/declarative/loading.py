@@ -13,10 +13,9 @@ from typing import Any, NamedTuple
 from loopwright.core.agent import BaseAgent, Source
 from loopwright.core.errors import UsageError
 from loopwright.core.model import Model
-from loopwright.declarative import adk
 from loopwright.declarative.building import AGENT, MODEL, Builder, TooLarge
-from loopwright.declarative.checks import check_quoted_numbers
 from loopwright.declarative.document import TOO_DEEP, Document
+from loopwright.declarative.doubts import doubt_data
 from loopwright.declarative.places import Place
 from loopwright.declarative.references import References
 from loopwright.declarative.registry import own_registry
@@ -71,8 +70,10 @@ def check(
         document.check()
     file = path.resolve()
     references = References(file.parent, _listed(allow_import))
-    if adk.is_config(document.data):
-        text = adk.converted(document, references, override_model, run_code=run_code)
+    if is_adk_config(document.data):
+        from loopwright.declarative.adk import converted
+
+        text = converted(document, references, override_model, run_code=run_code)
         # ADK's files cannot declare the state that a session starts with, so any key may be there.
         document, state_keys = Document(path.with_name(f"{path.name} (converted)"), text=text), None
     builder = Builder(references, run_code=run_code, to_run=to_run)
@@ -81,7 +82,7 @@ def check(
     defaults = {key: replace(entries.pop(key), name=key) for key in DEFAULTS if key in entries}
     state, model = _state(defaults.get("state")), None
     for key in defaults.keys() - {"model"}:
-        check_quoted_numbers(defaults[key])
+        doubt_data(defaults[key])
     try:
         with own_registry():
             # The run's default, also where the top agent has a `model`, so that a run's choice overrides it.
@@ -101,6 +102,11 @@ def check(
         place.document.warn(place.key, f"nothing has `use: {name}`, so this definition is not checked")
     source = Source(str(file), document.data.get("input"), state, model, references.modules.loaded, override_model)
     return Checked(agent._with(_source=source), [warning for each in documents for warning in each.warnings()])
+
+
+def is_adk_config(data: Any) -> bool:
+    """Whether a file's content is Google ADK's rather than ours."""
+    return isinstance(data, dict) and "type" not in data and not {"agent_class", "instruction"}.isdisjoint(data)
 
 
 def _listed(names: Iterable[str]) -> Iterable[str]:

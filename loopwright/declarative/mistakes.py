@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import bisect
 import difflib
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from pydantic import ValidationError
@@ -38,6 +41,36 @@ def report_errors(place: Place, failure: ValidationError, skip: Collection[Any] 
         inner.report(_without_secrets(_explain(inner.value, error), inner.value))
 
 
+def report_clash(place: Place, failure: ValidationError, make: Callable[[Any], Any], fields: dict[str, Any]) -> None:
+    """Note a broken rule between keys at the one to blame: the last key, or item of a list, that it goes away with."""
+    message = failure.errors()[0]["msg"]
+
+    def complaint(kept: dict[str, Any]) -> str | None:
+        try:
+            make(kept)
+        except ValidationError as error:
+            return error.errors()[0]["msg"]
+        return None
+
+    def fails_up_to(key: str, last: int) -> bool:
+        return complaint(fields | {key: fields[key][: last + 1]}) == message
+
+    def culprit() -> Place:
+        kept, entries = fields, place.entries()
+        for key in reversed(fields):
+            fewer = {name: value for name, value in kept.items() if name != key}
+            if (left := complaint(fewer)) is None:
+                return replace(entries[key], node=entries[key].key)
+            kept = fewer if left == message else kept
+        for key, entry in entries.items():
+            items = entry.entries() if isinstance(entry.value, list) and isinstance(fields[key], list) else {}
+            if index := bisect.bisect(range(len(items)), False, key=partial(fails_up_to, key)):
+                return items[index]
+        return place
+
+    replace(culprit(), name="").report(_without_secrets(message.removeprefix("Value error, "), place.value))
+
+
 def _explain(value: Any, error: ErrorDetails) -> str:
     message = error["msg"].removeprefix("Value error, ")
     if isinstance(value, str) and _CURLY.search(value) and (_CURLY.match(value) or "invalid character" in message):
@@ -52,6 +85,8 @@ def _explain(value: Any, error: ErrorDetails) -> str:
         return message
     if error["type"] == "string_type" and isinstance(value, list | dict):
         return "this should be text. Put it in quotes if it starts with a bracket or has `: ` in it"
+    if error["type"] == "too_short" and not value:
+        return "this is empty: add an item, or remove it"
     if error["type"] in ("sequence_str", "list_type") or "instance of Sequence" in message:
         return "this should be a list: start each item with `- `, or write [a, b]"
     message = re.sub(r", unable to .*", "", message.replace("Input should", "this should", 1))
@@ -73,10 +108,6 @@ def report_unknown_key(entry: Place, key: Any, owner: str, known: Collection[str
         advice = " It goes at the top of the file."
     elif str(key)[:1].isspace():
         advice = f" Before it, {SPECIAL_SPACE}."
-    elif ":" in str(key):
-        advice = " Put a space after the colon."
-    elif entry.value is None and " " in str(key):
-        advice = " Inside {…}, text with a comma needs quotes."
     elif _CURLY.match(str(key)):
         advice = f" The {CURLY_QUOTES}."
     else:

@@ -34,6 +34,18 @@ class Place:
         """Where a relative path that is written here starts."""
         return self.document.folder
 
+    @property
+    def written(self) -> str:
+        """The value as the file spells it, with its quotes and its tag."""
+        start, end = self.node.start_mark, self.node.end_mark
+        return (start.buffer or "")[start.pointer : end.pointer] if end else ""
+
+    @property
+    def rest_of_line(self) -> str:
+        """The start of what follows the value on its last line."""
+        end = self.node.end_mark
+        return (end.buffer or "")[end.pointer : end.pointer + 200].partition("\n")[0]
+
     def entries(self) -> dict[Any, Place]:
         """The places inside a mapping or a list."""
         if self.merged is not None:

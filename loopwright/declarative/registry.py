@@ -17,7 +17,7 @@ T = TypeVar("T")
 _Entries = dict[tuple[Any, str], Any]
 """By family and name. What is not a type has the family None."""
 
-_BUILT_IN_TOOLS = ("stop", "exit_loop")
+_RESERVED = ("input", "output", "state", "loop", "stop", "exit_loop")
 _everywhere: _Entries = {}
 _loading: ContextVar[_Entries] = ContextVar("loading")
 
@@ -33,7 +33,7 @@ def register(thing: T, /, name: str | None = None) -> T:
     name = name or (given.type if family else getattr(given, "__name__", None) or getattr(given, "name", None))
     if not isinstance(name, str) or not name.isidentifier():
         raise UsageError(f"{thing!r} needs a name of letters, digits and underscores: write register(it, 'name')")
-    if name in (_built_in(family) if family else ("input", "output", "state", "loop", *_BUILT_IN_TOOLS)):
+    if name in (_built_in(family, name.startswith("adk_")) if family else _RESERVED):
         raise UsageError(f"{name!r} is built in: register it under another name")
     is_local = str(sys._getframe(1).f_globals.get("__name__")).startswith(PACKAGE)
     entries = _loading.get(_everywhere) if is_local else _everywhere
@@ -64,12 +64,14 @@ def registered(family: type[Definition] | None = None) -> dict[str, Any]:
     return {name: thing for (kind, name), thing in (_everywhere | _loading.get({})).items() if kind is family}
 
 
-def types_of(family: type[Definition]) -> dict[str, type[Definition]]:
-    """Every class in `family`, by its `type`."""
-    return _built_in(family) | registered(family)
+def types_of(family: type[Definition], *, adk: bool = False) -> dict[str, type[Definition]]:
+    """The classes in `family`, by their `type`. The `adk_*` agents are only imported, and listed, with `adk`."""
+    return _built_in(family, adk) | registered(family)
 
 
-def _built_in(family: type[Definition]) -> dict[str, type[Definition]]:
+def _built_in(family: type[Definition], adk: bool) -> dict[str, type[Definition]]:
+    if adk:
+        importlib.import_module("loopwright.declarative.adk")
     if package := {"Toolset": "tools", "Guard": "guards", "Accumulator": "accumulators"}.get(family.__name__):
         importlib.import_module(f"loopwright.{package}")  # classes join their family when they are imported
-    return family._members
+    return {name: member for name, member in family._members.items() if adk or not name.startswith("adk_")}

@@ -10,6 +10,7 @@ import yaml
 
 from loopwright.core.errors import UsageError, hint
 from loopwright.declarative.document import MOST_BYTES, Document
+from loopwright.declarative.doubts import doubt_spelling
 from loopwright.declarative.places import Place
 from loopwright.declarative.references import References
 from loopwright.declarative.text import read_text
@@ -35,6 +36,7 @@ class Files:
         """The content of `document`, without the keys that are about the file."""
         self.documents.append(document)
         top = Place.top_of(document)
+        doubt_spelling(top)
         self._definitions[document] = {}
         if isinstance(top.value, dict):
             entries = top.entries()

@@ -39,7 +39,7 @@ def workflow_schema() -> Json:
         "state": {"description": "The run's initial state.", "type": ["object", "null"]},
         "model": writer.shape(Shape("model")),
     }
-    top = writer.one_of(types_of(BaseAgent), extras)
+    top = writer.one_of(types_of(BaseAgent, adk=True), extras)
     header = {"$schema": "http://json-schema.org/draft-07/schema#", "title": "Loopwright workflow", "type": "object"}
     return {**header, "if": _LINK, "else": top, "definitions": writer.definitions}
 
@@ -79,14 +79,14 @@ class _Writer:
         """A mapping of keys, or one of the short forms."""
         others: list[Json] = [_TEXT, _LINK]
         if shape.kind == "tool":
-            types = types_of(Toolset) | types_of(BaseAgent)
+            types = types_of(Toolset) | types_of(BaseAgent, adk=True)
             untyped: Json = {"anyOf": [self._keys(types[name], {}) for name in ("tool", "agent_tool")]}
             mapping = {"if": {"required": ["type"]}, "then": self.one_of(types, {}), "else": untyped}
         elif shape.kind == "model" or not types_of(shape.of):
             mapping = self._keys(shape.of or ModelSettings, {})
             others += [{"type": "integer"}] if shape.of else []
         else:
-            mapping = self.one_of(types_of(shape.of), {})
+            mapping = self.one_of(types_of(shape.of, adk=True), {})
         if shape.of is Condition:
             others.append({"type": "array", "items": self.shape(shape)})
         if shape.of is Accumulator:

@@ -47,3 +47,12 @@ def explain_syntax(error: yaml.MarkedYAMLError, lines: list[str]) -> tuple[int, 
     elif re.search("block|mapping values", said):
         said += ". Check that this line is indented like its siblings, and that the key above has `: `"
     return line, column, f"this is not valid YAML: {said}"
+
+
+def explain_lone_key(key: object) -> str:
+    """The message for an entry of `{…}` that has no colon, which YAML would give the value null."""
+    if ":" in str(key):
+        return f"{key!r} is read as one key. Put a space after the colon"
+    if isinstance(key, int):
+        return "inside {…} a comma ends a value. Write a number as 0.5 or 1000"
+    return f"{key!r} has no value. Put text in quotes if it starts with a brace or, inside {{…}}, has a comma"

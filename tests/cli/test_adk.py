@@ -208,6 +208,12 @@ def test_override_model_replaces_every_model_and_is_remembered(folder, loopwrigh
     assert [request.body["model"] for request in server.requests] == ["mine"] * 4
 
 
+@pytest.mark.parametrize("command", ["validate", "graph"])
+def test_a_file_that_needs_override_model_can_be_checked_with_it(folder, loopwright, command):
+    file = str(write_case(folder / "app", Case(llm("b", model="no-such-model"), {})))
+    assert (loopwright(command, file).code, loopwright(command, file, "--override-model", "ollama:m").code) == (2, 0)
+
+
 def test_convert_with_override_model_names_only_that(folder, loopwright):
     file = write_case(folder / "app", CASES["delegation"])
     converted = loopwright("convert", str(file), "--override-model", "openrouter:a/b").out

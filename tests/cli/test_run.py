@@ -235,3 +235,20 @@ def test_bench_fails_on_a_wrong_result(loopwright, monkeypatch):
     monkeypatch.setattr(Collect, "accumulate", lambda self, total, output, loop: [output])
     code, _, err = loopwright("bench", "--iterations", "100")
     assert (code, "'accumulator list' ended completed with [100], not [1, 2" in err) == (1, True)
+
+
+def test_a_step_that_refuses_its_input_shows_a_traceback_only_when_verbose(folder, loopwright):
+    refuse = "from loopwright import read_data\ndef read(path): return read_data(path)"
+    write(folder, {"w.yaml": "{type: function, call: 'refuse.py:read', input: gone.csv}", "refuse.py": refuse})
+    code, _, err = loopwright("run", "w.yaml")
+    assert (code, "cannot read gone.csv" in err, "Traceback" in err) == (1, True, False)
+    assert "Traceback" in loopwright("run", "w.yaml", "-v").err
+
+
+def test_a_plain_run_imports_nothing_that_it_does_not_use():
+    code, out, err = in_child("run", "count.yaml", "-q", env={"PYTHONPROFILEIMPORTTIME": "1"})
+    imported = [f"{line.rpartition('|')[2].strip()}." for line in err.splitlines()]
+    ours = ("declarative.adk.", "debugger.", "server.", "temporal.", "tools.")
+    heavy = ("numpy.", "openai.", "anthropic.", "opentelemetry.sdk.", *(f"loopwright.{name}" for name in ours))
+    assert (code, out, "yaml." in imported) == (0, "6\n", True)
+    assert not [name for name in imported if name.startswith(heavy)]

@@ -46,6 +46,15 @@ TYPICAL = {  # the text after START, whose last line is the wrong one; the colum
     "secret in prompt": ("    prompt: Use ${env.KEY}", 13, "would be stored"),
     "misspelt schema keyword": ("    output_type: {type: object, requird: [a]}", 18, "Did you mean 'required'?"),
     "Python type in schema": ("    output_type: {type: str}", 18, "Did you mean 'string'?"),
+    "decimal comma in braces": ("    settings: {top_p: 0,5}", 25, "as 0.5"),
+    "comma in braces": ("  - {type: llm, prompt: Be brief, please}", 35, "has a comma"),
+    "thousands point": ("    max_tokens: 2.000", 17, "digits alone"),
+    "count as condition": (LOOP + "    until: 5", 12, "{type: fixed"),
+    "empty item": ("  -", 4, "this item is empty"),
+    "key that needs another": (LOOP + "    batch_size: 2", 5, "need `over`"),
+    "keys that clash": (LOOP + "    until: output > 3\n    while: {type: convergence}", 5, "belongs under `until`"),
+    "one name twice": ("  - {type: llm, name: a}\n  - {type: llm, name: a}", 5, "its own name"),
+    "function as exception": ("    retry: {times: 1, on: steps.py:add}", 27, "exception classes"),
     "unknown definition": ("  - use: critic", 10, "under `definitions`"),
 }
 
@@ -63,7 +72,7 @@ def test_a_typical_mistake_gives_its_place_its_line_and_a_hint(tmp_path, text, c
 
 
 def test_a_mistake_inside_hides_none_around_it(tmp_path):
-    with pytest.raises(UsageError, match=r"(?s)1:1: `batch_size` and `prefetch` need `over`.*2:14: unknown type"):
+    with pytest.raises(UsageError, match=r"(?s)2:14: unknown type.*3:1: `batch_size` and `prefetch` need `over`"):
         load(write(tmp_path, {"w.yaml": "type: loop\nbody: {type: lm}\nbatch_size: 2"}))
 
 

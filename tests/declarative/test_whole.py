@@ -34,6 +34,25 @@ def test_other_spellings_give_the_same_result(workflow, text):
     assert workflow(text).run_sync(0).output == 3
 
 
+@pytest.mark.parametrize(("word", "status"), [("yes", "paused"), ("Off", "completed"), ("input > 0", "paused")])
+def test_approval_takes_yes_and_no_like_any_boolean(workflow, word, status):
+    assert workflow(f"type: function\ncall: steps.py:add\nneeds_approval: {word}").run_sync(1).status == status
+
+
+@pytest.mark.parametrize("name", ["Busy", "flaky.py:Busy", "flaky.Busy"])
+def test_a_retry_knows_an_exception_however_it_is_named(workflow, name):
+    flaky = """
+        class Busy(Exception): pass
+        attempts = []
+        def step(_):
+            attempts.append(1)
+            if len(attempts) < 2: raise Busy
+            return len(attempts)
+    """
+    text = f"type: function\ncall: flaky.py:step\nretry: {{times: 1, on: [{name}]}}"
+    assert workflow(text, **{"flaky.py": flaky}).run_sync().output == 2
+
+
 def test_an_emoji_escaped_by_json_is_whole(workflow):
     assert workflow(json.dumps({"type": "function", "call": "steps.py:same", "input": "🙂"})).run_sync().output == "🙂"
 

@@ -24,11 +24,6 @@ _INSTEAD = {
 }
 
 
-def is_config(data: Any) -> bool:
-    """Whether a file's content is ADK's rather than ours."""
-    return isinstance(data, dict) and "type" not in data and not {"agent_class", "instruction"}.isdisjoint(data)
-
-
 def _identifier(name: str) -> str:
     if not name.isidentifier() or name == "user":
         raise ValueError(f"ADK takes a Python identifier other than 'user', not {name!r}")
