@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 PEERS ?= .venv-peers
+WORKERS ?= 2
 
 BIN := $(VENV)/bin
 INSTALL := -m pip install --quiet --disable-pip-version-check
@@ -10,7 +11,7 @@ INSTALL := -m pip install --quiet --disable-pip-version-check
 help:
 	@echo "make example  set up, and run the optimiser example"
 	@echo "make test     set up, and run the tests"
-	@echo "make lint     check style and types"
+	@echo "make lint     check style, types and the direction of imports"
 	@echo "make bench    compare with other frameworks, which it installs in $(PEERS)"
 	@echo "make setup    only install Loopwright in $(VENV)"
 
@@ -20,11 +21,12 @@ example: $(VENV)/.installed
 	$(BIN)/python examples/optimiser/main.py
 
 test: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest --numprocesses=$(WORKERS) --dist=worksteal $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy --strict loopwright
 
 bench: $(VENV)/.installed-dev $(PEERS)/.installed-peers

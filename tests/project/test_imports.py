@@ -1,8 +1,7 @@
-"""Imports point down the layers, and reach only packages that the project declares."""
+"""Imports reach only packages that the project declares, and the heavy ones only on first use."""
 
 import ast
 import importlib.metadata
-import importlib.util
 import re
 import subprocess
 import sys
@@ -10,42 +9,17 @@ import tomllib
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-LAYERS = [
-    {"cli", "__main__"},
-    {"server", "temporal"},
-    {"__init__", "events", "testing"},  # these gather public names from below
-    {"declarative", "debugger"},
-    {"tools"},
-    {"llm"},
-    {"workflows"},
-    {"conditions", "accumulators", "guards"},
-    {"models", "store"},
-    {"core"},
-]
-DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer}
 BROUGHT_BY = {"pydantic_core": "pydantic"}
 
 
-def imports():
-    """Each import of the source, wherever it stands in its file, as (file, dotted name)."""
-    for file in sorted((ROOT / "loopwright").rglob("*.py")):
-        file = file.relative_to(ROOT)
-        for node in ast.walk(ast.parse((ROOT / file).read_text(encoding="utf-8"))):
+def imported_packages():
+    """The package of each import in the source, wherever it stands in its file."""
+    for file in (ROOT / "loopwright").rglob("*.py"):
+        for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
             if isinstance(node, ast.Import):
-                yield from ((file, alias.name) for alias in node.names)
-            elif isinstance(node, ast.ImportFrom):
-                module = importlib.util.resolve_name("." * node.level + (node.module or ""), ".".join(file.parts[:-1]))
-                yield from ((file, f"{module}.{alias.name}") for alias in node.names)
-
-
-def test_imports_point_down_the_layers():
-    upward = []
-    for file, name in imports():
-        package, part, *_ = [*name.split("."), "__init__"]
-        own_depth = DEPTH[file.parts[1].removesuffix(".py")]
-        if package == "loopwright" and DEPTH.get(part, DEPTH["__init__"]) < own_depth:
-            upward.append(f"{file} imports {name}")
-    assert upward == []
+                yield from (alias.name.partition(".")[0] for alias in node.names)
+            elif isinstance(node, ast.ImportFrom) and not node.level:
+                yield node.module.partition(".")[0]
 
 
 def test_every_imported_package_is_declared():
@@ -56,7 +30,7 @@ def test_every_imported_package_is_declared():
     extras = [item for extra, items in project["optional-dependencies"].items() if extra != "dev" for item in items]
     declared = set(map(plain, project["dependencies"] + extras))
     providers = importlib.metadata.packages_distributions()
-    packages = {name.partition(".")[0] for _, name in imports()} - sys.stdlib_module_names - {"loopwright"}
+    packages = set(imported_packages()) - sys.stdlib_module_names - {"loopwright"}
     undeclared = [
         package
         for package in sorted(packages)
