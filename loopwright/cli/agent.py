@@ -19,6 +19,7 @@ from loopwright.cli.options import DEFAULT_STORE
 from loopwright.cli.terminal import Terminal
 from loopwright.core.context import Context
 from loopwright.core.errors import RunFailed, UsageError
+from loopwright.core.extras import install_command
 from loopwright.models.resolve import resolve_model
 from loopwright.store import SqliteStore
 from loopwright.workflows.function import FunctionAgent
@@ -109,7 +110,7 @@ def _toolsets(root: Path, *, ask: bool, web: bool, sandbox: bool) -> tuple[list[
     if not web:
         off["browser"] = off["web_search"] = "--no-web was given"
     if web and not Browser.available():
-        off["browser"] = "it needs `pip install 'loopwright[browser]'`, and Chromium or Chrome"
+        off["browser"] = f"it needs Chromium or Chrome, and its extra: {install_command('browser')}"
     if web and not WebSearch.available():
         off["web_search"] = "it needs BRAVE_API_KEY or SEARXNG_BASE_URL"
     every: list[Fields] = [

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from loopwright.cli.terminal import Terminal, one_line
+from loopwright.core.extras import install_command
 from loopwright.core.telemetry import _provider
 
 _QUEUED_SPANS = 100_000
@@ -45,7 +46,7 @@ def exporting(terminal: Terminal) -> Iterator[None]:
                 if _is_wanted(signal.upper()) and (provider := install()):
                     stack.callback(provider.shutdown)
             except ImportError:
-                cure = "install the exporter with: pip install 'loopwright[otlp]'"
+                cure = f"the `otlp` extra is not installed. Install it with: {install_command('otlp')}"
                 terminal.say(f"warning: {signal} are not exported: {cure}", "yellow")
             except ValueError as error:
                 terminal.say(f"warning: {signal} are not exported: {error}", "yellow")

@@ -6,10 +6,9 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
-from loopwright.core.errors import UsageError
+from loopwright.core import extras
 from loopwright.core.messages import Message, Part, Text, ToolCall, ToolResult
 from loopwright.core.model import Model, ModelRequest
 from loopwright.models.anthropic_stream import MessageAssembler
@@ -48,8 +47,7 @@ class AnthropicModel(RemoteModel):
         headers: Mapping[str, str] | None = None,
         prompt_caching: bool = True,
     ) -> None:
-        if find_spec("anthropic") is None:
-            raise UsageError("Anthropic's models need its SDK. Install it with: pip install 'loopwright[anthropic]'")
+        extras.require("anthropic", "anthropic")
         endpoint = Endpoint("anthropic", base_url, api_key, headers or {})
         super().__init__(name, endpoint, price, retries, retry_delay, idle_timeout)
         self.prompt_caching = prompt_caching

@@ -1,11 +1,8 @@
 """An HTTP API and a page for starting, watching and steering runs."""
 
-import importlib.util
+from loopwright.core import extras
 
-from loopwright.core.errors import UsageError
-
-if not all(map(importlib.util.find_spec, ("fastapi", "uvicorn"))):
-    raise UsageError("the server needs its extra: run `pip install 'loopwright[server]'`")
+extras.require("server", "fastapi", "uvicorn")
 
 from loopwright.server.app import create_app
 

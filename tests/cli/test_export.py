@@ -58,7 +58,7 @@ def test_a_refusing_receiver_costs_one_warning_and_only_the_chosen_signal_is_sen
 @pytest.mark.parametrize(
     ("env", "message"),
     [
-        ({}, "pip install 'loopwright[otlp]'"),
+        ({}, "opentelemetry-exporter-otlp-proto-http>="),
         ({"OTEL_EXPORTER_OTLP_PROTOCOL": "grpc"}, "Use http/protobuf"),
         ({"OTEL_TRACES_EXPORTER": "zipkin"}, "exports only to `otlp`"),
         ({"OTEL_SDK_DISABLED": "true"}, ""),

@@ -159,5 +159,5 @@ async def test_a_schema_that_cannot_be_enforced_is_asked_for(server, output):
 
 def test_a_missing_sdk_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "anthropic", None)
-    with pytest.raises(UsageError, match=r"pip install 'loopwright\[anthropic\]'"):
+    with pytest.raises(UsageError, match=r"`anthropic` extra .* pip install .*anthropic>="):
         resolve_model("anthropic:claude-haiku-4-5")
