@@ -6,14 +6,17 @@ WORKERS ?= 2
 BIN := $(VENV)/bin
 INSTALL := -m pip install --quiet --disable-pip-version-check
 
-.PHONY: help setup example test lint bench
+.PHONY: help setup example test lint api check-install stress bench
 
 help:
-	@echo "make example  set up, and run the optimiser example"
-	@echo "make test     set up, and run the tests"
-	@echo "make lint     check style, types and the direction of imports"
-	@echo "make bench    compare with other frameworks, which it installs in $(PEERS)"
-	@echo "make setup    only install Loopwright in $(VENV)"
+	@echo "make example        set up, and run the optimiser example"
+	@echo "make test           set up, and run the tests"
+	@echo "make lint           check style, types and the direction of imports"
+	@echo "make bench          compare with other frameworks, which it installs in $(PEERS)"
+	@echo "make stress         run a million iterations, and other hard cases"
+	@echo "make api            accept a change to the public API"
+	@echo "make check-install  install from a wheel and from git, on each supported Python"
+	@echo "make setup          only install Loopwright in $(VENV)"
 
 setup: $(VENV)/.installed
 
@@ -28,9 +31,20 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy --strict loopwright
+	$(BIN)/mypy --strict --platform win32 --cache-dir .mypy_cache/win32 loopwright
+
+api: $(VENV)/.installed-dev
+	$(BIN)/python -m scripts.public_api > $(VENV)/public_api.txt
+	mv $(VENV)/public_api.txt tests/project/
+
+check-install: $(VENV)/.installed-dev
+	$(BIN)/python scripts/install/check.py $(ARGS)
+
+stress: $(VENV)/.installed-dev
+	$(BIN)/python -m pytest benchmarks/stress $(ARGS)
 
 bench: $(VENV)/.installed-dev $(PEERS)/.installed-peers
-	LOOPWRIGHT_BENCH_PEERS="$(PEERS)" $(BIN)/python -m pytest benchmarks --benchmark-columns=min,median,max,rounds $(ARGS)
+	LOOPWRIGHT_BENCH_PEERS="$(PEERS)" $(BIN)/python -m pytest benchmarks --ignore=benchmarks/stress --benchmark-columns=min,median,max,rounds $(ARGS)
 
 $(VENV)/bin/pip $(PEERS)/bin/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null || { \

@@ -1,5 +1,6 @@
 """Use an installed Loopwright, in the current folder. With the name of an extra, use what that extra adds."""
 
+import importlib
 import json
 import os
 import shutil
@@ -92,9 +93,10 @@ def yaml_and_report():
 
 
 def anthropic():
-    from loopwright.models import resolve_model
+    from loopwright.models import AnthropicModel
 
-    resolve_model("anthropic:claude-haiku-4-5")
+    AnthropicModel("claude-haiku-4-5", api_key="unused")
+    importlib.import_module("anthropic")  # which the adapter leaves until its first call
 
 
 def browser():
@@ -140,9 +142,9 @@ def server():
 
 
 def temporal():
-    import loopwright.temporal
+    from loopwright.temporal import Host
 
-    assert loopwright.temporal.connect
+    assert Host(FunctionAgent(lambda text: text, name="echo")).activities
 
 
 if __name__ == "__main__":

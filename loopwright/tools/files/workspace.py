@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import stat
+import sys
 import uuid
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -15,6 +16,7 @@ from loopwright.tools.shared.places import OWN_FOLDER
 _HAS_HANDLES = os.open in os.supports_dir_fd
 # Without O_NONBLOCK, opening a named pipe would wait for a writer.
 _PLAIN = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
+_FOLDER = os.O_RDONLY | getattr(os, "O_DIRECTORY", 0) | _PLAIN
 
 
 def shown(path: Path) -> str:
@@ -75,7 +77,7 @@ class Workspace:
                 with os.fdopen(os.open(draft, flags, 0o666 if before is None else 0o600, dir_fd=handle), "wb") as file:
                     file.write(data)
                     file.flush()
-                    if before is not None and hasattr(os, "fchown"):
+                    if before is not None:
                         _keep_access(file.fileno(), before)
                     os.fsync(file.fileno())
                 os.replace(draft, base / path.name, src_dir_fd=handle, dst_dir_fd=handle)
@@ -100,13 +102,13 @@ class Workspace:
                 (self.root / folder).mkdir(parents=True, exist_ok=True)
             yield None, self.root / folder
             return
-        handle = os.open(self.root, os.O_RDONLY | os.O_DIRECTORY | _PLAIN)
+        handle = os.open(self.root, _FOLDER)
         try:
             for name in folder.parts:
                 if create:
                     with contextlib.suppress(FileExistsError):
                         os.mkdir(name, dir_fd=handle)
-                outer, handle = handle, os.open(name, os.O_RDONLY | os.O_DIRECTORY | _PLAIN, dir_fd=handle)
+                outer, handle = handle, os.open(name, _FOLDER, dir_fd=handle)
                 os.close(outer)
             yield handle, Path()
         finally:
@@ -121,6 +123,8 @@ def _is_same(status: os.stat_result, path: Path) -> bool:
 
 
 def _keep_access(descriptor: int, before: os.stat_result) -> None:
+    if sys.platform == "win32":
+        return
     for owner in (before.st_uid, -1):  # only the superuser may give a file away, but others may keep its group
         with contextlib.suppress(OSError):
             os.fchown(descriptor, owner, before.st_gid)
