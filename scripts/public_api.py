@@ -19,7 +19,7 @@ import pydantic
 import typer
 
 import loopwright
-from loopwright.cli.app import app
+from loopwright.cli.app import _app
 from loopwright.server import create_app
 from loopwright.store import SqliteStore
 
@@ -191,6 +191,6 @@ def route_lines():
 
 if __name__ == "__main__":
     print("The public API. `make api` remakes this file.", *python_lines(), sep="\n")
-    print("\n# The command", *command_lines(typer.main.get_command(app), "loopwright"), sep="\n")
+    print("\n# The command", *command_lines(typer.main.get_command(_app("")), "loopwright"), sep="\n")
     print("\n# YAML keys, by family and type. A required one ends in !", *yaml_lines(), sep="\n")
     print("\n# Routes", *route_lines(), sep="\n")
