@@ -156,7 +156,9 @@ class ArtifactStore:
             if create:
                 self.path.parent.mkdir(parents=True, exist_ok=True)
             target = self.path if create or self.path.exists() else ":memory:"
-            with contextlib.closing(sqlite3.connect(target, self._busy_timeout, isolation_level=None)) as database:
+            with contextlib.closing(
+                sqlite3.connect(target, timeout=self._busy_timeout, isolation_level=None)
+            ) as database:
                 database.execute("BEGIN IMMEDIATE" if write else "BEGIN")
                 is_ours = database.execute("PRAGMA application_id").fetchall() == [(_APPLICATION_ID,)]
                 if not is_ours and database.execute("SELECT 1 FROM sqlite_master").fetchall():
