@@ -4,6 +4,7 @@ import threading
 import pytest
 
 import loopwright
+from loopwright import RunFailed
 from loopwright.testing import call
 from loopwright.tools import WebSearch
 from tests.support.web import Script, results_of, serving
@@ -33,7 +34,8 @@ def brave(visit):
         },
         {"title": "Second", "url": "https://a.example/2"},
     ]
-    web = {} if visit.fields["q"] == "nothing" else {"web": {"results": results[: int(visit.fields["count"])]}}
+    finds_nothing = visit.fields["q"] == "nothing" and visit.fields.get("spellcheck") == "false"  # or it is corrected
+    web = {} if finds_nothing else {"web": {"results": results[: int(visit.fields["count"])]}}
     return as_json({"type": "search", "query": {"original": visit.fields["q"]}, **web})
 
 
@@ -81,6 +83,13 @@ async def test_searxng_is_cut_to_count_and_never_gets_the_brave_key(site, monkey
     assert KEY not in repr(site.visits)
 
 
+async def test_an_infobox_is_a_result(site):
+    box = {"infobox": "Tide", "id": "https://a.example/tide", "content": "The sea rises \ud83c"}
+    site.pages["/search"] = as_json({"results": [], "infoboxes": [box], "unresponsive_engines": []})
+    [found] = await results_of(WebSearch("searxng", base_url=site.url), SEARCH)
+    assert found == "1. Tide\nhttps://a.example/tide\nThe sea rises ?"
+
+
 async def test_the_query_stays_text(site, with_brave):
     query = "a&count=99#b + 東京\r\nX-Evil: 1 %41"
     await results_of(with_brave, call("web_search", query=query))
@@ -97,11 +106,17 @@ async def test_settings_that_are_missing_or_wrong_are_named(site, monkeypatch):
         (WebSearch("searxng"), "set SEARXNG_BASE_URL"),
         (WebSearch("brave", base_url=site.url, api_key="a\nb"), "characters that no key has"),
     ]:
-        assert advice in (await results_of(toolset, SEARCH))[0]
+        with pytest.raises(RunFailed, match=advice) as failure:
+            await results_of(toolset, SEARCH)
+        assert failure.value.result.usage.model_calls == 0
+    monkeypatch.setenv("SEARXNG_BASE_URL", site.host)
+    with pytest.raises(RunFailed, match=r"SEARXNG_BASE_URL is wrong.*http://"):
+        await results_of(WebSearch(), SEARCH)
     assert not site.visits
     assert "refused the key" in (await results_of(WebSearch(base_url=site.url, api_key="wrong"), SEARCH))[0]
     monkeypatch.setenv("BRAVE_API_KEY", KEY)
-    assert "set `provider`" in (await results_of(WebSearch(base_url=site.url), SEARCH))[0]
+    with pytest.raises(RunFailed, match="set `provider`"):
+        await results_of(WebSearch(base_url=site.url), SEARCH)
     with pytest.raises(ValueError, match="http://"):
         WebSearch(base_url="localhost:8888")
 
@@ -121,6 +136,7 @@ async def test_a_short_rate_limit_is_waited_out_and_a_long_one_is_reported(site,
     ("provider", "reply", "told"),
     [
         ("searxng", (403, {}, "Forbidden"), "search.formats"),
+        ("searxng", (404, {}, "Not found"), "check `base_url`"),
         ("searxng", (429, {}, "Too many"), "rate limit"),
         ("searxng", as_json({"results": [], "unresponsive_engines": [["bing", "timeout"]]}), "bing: timeout"),
         ("searxng", "<html>Log in</html>", "did not answer as SearXNG does"),

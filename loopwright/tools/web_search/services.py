@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from loopwright.core import engine
 from loopwright.core.errors import LoopwrightError
-from loopwright.tools.shared.text import hidden, one_line
+from loopwright.tools.shared.text import hidden, one_line, printable
 from loopwright.tools.shared.urls import origin
 
 if TYPE_CHECKING:
@@ -67,6 +67,8 @@ class Service:
             return f"{self.name}'s rate limit is reached. {advice}; until then, go on without searching."
         if response.is_redirect:
             return f"{self.name} redirects to another address: check `base_url`"
+        if response.status_code == 404:
+            return f"{origin(self.url)} has no {self.name} API at that path: check `base_url`"
         is_json = "json" in response.headers.get("content-type", "")
         detail = f": {one_line(hidden(response.text, [self.key]), 400)}" if is_json else ""
         return f"{self.name} answered with HTTP {response.status_code}{detail}"
@@ -85,7 +87,8 @@ class Brave(Service):
     path = "/res/v1/web/search"
 
     def parameters(self, query: str, count: int) -> dict[str, Any]:
-        return {"q": query, "count": count, "result_filter": "web", "text_decorations": "false"}
+        # With its spellcheck on, Brave may answer another query than the one that was asked.
+        return {"q": query, "count": count, "result_filter": "web", "text_decorations": "false", "spellcheck": "false"}
 
     def results(self, body: Any) -> list[str]:
         if body["type"] != "search":
@@ -113,7 +116,9 @@ class Searxng(Service):
         return {"q": re.sub(r"(?<!\S)[!:<]\S*", r'"\g<0>"', query), "format": "json"}
 
     def results(self, body: Any) -> list[str]:
-        found = [r for r in body["results"] if r.get("url")]
+        # Wikipedia's engine, for one, gives its article only as an infobox.
+        boxes = [{**box, "title": box.get("infobox"), "url": box.get("id")} for box in body.get("infoboxes", ())]
+        found = [r for r in (*body["results"], *boxes) if r.get("url")]
         if not found and (silent := body.get("unresponsive_engines")):
             reasons = one_line("; ".join(": ".join(map(str, each)) for each in silent), 300)
             raise SearchFailed(f"there are no results, but some of SearXNG's engines failed ({reasons}). Try later.")
@@ -146,4 +151,4 @@ def _plain(text: str | None) -> str:
 def _shown(title: str | None, url: str, snippet: str | None, date: str | None) -> str:
     day = re.sub(r"^(\d{4}-\d\d-\d\d)[T ].*", r"\1", date or "")
     lines = one_line(title or "(no title)", 200), one_line(url, 2000), one_line(snippet or "", 500)
-    return "\n".join(filter(None, (*lines, day and f"Date: {one_line(day, 40)}")))
+    return printable("\n".join(filter(None, (*lines, day and f"Date: {one_line(day, 40)}"))))

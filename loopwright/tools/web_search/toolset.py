@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
-from collections.abc import Sequence
-from typing import Annotated, Literal
+from collections.abc import AsyncIterator, Sequence
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field, SecretStr
 
+from loopwright.core.context import Context
 from loopwright.core.errors import UsageError
 from loopwright.core.fields import Seconds
 from loopwright.llm.tools import Tool
 from loopwright.tools.base import _BuiltIn
-from loopwright.tools.shared.urls import WebAddress
+from loopwright.tools.shared.urls import WebAddress, web_address
 from loopwright.tools.web_search.services import BRAVE_URL, Brave, Searxng, Service
 
 
@@ -22,6 +24,8 @@ class WebSearch(_BuiltIn):
     `api_key` defaults to `BRAVE_API_KEY`, and SearXNG's `base_url` to `SEARXNG_BASE_URL`. Without a `provider`, it is
     SearXNG if there is no key and a URL is known, and otherwise Brave.
     """
+
+    _names: ClassVar[Sequence[str]] = ("web_search",)
 
     provider: Literal["brave", "searxng"] | None = Field(default=None, kw_only=False)
     base_url: WebAddress | None = Field(default=None, repr=False)
@@ -33,7 +37,11 @@ class WebSearch(_BuiltIn):
         """Whether the environment has what `WebSearch()` needs."""
         return any(os.environ.get(name, "").strip() for name in ("BRAVE_API_KEY", "SEARXNG_BASE_URL"))
 
-    def tools(self) -> Sequence[Tool]:
+    @contextlib.asynccontextmanager
+    async def open(self, ctx: Context) -> AsyncIterator[Sequence[Tool]]:
+        """The tool, for one execution of an agent. With no key or server, it fails before the model is asked."""
+        service = self._service()
+
         async def web_search(query: str, count: Annotated[int, Field(ge=1, le=20)] = 5) -> str:
             """Search the web. Each result has a title, a URL, a snippet and, if known, a date.
 
@@ -43,11 +51,11 @@ class WebSearch(_BuiltIn):
             """
             if not query.strip():
                 raise ValueError("the query is empty: give some words to search for")
-            results = await self._service().search(query, count)
+            results = await service.search(query, count)
             listed = [f"{number}. {result}" for number, result in enumerate(results[:count], 1)]
             return "\n\n".join(listed) or f"No results for {query!r}. Try fewer or different words."
 
-        return [self._reading(web_search)]
+        yield self._offered([self._reading(web_search)])
 
     def _service(self) -> Service:
         given = self.api_key.get_secret_value() if self.api_key else ""
@@ -58,7 +66,10 @@ class WebSearch(_BuiltIn):
         if self.provider == "searxng" or (self.provider is None and searxng and not key):
             if not searxng:
                 raise UsageError("web search has no SearXNG server: set SEARXNG_BASE_URL or `base_url`")
-            return Searxng(searxng)
+            try:
+                return Searxng(web_address(searxng))
+            except ValueError as error:
+                raise UsageError(f"SEARXNG_BASE_URL is wrong: {error}") from None
         if not key:
             raise UsageError("web search has no key: set BRAVE_API_KEY, or SEARXNG_BASE_URL for a SearXNG server")
         if not (key.isascii() and key.isprintable()):
