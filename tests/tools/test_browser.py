@@ -77,6 +77,13 @@ async def browse(site, *steps, **options):
     return await results_of(Browser(**{"allow": [site.host], "needs_approval": False, **options}), *steps)
 
 
+async def expect(site, expected):
+    """Take each step, and match what the model is told to the pattern beside it."""
+    steps, patterns = zip(*expected, strict=True)
+    results = await browse(site, *steps)
+    assert [result for result, told in zip(results, patterns, strict=True) if not re.search(told, result)] == []
+
+
 async def approving(site, model, store, on_pause=lambda: None):
     """Run with a pause, and so a new browser, at each approval."""
     agent = agent_with(Browser([site.host]))
@@ -153,6 +160,7 @@ async def test_scripts_frames_popups_dialogs_and_long_pages(site):
 async def test_mistakes_are_explained(site, tmp_path):
     (tmp_path / "a.txt").write_text("local")
     site.pages["/file"] = (200, {"Content-Disposition": "attachment; filename=a.zip"}, "x")
+    site.pages["/empty"] = (500, {}, "")
     expected = [
         (call("browser_read"), "no page is open"),
         (visit((tmp_path / "a.txt").as_uri()), "must start with http"),
@@ -160,14 +168,42 @@ async def test_mistakes_are_explained(site, tmp_path):
         (visit(f"view-source:{site.url}"), "must start with http"),
         (visit("http://absent.test"), "absent.test is not a known name"),
         (visit(f"{site.url}/file"), "a file to download"),
-        (visit(f"{site.url}/absent"), "HTTP status: 404"),
+        (visit(f"{site.url}/absent"), "/absent got HTTP 404"),
+        (visit(f"{site.url}/empty?Timeout"), "did not load. GET .*/empty got HTTP 500"),
+        (visit(f"https://{site.host}"), "did not load.*SSL"),
         (visit(site.url), "Order now"),
         (lambda results: call("browser_click", ref=ref_of("Buy", results), name="terms"), 'is "Buy"'),
         (fill("Buy", "x"), "not an <input>"),
     ]
-    results = await browse(site, *(step for step, _ in expected))
-    assert [result for result, (_, told) in zip(results, expected, strict=True) if told not in result] == []
+    await expect(site, expected)
     assert not site.visits_to("/buy")
+
+
+async def test_an_action_without_its_effect_says_so(site):
+    site.pages["/fail"] = (500, {}, "No")
+    site.pages["/"] = """<button>Dead</button><button onclick="throw Error('boom')">Broken</button>
+        <button onclick="fetch('/fail', {method: 'POST'})">Save</button>
+        <form method=post action=/buy><input required name=who maxlength=3 aria-label=Name><button>Buy</button>"""
+    expected = [
+        (visit(site.url), "Dead"),
+        (click("Dead"), "has not changed"),
+        (click("Broken"), "script on the page failed: boom"),
+        (click("Save"), "POST .*/fail got HTTP 500"),
+        (click("Buy"), "field in focus is not valid"),
+        (fill("Name", "Grace"), 'holds "Gra"'),
+        (fill("Name", "Barbara", submit=True), 'Enter was not pressed.*holds "Bar"'),
+        (fill("Name", "Ada", submit=True), "/buy\n\nThanks, Ada"),
+    ]
+    await expect(site, expected)
+    assert len(site.visits_to("/buy")) == 1
+
+
+async def test_code_and_plain_text_keep_their_lines(site):
+    site.pages["/"] = "<p>Use if x:</p><pre><b>if</b> x:\n    <span>y</span>()\nz()</pre><p>So.<pre>a\n b</pre>"
+    site.pages["/a.txt"] = (200, {"Content-Type": "text/plain"}, "a:\n  b: 1\n\nc: 2\n")
+    page, text = await browse(site, visit(site.url), visit(f"{site.url}/a.txt"))
+    assert page.endswith("Use if x:\nif x:\n    y()\nz()\nSo.\na\n b")
+    assert text.endswith("\n\na:\n  b: 1\n\nc: 2")
 
 
 async def test_loopback_is_refused_by_default_under_any_name(site):
@@ -270,6 +306,15 @@ async def test_cancelling_leaves_no_process(site, moment):
         group.cancel_scope.cancel()
     release.set()
     assert not still_running(started | descendants() - before)
+
+
+async def test_a_browser_that_never_starts_times_out_and_is_ended(site, tmp_path):
+    (program := tmp_path / "stuck").write_text("#!/bin/sh\nexec sleep 600")
+    program.chmod(0o755)
+    before = descendants()
+    [result] = await browse(site, visit(site.url), executable=program, timeout=3)
+    assert "timeout" in result
+    assert not still_running(descendants() - before)
 
 
 async def test_a_browser_that_dies_is_started_again(site):

@@ -56,23 +56,22 @@ async def chromium(program: str, sandbox: bool | None, gate: Gate) -> AsyncItera
         dead_end.bind(("127.0.0.1", 0))
         with engine.CancelScope(shield=True):  # a start that is cut short would leave its process behind
             playwright = await async_playwright().start()
-            stack.push_async_callback(_shielded, playwright.stop)
-            try:
-                browser = await playwright.chromium.launch(
-                    executable_path=program,
-                    args=_FLAGS,
-                    proxy=_proxy(dead_end.getsockname()[1]),
-                    chromium_sandbox=sandbox,
-                    handle_sigint=False,
-                    timeout=60_000,
-                )
-            except Error as error:
-                lacks_sandbox = sandbox and "sandboxing failed" in error.message
-                reason = "its sandbox does not work here (see `sandbox`)" if lacks_sandbox else error.message[:300]
-                raise UsageError(f"{program} did not start: {reason}") from None
-            stack.push_async_callback(_shielded, browser.close)
-            context = await browser.new_context(proxy=_proxy(port), accept_downloads=False)
-        yield context
+            stack.push_async_callback(_shielded, playwright.stop)  # which also ends a browser that is still starting
+        try:
+            browser = await playwright.chromium.launch(
+                executable_path=program,
+                args=_FLAGS,
+                proxy=_proxy(dead_end.getsockname()[1]),
+                chromium_sandbox=sandbox,
+                handle_sigint=False,
+                timeout=60_000,
+            )
+        except Error as error:
+            lacks_sandbox = sandbox and "sandboxing failed" in error.message
+            reason = "its sandbox does not work here (see `sandbox`)" if lacks_sandbox else error.message[:300]
+            raise UsageError(f"{program} did not start: {reason}") from None
+        stack.push_async_callback(_shielded, browser.close)
+        yield await browser.new_context(proxy=_proxy(port), accept_downloads=False)
 
 
 async def _shielded(close: Callable[[], Awaitable[None]]) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import string
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AbstractAsyncContextManager
 from typing import Any
 
@@ -58,22 +58,22 @@ class Session(OnDemand[Tab]):
     async def act(self, ctx: Context, ref: str, name: str, text: str | None = None, submit: bool = False) -> str:
         async with self._using(ctx, needs_page=True) as tab:
             await tab.look(_tag(ctx))
-            control, step = tab.control(ref, name), [tab.snapshots.digest, ref, text]
+            control, step, before = tab.control(ref, name), [tab.snapshots.digest, ref, text], tab.sight
             trail, self._trail = self._trail, None
             only_filled = await tab.act(control, text, submit)
-            await tab.settle()
             try:
-                await tab.look(_tag(ctx))
-            except BrowserFailed as error:
-                raise BrowserFailed(f"it was {'clicked' if text is None else 'typed'}, and now {error}") from None
+                with _explaining(tab):
+                    await tab.look(_tag(ctx))
+            except BrowserFailed as error:  # the model must not take this for a click that it can safely repeat
+                raise BrowserFailed(f"it was {'clicked' if text is None else 'typed'}, and then: {error}") from None
+            if tab.sight == before:
+                tab.note("The page has not changed so far.")
             if only_filled and trail is not None and trail["tag"] == tab.snapshots.tag:  # a field may submit its form
                 self._trail = {**trail, "steps": [*trail["steps"], step]}
             return self._shown(ctx, tab, max(1, tab.snapshots.text.find(f"[{ref} ") // self._part_size + 1))
 
     @contextlib.asynccontextmanager
     async def _using(self, ctx: Context, *, needs_page: bool) -> AsyncIterator[Tab]:
-        from playwright.async_api import Error
-
         if not self._mark:
             marks = [mark for mark in ctx.state.get(STATE_KEY, ()) if mark["agent"] == self._owner]
             self._mark = marks[-1] if marks else {}
@@ -82,13 +82,11 @@ class Session(OnDemand[Tab]):
         if not (tab := await self.get()).is_alive:
             self.discard(tab)
             tab = await self.get()
-        try:
+        with _explaining(tab):
             if needs_page and tab is not self._tab:
                 await self._restore(ctx, tab)
             self._tab = tab
             yield tab
-        except Error as error:
-            raise BrowserFailed(f"{_reason(error.message)} {tab.take_notes()}".strip()) from None
 
     async def _restore(self, ctx: Context, tab: Tab) -> None:
         """Bring back the page exactly as the model saw it, or raise."""
@@ -104,9 +102,9 @@ class Session(OnDemand[Tab]):
             if tab.snapshots.digest != digest:
                 break
             await tab.act(tab.snapshots.controls[ref], text, submit=False)
-            await tab.settle()
             await tab.look(trail["tag"])
             done.append(step)
+        tab.forget_notes()  # the model has had them
         self._tab, self._trail = tab, trail
         if done != trail["steps"] or (tab.snapshots.digest, tab.page.url) != (self._mark["digest"], self._mark["url"]):
             tab.retag()
@@ -144,12 +142,23 @@ def _tag(ctx: Context) -> str:
     return "".join(string.ascii_lowercase[byte % 26] for byte in hashlib.sha256(ctx.path.encode()).digest()[:3])
 
 
+@contextlib.contextmanager
+def _explaining(tab: Tab) -> Iterator[None]:
+    from playwright.async_api import Error
+
+    try:
+        yield
+    except Error as error:
+        raise BrowserFailed(tab.explained(_reason(error.message))) from None
+
+
 def _reason(message: str) -> str:
     """Playwright's error without its log, which quotes HTML."""
-    if "ERR_SOCKS_CONNECTION_FAILED" in message:
-        return "the page did not load."
-    if "Download is starting" in message:
+    reason = message.partition("\n")[0].split(": ", 1)[-1].removeprefix("Error: ")
+    if reason.startswith("net::"):
+        return "the page did not load."  # the tab's notes say why
+    if reason.startswith("Download is starting"):
         return "that is a file to download, not a page."
-    if "Timeout" in message:
-        return "the element stayed hidden, covered or disabled, or has no such option. Call browser_read."
-    return one_line(message.partition("\n")[0].split(": ", 1)[-1], 300)
+    if reason.startswith("Timeout"):
+        return "the element stayed hidden, covered, disabled or read-only, or has no such option. Call browser_read."
+    return one_line(reason, 300)

@@ -38,10 +38,10 @@ class Snapshots:
         """Equal for two snapshots that a model could not tell apart."""
         return hashlib.sha256(self.text.encode()).hexdigest()[:16]
 
-    def read(self, tree: list[Any]) -> None:
+    def read(self, tree: list[Any], preformatted: list[str]) -> None:
         self.controls = {}
         lines = (" ".join(line.split()) for line in " ".join(map(self._render, tree)).split("\n"))
-        self.text = printable("\n".join(line for line in lines if line not in ("", "-")))
+        self.text = printable(_respaced("\n".join(line for line in lines if line not in ("", "-")), preformatted))
 
     def _render(self, node: Any) -> str:
         if isinstance(node, str):
@@ -90,3 +90,18 @@ class Snapshots:
             facts.append(f"href={one_line(url, 200)}")
         self.controls[ref] = Control(node["ref"], role, name)
         return " ".join([f'[{ref} {role} "{name}"', *facts]) + f"] {rest}"
+
+
+def _respaced(text: str, blocks: list[str]) -> str:
+    """`text` with the line breaks and indents of `blocks`, such as code, which the accessibility tree drops."""
+    if not (blocks := [block for block in blocks if "\n" in block.strip()]):
+        return text
+    places = [place for place, character in enumerate(text) if not character.isspace()]
+    squeezed, pieces, searched, copied = "".join(text.split()), [], 0, 0
+    for block in blocks:
+        wanted = "".join(block.split())
+        if (start := squeezed.find(wanted, searched)) >= 0:
+            pieces += [text[copied : places[start]], block.strip("\n")]
+            searched = start + len(wanted)
+            copied = places[searched - 1] + 1
+    return "".join([*pieces, text[copied:]])
