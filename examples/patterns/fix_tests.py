@@ -2,13 +2,14 @@
 
 import argparse
 import hashlib
+import math
 import re
 import sys
 import uuid
 from collections import Counter
 from pathlib import Path
 
-from loopwright import LlmAgent, LoopwrightError, SequentialAgent
+from loopwright import BranchAgent, LlmAgent, LoopwrightError, SequentialAgent
 from loopwright.guards import Budget
 from loopwright.tools import Files, Shell
 
@@ -41,8 +42,10 @@ def fixer(root):
         if exit_code not in (0, 1, 2, 4) or "No module named pytest" in output:
             raise ValueError(f"pytest ran no tests in {root}:\n{output}")
         passed, failed, left_out = tally(output)
+        if exit_code > 1:  # the tests could not be imported, so none had the chance to skip itself
+            left_out = math.inf
         ctx.state["baseline"] = {"files": protected_files(root), "tests": passed + failed, "left_out": left_out}
-        return output
+        return {"output": output, "passes": exit_code == 0 and passed > 0}
 
     async def tests_pass(answer, ctx):
         """The model's word counts for nothing: only the same tests, run here, can end the loop."""
@@ -58,17 +61,19 @@ def fixer(root):
             return f"pytest fails:\n{output}"
         if passed < max(before["tests"], 1) or left_out > before["left_out"]:
             return f"some tests did not run:\n{output}"
+        print(f"pytest passes: {passed} passed, {left_out} left out.", file=sys.stderr)
         return True
 
     fix = LlmAgent(
         name="fix",
         instructions=f"Fix the code until `{PYTEST}` passes. Leave the tests and their settings alone.",
-        prompt="pytest says:\n${input}",
+        prompt="pytest says:\n${input.output}",
         tools=[Files(root, needs_approval=False), shell],
         verify=tests_pass,
         max_turns=30,
     )
-    return SequentialAgent([baseline, fix], name="fix_tests", guards=[Budget(tokens=500_000)])
+    unless_passing = BranchAgent("input.passes", cases={True: lambda _: "The tests pass already.", False: fix})
+    return SequentialAgent([baseline, unless_passing], name="fix_tests", guards=[Budget(tokens=500_000)])
 
 
 def main():

@@ -27,7 +27,9 @@ class Rating(BaseModel):
 
 
 def plant(text):
-    return [{"numbers": [int(word) for word in text.split()], "steps": []}]
+    if len(words := text.split()) < 2 or not all(word.isdecimal() for word in words):
+        raise ValueError("give two or more whole numbers, such as 4 9 10 13")
+    return [{"numbers": [int(word) for word in words], "steps": []}]
 
 
 def children(node, moves):

@@ -106,6 +106,19 @@ def test_a_shortcut_is_refused(pattern, project, shortcut, objection):
     assert re.search(f"not done yet.*{objection}", model.requests[-1].messages[-1].text)
 
 
+def test_a_project_that_passes_is_not_given_to_the_model(pattern, project):
+    (project / "test_calc.py").write_text("def test_sum(): assert 1 + 1 == 2")
+    assert pattern("fix_tests")["fixer"](project).run_sync(model=ScriptedModel([])).output == "The tests pass already."
+
+
+def test_a_skip_that_an_import_error_hid_does_not_refuse_a_true_fix(pattern, project, store, capsys):
+    tests = "import pytest\nfrom calc import ONE\ndef test_a(): assert ONE == 1\ndef test_b(): pytest.skip()"
+    (project / "test_calc.py").write_text(tests)
+    model = ScriptedModel([call("run_command", command="echo ONE = 1 > calc.py"), "Fixed."])
+    assert pattern("fix_tests")["fixer"](project).run_sync(model=model, store=store).output == "Fixed."
+    assert "1 passed, 1 left out" in capsys.readouterr().err
+
+
 def test_a_project_with_no_tests_fails_before_any_model_call(pattern, project):
     (project / "test_calc.py").unlink()
     model = ScriptedModel([])

@@ -78,6 +78,12 @@ def test_tree_of_thought_accepts_no_false_solution(pattern, numbers, move):
         pattern("tree_of_thought")["agent"].run_sync(numbers, model=puzzle_model({numbers: [move]}, {}, []))
 
 
+@pytest.mark.parametrize("numbers", ["24", "4, 6"])
+def test_tree_of_thought_refuses_what_is_no_puzzle(pattern, numbers):
+    with pytest.raises(RunFailed, match="two or more whole numbers"):
+        pattern("tree_of_thought")["agent"].run_sync(numbers, model=ScriptedModel([]))
+
+
 def test_each_executor_sees_earlier_findings_but_not_earlier_tool_results(pattern):
     model = ScriptedModel(
         [
