@@ -45,7 +45,7 @@ def agent(
     root: Annotated[Path, Option(metavar="DIR", help="The folder to work in.")] = Path(),
     model: Annotated[str | None, Option(metavar="PROVIDER:NAME", help="By default $LOOPWRIGHT_MODEL.")] = None,
     yes: Annotated[bool, Option("--yes", "-y", help="Make changes and run commands without asking.")] = False,
-    tools: Annotated[bool, Option("--tools", help="Use the tool loop, however simple the task looks.")] = False,
+    use_tools: Annotated[bool, Option("--use-tools", help="Offer the tools, however simple the task looks.")] = False,
     no_web: Annotated[bool, Option("--no-web", help="Leave out the browser and search.")] = False,
     no_sandbox: Annotated[bool, Option("--no-sandbox", help="Run commands with all of your own access.")] = False,
     max_tokens: Annotated[int, Option(metavar="N", min=1, help="The most tokens to spend in all.")] = 500_000,
@@ -81,7 +81,7 @@ def agent(
             raise UsageError(f"there is already a run {run_id}: resume it, or give another --run-id")
         # The file and shell tools cannot reach this folder, so the agent cannot lift its own limits.
         folder = own_folder(store.expanduser().resolve()) / "agents" / name
-        file = _save(_workflow(toolsets, budget, max_turns, gated=not tools), folder)
+        file = _save(_workflow(toolsets, budget, max_turns, gated=not use_tools), folder)
         if not quiet:
             _introduce(invocation.terminal, file, toolsets, off)
         invocation.follow(partial(invocation.load(file).stream, task, model=model, store=opened, run_id=run_id or name))
@@ -89,7 +89,7 @@ def agent(
 
 def _workflow(toolsets: list[Fields], budget: Fields, max_turns: int, *, gated: bool) -> Fields:
     work = {"name": "work", "type": "llm", "max_turns": max_turns, "memory": "state", "instructions": _WORKING}
-    work["tools"] = toolsets
+    work |= {"tools": toolsets, "check_output": "steps.py:report_open_todos"}
     direct = {"name": "direct", "type": "llm", "instructions": _DIRECT, "check_output": "steps.py:check_direct_answer"}
     return {
         "name": "agent",

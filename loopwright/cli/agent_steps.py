@@ -3,6 +3,7 @@
 import re
 import sys
 
+from loopwright import Context
 from loopwright.llm import Blocked
 
 HAND_OVER = "NEEDS_TOOLS"
@@ -19,4 +20,12 @@ def check_direct_answer(answer: str) -> None:
     """Refuse an answer given without tools if it asks for them, or tells of work that cannot have been done."""
     if HAND_OVER in answer.upper() or _CLAIM.search(answer.replace("\u2019", "'")):
         raise Blocked("the task needs tools")
-    print("Answered directly: nothing was read, run or changed. To use tools, add --tools.", file=sys.stderr)
+    print("Answered directly: nothing was read, run or changed. To use tools, add --use-tools.", file=sys.stderr)
+
+
+def report_open_todos(answer: str, ctx: Context) -> None:
+    """Say what the model planned and did not tick off, whatever its answer claims."""
+    from loopwright.tools import Todos  # not at the top, where every command would wait for it
+
+    if left := [item.text for item in Todos().items(ctx.state) if not item.done]:
+        print(f"Still open on the agent's to-do list: {', '.join(map(repr, left))}", file=sys.stderr)

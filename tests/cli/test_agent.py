@@ -55,7 +55,7 @@ def test_a_simple_prompt_is_answered_directly_and_says_so_even_when_quiet(server
     server.add("Paris.")
     code, out, err = in_child(*AGENT, "What is the capital of France?", "--quiet")
     assert (code, out, err.count("\n")) == (0, "Paris.\n", 1), err
-    assert DIRECTLY in err and "--tools" in err
+    assert DIRECTLY in err and "--use-tools" in err
     assert [offered(request) for request in server.requests] == [set()]
 
 
@@ -74,11 +74,18 @@ def test_a_refused_claim_is_not_the_output_of_a_stopped_run(server, loopwright):
     assert (code, "saved" in out, len(server.requests)) == (3, False, 1), err
 
 
-def test_the_tools_flag_skips_the_gate(server):
+def test_use_tools_skips_the_gate(server):
     server.add("Paris.")
-    code, out, err = in_child(*AGENT, "What is the capital of France?", "--tools")
+    code, out, err = in_child(*AGENT, "What is the capital of France?", "--use-tools")
     assert (code, out, DIRECTLY in err) == (0, "Paris.\n", False)
     assert "read_file" in offered(server.requests[0])
+
+
+def test_open_todos_are_reported_whatever_the_answer_claims(server):
+    plan = [call("add_todo", text=text) for text in ("write", "check")]
+    server.add(plan, call("complete_todo", todo="write"), "All done.")
+    code, out, err = in_child(*AGENT, TASK, "--quiet")
+    assert (code, out, err) == (0, "All done.\n", "Still open on the agent's to-do list: 'check'\n")
 
 
 def test_pauses_before_a_change_then_resumes_shows_and_forks(server, folder):
@@ -113,8 +120,8 @@ def test_asks_in_place_on_a_terminal(server, folder):
 @pytest.mark.parametrize("flag, limit, key", [("--max-tokens", 9000, "tokens"), ("--max-turns", 1, "max_turns")])
 def test_stops_at_a_limit_and_resumes_once_it_is_raised(server, folder, flag, limit, key):
     server.add(turn(WRITE, usage=(8900, 5)), "Written.")
-    code, _, err = in_child(*AGENT, TASK, "--yes", flag, str(limit))
-    assert (code, len(server.requests)) == (3, 1), err
+    code, out, err = in_child(*AGENT, TASK, "--yes", flag, str(limit))
+    assert (code, out, len(server.requests)) == (3, "", 1), err
     file = workflow_in(err)
     file.write_text(file.read_text().replace(f"{key}: {limit}\n", f"{key}: 50000\n", 1))
     code, out, err = in_child("resume", "r")
@@ -146,7 +153,7 @@ def test_a_failing_model_fails_the_run(server, loopwright):
 @needs_sandbox
 def test_its_tools_do_not_see_its_own_workflow(server, loopwright):
     server.add(call("run_command", command="find . -name '*.yaml'"), call("list_files", glob="*.yaml"), "Listed.")
-    assert loopwright(*AGENT, "List the YAML files", "--tools", "--yes").code == 0
+    assert loopwright(*AGENT, "List the YAML files", "--use-tools", "--yes").code == 0
     for request in server.requests[1:]:
         assert "count.yaml" in last_message(request) and "workflow.yaml" not in last_message(request)
 
