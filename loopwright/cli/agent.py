@@ -22,6 +22,8 @@ from loopwright.core.errors import RunFailed, UsageError
 from loopwright.core.extras import install_command
 from loopwright.models.resolve import resolve_model
 from loopwright.store import SqliteStore
+from loopwright.tools import Browser, Shell, WebSearch
+from loopwright.tools.shared.places import own_folder, real_root
 from loopwright.workflows.function import FunctionAgent
 
 Fields = dict[str, Any]
@@ -42,14 +44,14 @@ _DIRECT = (
 
 def agent(
     task: Annotated[str, Argument(metavar="TASK", help="What to do, in plain words.")],
-    root: Annotated[Path, Option(metavar="DIR", help="The folder to work in.")] = Path(),
+    root: Annotated[Path, Option(metavar="FOLDER", help="The folder to work in.")] = Path(),
     model: Annotated[str | None, Option(metavar="PROVIDER:NAME", help="By default $LOOPWRIGHT_MODEL.")] = None,
-    yes: Annotated[bool, Option("--yes", "-y", help="Make changes and run commands without asking.")] = False,
+    yes: options.Yes = False,
     use_tools: Annotated[bool, Option("--use-tools", help="Offer the tools, however simple the task looks.")] = False,
     no_web: Annotated[bool, Option("--no-web", help="Leave out the browser and search.")] = False,
     no_sandbox: Annotated[bool, Option("--no-sandbox", help="Run commands with all of your own access.")] = False,
-    max_tokens: Annotated[int, Option(metavar="N", min=1, help="The most tokens to spend in all.")] = 500_000,
-    max_usd: Annotated[float | None, Option(metavar="X", help="The most dollars. The model needs a price.")] = None,
+    budget_tokens: Annotated[int, Option(metavar="N", min=1, help="The most tokens to spend in all.")] = 500_000,
+    budget_usd: Annotated[float | None, Option(metavar="X", help="The most dollars, for a priced model.")] = None,
     max_turns: Annotated[int, Option(metavar="N", min=1, help="The most turns of the tool loop.")] = 50,
     store: options.StorePath = DEFAULT_STORE,
     run_id: options.NewRunId = None,
@@ -61,12 +63,10 @@ def agent(
 
     It asks before each change, and `loopwright resume` goes on with it. The exit codes are those of `run`.
     """
-    from loopwright.tools.shared.places import own_folder, real_root
-
     if not task.strip():
         raise UsageError("the task is empty: say what the agent should do")
-    if max_usd is not None and not 0 < max_usd < math.inf:
-        raise UsageError(f"--max-usd takes a number above 0, not {max_usd:g}")
+    if budget_usd is not None and not 0 < budget_usd < math.inf:
+        raise UsageError(f"--budget-usd takes a number above 0, not {budget_usd:g}")
     if not os.path.isdir(root := root.expanduser()):
         raise UsageError(f"--root is {root}, which is not a folder: create it, or name another")
     model = model or os.environ.get("LOOPWRIGHT_MODEL") or None  # named, so that the run remembers it
@@ -74,7 +74,7 @@ def agent(
     invocation = Invocation(store, model, as_json=as_json, verbose=verbose, quiet=quiet)
 
     toolsets, off = _toolsets(real_root(root), ask=not yes, web=not no_web, sandbox=not no_sandbox)
-    budget = {"tokens": max_tokens} | ({} if max_usd is None else {"usd": max_usd})
+    budget = {"tokens": budget_tokens} | ({} if budget_usd is None else {"usd": budget_usd})
     name = uuid.uuid4().hex[:12]
     with SqliteStore(store) as opened:
         if run_id is not None and any(info.run_id == run_id for info in opened.runs()):
@@ -102,8 +102,6 @@ def _workflow(toolsets: list[Fields], budget: Fields, max_turns: int, *, gated: 
 
 def _toolsets(root: Path, *, ask: bool, web: bool, sandbox: bool) -> tuple[list[Fields], dict[str, str]]:
     """The toolsets that are on, and why each other one is off."""
-    from loopwright.tools import Browser, WebSearch
-
     off = {}
     if sandbox and (problem := _sandbox_problem(root)):
         off["shell"] = f"{problem}. To run commands with all of your own access, add --no-sandbox"
@@ -125,7 +123,6 @@ def _toolsets(root: Path, *, ask: bool, web: bool, sandbox: bool) -> tuple[list[
 
 def _sandbox_problem(root: Path) -> str | None:
     """Only a trial tells, since bubblewrap may be installed and yet not be allowed to start."""
-    from loopwright.tools import Shell
 
     async def trial(_: None, ctx: Context) -> None:
         await Shell(root).run(":", ctx)

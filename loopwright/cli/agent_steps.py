@@ -5,6 +5,7 @@ import sys
 
 from loopwright import Context
 from loopwright.llm import Blocked
+from loopwright.tools import Todos
 
 HAND_OVER = "NEEDS_TOOLS"
 # This errs towards suspicion, since a false alarm only sends the task to the tool loop.
@@ -25,7 +26,5 @@ def check_direct_answer(answer: str) -> None:
 
 def report_open_todos(answer: str, ctx: Context) -> None:
     """Say what the model planned and did not tick off, whatever its answer claims."""
-    from loopwright.tools import Todos  # not at the top, where every command would wait for it
-
     if left := [item.text for item in Todos().items(ctx.state) if not item.done]:
         print(f"Still open on the agent's to-do list: {', '.join(map(repr, left))}", file=sys.stderr)

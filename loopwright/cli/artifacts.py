@@ -12,7 +12,7 @@ import tempfile
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -22,22 +22,20 @@ from loopwright.cli.options import DEFAULT_STORE
 from loopwright.cli.terminal import Terminal, counted, one_line, table
 from loopwright.cli.to_json import to_json
 from loopwright.core.errors import LoopwrightError, UsageError
-
-if TYPE_CHECKING:
-    from loopwright.tools import Artifact, ArtifactInfo, ArtifactStore
+from loopwright.tools import Artifact, ArtifactInfo, ArtifactStore
 
 app = typer.Typer(help="List, show, export, edit and delete what agents saved.", no_args_is_help=True)
 
 Id = Annotated[int, Argument(metavar="ID", help="The artifact's id, as `loopwright artifacts list` shows it.")]
 Version = Annotated[int | None, Option("--version", metavar="N", help="An earlier version. By default the latest.")]
 File = Annotated[
-    Path | None, Option("--file", metavar="FILE", help="The artifacts' file, if not the one beside the store.")
+    Path | None, Option("--artifacts", metavar="FILE", help="The artifacts' file, if not the one beside the store.")
 ]
 
 
 @app.command("list")
 def list_artifacts(
-    run: Annotated[str | None, Option("--run", metavar="RUN_ID", help="Only those that this run saved to.")] = None,
+    run: Annotated[str | None, Option("--run-id", metavar="ID", help="Only those that this run saved to.")] = None,
     kind: Annotated[str | None, Option("--type", metavar="TYPE", help="Only those of this type.")] = None,
     store: options.StorePath = DEFAULT_STORE,
     file: File = None,
@@ -119,7 +117,7 @@ def edit(
 @app.command()
 def delete(
     id: Id,
-    yes: Annotated[bool, Option("--yes", "-y", help="Do not ask first.")] = False,
+    yes: options.Yes = False,
     store: options.StorePath = DEFAULT_STORE,
     file: File = None,
 ) -> None:
@@ -138,10 +136,8 @@ def delete(
 
 
 def _opened(store: Path, file: Path | None) -> ArtifactStore:
-    from loopwright.tools import ArtifactStore
-
     if file is not None and not file.expanduser().exists():
-        raise UsageError(f"there is no file {file}. Give --file the `file` of the workflow's `artifacts` toolset")
+        raise UsageError(f"there is no file {file}. Give --artifacts the `file` of the workflow's `artifacts` toolset")
     return ArtifactStore.beside(store) if file is None else ArtifactStore(file)
 
 

@@ -70,7 +70,7 @@ def test_a_direct_reply_that_needs_tools_or_claims_work_goes_to_the_tool_loop(se
 
 def test_a_refused_claim_is_not_the_output_of_a_stopped_run(server, loopwright):
     server.add(turn("I have saved it.", usage=(5000, 5)))
-    code, out, err = loopwright(*AGENT, "Jot hello down for me", "--max-tokens", "4000")
+    code, out, err = loopwright(*AGENT, "Jot hello down for me", "--budget-tokens", "4000")
     assert (code, "saved" in out, len(server.requests)) == (3, False, 1), err
 
 
@@ -117,7 +117,7 @@ def test_asks_in_place_on_a_terminal(server, folder):
     assert "denied" in last_message(server.requests[1])
 
 
-@pytest.mark.parametrize("flag, limit, key", [("--max-tokens", 9000, "tokens"), ("--max-turns", 1, "max_turns")])
+@pytest.mark.parametrize("flag, limit, key", [("--budget-tokens", 9000, "tokens"), ("--max-turns", 1, "max_turns")])
 def test_stops_at_a_limit_and_resumes_once_it_is_raised(server, folder, flag, limit, key):
     server.add(turn(WRITE, usage=(8900, 5)), "Written.")
     code, out, err = in_child(*AGENT, TASK, "--yes", flag, str(limit))
@@ -129,7 +129,7 @@ def test_stops_at_a_limit_and_resumes_once_it_is_raised(server, folder, flag, li
 
 
 def test_a_dollar_limit_refuses_a_model_with_no_price(server, loopwright):
-    code, _, err = loopwright(*AGENT, "Hello", "--max-usd", "0.5")
+    code, _, err = loopwright(*AGENT, "Hello", "--budget-usd", "0.5")
     assert (code, server.requests, "no known price" in err) == (1, [], True)
 
 
@@ -182,7 +182,7 @@ def test_offers_the_web_when_it_is_there(server):
     [
         ([*AGENT, " "], "the task is empty"),
         ([*AGENT, TASK, "--root", "nowhere"], "not a folder"),
-        ([*AGENT, TASK, "--max-usd", "nan"], "--max-usd"),
+        ([*AGENT, TASK, "--budget-usd", "nan"], "--budget-usd"),
         ([*AGENT, TASK, "--max-turns", "0"], "--max-turns"),
         (["agent", TASK], "No model is chosen"),
     ],

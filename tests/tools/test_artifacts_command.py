@@ -50,14 +50,14 @@ def editor(tmp_path, monkeypatch):
 def test_list(command):
     assert re.search(r"\n1 +2 +markdown +\.\./The \[bold]Plan", command("list").out)
     assert [info["id"] for info in command("list", "--json").json] == [2, 1]
-    assert [info["id"] for info in command("list", "--json", "--run", "r1").json] == [1]
+    assert [info["id"] for info in command("list", "--json", "--run-id", "r1").json] == [1]
     assert [info["id"] for info in command("list", "--json", "--type", "json").json] == [2]
     assert "no artifacts" in command("list", "--store", "other/runs.db").err and not Path("other").exists()
 
 
 def test_show(command):
     assert command("show", "1", "--version", "1").out == "one\n"
-    assert command("show", "1", "--json", "--file", ".loopwright/artifacts.db").json["content"] == "twö\r\nend"
+    assert command("show", "1", "--json", "--artifacts", ".loopwright/artifacts.db").json["content"] == "twö\r\nend"
     assert [info["agent"] for info in command("show", "1", "--history", "--json").json] == ["writer", None]
 
 
@@ -114,7 +114,7 @@ def test_delete_asks_on_a_terminal(artifacts, answer, code, left):
     [
         ("show 9", "there is no artifact 9"),
         ("list --type jsn", "Did you mean 'json'"),
-        ("list --file typo.db", "there is no file typo.db"),
+        ("list --artifacts typo.db", "there is no file typo.db"),
         ("export 1 no/such/file", "cannot write"),
         ("edit 1", "set $EDITOR"),
     ],
