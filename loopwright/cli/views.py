@@ -24,10 +24,10 @@ from loopwright.store import SqliteStore
 
 def report(
     run_id: options.RunId,
-    output: Annotated[Path | None, Option("--output", "-o", metavar="FILE", help="By default RUN_ID.html.")] = None,
+    output: options.Output = None,
     store: options.StorePath = DEFAULT_STORE,
 ) -> None:
-    """Write a run's report as one HTML file that works offline."""
+    """Write a run's report as one HTML file that works offline, by default RUN_ID.html."""
     with existing_store(store) as opened:
         file = (output or Path(f"{quote(run_id, safe='')}.html")).expanduser()
         if file.exists() and file.samefile(opened.path):

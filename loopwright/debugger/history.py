@@ -8,12 +8,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from loopwright.core.context import path_of
-from loopwright.core.journal import FAILURES, LEAF_KINDS
+from loopwright.core.journal import CHECKPOINT, FAILURES, LEAF_KINDS, UNFINISHED, is_within, usage_in
 from loopwright.core.store import Record
+from loopwright.core.usage import Usage
 from loopwright.debugger.reading import read
 
 _NUMBER = re.compile(r"/(\d+)(?=[/@]|$)")
-_READ = {*LEAF_KINDS, "start", "outline", "samples", "turn", "end"}
+_READ = {*LEAF_KINDS, "start", "outline", "samples", "process", "turn", "end"}
 
 
 @dataclass(slots=True)
@@ -23,8 +24,8 @@ class Step:
     record: Record
     value: dict[str, Any]
     error: str | None
-    before: dict[str, Any]
-    """What was last written to each key of the state that it sets."""
+    before: dict[str, tuple[str, Any]]
+    """For each key of the state that it sets, who last set it, and to what."""
 
     @property
     def path(self) -> str:
@@ -35,9 +36,13 @@ class Step:
         return max(self.record.at - self.record.seconds, 0.0)
 
     @property
-    def tokens(self) -> int:
-        usage = self.value.get("usage") or {}
-        return int(usage.get("input_tokens", 0) + usage.get("output_tokens", 0))
+    def is_timed(self) -> bool:
+        return self.record.kind == "done" or self.record.seconds > 0
+
+    @property
+    def is_leftover(self) -> bool:
+        """Whether it says only that a step began, or what a forgotten one spent."""
+        return self.record.kind == UNFINISHED and not self.error
 
 
 @dataclass(slots=True)
@@ -57,10 +62,13 @@ class Iteration:
         return any(step.error for step in self.steps)
 
     @property
-    def span(self) -> tuple[float, float]:
-        """When it started, and how long it took."""
-        start = min((step.start for step in self.steps), default=0.0)
-        return start, max((step.record.at for step in self.steps), default=0.0) - start
+    def span(self) -> tuple[float, float] | None:
+        """When it started and how long it took, if its first step was timed."""
+        steps = [step for step in self.steps if not step.is_leftover]
+        first = min(steps, key=lambda step: step.start, default=None)
+        if first is None or not first.is_timed:
+            return None
+        return first.start, max(step.record.at for step in steps) - first.start
 
 
 @dataclass(slots=True)
@@ -73,11 +81,16 @@ class Execution:
     about: dict[str, Any] = field(default_factory=dict)
     """The metric's `name`, and any `tolerance`, `method` and `mode`."""
     message: str = ""
-    ends_in_leaf: bool = False
+    last_leaf: str | None = None
+    """The agent whose output is the body's, if there is one."""
     has_items: bool = False
     output_keys: list[str] = field(default_factory=list)
-    last_noted: int = -1
-    """The last iteration that the loop itself saw to its end."""
+
+    @property
+    def label(self) -> str:
+        """Its path, with the marks that tell it from another attempt or call there."""
+        marks = re.findall(r"@((?:try|call)\d+)", self.address)
+        return path_of(self.address) + (f" ({', '.join(marks)})" if marks else "")
 
     @property
     def iterations(self) -> list[Iteration]:
@@ -90,20 +103,30 @@ class Execution:
 class History:
     """All that a report needs of a journal."""
 
-    def __init__(self, records: Iterable[Record]) -> None:
+    def __init__(self, records: Iterable[Record], *, compact: bool) -> None:
         self.start: dict[str, Any] = {}
         self.outline: list[list[Any]] = []
         self.steps: list[Step] = []
         self.turns: list[tuple[Record, dict[str, Any]]] = []
         self.process: list[list[float]] = []
         """Rows of the running time, the process's id, the time of day, seconds of CPU and bytes of memory."""
+        self.spending: list[tuple[float, Usage]] = []
+        """What was spent, and when."""
+        self.is_partial = False
+        """Whether records that a checkpoint covers have been deleted."""
         self._loops: dict[str, Execution] = {}
-        self._written: dict[str, Any] = {}
+        self._written: dict[str, tuple[str, Any]] = {}
         for record in records:
+            if compact and record.address.endswith(CHECKPOINT):
+                self.is_partial = True
+                self._spend(record, read(record.data)["snapshot"])
             self._take(record, read(record.data) if record.kind in _READ else None)
+        self.spending.sort(key=lambda pair: pair[0])
         for step in self.steps:
             self._place(step)
         self._drop_echoes()
+        for loop in self._loops.values():
+            loop.by_number = {number: it for number, it in loop.by_number.items() if _began(loop, it)}
         self.loops = sorted((loop for loop in self._loops.values() if loop.by_number), key=_importance)
         """The outermost first, and of those the last."""
         for loop in self.loops:
@@ -117,10 +140,12 @@ class History:
             self._loop(record.address.removesuffix("@started"), record)
         elif kind == "items" and record.address[-7:-6] != "/":
             self._loop(owner, record).has_items = True
+        elif kind == "process":
+            self.process.append([record.at, *value])
         elif not isinstance(value, dict):
             return
         elif kind == "start":
-            self.start, self._written = value, dict(value["state"])
+            self.start, self._written = value, {key: ("", held) for key, held in value["state"].items()}
         elif kind == "end":
             self._loop(owner, record).message = value["reason"][1]
         elif kind == "turn":
@@ -128,32 +153,23 @@ class History:
             turn = self._loop(owner.rpartition("/")[0], record).iteration(value["number"])
             turn.values["output"] = value["answer"] or "\n".join(seen["content"] for seen in value["observations"])
         elif kind == "samples":
-            self._take_samples(self._loop(owner, record), record, value)
+            _take_samples(self._loop(owner, record), value)
         else:
-            self.steps.append(Step(record, value, _error(value.get("error")), self._write(value.get("state", {}))))
+            self._spend(record, value)
+            before = self._write(record, value["state"]) if "state" in value else {}
+            self.steps.append(Step(record, value, _error(value.get("error")), before))
+
+    def _spend(self, record: Record, value: dict[str, Any]) -> None:
+        if value.get("usage"):
+            self.spending.append((record.at, usage_in(value)))
 
     def _loop(self, address: str, record: Record) -> Execution:
         return self._loops.get(address) or self._loops.setdefault(address, Execution(address, record.agent))
 
-    def _take_samples(self, loop: Execution, record: Record, batch: dict[str, Any]) -> None:
-        loop.last_noted = int(record.address.rpartition("/")[2].removesuffix("@samples"))
-        loop.output_keys = batch["keys"]
-        loop.about = batch.get("about", loop.about)
-        loop.ends_in_leaf = loop.ends_in_leaf or batch.get("ends_in_leaf", False)
-        for number, metric, *change in batch.get("metrics", ()):
-            iteration = loop.iteration(number)
-            iteration.metric, iteration.change = metric, change[0] if change else None
-        for number, *texts, state in batch.get("values", ()):
-            known = {name: read(text) for name, text in zip(("input", "output"), texts, strict=True) if text}
-            loop.iteration(number).values.update(known)
-            loop.iteration(number).stored = {key: read(text) for key, text in state.items() if text}
-        if "process" in batch:
-            self.process.append([record.at, *batch["process"]])
-
-    def _write(self, changes: dict[str, Any]) -> dict[str, Any]:
+    def _write(self, record: Record, changes: dict[str, Any]) -> dict[str, tuple[str, Any]]:
         written = changes.get("set", {})
         before = {key: self._written[key] for key in written if key in self._written}
-        self._written.update(written)
+        self._written.update({key: (path_of(record.address), value) for key, value in written.items()})
         for key in (*changes.get("deleted", ()), *changes.get("appended", ())):
             self._written.pop(key, None)
         return before
@@ -174,6 +190,33 @@ class History:
                 loop.iteration(int(match[1])).steps.append(step)
 
 
+def _take_samples(loop: Execution, batch: dict[str, Any]) -> None:
+    loop.output_keys, loop.last_leaf = batch["keys"], batch["last_leaf"]
+    about, flat = batch.get("about", loop.about), batch.get("metrics", [])
+    # A run may be resumed with another measure, and one curve must not join the two.
+    has_new_metric, has_new_method = (about.get(key) != loop.about.get(key) for key in ("name", "method"))
+    for iteration in loop.by_number.values() if has_new_metric or has_new_method else ():
+        iteration.metric, iteration.change = None if has_new_metric else iteration.metric, None
+    loop.about = about
+    for number, metric, change in zip(flat[::3], flat[1::3], flat[2::3], strict=True):
+        iteration = loop.iteration(number)
+        iteration.metric, iteration.change = metric, change
+    for number, *texts, state in batch["values"]:
+        known = {name: read(text) for name, text in zip(("input", "output"), texts, strict=True) if text}
+        loop.iteration(number).values.update(known)
+        loop.iteration(number).stored = {key: read(text) for key, text in state.items() if text}
+
+
+def _began(loop: Execution, iteration: Iteration) -> bool:
+    """Not so if `while` turned it down, or if the loop has since ended before reaching it."""
+    if iteration.values or iteration.metric is not None:
+        return True
+    test = f"{loop.address}/{iteration.number}@before"
+    return any(
+        not is_within(step.record.address, test) and not (loop.message and step.is_leftover) for step in iteration.steps
+    )
+
+
 def _importance(loop: Execution) -> tuple[int, float]:
     steps = loop.by_number[max(loop.by_number)].steps
     return len(_NUMBER.findall(loop.address)), -steps[-1].record.at if steps else 0.0
@@ -189,15 +232,12 @@ def _infer_values(loop: Execution) -> None:
     """Fill in the values that the loop left out because other records hold them."""
     iterations = loop.iterations
     for iteration, following in zip(iterations, [*iterations[1:], None], strict=True):
-        own = f"{loop.address}/{iteration.number}/"
-        body = [
-            s for s in iteration.steps if s.record.address.startswith(own) and own + "@after" not in s.record.address
-        ]
-        was_passed_over = bool(body) and body[-1].record.kind == "passed_over"
-        is_whole = following is not None or bool(loop.message) or iteration.number <= loop.last_noted
-        if loop.ends_in_leaf and body and body[-1].record.kind == "done" and is_whole:
-            iteration.values.setdefault("output", body[-1].value.get("output"))
-        handed_on = "input" if was_passed_over and loop.ends_in_leaf else "output"
+        after = f"{loop.address}/{iteration.number}/@after"
+        body = [step for step in iteration.steps if not step.is_leftover and not is_within(step.record.address, after)]
+        last = body[-1] if body and loop.last_leaf else None
+        if last and last.record.kind == "done" and last.record.agent == loop.last_leaf:
+            iteration.values.setdefault("output", last.value.get("output"))
+        handed_on = "input" if last and last.record.kind == "passed_over" else "output"
         if (
             following
             and following.number == iteration.number + 1

@@ -8,36 +8,44 @@ from functools import partial
 from typing import Any
 
 from loopwright.core.context import path_of
+from loopwright.core.values import same
 from loopwright.debugger.history import Execution, Iteration, Step
-from loopwright.debugger.reading import figure, shown
+from loopwright.debugger.reading import figure, is_drawable, shown
 from loopwright.debugger.thinning import extremes, fitting
 
 _STEPS_SHOWN = 50
 
 
-def curve(loop: Execution) -> tuple[str, list[float | None]]:
-    """The metric's name and values. A loop that has no metric is measured by its output, if that is a number."""
-    if loop.about:
-        return loop.about["name"], [figure(iteration.metric) for iteration in loop.iterations]
-    return "output", [figure(iteration.values.get("output")) for iteration in loop.iterations]
+def series(loop: Execution) -> tuple[str, dict[str, list[float | None]]]:
+    """The metric's name, and by iteration the `metric`, its `change` and the `seconds`. Some may not be finite.
+
+    A loop that has no metric is measured by its output, if that is a number.
+    """
+    iterations = loop.iterations
+    return loop.about.get("name", "output"), {
+        "metric": [figure(it.metric if loop.about else it.values.get("output")) for it in iterations],
+        "change": [figure(it.change) for it in iterations],
+        "seconds": [round(span[1], 6) if (span := it.span) else None for it in iterations],
+    }
 
 
 def describe_loop(loop: Execution, share: float, room: int) -> dict[str, Any]:
     """The loop's series and iterations, given this `share` of the `room`, in bytes, that a report has for loops."""
     iterations = loop.iterations
-    name, metric = curve(loop)
-    columns: dict[str, list[Any]] = {
-        "metric": metric,
-        "change": [figure(iteration.change) for iteration in iterations],
-        "seconds": [round(iteration.span[1], 6) if iteration.steps else None for iteration in iterations],
-    }
+    name, raw = series(loop)
+    columns = {key: [value if is_drawable(value) else None for value in column] for key, column in raw.items()}
+    metric = raw["metric"]
+    broken = [index for index, value in enumerate(metric) if value is not None and not is_drawable(value)]
     failed = [index for index, iteration in enumerate(iterations) if iteration.failed]
     peaks = sorted(set().union(*(extremes(column, 1) for column in columns.values())))
     stretches = max(int(400 * share), 10)
-    kept = sorted(set(failed).union(*(extremes(column, stretches) for column in columns.values())))
+    kept = sorted(
+        {*failed, *broken[:1], *broken[-1:]}.union(*(extremes(column, stretches) for column in columns.values()))
+    )
     numbers = [iteration.number for iteration in iterations]
     return {
         "path": path_of(loop.address),
+        "label": loop.label,
         "count": len(iterations),
         "message": loop.message,
         "name": name,
@@ -45,21 +53,24 @@ def describe_loop(loop: Execution, share: float, room: int) -> dict[str, Any]:
         "method": loop.about.get("method"),
         "best": _best(numbers, metric, loop.about.get("mode")),
         "rate": _rate(numbers, columns["change"]),
+        "measured": len(metric) - metric.count(None),
+        "broken": [[numbers[index], f"{metric[index]:g}"] for index in broken],
         "numbers": [numbers[index] for index in kept],
         **{key: [column[index] for index in kept] for key, column in columns.items()},
         "failed": [numbers[index] for index in failed],
-        "details": fitting(iterations, partial(_detail, loop), int(room * share), [*peaks, *failed]),
+        "details": fitting(iterations, partial(_detail, loop), int(room * share), [*peaks, *broken[:1], *failed]),
     }
 
 
 def _best(numbers: list[int], metric: list[float | None], mode: str | None) -> dict[str, Any] | None:
     """If the loop does not say which way is better, it is the way that the metric went."""
-    points = [(number, value) for number, value in zip(numbers, metric, strict=True) if value is not None]
+    known = zip(numbers, metric, strict=True)
+    points = [(number, value) for number, value in known if value is not None and not math.isnan(value)]
     if not points:
         return None
     mode = mode or ("min" if points[-1][1] <= points[0][1] else "max")
     number, value = (min if mode == "min" else max)(points, key=lambda point: point[1])
-    return {"iteration": number, "value": value, "mode": mode}
+    return {"iteration": number, "value": value if is_drawable(value) else f"{value:g}", "mode": mode}
 
 
 def _rate(numbers: list[int], changes: list[float | None]) -> float | None:
@@ -77,8 +88,8 @@ def _detail(loop: Execution, iteration: Iteration) -> dict[str, Any]:
     writes = [write for step in iteration.steps if "state" in step.value for write in _writes(step)]
     earlier = loop.by_number[iteration.number - 1].stored if iteration.number - 1 in loop.by_number else {}
     for key, value in iteration.stored.items():
-        before = {"before": earlier[key]} if key in earlier else {}
-        if before != {"before": value}:
+        before = {"since": f"iteration {iteration.number - 1}", "before": earlier[key]} if key in earlier else {}
+        if key not in earlier or not same(earlier[key], value):
             writes.append({"step": "output_key", "key": key, "how": "set", "value": value, **before})
     if unknown := [key for key in loop.output_keys if key not in iteration.stored]:
         detail["unknown"] = unknown
@@ -93,7 +104,9 @@ def _writes(step: Step) -> list[dict[str, Any]]:
     changes, writes = step.value["state"], []
     for how in ("set", "appended"):
         for key, value in changes.get(how, {}).items():
-            before = {"before": step.before[key]} if how == "set" and key in step.before else {}
+            before = {}
+            if how == "set" and key in step.before:
+                before = {"since": step.before[key][0] or "the start", "before": step.before[key][1]}
             writes.append({"step": step.path, "key": key, "how": how, "value": value, **before})
     return writes + [{"step": step.path, "key": key, "how": "deleted"} for key in changes.get("deleted", ())]
 

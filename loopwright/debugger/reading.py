@@ -71,8 +71,15 @@ def shown(value: Any, limit: int = LONGEST) -> str:
 
 
 def figure(value: Any) -> float | None:
-    """`value` if it is a number that a chart can show."""
-    return value if type(value) in (int, float) and abs(value) < 1e300 and not math.isnan(value) else None
+    """`value` if it is a number. An integer that no float can hold counts as infinite."""
+    if type(value) is int and value.bit_length() > 1023:
+        return math.inf if value > 0 else -math.inf
+    return value if type(value) in (int, float) else None
+
+
+def is_drawable(value: float | None) -> bool:
+    """Whether a chart can show it. A margin is left for the arithmetic of an axis."""
+    return value is not None and abs(value) < 1e300
 
 
 def to_json(value: Any) -> bytes:

@@ -6,7 +6,8 @@ import math
 
 from loopwright.core.store import Store
 from loopwright.debugger.history import History
-from loopwright.debugger.loops import curve
+from loopwright.debugger.loops import series
+from loopwright.debugger.reading import is_drawable
 from loopwright.debugger.thinning import extremes
 
 _BLOCKS = "▁▂▃▄▅▆▇█"
@@ -14,22 +15,25 @@ _BLOCKS = "▁▂▃▄▅▆▇█"
 
 def sparkline(store: Store, run_id: str) -> tuple[str, str] | None:
     """A title and a line: the metric, or else its change, or else the time that each iteration took."""
-    for loop in History(store.records(run_id)).loops[:1]:
-        name, metric = curve(loop)
-        changes = [iteration.change for iteration in loop.iterations]
-        seconds = [iteration.span[1] for iteration in loop.iterations]
-        for label, column in ((name, metric), (f"change in {name}", changes), ("seconds an iteration", seconds)):
-            values = [value for value in column if value is not None and math.isfinite(value)]
-            if len(values) > 1:
-                return "Curve", f"{_drawn(values)}  {label}: {values[0]:.4g} to {values[-1]:.4g}{_scale(values)}"
+    history = History(store.records(run_id), compact=bool(store.info(run_id).details.get("compact")))
+    for loop in history.loops[:1]:
+        name, columns = series(loop)
+        for label, column in zip((name, f"change in {name}", "seconds an iteration"), columns.values(), strict=True):
+            values = [value for value in column if value is not None]
+            if len(values) < 2:
+                continue
+            drawable = [value for value in values if is_drawable(value)]
+            is_log = bool(drawable) and 0 < min(drawable) < max(drawable) / 100
+            remarks = ["log scale"] * is_log + [f"in {loop.label}"] * (len(history.loops) > 1)
+            remarks += [f"{len(values) - len(drawable):,} off the scale"] * (len(drawable) < len(values))
+            remarks += ["latest iterations only"] * history.is_partial
+            line = f"{_drawn(drawable, is_log)}  {label}: {values[0]:.4g} to {values[-1]:.4g}".lstrip()
+            return "Curve", f"{line} ({', '.join(remarks)})" if remarks else line
     return None
 
 
-def _scale(values: list[float]) -> str:
-    return " (log scale)" if 0 < min(values) < max(values) / 100 else ""
-
-
-def _drawn(values: list[float]) -> str:
-    heights = [math.log(value) for value in values] if _scale(values) else values
-    low, span = min(heights), max(heights) - min(heights) or 1
+def _drawn(values: list[float], is_log: bool) -> str:
+    heights = [math.log(value) for value in values] if is_log else values
+    low = min(heights, default=0)
+    span = max(heights, default=0) - low or 1
     return "".join(_BLOCKS[round((heights[index] - low) / span * 7)] for index in sorted(extremes(heights, 20)))

@@ -19,8 +19,8 @@ from loopwright.debugger.thinning import extremes, fitting
 
 _LOOPS_SHOWN = 40
 _BARS = 1200
-_ROOM = 2_800_000
-"""Bytes for the text of turns and iterations."""
+_ROOM = 3_600_000
+"""Bytes for the text of errors, turns and iterations."""
 _UNENDED = {
     "running": "It is still running.",
     "crashed": "Its process ended before the run did. It can be resumed.",
@@ -29,34 +29,42 @@ _UNENDED = {
 
 
 def overview(info: RunInfo) -> dict[str, Any]:
-    """What is known of a run without reading its journal."""
+    """What is known of a run without reading its journal. Its figures are None unless its last sitting gave them."""
     details = info.details
-    has_ended = info.status not in ("running", "crashed")
-    facts = ("stop_reason", "iterations", "elapsed", "output", "usage") if has_ended else ()
-    message = details.get("message") if has_ended and info.status != "cancelled" else None
+    ending = details if details.get("message") and info.status not in ("running", "crashed") else {}
     return {
         **{name: getattr(info, name) for name in ("run_id", "name", "status", "created", "updated")},
-        **{name: details.get(name) for name in (*facts, "model", "forked_from")},
-        "message": message or _UNENDED.get(info.status, ""),
-        "pending": details.get("pending", []) if info.status == "paused" else [],
+        **{name: ending.get(name) for name in ("stop_reason", "iterations", "elapsed", "output")},
+        "usage": totals(Usage(**ending["usage"])) if "usage" in ending else None,
+        "message": _UNENDED.get(info.status) or ending.get("message", ""),
+        "pending": ending.get("pending", []) if info.status == "paused" else [],
+        "forked_from": dict(zip(("run_id", "at"), details.get("forked_from", ()), strict=False)) or None,
     }
+
+
+def totals(usage: Usage) -> dict[str, Any]:
+    """Usage as plain JSON, without its split by agent."""
+    return {field.name: getattr(usage, field.name) for field in dataclasses.fields(usage) if field.compare}
 
 
 def summarize(store: Store, run_id: str) -> dict[str, Any]:
     """The data of a report."""
     info = store.info(run_id)
-    run, history = overview(info), History(store.records(run_id))
+    compact = bool(info.details.get("compact"))
+    run, history = overview(info), History(store.records(run_id), compact=compact)
     steps, loops = history.steps, history.loops[:_LOOPS_SHOWN]
-    run["usage"] = run.get("usage") or dataclasses.asdict(_spent(steps))
-    run["elapsed"] = run.get("elapsed") or max((step.record.at for step in steps), default=0.0)
+    run["usage"] = run["usage"] or totals(sum((usage for _, usage in history.spending), NO_USAGE))
+    run["elapsed"] = run["elapsed"] or max((step.record.at for step in steps), default=0.0)
     total = sum(len(loop.by_number) for loop in loops)
-    turns, failures = _turns(history), [step for step in steps if step.error]
-    longest_error = min(max(800_000 // (len(failures) or 1), 60), 4000)
-    kept_turns = fitting(turns, lambda turn: _turn(*turn), _ROOM // 2)
-    room = _ROOM - len(to_json(kept_turns))
+    turns, errors = _turns(history), _errors(steps)
+    room = max(_ROOM - len(to_json(errors)), _ROOM // 20)
+    kept_turns = fitting(turns, lambda turn: _turn(*turn), room // 2)
+    room -= len(to_json(kept_turns))
+    tokens = [(at, usage.tokens) for at, usage in history.spending if usage.tokens]
     return {
         "run": run,
-        "compact": bool(info.details.get("compact")),
+        "can_fork": not compact,
+        "partial": history.is_partial,
         "input": shown(history.start.get("input")),
         "conversation": _conversation(history.start.get("input")),
         "tree": [{"path": path, "type": kind} for path, kind, *_ in history.outline if not path.endswith("/")],
@@ -64,14 +72,22 @@ def summarize(store: Store, run_id: str) -> dict[str, Any]:
         "loop_count": len(history.loops),
         "timeline": _timeline(history),
         "profile": _profile(steps),
-        "errors": [[step.path, round(step.record.at, 4), shown(step.error, longest_error)] for step in failures],
-        "tokens": _series(
-            [s.record.at for s in steps if s.tokens], list(accumulate(s.tokens for s in steps if s.tokens))
-        ),
+        "errors": errors,
+        "tokens": _series([at for at, _ in tokens], list(accumulate(count for _, count in tokens))),
         **_resources(history.process),
         "turns": kept_turns,
         "turn_count": len(turns),
     }
+
+
+def _errors(steps: list[Step]) -> list[list[Any]]:
+    """Rows of a path, a time and a text. Every error has one, so with many the texts are shortened."""
+    failures = sorted((step for step in steps if step.error), key=lambda step: step.record.at)
+    for longest in (4000, 500, 120, 40):
+        rows = [[step.path, round(step.record.at, 4), shown(step.error, longest)] for step in failures]
+        if len(to_json(rows)) < _ROOM // 2:
+            break
+    return rows
 
 
 def _spent(steps: list[Step]) -> Usage:
@@ -84,7 +100,9 @@ def _series(times: list[float], values: list[Any]) -> list[list[float]]:
 
 
 def _resources(rows: list[list[float]]) -> dict[str, Any]:
-    busy = [(b[0], 100 * (b[3] - a[3]) / (b[2] - a[2])) for a, b in pairwise(rows) if a[1] == b[1] and b[2] > a[2]]
+    # Between two sittings the running time stands still, and what the process did then was not this run's doing.
+    pairs = [(a, b) for a, b in pairwise(rows) if a[1] == b[1] and 0 < b[2] - a[2] < 2 * (b[0] - a[0])]
+    busy = [(b[0], 100 * (b[3] - a[3]) / (b[2] - a[2])) for a, b in pairs]
     return {
         "memory": _series([row[0] for row in rows], [row[4] / 1e6 for row in rows]),
         "cpu": _series([at for at, _ in busy], [percent for _, percent in busy]),
@@ -96,7 +114,9 @@ def _timeline(history: History) -> dict[str, Any]:
     lanes: dict[str, list[list[Any]]] = defaultdict(list)
     for loop in history.loops:
         path = path_of(loop.address)
-        lanes[loop.agent] += [[f"{path}/{it.number}", *it.span, "iteration"] for it in loop.iterations if it.steps]
+        lanes[loop.agent] += [
+            [f"{path}/{it.number}", *span, "iteration"] for it in loop.iterations if (span := it.span)
+        ]
     for step in history.steps:
         outcome = "failed" if step.error else step.record.kind
         lanes[step.record.agent].append([step.path, step.start, step.record.seconds, outcome])
@@ -118,8 +138,7 @@ def _profile(steps: list[Step]) -> list[dict[str, Any]]:
         groups[step.record.agent].append(step)
     rows: list[dict[str, Any]] = []
     for agent, group in groups.items():
-        # Only a step that finished has a recorded duration.
-        times, spent = sorted(step.record.seconds for step in group if step.record.kind == "done"), _spent(group)
+        times, spent = sorted(step.record.seconds for step in group if step.is_timed), _spent(group)
         ranks = {f"p{rank}": times[math.ceil(len(times) * rank / 100) - 1] if times else None for rank in (50, 95)}
         counts = {"calls": len(group), "errors": sum(bool(step.error) for step in group)}
         rows.append({"step": agent, **counts, "total": sum(times), **ranks, "tokens": spent.tokens, "usd": spent.usd})

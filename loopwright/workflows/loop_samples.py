@@ -1,24 +1,29 @@
 """What a stored loop notes for reports alone: its metric, the values that no leaf records, memory and CPU.
 
-No result depends on these notes. They are written in batches, so a crash or a fork may lose the last moment's.
+No result depends on these notes. They are written in batches, and a replay makes again those that a crash or a fork
+lost. So a batch also ends at each checkpoint, since no replay goes further back.
 """
 
 from __future__ import annotations
 
 import contextlib
+import functools
+import os
 import re
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from loopwright.accumulators import Best
-from loopwright.conditions import Condition, Convergence, LlmJudge
+from loopwright.conditions import Condition, Convergence
 from loopwright.core import engine
 from loopwright.core.errors import UnstorableValue
 from loopwright.core.journal import Journal
+from loopwright.core.outline import outline
 from loopwright.core.run import logger
 from loopwright.core.selectors import label, select_number
 from loopwright.core.signals import LoopExit, Reason, StepFailed
+from loopwright.core.store import Record
 from loopwright.core.values import MISSING
 from loopwright.workflows.sequential import SequentialAgent
 
@@ -41,71 +46,99 @@ class LoopSamples:
     """The notes of one execution of a loop."""
 
     def __init__(self, run: LoopRun, journal: Journal, iterate: Iterate) -> None:
+        assert run.history is not None
         self._run = run
         self._journal = journal
         self._iterate = iterate
+        self._checkpoints = run.history._checkpoints
         self._gauge = next((pair for pair in _conditions(run) if type(pair[0]).outlook is not Condition.outlook), None)
+        self._converges = self._gauge is not None and isinstance(self._gauge[0], Convergence)
         best = run.accumulator
         self._best = best if isinstance(best, Best) and isinstance(best.by, str) and _KEY.fullmatch(best.by) else None
+        body = run._body.agent
+        self._last_leaf = [*outline(body, run.ctx._agent_path, True)][-1].path if _ends_in_leaf(body) else None
+        self._keys = sorted(_output_keys(body))
         self._has_values = not run._body.internal  # a tool loop's are in its turns
-        self._ends_in_leaf = _ends_in_leaf(run.agent.body)
-        self._keys = sorted(_output_keys(run.agent.body))
-        self._converges = self._gauge is not None and isinstance(self._gauge[0], Convergence)
-        self._metrics: list[list[Any]] = []
+        has_unrecorded = self._has_values and (run.items is not None or self._last_leaf is None or self._keys)
+        self._notes_each = bool(self._gauge or self._best or has_unrecorded)
+        self._metrics: list[float | None] = []
+        """Each iteration's number, metric and change, in one flat list because that is quick to encode."""
         self._values: list[list[Any]] = []
-        self._last: int | None = None
+        self._first: int | None = None
+        self._last = -1
         self._began = engine.now()
-        self._due = self._began + _PERIOD
+        self._due = min(self._began + _PERIOD, journal.process_due)
         self._values_cost = 0.0
 
     async def iterate(self) -> Reason | None:
         """Run one iteration, and take note of it."""
         loop = self._run.loop
-        number, input = loop.iteration, loop.input
+        if self._first is not None and self._first < self._checkpoints._iteration:
+            self.flush()
+        number, input, reported = loop.iteration, loop.input, loop._metric
+        loop._metric = None  # to tell whether this iteration reports one
         try:
             reason = await self._iterate()
-        except (StepFailed, LoopExit) as ending:
-            output = ending.output if isinstance(ending, LoopExit) else MISSING
-            self._note(number, input, output, whole=False)
+            if self._notes_each or not number or loop._metric is not None:
+                self._note(number, input, MISSING if self._last_leaf else loop.output, self._figures)
+            return reason
+        except LoopExit as leaving:
+            # No condition has seen this iteration, and any leaf may have ended it.
+            has_output = leaving.output is not None
+            figures = self._figures if has_output and self._gauge is None else None
+            self._note(number, input, leaving.output if has_output else MISSING, figures)
             raise
-        self._note(number, input, loop.output, whole=True)
-        return reason
+        except StepFailed:
+            self._note(number, input, MISSING, None)
+            raise
+        finally:
+            if loop._metric is None:
+                loop._metric = reported
+            if engine.now() >= self._due:
+                self._tick(number)
 
-    def _note(self, number: int, input: Any, output: Any, *, whole: bool) -> None:
-        run, now = self._run, engine.now()
-        if run.scope.lane.live is None:  # it was replayed, and noted when it ran
+    def _note(self, number: int, input: Any, output: Any, figures: Callable[[], Any] | None) -> None:
+        run = self._run
+        if run.scope.lane.live is None and self._was_noted(number):
             return
+        if self._first is None:
+            self._first = number
         self._last = number
         try:
-            if whole and (figures := self._figures()):
-                self._metrics.append([number, *figures])
+            if figures is not None and (pair := figures()):
+                self._metrics += number, *pair
         except Exception:  # a user's `outlook` may fail in any way, and a note is not worth a run
             logger.debug("%s has no metric to note", run.ctx.path, exc_info=True)
-        # Any other input is the output before it, and any other output is in its leaf's record.
-        input = input if number == 0 or run.items is not None else MISSING
-        output = MISSING if self._ends_in_leaf else output
-        is_news = self._has_values and (input is not MISSING or output is not MISSING or self._keys)
-        if is_news and (number < _FIRST_ITERATIONS or self._values_cost < (now - self._began) * _VALUES_SHARE):
-            state = {key: self._encoded(run.loop.state.get(key, MISSING)) for key in self._keys}
-            self._values.append([number, self._encoded(input), self._encoded(output), state])
-            self._values_cost += engine.now() - now
-        if now >= self._due:
-            self.flush()
+        if number and run.items is None:
+            input = MISSING  # it is the output before it
+        if self._has_values and (input is not MISSING or output is not MISSING or self._keys):
+            now = engine.now()
+            if number < _FIRST_ITERATIONS or self._values_cost < (now - self._began) * _VALUES_SHARE:
+                state = {key: self._encoded(run.loop.state.get(key, MISSING)) for key in self._keys}
+                self._values.append([number, self._encoded(input), self._encoded(output), state])
+                self._values_cost += engine.now() - now
 
-    def _figures(self) -> list[float | None]:
+    def _was_noted(self, number: int) -> bool:
+        """Whether a stored batch covers this replayed iteration."""
+        if number > self._last and (batch := self._journal.read(self._run.ctx, f"/{number}@samples")):
+            self.flush()
+            self._last = batch.value["last"]
+        return number <= self._last
+
+    def _figures(self) -> tuple[float | None, float | None] | None:
         """The metric, and the change that a tolerance applies to."""
         loop = self._run.loop
         if self._gauge is None:
             metric = loop._metric if self._best is None else select_number(self._best.by, loop)
-            return [] if metric is None else [float(metric)]
+            return None if metric is None else (float(metric), None)
         condition, memory = self._gauge
         if self._converges:
             last, changes = memory["values"] and memory["values"][-1], memory["changes"]
-            return [float(last) if isinstance(last, int | float) else None, float(changes[-1]) if changes else None]
-        if condition.type == LlmJudge.type and memory["at"] != loop.iteration:
-            return []
+            return float(last) if isinstance(last, int | float) else None, float(changes[-1]) if changes else None
+        if condition.type == "llm" and memory["at"] != loop.iteration:
+            return None
         metric = condition.outlook(memory).metric
-        return [] if metric is None else [float(metric)]
+        return None if metric is None else (float(metric), None)
 
     def _encoded(self, value: Any) -> str | None:
         with contextlib.suppress(UnstorableValue):
@@ -113,32 +146,40 @@ class LoopSamples:
                 return text
         return None
 
+    def _tick(self, number: int) -> None:
+        """End the batch, and look at the process if no loop has lately. A long run needs fewer looks."""
+        journal, scope, now = self._journal, self._run.scope, engine.now()
+        self.flush()
+        if now >= journal.process_due and scope.lane.live is not None:
+            self._put(f"/{number}@process", "process", _process_figures())
+            journal.process_due = now + max(_PERIOD, min(scope.run.clock.elapsed / 20, 1))
+        self._due = now + _PERIOD
+
     def flush(self) -> None:
-        """Write what has been noted. The address is beside its last iteration's, not beneath it."""
-        if self._last is None:
-            return
-        journal, now = self._journal, engine.now()
-        batch: dict[str, Any] = {"values": self._values} if self._values else {}
-        if self._metrics:
-            batch |= {"metrics": self._metrics, "about": self._about()}
-        if now >= journal.process_due:
-            batch["process"], journal.process_due = _process(), now + _PERIOD
-        if batch:
-            journal.write(
-                self._run.ctx,
-                f"/{self._last}@samples",
-                "samples",
-                batch | {"ends_in_leaf": self._ends_in_leaf, "keys": self._keys},
-            )
-        self._metrics, self._values, self._last, self._due = [], [], None, now + _PERIOD
+        """Write what has been noted. The address is beside its first iteration's, not beneath it."""
+        if self._metrics or self._values:
+            batch = {"last": self._last, "last_leaf": self._last_leaf, "keys": self._keys, "values": self._values}
+            measured = {"metrics": self._metrics, "about": self._about()} if self._metrics else {}
+            self._put(f"/{self._first}@samples", "samples", batch | measured)
+            self._metrics, self._values = [], []
+        self._first = None
+
+    def _put(self, suffix: str, kind: str, value: Any) -> None:
+        # Not by `Journal.write`, whose counts space the checkpoints: where those fall must not depend on the clock.
+        ctx, data = self._run.ctx, self._journal.store.encode(value)
+        self._journal.log.put(
+            Record(ctx._address + suffix, kind, ctx._agent_path, ctx._scope.run.clock.elapsed, 0, data)
+        )
 
     def _about(self) -> dict[str, Any]:
         source = self._best if self._gauge is None else self._gauge[0]
-        if isinstance(source, LlmJudge):
+        if getattr(source, "type", None) == "llm":
             return {"name": "the judge's score", "mode": "max"}
-        about = {"name": label(getattr(source, "metric", None) or getattr(source, "by", "metric"))}
-        settings = {name: getattr(source, name, None) for name in ("tolerance", "method", "mode")}
-        return about | {name: value for name, value in settings.items() if isinstance(value, str | float)}
+        name = label(getattr(source, "metric", None) or getattr(source, "by", "metric"))
+        settings = {key: getattr(source, key, None) for key in ("tolerance", "method", "mode")}
+        if settings["mode"] is None and self._best is not None and self._best.by == name:
+            settings["mode"] = self._best.mode
+        return {"name": name} | {key: value for key, value in settings.items() if isinstance(value, str | float)}
 
 
 def _conditions(run: LoopRun) -> Iterator[tuple[Condition, Any]]:
@@ -168,9 +209,14 @@ def _output_keys(agent: Any) -> set[str]:
     return keys - {None}
 
 
-def _process() -> list[float]:
+def _process_figures() -> list[float]:
     """The process's id, the time, its seconds of CPU, and its bytes of memory."""
+    pid = os.getpid()
+    return [pid, round(time.time(), 4), round(time.process_time(), 4), _process(pid).memory_info().rss]
+
+
+@functools.cache
+def _process(pid: int) -> Any:
     import psutil
 
-    process = psutil.Process()
-    return [process.pid, round(time.time(), 4), round(time.process_time(), 4), process.memory_info().rss]
+    return psutil.Process(pid)

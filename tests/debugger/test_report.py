@@ -17,22 +17,7 @@ from loopwright.guards import MaxIterations
 from loopwright.store import SqliteStore
 from loopwright.testing import ScriptedModel, call
 from tests.support.command import in_child
-
-
-def data_of(result, store):
-    return json.loads(re.search(r'id="data">(.*?)</script>', report(result.run_id, store=store).html)[1])
-
-
-def loop_of(agent, input, store, **options):
-    return data_of(agent.run_sync(input, store=store, **options), store)["loops"][0]
-
-
-def values(loop):
-    return [(detail.get("input"), detail.get("output")) for detail in loop["details"]]
-
-
-async def halve(number):
-    return number / 2
+from tests.support.reports import data_of, halve, loop_of, values
 
 
 def test_the_curve_has_the_metric_its_change_the_tolerance_and_the_rate(store):
@@ -84,7 +69,14 @@ def test_state_changes_come_with_the_value_before(store):
     loop = loop_of(LoopAgent(write, name="go", until=Fixed(2)), None, store, state={"draft": "blank"})
     assert loop["details"][0]["writes"][0]["before"] == "blank"
     assert loop["details"][1]["writes"] == [
-        {"step": "go/1/write", "key": "draft", "how": "set", "value": "draft 1", "before": "draft 0"},
+        {
+            "step": "go/1/write",
+            "key": "draft",
+            "how": "set",
+            "value": "draft 1",
+            "since": "go/0/write",
+            "before": "draft 0",
+        },
         {"step": "go/1/write", "key": "log", "how": "appended", "value": "[1]"},
     ]
 
@@ -183,6 +175,16 @@ def test_the_command_needs_none_of_the_runs_classes(store, tmp_path):
     output = json.loads(data["loops"][0]["details"][0]["output"])
     assert (output["at"][:2], output["colour"]) == ([[0, 1], 0.5], "Colour.RED")
     assert "store itself" in in_child("report", "run", "--store", store, "--output", store).err
+
+
+def test_long_errors_in_every_iteration_stay_under_10_mb(store):
+    async def fail(value):
+        raise ValueError("<é>" * 300)
+
+    with SqliteStore(store, synchronous="OFF") as opened:
+        result = LoopAgent(fail, until=Fixed(10_000), continue_on_error=True).run_sync("", store=opened)
+    assert len(report(result.run_id, store=store).html.encode()) < 10_000_000
+    assert len(data_of(result, store)["errors"]) == 10_000
 
 
 def test_show_has_a_sparkline(store):

@@ -1,11 +1,14 @@
 """Cutting a stored run off at any record, and a clock that makes timeouts and races instant and exact."""
 
 import asyncio
+import math
 import selectors
+from unittest import mock
 
 import anyio
 
 from loopwright.store import SqliteStore
+from loopwright.workflows import loop_samples
 
 
 class _VirtualTime(asyncio.SelectorEventLoop):
@@ -30,7 +33,9 @@ class _VirtualTime(asyncio.SelectorEventLoop):
 
 
 def run_in_virtual_time(work, *args):
-    return anyio.run(work, *args, backend_options={"loop_factory": _VirtualTime})
+    # Notes for reports go by the real clock, which would make the number of records differ from run to run.
+    with mock.patch.object(loop_samples, "_PERIOD", math.inf):
+        return anyio.run(work, *args, backend_options={"loop_factory": _VirtualTime})
 
 
 async def _in_no_time(awaitable):

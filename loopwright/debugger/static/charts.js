@@ -52,8 +52,9 @@ function figure(title, height, describe, pick) {
   return h("figure", {}, h("figcaption", {}, title), Object.assign(chart, { describe, pick }));
 }
 
-/** A line. `level` is a tolerance to rule across it, `best` a point to ring, and `failed` the xs to cross. */
-export function lineChart(title, xs, ys, { along = "iteration", level, best, failed = [], fromZero, pick, end, steps } = {}) {
+/** A line. `level` is a tolerance to rule across it, `best` a point to ring, and `failed` the xs to cross.
+`broken` holds `[x, text]` for each value that is off the scale. */
+export function lineChart(title, xs, ys, { along = "iteration", level, best, failed = [], broken = [], fromZero, pick, end, steps } = {}) {
   const values = ys.filter((y) => y != null);
   if (!values.length) return null;
   const positive = [...values, level].filter((y) => y > 0);
@@ -67,8 +68,11 @@ export function lineChart(title, xs, ys, { along = "iteration", level, best, fai
         line: { color: colour("accent"), width: values.length < 300 ? 2 : 1.25, shape: steps ? "hv" : "linear" }, marker: { size: 5 } },
       marks(zeros, zeros.map(() => least / 10), "exactly 0", { symbol: "triangle-down", size: 8, color: colour("accent") }),
       { ...marks(failed, failed.map(() => 0.04), "error", { symbol: "x", size: 7, color: colour("bad") }), yaxis: "y2" },
+      { x: broken.map(([x]) => x), y: broken.map(([, text]) => (text[0] === "-" ? 0.04 : 0.96)), yaxis: "y2", mode: "markers",
+        marker: { symbol: "diamond", size: 7, color: colour("bad") }, text: broken.map(([, text]) => text),
+        hovertemplate: "%{text} at %{x}<extra></extra>" },
     ];
-    if (best) {
+    if (typeof best?.value === "number") {
       const ring = { symbol: "circle-open", size: 13, color: colour("good"), line: { width: 2 } };
       traces.push(marks([best.iteration], [log ? best.value || least / 10 : best.value], "best", ring));
     }

@@ -46,11 +46,18 @@ export function paged(items, render) {
 }
 
 export const count = (value) => value.toLocaleString("en");
-export const dollars = (usd) => (usd == null ? "unknown" : `$${usd.toFixed(usd && usd < 1 ? 4 : 2)}`);
+export const plural = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
 
-export function number(value, digits = 5) {
-  const size = Math.abs(value);
-  return size && (size < 1e-3 || size >= 1e7) ? value.toExponential(2) : `${+value.toPrecision(digits)}`;
+export function dollars(usd) {
+  if (usd == null) return "unknown";
+  return usd > 0 && usd < 1e-4 ? "under $0.0001" : `$${usd.toFixed(usd && usd < 1 ? 4 : 2)}`;
+}
+
+/** A value that JSON cannot hold, such as `inf`, comes as text. */
+export function number(value, digits = 6) {
+  if (typeof value === "string" || Number.isSafeInteger(value)) return `${value}`;
+  const [rounded, size] = [+value.toPrecision(digits), Math.abs(value)];
+  return size < 1e-3 || size >= 10 ** digits ? rounded.toExponential() : `${rounded}`;
 }
 
 export function duration(seconds) {

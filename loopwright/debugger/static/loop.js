@@ -2,32 +2,43 @@
 
 import { lineChart } from "./charts.js";
 import { diff } from "./diff.js";
-import { badge, block, button, card, count, field, fill, h, note, number } from "./dom.js";
+import { badge, block, button, card, count, field, fill, h, note, number, plural } from "./dom.js";
 
-/** `choice` remembers the iteration across redraws. `fork(path)`, if given, is offered for each. */
-export function loopCards(loop, choice, fork) {
+/** `choice` remembers the iteration across redraws. `fork(path)`, if given, is offered for each. `said` is why it ended. */
+export function loopCards(loop, choice, fork, said) {
   const { element, pick } = inspector(loop, choice, fork);
   const chart = (title, ys, options) => lineChart(title, loop.numbers, ys, { pick, ...options });
   const changeName = { relative: "Relative change", moving_average: "Change in the average", statistical: "Trend" };
   const charts = h("div.charts", {},
-    chart(loop.name, loop.metric, { best: loop.best }),
+    chart(loop.name, loop.metric, { best: loop.best, broken: loop.broken }),
     chart(`${changeName[loop.method] ?? "Change"} in ${loop.name}`, loop.change, { level: loop.tolerance }),
     chart("Time per iteration (ms)", loop.seconds.map((s) => s && s * 1000), { failed: loop.failed, fromZero: true }));
   const thinned = loop.numbers.length < loop.count;
   return [
-    card(loop.best || loop.tolerance != null ? "Convergence" : "Iterations", findings(loop, pick), charts,
+    card(loop.best || loop.tolerance != null ? "Convergence" : "Iterations", said && h("p", {}, said), findings(loop, pick), charts,
+      loop.measured > 0 && loop.measured < loop.count &&
+        note(`A value of ${loop.name} was recorded in ${count(loop.measured)} of ${plural(loop.count, "iteration")}.`),
       thinned && note(`${count(loop.numbers.length)} of ${count(loop.count)} iterations are drawn, with the extremes and every error.`)),
     element,
   ];
 }
 
-function findings({ best, rate, tolerance, name }, pick) {
-  const pace = () => rate < 0.99995 ? `the change shrinks ×${number(rate, 4)} an iteration` : "the change is not shrinking";
-  return h("p.findings", {},
-    best && h("span", {}, h("b", {}, best.mode === "min" ? "Lowest " : "Highest "), `${name}: ${number(best.value)}, in `,
-      button(`iteration ${best.iteration}`, () => pick(best.iteration), ".link")),
-    tolerance != null && h("span", {}, h("b", {}, "Tolerance "), number(tolerance)),
-    rate != null && h("span", {}, h("b", {}, "Rate "), pace()));
+function findings({ best, rate, tolerance, name, broken }, pick) {
+  const link = (iteration) => button(`iteration ${iteration}`, () => pick(iteration), ".link");
+  return [
+    broken.length > 0 && h("p.warning", {}, `${name} is off the scale in ${plural(broken.length, "iteration")}, ` +
+      `first as ${broken[0][1]} in `, link(broken[0][0]), "."),
+    h("p.findings", {},
+      best && h("span", {}, h("b", {}, best.mode === "min" ? "Lowest " : "Highest "), `${name}: ${number(best.value)}, in `, link(best.iteration)),
+      tolerance != null && h("span", {}, h("b", {}, "Tolerance "), number(tolerance)),
+      rate != null && h("span", {}, h("b", {}, "Rate "), pace(rate))),
+  ];
+}
+
+function pace(rate) {
+  if (Math.abs(rate - 1) < 1e-9) return "the change is not shrinking";
+  const digits = 3 - Math.min(Math.ceil(Math.log10(Math.abs(rate - 1))), 0); // enough to tell it from 1
+  return `the change ${rate < 1 ? "shrinks" : "grows"} ×${number(rate, digits)} an iteration`;
 }
 
 function inspector(loop, choice, fork) {
@@ -64,7 +75,7 @@ function iteration({ input, output, errors = [], writes = [], write_count, unkno
     isRelated && [h("h3", {}, "From input to output"), edits],
     h("h3", {}, "State changes"),
     writes.map((write) => [
-      h("div.row", {}, h("code", {}, write.key), badge(write.how), h("span.muted", {}, `by ${write.step}`)),
+      h("div.row", {}, h("code", {}, write.key), badge(write.how), h("span.muted", {}, `by ${write.step}${write.since ? `, compared with ${write.since}` : ""}`)),
       write.before != null ? diff(write.before, write.value) : write.value != null && block(write.value),
     ]),
     unknown ? note(`No value was recorded for ${unknown.join(", ")}.`) : !writes.length && note("None was recorded."),

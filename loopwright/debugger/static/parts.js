@@ -4,11 +4,12 @@ import { badge, block, count, dollars, duration, fill, h, note } from "./dom.js"
 
 export function tiles({ usage, elapsed, iterations }) {
   const spends = usage && (usage.model_calls || usage.input_tokens || usage.usd);
+  const about = usage?.estimated_calls ? "about " : "";
   const facts = [
     iterations && ["Iterations", count(iterations)],
     elapsed && ["Running time", duration(elapsed)],
-    usage && ["Tokens", count(usage.input_tokens + usage.output_tokens)],
-    usage && ["Cost", dollars(usage.usd)],
+    usage && ["Tokens", about + count(usage.input_tokens + usage.output_tokens)],
+    usage && ["Cost", (usage.usd >= 1e-4 ? about : "") + dollars(usage.usd)],
     spends && ["Model calls", count(usage.model_calls)],
     usage?.tool_calls && ["Tool calls", count(usage.tool_calls)],
   ];
@@ -17,7 +18,7 @@ export function tiles({ usage, elapsed, iterations }) {
 
 export function heading(run, status = run.status) {
   return h("div.title", {}, h("h1", {}, run.name), badge(status), h("code.muted", {}, run.run_id),
-    run.forked_from && h("span.muted", {}, `forked from ${run.forked_from.join(" at ")}`));
+    run.forked_from && h("span.muted", {}, `forked from ${run.forked_from.run_id} at ${run.forked_from.at}`));
 }
 
 export const message = (role, text) => h("div.message", { "data-role": role }, text);

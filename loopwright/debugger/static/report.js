@@ -1,7 +1,7 @@
 // The whole report on a run.
 
 import { lineChart, timelineChart } from "./charts.js";
-import { block, card, count, dollars, duration, field, fill, h, note, paged, table } from "./dom.js";
+import { block, card, count, dollars, duration, field, fill, h, note, paged, plural, table } from "./dom.js";
 import { loopCards } from "./loop.js";
 import { heading, tiles, turn } from "./parts.js";
 
@@ -12,7 +12,12 @@ export function showReport(main, data) {
     run.pending.map((question) => h("p.warning", {}, `${question.path} asks: ${question.question}`)),
     analysis(data),
     data.turn_count > 0 && card("Model turns", turns(data)),
-    h("div.pair", {}, card("Input", block(data.input)), run.output != null && card("Output", block(run.output))));
+    h("div.pair", {}, card("Input", block(data.input)), output(run, run.output)));
+}
+
+export function output({ status }, text) {
+  const isNothing = [null, "", "None", "null"].includes(text);
+  return !isNothing && card(status === "completed" ? "Output" : "Output so far", block(text));
 }
 
 export function turns(data) {
@@ -33,7 +38,8 @@ export function analysis(data, choice = {}, fork = null) {
     soFar("Errors so far", [failed, failed.map((_, index) => index + 1)]),
   ].filter(Boolean);
   return [
-    data.compact && h("p.warning", {}, "This run kept only what resuming needs, so its earlier iterations are missing here."),
+    data.partial && h("p.warning", {}, "This run kept only what resuming needs. Its totals are whole, " +
+      "but the iterations, timeline, errors and profile below cover only the steps since each loop's last checkpoint."),
     data.loops.length > 0 && loops(data, choice, fork),
     h("div.aside", {}, card("Workflow", tree(data.tree)), card("Timeline", timeline(data))),
     resources.length > 0 && card("Over the run", h("div.charts", {}, resources)),
@@ -44,13 +50,16 @@ export function analysis(data, choice = {}, fork = null) {
 
 function loops(data, choice, fork) {
   const body = h("div.cards");
-  const show = () => fill(body, loopCards(data.loops.find((loop) => loop.path === choice.loop) ?? data.loops[0], choice, fork));
+  const show = () => {
+    const loop = data.loops.find(({ label }) => label === choice.loop) ?? data.loops[0];
+    return fill(body, loopCards(loop, choice, fork, !data.run.message.startsWith(loop.message) && loop.message));
+  };
   const change = ({ target }) => {
     Object.assign(choice, { loop: target.value, iteration: null });
     show();
   };
-  const options = data.loops.map(({ path, ...loop }) =>
-    h("option", { value: path, selected: path === choice.loop }, `${path} (${count(loop.count)} iterations)`));
+  const options = data.loops.map(({ label, ...loop }) =>
+    h("option", { value: label, selected: label === choice.loop }, `${label}: ${plural(loop.count, "iteration")}`));
   const some = data.loop_count > options.length && note(`${options.length} of ${count(data.loop_count)} loops are kept.`);
   return [options.length > 1 && h("div.row", {}, field("Loop", h("select", { change }, options)), some), show()];
 }
