@@ -10,6 +10,7 @@ from typing import Any
 
 import anyio
 from fastapi import Depends, FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse
 from fastapi.security import HTTPBearer
 from fastapi.staticfiles import StaticFiles
@@ -20,8 +21,9 @@ from loopwright.core.model import Model
 from loopwright.debugger import page
 from loopwright.server.artifact_routes import artifact_routes
 from loopwright.server.gate import Gate
-from loopwright.server.run_routes import as_json, run_routes
+from loopwright.server.run_routes import run_routes
 from loopwright.server.runs import Runs, Workflows
+from loopwright.server.shapes import Refusal, as_json
 from loopwright.store import SqliteStore
 from loopwright.tools.artifact_store import ArtifactConflict, ArtifactStore, UnknownArtifact
 
@@ -55,12 +57,14 @@ def create_app(
     app.state.runs = runs
     app.add_middleware(Gate, token=token, hosts=hosts, max_bytes=max_request_bytes)
     app.add_exception_handler(LoopwrightError, _explain)
-    documented = [Depends(HTTPBearer(auto_error=False))]  # the gate does the checking
+    app.add_exception_handler(RequestValidationError, _explain_fields)
+    documented: dict[str, Any] = {
+        "dependencies": [Depends(HTTPBearer(auto_error=False))],  # the gate does the checking
+        "responses": {"4XX": {"model": Refusal}},
+    }
     routes = run_routes(Workflows(workflows), runs, store, model, deps)
-    app.include_router(routes, prefix="/api", dependencies=documented)
-    app.include_router(
-        artifact_routes(ArtifactStore.beside(store.path)), prefix="/api/artifacts", dependencies=documented
-    )
+    app.include_router(routes, prefix="/api", **documented)
+    app.include_router(artifact_routes(ArtifactStore.beside(store.path)), prefix="/api/artifacts", **documented)
     app.get("/", include_in_schema=False)(lambda: FileResponse(_STATIC / "index.html"))
     app.get("/static/plotly.js", include_in_schema=False)(lambda: FileResponse(charts))
     app.mount("/static/shared", StaticFiles(directory=page.STATIC))
@@ -69,6 +73,12 @@ def create_app(
 
 
 async def _explain(request: Request, error: Exception) -> Response:
-    response = as_json({"detail": str(error)})
-    response.status_code = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 400)
-    return response
+    status = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 400)
+    return as_json({"detail": str(error)}, status)
+
+
+async def _explain_fields(request: Request, error: Exception) -> Response:
+    """In a sentence like any other refusal. FastAPI's own reply repeats the input, which JSON may not hold."""
+    assert isinstance(error, RequestValidationError)
+    faults = [f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors()[:10]]
+    return as_json({"detail": "; ".join(faults)}, 400)

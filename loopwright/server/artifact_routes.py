@@ -4,16 +4,8 @@ from urllib.parse import quote
 
 from fastapi import APIRouter, Response
 
-from loopwright.server.run_routes import Body
+from loopwright.server.shapes import Edit
 from loopwright.tools.artifact_store import Artifact, ArtifactInfo, ArtifactStore
-
-
-class Edit(Body):
-    """`base_version` is the version that was edited. If it is no longer the latest, nothing is saved."""
-
-    base_version: int
-    content: str | None = None
-    title: str | None = None
 
 
 def artifact_routes(artifacts: ArtifactStore) -> APIRouter:
@@ -37,7 +29,7 @@ def artifact_routes(artifacts: ArtifactStore) -> APIRouter:
         headers = {"content-disposition": f"attachment; filename*=UTF-8''{quote(artifact.file_name)}"}
         return Response(artifact.content, headers=headers, media_type="application/octet-stream")
 
-    @router.put("/{id}")
+    @router.patch("/{id}")
     def edit_artifact(id: int, body: Edit) -> Artifact:
         """Save a new version."""
         return artifacts.update(id, body.content, title=body.title, base_version=body.base_version)

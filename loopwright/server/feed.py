@@ -26,6 +26,7 @@ class Feed:
         self._events: OrderedDict[int, dict[str, Any]] = OrderedDict()
         self._latest: dict[Hashable, int] = {}
         self._last_id = time.time_ns() // 1000  # so that ids go on rising after a restart
+        self._began_at = self._last_id
         self._dropped_up_to = -1
         self._arrival = anyio.Event()
 
@@ -52,8 +53,8 @@ class Feed:
                 self._arrival = anyio.Event()
             arrival, was_open = self._arrival, self.is_open
             unread = [(id, self._events[id]) for id in takewhile(after.__lt__, reversed(self._events))][::-1]
-            if after < self._dropped_up_to:
-                unread.insert(0, (self._dropped_up_to, {"type": "Gap"}))
+            if after < self._dropped_up_to or 0 < after < self._began_at:  # the latter is an earlier server's id
+                unread.insert(0, (max(self._dropped_up_to, self._began_at), {"type": "Gap"}))
             after = self._last_id
             yield b"".join(b"id: %d\ndata: %b\n\n" % (id, to_json(event)) for id, event in unread) or b":\n\n"
             if not was_open:

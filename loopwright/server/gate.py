@@ -50,7 +50,9 @@ class Gate:
             if len(body) > self._max_bytes:
                 refusal = 413, f"The request is over {self._max_bytes:,} bytes. Send less."
         if refusal is not None:
-            return await JSONResponse({"detail": refusal[1]}, refusal[0])(scope, receive, send_with_headers)
+            status, detail = refusal
+            challenge = {"www-authenticate": "Bearer"} if status == 401 else None
+            return await JSONResponse({"detail": detail}, status, challenge)(scope, receive, send_with_headers)
         unread: list[Message] = [{"type": "http.request", "body": bytes(body)}]
 
         async def replay() -> Message:

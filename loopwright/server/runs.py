@@ -10,18 +10,19 @@ from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Any
 
+import anyio
 from anyio.abc import TaskGroup, TaskStatus
 
 from loopwright.core import events
 from loopwright.core.agent import BaseAgent
-from loopwright.core.errors import RunFailed, UsageError, hint
+from loopwright.core.errors import InvalidAnswer, RunFailed, UsageError, hint
 from loopwright.core.results import Pending
 from loopwright.core.run import logger
 from loopwright.core.store import RunInfo
 from loopwright.core.streaming import RunStream
 from loopwright.core.templates import as_text
-from loopwright.core.usage import NO_USAGE
 from loopwright.debugger.reading import shown
+from loopwright.debugger.summary import totals
 from loopwright.server.feed import Feed
 
 Start = Callable[..., AbstractAsyncContextManager[RunStream]]
@@ -29,6 +30,7 @@ Start = Callable[..., AbstractAsyncContextManager[RunStream]]
 _SKIPPED = {events.AgentStarted, events.AgentFinished, events.AgentFailed}
 """A fast loop would make these by the million, and the report has the same facts."""
 _FEEDS_KEPT = 200
+_POLL = 0.01
 
 
 class Workflows:
@@ -65,58 +67,86 @@ class Runs:
     tasks: TaskGroup
 
     def __init__(self) -> None:
-        self.live: dict[str, RunStream] = {}
         self.feeds: dict[str, Feed] = {}
+        self._live: dict[str, RunStream] = {}
 
-    async def begin(self, start: Start) -> str:
-        """Call a `stream` method in the background. Return the run's id once it is stored, or raise its refusal."""
-        run_id: str = await self.tasks.start(self._carry_out, start)
-        return run_id
+    async def begin(self, start: Start) -> RunStream:
+        """Call a `stream` method in the background. Return the run once it is stored, or raise its refusal."""
+        run: RunStream = await self.tasks.start(self._carry_out, start)
+        return run
+
+    async def released(self, run_id: str) -> None:
+        """Wait out the moment between a run's end and its release, in which a prompt client could not resume it."""
+        while (run := self._live.get(run_id)) is not None and _has_ended(run):
+            await anyio.sleep(_POLL)
+
+    def cancel(self, run_id: str) -> bool:
+        """Cancel a run, if it is running here."""
+        if (run := self._live.get(run_id)) is None or _has_ended(run):
+            return False
+        run.cancel()
+        return True
 
     def cancel_all(self) -> None:
-        for run in self.live.values():
+        for run in self._live.values():
             run.cancel()
 
-    def waiting(self, run_id: str) -> list[dict[str, Any]]:
-        """The questions that a live run waits on."""
-        questions = (self.live[run_id]._session.run.waiting or {}) if run_id in self.live else {}
-        return [_question(question.pending) for question in questions.values() if not question.settled.is_set()]
+    def waiting(self, run_id: str) -> RunStream | None:
+        """The run, if it is running here and takes answers as it goes."""
+        run = self._live.get(run_id)
+        return None if run is None or _has_ended(run) or run._session.run.waiting is None else run
 
-    async def _carry_out(self, start: Start, task_status: TaskStatus[str]) -> None:
+    def facts(self, run_id: str) -> dict[str, Any]:
+        """What the store does not yet know of a run that is running here."""
+        if (run := self._live.get(run_id)) is None:
+            return {}
+        unanswered = [each for each in (run._session.run.waiting or {}).values() if not each.settled.is_set()]
+        return {"usage": totals(run.usage), "pending": [_question(each.pending) for each in unanswered]}
+
+    async def _carry_out(self, start: Start, task_status: TaskStatus[RunStream]) -> None:
         feed = None
         try:
             async with start(only=set(events.Event.__subclasses__()) - _SKIPPED) as run:
                 feed = self._open_feed(run)
-                task_status.started(run.run_id)
+                task_status.started(run)
                 await _relay(run, feed)
-        except RunFailed:
-            pass  # its result says why, in the feed and in the store
         except Exception as error:
             if feed is None:
                 raise
-            feed.add({"type": "Error", "message": str(error)})
-            logger.warning("run %s: %s", run.run_id, error, exc_info=not isinstance(error, UsageError))
+            if not isinstance(error, RunFailed | InvalidAnswer):  # a result, or the reply to an answer, tells of these
+                logger.exception("run %s broke off", run.run_id)
         finally:
-            if feed is not None and self.live.get(run.run_id) is run:  # else it has been resumed meanwhile
-                del self.live[run.run_id]
+            if feed is not None and self._live.get(run.run_id) is run:  # else it has been resumed meanwhile
+                del self._live[run.run_id]
                 feed.close()
 
     def _open_feed(self, run: RunStream) -> Feed:
         feed = self.feeds.pop(run.run_id, None) or Feed()
-        self.live[run.run_id], self.feeds[run.run_id], feed.is_open = run, feed, True
-        for ended in [run_id for run_id in self.feeds if run_id not in self.live][:-_FEEDS_KEPT]:
+        self._live[run.run_id], self.feeds[run.run_id], feed.is_open = run, feed, True
+        for ended in [run_id for run_id in self.feeds if run_id not in self._live][:-_FEEDS_KEPT]:
             del self.feeds[ended]
         return feed
 
 
+def _has_ended(run: RunStream) -> bool:
+    return run._session.result is not None
+
+
+async def require_accepted(run: RunStream) -> None:
+    """Wait until a resumed run has replayed as far as the answer that it was given, and raise if it refuses that."""
+    inner = run._session.run
+    while (inner.answers or inner.refused_answers) and not _has_ended(run):
+        await anyio.sleep(_POLL)
+    if inner.refused_answers:
+        raise InvalidAnswer("; ".join(inner.refused_answers))
+    if inner.answers:
+        raise InvalidAnswer(f"the run ended before it came to that question. {run.result.message}")
+
+
 async def _relay(run: RunStream, feed: Feed) -> None:
-    usage = NO_USAGE
     async for event in run:
-        if run.usage is not usage:
-            usage = run.usage
-            feed.add({"type": "Usage", **dataclasses.asdict(dataclasses.replace(usage, by_agent={}))}, "usage")
         is_progress = isinstance(event, events.Progress)
-        feed.add(_plain(event), ("progress", re.sub(r"/\d+(?=/)", "", event.path)) if is_progress else None)
+        feed.add(_plain(event), re.sub(r"/\d+(?=/)", "", event.path) if is_progress else None)
 
 
 def _plain(event: events.Event) -> dict[str, Any]:

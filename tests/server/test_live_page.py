@@ -84,6 +84,14 @@ def test_a_run_is_stopped_resumed_and_forked(page, world):
     expect(page.locator("#runs .badge")).to_have_text(["completed", "completed"])
 
 
+@pytest.mark.parametrize(("typed", "output"), [("4.0", "10.0"), ("12345678901234567890", "12345678901234567896")])
+def test_a_typed_number_arrives_as_it_was_typed(page, typed, output):
+    page.get_by_label("Workflow").select_option("count")
+    page.get_by_label("Input").fill(typed)
+    press(page, "Run")
+    expect(page.get_by_role("region", name="Output", exact=True)).to_have_text(f"Output{output}")
+
+
 def test_a_run_that_paused_elsewhere_is_answered_and_artifacts_are_managed(page, world, store):
     with ThreadPoolExecutor() as pool:  # Playwright holds this thread's event loop
         pool.submit(world.workflows()[2].run_sync, store=store).result()

@@ -126,7 +126,7 @@ class Client(httpx2.Client):
         return self.get(f"/api/runs/{run_id}").json()
 
     def ended(self, run_id):
-        return eventually(lambda: (run := self.run(run_id))["status"] != "running" and not run["live"] and run)
+        return eventually(lambda: (run := self.run(run_id))["status"] != "running" and run)
 
     def question(self, run_id):
         return eventually(lambda: self.run(run_id)["pending"])[0]

@@ -36,10 +36,6 @@ export class Activity {
     this.transcript.append(note("Earlier events are no longer held. The recorded turns are below."));
   }
 
-  onError({ message }) {
-    this.warnings.append(h("p.error", {}, message));
-  }
-
   onGuardWarning({ path, guard, message }) {
     fill(this.#slot(this.#warned, `${guard} ${path}`, this.warnings, "p.warning"), message);
   }

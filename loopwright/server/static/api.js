@@ -14,17 +14,34 @@ export const runPath = (id) => `runs/${encodeURIComponent(id)}`;
 export const runLink = (id) => `#${new URLSearchParams({ run: id })}`;
 export const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
 
+/** What a person typed: JSON, or else text. It is sent as typed, since parsing would round 2**64 and make 1.0 a 1. */
+export class Typed {
+  constructor(text) {
+    try {
+      JSON.parse(text);
+      this.json = text;
+    } catch {
+      this.json = JSON.stringify(text);
+    }
+  }
+}
+
+function serialized(body) {
+  const given = Object.entries(body).filter(([, value]) => value !== undefined);
+  return `{${given.map(([key, value]) => `"${key}":${value instanceof Typed ? value.json : JSON.stringify(value)}`)}}`;
+}
+
 export async function request(path, { method = "GET", body, headers, signal } = {}) {
   const response = await fetch(`api/${path}`, {
     method,
     signal,
-    body: body && JSON.stringify(body),
+    body: body && serialized(body),
     headers: { authorization: `Bearer ${sessionStorage.token}`, "content-type": "application/json", ...headers },
   });
   if (response.ok) return response;
   if (response.status === 401) throw new Error("The token is out of date. Open the address that the server printed.");
   const { detail = response.statusText } = await response.json().catch(() => ({}));
-  throw new Error(Array.isArray(detail) ? detail.map(({ loc, msg }) => `${loc.at(-1)}: ${msg}`).join("; ") : detail);
+  throw new Error(detail);
 }
 
 export const get = async (path, signal) => (await request(path, { signal })).json();

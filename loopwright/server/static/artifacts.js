@@ -20,7 +20,7 @@ function editor({ id, title, content, version }, reload) {
   const untouched = text.value; // a text area changes line ends
   const submit = action(async () => {
     const body = { base_version: version, title: name.value, content: text.value === untouched ? null : text.value };
-    await request(path, { method: "PUT", body });
+    await request(path, { method: "PATCH", body });
     await reload();
   });
   const download = action(async () => {

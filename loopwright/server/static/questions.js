@@ -1,8 +1,7 @@
 // A question that waits for a person.
 
-import { action } from "./api.js";
+import { action, Typed } from "./api.js";
 import { block, button, field, h, note } from "./shared/dom.js";
-import { jsonOrText } from "./start.js";
 
 const CHOICES = { approval: ["Approve", "Deny"], guard: ["Go on", "Stop here"], outcome: ["Run it again", "Count it as failed"] };
 
@@ -25,10 +24,7 @@ export function questionCard({ path, kind, question, input }, answer) {
 }
 
 /** A typed `true` must not pass for approval of the input as it was. */
-function edited(text) {
-  const value = jsonOrText(text);
-  return typeof value === "boolean" ? text : value;
-}
+const edited = (text) => (["true", "false"].includes(text.trim()) ? text : new Typed(text));
 
 function form(label, text, verb, send) {
   const box = h("textarea.code", { rows: 3, required: true }, text);

@@ -3,9 +3,9 @@
 import { Activity } from "./activity.js";
 import { action, complain, follow, get, post, repeat, runPath } from "./api.js";
 import { questionCard } from "./questions.js";
-import { block, button, card, fill, h } from "./shared/dom.js";
+import { button, card, fill, h } from "./shared/dom.js";
 import { heading, message, tiles } from "./shared/parts.js";
-import { analysis, turns } from "./shared/report.js";
+import { analysis, output, turns } from "./shared/report.js";
 import { chatForm, open } from "./start.js";
 
 export const statusOf = (run) => (run.status === "running" && run.pending.length ? "waiting" : run.status);
@@ -47,7 +47,7 @@ class RunView {
     if (request !== this.#requests) return;
     this.run = run;
     this.#draw();
-    if (!this.#following && (run.live || this.#followed !== run.updated)) this.#follow(run.updated).catch(complain);
+    if (!this.#following && (run.status === "running" || this.#followed !== run.updated)) this.#follow(run.updated).catch(complain);
   }
 
   /** A long run's report takes a while to build, so it is fetched less often, and not while it is being used. */
@@ -59,7 +59,7 @@ class RunView {
     if (version === this.#reported.version || (this.run.status === "running" && (inUse || started < this.#reported.due))) return;
     this.data = await get(`${runPath(this.id)}/report`, this.signal);
     const fork = action(async (at) => open(await post(`${runPath(this.id)}/fork`, { at })));
-    fill(this.#cards.report, analysis(this.data, this.#choice, this.run.workflow && !this.data.compact && fork));
+    fill(this.#cards.report, analysis(this.data, this.#choice, this.run.workflow && this.data.can_fork && fork));
     this.#reported = { version, due: performance.now() + 1000 + 10 * (performance.now() - started) };
     this.#draw();
   }
@@ -76,7 +76,6 @@ class RunView {
 
   #handle(event) {
     this.#activity.handle(event);
-    if (event.type === "Usage") this.#live.usage = event;
     if (event.type === "RunFinished") this.#live.ending = event;
     this.#live.changed ||= ["Question", "RunFinished"].includes(event.type);
     this.#live.frame ||= setTimeout(() => {
@@ -91,20 +90,20 @@ class RunView {
     const { run, data } = this;
     const [slots, cards] = [this.#slots, this.#cards];
     const chats = this.workflows.find(({ name }) => name === run.workflow)?.chat;
-    const figures = { ...data?.run, ...run, ...(run.live && this.#live.usage && { usage: this.#live.usage }) };
+    const figures = { iterations: run.iterations, elapsed: run.elapsed ?? data?.run.elapsed, usage: run.usage ?? data?.run.usage };
     const streamed = this.#activity.transcript.hasChildNodes();
     const { ending } = this.#live; // it has the whole output, of which the store keeps only the start
-    const output = ending?.status === "completed" && run.status === "completed" ? ending.output : run.output;
+    const text = ending?.status === "completed" && run.status === "completed" ? ending.output : run.output;
     this.#update(slots.header, [statusOf(run), run.message], () => this.#header());
-    this.#update(slots.usage, [figures.usage, figures.elapsed], () => tiles(figures));
-    this.#update(slots.before, Boolean(data), () => data?.conversation.map(({ role, text }) => message(role, text)));
+    this.#update(slots.usage, figures, () => tiles(figures));
+    const before = data?.conversation.length ? data.conversation : chats && data ? [{ role: "user", text: data.input }] : [];
+    this.#update(slots.before, before.length, () => before.map((said) => message(said.role, said.text)));
     this.#update(slots.recorded, [streamed, data?.turn_count], () => !streamed && data?.turn_count > 0 && turns(data));
     this.#update(cards.turns, [streamed, data?.turn_count], () => streamed && data?.turn_count > 0 &&
       h("details.card", {}, h("summary", {}, h("b", {}, "Recorded model turns")), h("div.stack", {}, turns(data))));
     this.#update(slots.chat, run.status, () => chats && run.status === "completed" && chatForm(run.workflow, this.id));
-    const isRepeat = chats && output === data?.turns.at(-1)?.text;
-    this.#update(cards.output, [output, isRepeat], () => output && output !== "None" && output !== "null" && !isRepeat &&
-      card(run.status === "completed" ? "Output" : "Output so far", block(output)));
+    const isRepeat = chats && text === data?.turns.at(-1)?.text;
+    this.#update(cards.output, [text, isRepeat, run.status], () => !isRepeat && output(run, text));
     this.#scroller.hidden = !this.#scroller.textContent;
     this.#talk.hidden = this.#scroller.hidden && !this.#activity.progress.hasChildNodes() && !slots.chat.hasChildNodes();
     this.#drawQuestions();
@@ -138,7 +137,7 @@ class RunView {
     }
     for (const [key, question] of pending) {
       if (this.#asked.has(key)) continue;
-      const element = questionCard(question, (value) => this.#send("answers", { id: question.id, value }));
+      const element = questionCard(question, (value) => this.#send("answer", { id: question.id, value }));
       this.#asked.set(key, this.#cards.questions.appendChild(element));
     }
   }

@@ -1,17 +1,9 @@
 // Starting a run, or a chat.
 
-import { action, get, post, runLink } from "./api.js";
+import { action, get, post, runLink, Typed } from "./api.js";
 import { card, field, fill, h, note } from "./shared/dom.js";
 
 export const open = ({ run_id }) => (location.hash = runLink(run_id));
-
-export function jsonOrText(text) {
-  try {
-    return JSON.parse(text);
-  } catch {
-    return text;
-  }
-}
 
 export async function showStart(view) {
   const workflows = await get("workflows");
@@ -27,7 +19,7 @@ export async function showStart(view) {
 
 function runForm({ name, input }) {
   const box = h("textarea.code", { rows: 6, placeholder: input });
-  const submit = action(async () => open(await post("runs", { workflow: name, ...(box.value && { input: jsonOrText(box.value) }) })));
+  const submit = action(async () => open(await post("runs", { workflow: name, ...(box.value && { input: new Typed(box.value) }) })));
   return h("form.stack", { submit }, field("Input", box), note("JSON, or else text. Leave it empty for the workflow's own input."),
     h("div.row", {}, h("button.primary", {}, "Run")));
 }
@@ -39,6 +31,6 @@ export function chatForm(workflow, after) {
     box.form.requestSubmit();
   };
   const box = h("textarea", { rows: 2, required: true, keydown });
-  const submit = action(async () => open(await post("chat", { workflow, after, message: box.value })));
+  const submit = action(async () => open(await post("runs", { workflow, after, input: box.value })));
   return h("form.stack", { submit }, field("Message", box), h("div.row", {}, h("button.primary", {}, "Send")));
 }

@@ -1,0 +1,117 @@
+"""The JSON that the API takes and gives."""
+
+from typing import Any, Literal
+
+from fastapi import Response
+from pydantic import BaseModel, ConfigDict
+
+from loopwright.debugger.reading import to_json
+
+
+class Shape(BaseModel):
+    """An object in which a mistyped field is refused."""
+
+    model_config = ConfigDict(extra="forbid")
+
+
+class NewRun(Shape):
+    """Without `input`, the workflow's own is used. `after` is the completed run whose conversation it continues."""
+
+    workflow: str
+    input: Any = None
+    state: dict[str, Any] | None = None
+    after: str | None = None
+
+
+class Answer(Shape):
+    """For an approval, `value` is true, false or an edited input."""
+
+    id: str
+    value: Any
+
+
+class Fork(Shape):
+    """`at` is the step or iteration to redo from, such as `refine/3`."""
+
+    at: str
+    state: dict[str, Any] | None = None
+
+
+class Edit(Shape):
+    """`base_version` is the version that was edited. If it is no longer the latest, nothing is saved."""
+
+    base_version: int
+    content: str | None = None
+    title: str | None = None
+
+
+class Workflow(Shape):
+    """`chat` says whether a run can continue another's conversation. `input` is its own, as text."""
+
+    name: str
+    description: str | None
+    chat: bool
+    input: str | None
+
+
+class Usage(Shape):
+    """`usd` is null once any call has no known price."""
+
+    input_tokens: int
+    output_tokens: int
+    cached_tokens: int
+    cache_write_tokens: int
+    usd: float | None
+    model_calls: int
+    tool_calls: int
+    estimated_calls: int
+
+
+class Question(Shape):
+    """`input` is what it is about, as text."""
+
+    id: str
+    path: str
+    kind: str
+    question: str
+    input: str
+
+
+class Origin(Shape):
+    """The run and the step that a fork started from."""
+
+    run_id: str
+    at: str
+
+
+class Run(Shape):
+    """`workflow` is null if this server cannot run it. `output` is text, cut to 2,000 characters.
+
+    A figure is null until the run has ended, except the `usage` of one that this server is running.
+    """
+
+    run_id: str
+    name: str
+    workflow: str | None
+    status: Literal["running", "completed", "stopped", "paused", "cancelled", "failed", "crashed"]
+    message: str
+    stop_reason: str | None
+    iterations: int | None
+    elapsed: float | None
+    usage: Usage | None
+    output: str | None
+    pending: list[Question]
+    forked_from: Origin | None
+    created: float
+    updated: float
+
+
+class Refusal(Shape):
+    """Why a request was refused, and what to do."""
+
+    detail: str
+
+
+def as_json(value: Any, status: int = 200) -> Response:
+    """A response that can hold any text, even one that is not valid Unicode."""
+    return Response(to_json(value), status, media_type="application/json")
