@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from pathlib import Path
 from typing import Annotated
 
@@ -15,7 +14,6 @@ from loopwright.declarative import adk
 from loopwright.declarative.document import Document
 from loopwright.declarative.loading import is_adk_config
 from loopwright.declarative.references import References
-from loopwright.models.providers import PROVIDERS
 
 
 def convert(
@@ -30,8 +28,6 @@ def convert(
     """
     terminal = Terminal()
     terminal.reserve_stdout()  # the tools' modules are run, and may print
-    if override_model is not None and not re.match(rf"({'|'.join(PROVIDERS)}):.", override_model):
-        raise UsageError(f"--override-model takes PROVIDER:NAME, with one of {', '.join(PROVIDERS)}")
     document, folder = Document(file), file.resolve().parent
     if not is_adk_config(document.data):
         raise UsageError(f"{file} is not one of ADK's files, which have `agent_class` or `instruction`, and no `type`")

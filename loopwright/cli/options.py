@@ -7,7 +7,21 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from loopwright.core.errors import UsageError
+
 DEFAULT_STORE = Path(".loopwright", "runs.db")
+
+
+def _model_name(name: str | None) -> str | None:
+    """Checked here for the commands that never make the model."""
+    if name is not None:
+        from loopwright.models.providers import PROVIDERS
+
+        provider, _, rest = name.partition(":")
+        if provider not in PROVIDERS or not rest:
+            raise UsageError(f"--override-model takes PROVIDER:NAME, with one of {', '.join(PROVIDERS)}")
+    return name
+
 
 WorkflowFile = Annotated[Path, Argument(metavar="FILE", help="The workflow, in YAML.")]
 RunId = Annotated[str, Argument(metavar="RUN_ID", help="The run's id, as `loopwright runs` lists it.")]
@@ -24,7 +38,8 @@ ModelName = Annotated[
     str | None, Option("--model", metavar="PROVIDER:NAME", help="The model of agents and judges that name none.")
 ]
 OverrideModel = Annotated[
-    str | None, Option("--override-model", metavar="PROVIDER:NAME", help="Use this in place of every model.")
+    str | None,
+    Option("--override-model", metavar="PROVIDER:NAME", callback=_model_name, help="Use this in place of every model."),
 ]
 AllowImport = Annotated[
     list[str] | None,

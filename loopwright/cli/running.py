@@ -19,6 +19,8 @@ from loopwright.store import SqliteStore
 if TYPE_CHECKING:
     from loopwright.temporal.memory import MemoryStore
 
+_STRUCTURED = (int, float, list, dict)
+
 
 def run(
     file: options.WorkflowFile,
@@ -63,12 +65,17 @@ def run(
     invocation = Invocation(
         None if no_store else store, None if server else model, allow_import or [], as_json, verbose, quiet
     )
-    if input is not None and type(values.json_or_text(input)) in (int, float, list, dict):
-        invocation.failure_hint = "--input gave text. For a number, a list or an object, run again with --input-json."
+    agent = invocation.load(file, keys, override_model)
+    if input is not None and type(values.json_or_text(input)) in _STRUCTURED:
+        advice = "--input gave text. For a number, a list or an object, run again with --input-json."
+        if type(agent._source.input) in _STRUCTURED:  # the file's own input is no text, and "3" * 2 would not fail
+            invocation.terminal.say(f"warning: {advice}", "yellow")
+        else:
+            invocation.failure_hint = advice
     if server is not None:
-        invocation.remote, agent = server.flags, invocation.load(file, keys)
+        invocation.remote = server.flags
         invocation.follow(partial(server.stream, agent, "stream", value, state=keys, model=model, run_id=run_id))
-    start = partial(invocation.load(file, keys, override_model).stream, value, state=keys, model=model, run_id=run_id)
+    start = partial(agent.stream, value, state=keys, model=model, run_id=run_id)
     if no_store:
         invocation.follow(start)
     with SqliteStore(store, compact=compact) as opened:

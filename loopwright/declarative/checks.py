@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import inspect
+import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -49,6 +50,7 @@ class StateUse:
         self.written: set[str] = set()
         self.has_code = False
         self._reads: list[tuple[Place, str]] = []
+        self._words: set[str] = set()
 
     def note(self, place: Place, text: str, *, is_template: bool) -> None:
         """Note what an expression or a template reads."""
@@ -56,9 +58,14 @@ class StateUse:
             parts = (_parse(text) if is_template else [expression(text)]) if "state" in text else ()
         except ExpressionError:
             return  # its definition reports it
+        self._words.update(re.findall(r"\w+", text) if parts else ())
         for part in parts:
             if isinstance(part, Expression):
                 self._reads += [(place, key) for key in _required_keys(part._tree)]
+
+    def mentions(self, key: str) -> bool:
+        """Whether anything that reads the state has the word `key` in it."""
+        return key in self._words
 
     def check(self, given: Iterable[str], code_mentions: Callable[[str], bool]) -> None:
         """Note each read of a key that nothing writes."""

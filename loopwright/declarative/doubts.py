@@ -17,7 +17,7 @@ from loopwright.declarative.places import Place
 from loopwright.declarative.settings import VARIABLE
 
 NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
-_READ = r"(?:input|output|state|loop)(?:\.\w+|\[[^\]]*\])*"
+_READ = r"(?:input|output|state|loop)(?:\.\w{1,99}|\[[^\]]{0,99}\]){0,9}"
 _OTHER_TEMPLATE = re.compile(rf"(?<![${{])(?:\{{\{{? *({_READ}) *\}}|\$({_READ})\b)")
 _FILE_NAME = re.compile(r"[\w./-]+\.\w+")
 _VOUCH = "or write !!str before it to keep it as it is"
@@ -34,7 +34,7 @@ def doubt_spelling(place: Place) -> None:
         is_prose = " " in place.value and re.match(r"#[^\s#]", comment)
         if is_prose or re.match(r"#(\d|.*\$\{)", comment):
             place.warn("` #` starts a comment, so the text ends before it. Quote the text, or use a `|` block")
-        if re.search(r"\n\s*- ", place.written):
+        if re.search(r"\n *- ", place.written):
             place.warn("the `- ` line below is joined to this text. Indent it like this item, or use a `|` block")
     elif re.fullmatch(r"0\d+", place.written):
         place.warn(f"{place.written} is the number {place.value}. Put a code in quotes, or drop the leading zero")
@@ -57,7 +57,7 @@ def doubt_data(place: Place) -> None:
 
 def doubt_text(place: Place) -> None:
     """Warn of `${…}` in a text that is no template."""
-    if isinstance(place.value, str) and (found := re.search(r"(?<!\$)\$\{(?!\s*env\.)([^}]*)\}", place.value)):
+    if isinstance(place.value, str) and (found := re.search(r"(?<!\$)\$\{(?!\s*env\.)([^{}]*)\}", place.value)):
         cure = f"For a setting from the environment, write ${{env.{found[1]}}}" if found[1].isupper() else "Remove it"
         _doubt(place, f"{found[0]} is not filled in here. {cure}")
 
@@ -80,6 +80,13 @@ def doubt_error_name(place: Place, name: str) -> None:
     known = [each for each, kind in vars(builtins).items() if isinstance(kind, type) and issubclass(kind, Exception)]
     if name not in known and (near := difflib.get_close_matches(name, known, n=1, cutoff=0.9)):
         _doubt(place, f"Python has no exception {name!r}. Write {near[0]}")
+
+
+def doubt_given_key(state: Place, key: str) -> None:
+    """Warn of a key that a run is given, and that is nearly one of the file's `state`, whose default then stays."""
+    entries = state.entries()
+    if key not in entries and (near := difflib.get_close_matches(key, map(str, entries), n=1, cutoff=0.75)):
+        state.warn(f"the run is given state.{key}, which nothing seems to read. Did you mean {near[0]!r}?")
 
 
 def doubt_cases(place: Place, select: Any, cases: Collection[Any]) -> None:

@@ -15,7 +15,7 @@ from loopwright.core.errors import UsageError
 from loopwright.core.model import Model
 from loopwright.declarative.building import AGENT, MODEL, Builder, TooLarge
 from loopwright.declarative.document import TOO_DEEP, Document
-from loopwright.declarative.doubts import doubt_data
+from loopwright.declarative.doubts import doubt_data, doubt_given_key
 from loopwright.declarative.places import Place
 from loopwright.declarative.references import References
 from loopwright.declarative.registry import own_registry
@@ -90,7 +90,11 @@ def check(
                 model = builder.build(defaults["model"], MODEL) if "model" in defaults else None
             agent = builder.build(top.holding(entries), AGENT)
         if state_keys is not None:
-            builder.state.check([*state, *_listed(state_keys)], references.mention)
+            given = list(_listed(state_keys))
+            builder.state.check([*state, *given], references.mention)
+            for key in given if state else ():
+                if not builder.state.mentions(key) and not references.mention(key):
+                    doubt_given_key(defaults["state"], key)
     except TooLarge:
         pass
     except RecursionError:

@@ -14,7 +14,7 @@ from loopwright.core.fields import Count, Delay, Seconds
 from loopwright.core.model import Model
 from loopwright.models.providers import PROVIDERS
 
-VARIABLE = re.compile(r"\$?\$\{\s*env\.(\w+)(?::-([^}]*))?\s*\}")
+VARIABLE = re.compile(r"\$?\$\{\s*env\.(\w+)(?::-([^}]{0,2000}))?\s*\}")
 
 
 class Unset(ValueError):

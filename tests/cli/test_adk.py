@@ -212,6 +212,7 @@ def test_override_model_replaces_every_model_and_is_remembered(folder, loopwrigh
 def test_a_file_that_needs_override_model_can_be_checked_with_it(folder, loopwright, command):
     file = str(write_case(folder / "app", Case(llm("b", model="no-such-model"), {})))
     assert (loopwright(command, file).code, loopwright(command, file, "--override-model", "ollama:m").code) == (2, 0)
+    assert "PROVIDER:NAME" in loopwright(command, file, "--override-model", "nowhere").err
 
 
 def test_convert_with_override_model_names_only_that(folder, loopwright):

@@ -31,6 +31,13 @@ def test_a_failure_on_text_that_looks_like_json_hints_at_input_json(loopwright, 
     assert (code, "--input-json" in err) == (1, is_hinted)
 
 
+@pytest.mark.parametrize(("default", "is_warned"), [("1", True), ("one", False)])
+def test_text_in_place_of_the_files_number_is_a_warning(loopwright, folder, default, is_warned):
+    write(folder, {"w.yaml": f"type: function\ncall: steps.py:same\ninput: {default}"})
+    code, out, err = loopwright("run", "w.yaml", "--input", "3", "-q")
+    assert (code, out, "--input-json" in err) == (0, "3\n", is_warned)
+
+
 def test_version(loopwright):
     assert loopwright("--version") == (0, f"loopwright {version('loopwright')}\n", "")
 

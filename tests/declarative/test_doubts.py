@@ -65,3 +65,10 @@ def test_data_whose_numbers_are_all_quoted(tmp_path, caplog, suffix, text, warne
 def test_yaml_data_that_loses_what_was_typed(tmp_path, caplog):
     assert read_data(write(tmp_path, {"data.yaml": "zip: 01234\nnote: see #12"})) == {"zip": 1234, "note": "see"}
     assert len(caplog.messages) == 2
+
+
+@pytest.mark.parametrize(("key", "warned"), [("tones", True), ("tone", False), ("toner", False), ("size", False)])
+def test_a_given_key_that_is_nearly_one_of_the_files(tmp_path, caplog, key, warned):
+    text = LLM + "state: {tone: plain}\nprompt: ${state.tone} ${state.get('toner')}"
+    load(write(tmp_path, {"w.yaml": text}), state_keys=[key])
+    assert ("Did you mean 'tone'?" in caplog.text, bool(caplog.text)) == (warned, warned)

@@ -85,6 +85,12 @@ def test_an_output_that_is_no_object(workflow, kind):
     assert workflow(f"type: llm\noutput_type: {kind}").run_sync("list", model=model).output == ["a"]
 
 
+def test_any_other_type_is_named_in_python(workflow):
+    kinds = "from pydantic import BaseModel\nclass Point(BaseModel):\n    x: int\nPoints = list[Point]"
+    agent = workflow("type: llm\noutput_type: kinds.py:Points", **{"kinds.py": kinds})
+    assert agent.run_sync("list", model=ScriptedModel(['{"value": [{"x": 3}]}'])).output[0].x == 3
+
+
 def test_a_schema_checks_a_persons_answer_and_a_tools_input(workflow, store):
     agent = workflow("{type: human, question: How many, output_type: {type: integer, maximum: 5}}")
     paused = agent.run_sync(store=store)
