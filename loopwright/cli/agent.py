@@ -89,7 +89,7 @@ def agent(
 
 def _workflow(toolsets: list[Fields], budget: Fields, max_turns: int, *, gated: bool) -> Fields:
     work = {"name": "work", "type": "llm", "max_turns": max_turns, "memory": "state", "instructions": _WORKING}
-    work |= {"tools": toolsets, "check_output": "steps.py:report_open_todos"}
+    work |= {"tools": toolsets, "on_step": "steps.py:track_work", "check_output": "steps.py:report_doubts"}
     direct = {"name": "direct", "type": "llm", "instructions": _DIRECT, "check_output": "steps.py:check_direct_answer"}
     return {
         "name": "agent",

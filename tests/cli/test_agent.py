@@ -83,9 +83,17 @@ def test_use_tools_skips_the_gate(server):
 
 def test_open_todos_are_reported_whatever_the_answer_claims(server):
     plan = [call("add_todo", text=text) for text in ("write", "check")]
-    server.add(plan, call("complete_todo", todo="write"), "All done.")
-    code, out, err = in_child(*AGENT, TASK, "--quiet")
+    server.add(plan, WRITE, call("complete_todo", todo="write"), "All done.")
+    code, out, err = in_child(*AGENT, TASK, "--quiet", "--yes")
     assert (code, out, err) == (0, "All done.\n", "Still open on the agent's to-do list: 'check'\n")
+
+
+@pytest.mark.parametrize("turns", [[], [call("note", finding="It is empty"), call("read_file", path="absent.txt")]])
+def test_an_answer_that_no_tool_backs_says_so(server, turns):
+    server.add(*turns, "The file is empty.")
+    code, out, err = in_child(*AGENT, "What is in notes.txt?", "--quiet")
+    assert (code, out) == (0, "The file is empty.\n")
+    assert err.startswith("The answer rests on no file, command or page")
 
 
 def test_pauses_before_a_change_then_resumes_shows_and_forks(server, folder):
