@@ -1,3 +1,4 @@
+import contextlib
 import os
 import runpy
 import subprocess
@@ -19,17 +20,14 @@ def pattern(monkeypatch):
 @pytest.fixture
 def script(tmp_path):
     """Starts a pattern as a user would, with a model server if one is given. It does not outlive the test."""
-    children = []
 
     def start(name, *arguments, server=None):
         env = os.environ | ({} if server is None else server.env | {"LOOPWRIGHT_MODEL": "openai:scripted"})
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         command = [sys.executable, PATTERNS / f"{name}.py", *arguments]
-        children.append(subprocess.Popen(command, cwd=tmp_path, env=env, text=True, **pipes))
-        return children[-1]
+        child = children.enter_context(subprocess.Popen(command, cwd=tmp_path, env=env, text=True, **pipes))
+        children.callback(child.kill)
+        return child
 
-    yield start
-    for child in children:
-        if child.poll() is None:
-            child.kill()
-            child.communicate()
+    with contextlib.ExitStack() as children:
+        yield start
