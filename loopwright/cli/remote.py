@@ -12,7 +12,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
-from typer import Argument, Option
+from typer import Option
 
 from loopwright.cli import options
 from loopwright.cli.exporting import exporting
@@ -21,11 +21,10 @@ from loopwright.cli.terminal import Terminal
 from loopwright.core import engine
 from loopwright.core.agent import BaseAgent
 from loopwright.core.errors import UsageError
+from loopwright.core.store import Store
 
 if TYPE_CHECKING:
     from temporalio.client import Client
-
-    from loopwright.temporal.memory import MemoryStore
 
 T = TypeVar("T")
 
@@ -77,7 +76,7 @@ class Server:
         async with getattr(remote, method)(*args, **keywords) as run:
             yield run
 
-    def store(self, run_id: str) -> MemoryStore:
+    def store(self, run_id: str) -> Store:
         """A run as it stands, read like a store."""
         from loopwright.temporal import looking
 
@@ -102,7 +101,7 @@ class Server:
 
 
 def worker(
-    file: Annotated[Path, Argument(metavar="FILE", help="The workflow, in YAML.")],
+    file: options.WorkflowFile,
     temporal: Annotated[str, Option("--temporal", metavar="HOST:PORT", help="The Temporal server.")],
     namespace: options.Namespace = None,
     task_queue: options.TaskQueue = None,

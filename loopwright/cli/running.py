@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -14,10 +14,8 @@ from loopwright.cli.options import DEFAULT_STORE
 from loopwright.cli.remote import Server
 from loopwright.cli.stored import existing_store
 from loopwright.core.errors import UsageError
+from loopwright.core.store import Store
 from loopwright.store import SqliteStore
-
-if TYPE_CHECKING:
-    from loopwright.temporal.memory import MemoryStore
 
 _STRUCTURED = (int, float, list, dict)
 
@@ -142,7 +140,7 @@ def fork(
         )
 
 
-def _workflow_of(store: SqliteStore | MemoryStore, run_id: str, chosen: Path | None) -> Path:
+def _workflow_of(store: Store, run_id: str, chosen: Path | None) -> Path:
     remembered = store.info(run_id).details.get("file")
     if chosen is not None:
         return chosen
@@ -153,7 +151,7 @@ def _workflow_of(store: SqliteStore | MemoryStore, run_id: str, chosen: Path | N
     return Path(remembered)
 
 
-def _answers(store: SqliteStore | MemoryStore, run_id: str, texts: dict[str, str]) -> dict[str, Any]:
+def _answers(store: Store, run_id: str, texts: dict[str, str]) -> dict[str, Any]:
     # From the journal, because a run that was killed while it waited has no list of pending questions.
     asked = (
         (store.decode(record.data) for record in store.records(run_id) if record.kind == "question") if texts else ()

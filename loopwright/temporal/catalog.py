@@ -17,6 +17,7 @@ from loopwright.core.definition import Definition
 from loopwright.core.errors import UnstorableValue, UsageError, WorkflowChanged
 from loopwright.core.fields import is_async
 from loopwright.core.model import Model
+from loopwright.core.run import logger
 from loopwright.guards import Resources
 from loopwright.llm import LlmAgent, hooks
 from loopwright.llm.tools import Tool, Toolset
@@ -163,7 +164,8 @@ def is_own(function: Any) -> bool:
 
 
 def different_definition(where: str) -> WorkflowChanged:
-    """A worker's refusal."""
+    """A worker's refusal. It is logged too, since the client cannot tell which worker it came from."""
+    logger.warning("this worker refused a run, because its definition differs from the run's %s", where)
     return WorkflowChanged(
         f"a worker refused the run, because its definition differs from the run's {where}. Give the client and every "
         "worker on the task queue the same files, then resume the run"

@@ -7,7 +7,7 @@ import contextlib
 import dataclasses
 from collections.abc import Iterator
 from datetime import timedelta
-from typing import Any
+from typing import Any, cast
 
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import (
@@ -21,6 +21,7 @@ from temporalio.exceptions import ApplicationError, TemporalError
 from temporalio.service import RPCError, RPCStatusCode
 
 from loopwright.core.errors import LoopwrightError, UnknownRun, UsageError
+from loopwright.core.store import Store
 from loopwright.temporal.memory import MemoryLog, MemoryStore
 from loopwright.temporal.wire import Values, limit_of, unpack
 
@@ -100,19 +101,21 @@ async def _from_a_worker(client: Client, execution: WorkflowExecutionDescription
     return MemoryLog.load(unpack(text))
 
 
-async def as_store(client: Client, run_id: str) -> MemoryStore:
+async def as_store(client: Client, run_id: str) -> Store:
     """A run as it stands, to be read like a store's."""
     log = await journal_of(client, await describe(client, run_id))
     if log.last() is None:
         message = f"{log.info.details.get('message', '')} (Its steps are left out: they pass the limit on a payload.)"
         log.update(log.info.status, {**log.info.details, "message": message.lstrip()})
-    return MemoryStore(Values(), log)
+    return cast(Store, MemoryStore(Values(), log))
 
 
 async def cancel(client: Client, run_id: str, patience: float) -> str:
     """Cancel a run, and return its status once it has ended or `patience` seconds have passed."""
     if not is_running(execution := await describe(client, run_id)):
-        raise UsageError(f"run {run_id} has already ended: `loopwright show` says how")
+        raise UsageError(
+            f"run {run_id} is not running, so there is nothing to cancel: `loopwright show` has its status"
+        )
     await client.get_workflow_handle(run_id).cancel()
     try:
         ending = await asyncio.wait_for(last_word(client, run_id, execution.run_id), patience)

@@ -193,6 +193,12 @@ async def test_a_model_object_stays_with_the_worker(client):
         await Remote(LlmAgent(), client).run("Hi", model=ScriptedModel([]))
 
 
+@pytest.mark.parametrize("events", [0, 51_200])
+async def test_a_history_length_that_temporal_cannot_hold_is_refused(client, events):
+    with pytest.raises(UsageError, match="history_events must be from 1 to 45,000"):
+        Remote(FunctionAgent(add_one), client, history_events=events)
+
+
 async def test_a_child_that_is_not_declared_fails_the_run(on_temporal):
     class Loose(BaseAgent):
         async def execute(self, input, ctx):
@@ -209,12 +215,13 @@ def two_versions():
     return old, new
 
 
-async def test_a_worker_with_another_definition_refuses_the_run(client):
+async def test_a_worker_with_another_definition_refuses_the_run(client, caplog):
     (old, new), queue = two_versions(), uuid.uuid4().hex
     remote = Remote(new, client, task_queue=queue)
     async with Host(old).worker(client, task_queue=queue):
         with pytest.raises(WorkflowChanged, match=r"a worker refused the run.* at flow/scale"):
             await remote.run(1, run_id=queue)
+    assert "this worker refused a run" in caplog.text
     async with Host(new).worker(client, task_queue=queue):
         assert (await remote.resume(queue)).output == 6
 

@@ -10,7 +10,8 @@ from tests.workflows.test_random_workflows import check
 
 pytestmark = pytest.mark.anyio
 
-SEEDS = range(*map(int, os.environ.get("LOOPWRIGHT_TEST_TEMPORAL_SEEDS", "0-12").split("-")))
+SEEDS = range(int(os.environ.get("LOOPWRIGHT_TEST_SEEDS", "400")) // 50)
+"""Far fewer than on the local engine, since each takes a second or so."""
 
 
 def take_turns(node):
