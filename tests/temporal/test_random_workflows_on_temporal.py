@@ -10,8 +10,7 @@ from tests.workflows.test_random_workflows import check
 
 pytestmark = pytest.mark.anyio
 
-SEEDS = range(int(os.environ.get("LOOPWRIGHT_TEST_SEEDS", "400")) // 50)
-"""Far fewer than on the local engine, since each takes a second or so."""
+SEEDS = range(*map(int, os.environ.get("LOOPWRIGHT_TEST_SEEDS", "0-8").split("-")))
 
 
 def take_turns(node):
