@@ -2,7 +2,8 @@
 
     python -m benchmarks.measure loopwright loop 10000
 
-Peers run this in their own environment, so it imports only the standard library.
+Peers run this in their own environment, so it needs only the standard library, and the
+OpenTelemetry SDK for a traced workload.
 """
 
 import argparse
@@ -15,14 +16,19 @@ import json
 import os
 import socket
 import sys
+import tempfile
 import time
 import tracemalloc
 import warnings
+from pathlib import Path
 
 NO_ANALYTICS = {
+    "AGENT_FRAMEWORK_FEATURE_MASK_DISABLED": "true",
+    "AGENT_FRAMEWORK_USER_AGENT_DISABLED": "true",
     "AGNO_TELEMETRY": "false",
     "BURR_TELEMETRY_ENABLED": "false",
     "DO_NOT_TRACK": "1",
+    "ENABLE_INSTRUMENTATION": "false",
     "LANGCHAIN_TRACING_V2": "false",
     "LANGSMITH_TRACING": "false",
     "LOGFIRE_SEND_TO_LOGFIRE": "false",
@@ -64,16 +70,45 @@ def forbid_network():
     return attempts
 
 
+def start_tracing():
+    """Batch spans into an exporter that drops them. Return a function that counts those since its last call."""
+    from opentelemetry import trace
+    from opentelemetry.sdk.trace import TracerProvider
+    from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, SpanExportResult
+
+    batches = []
+
+    class Drop(SpanExporter):
+        def export(self, spans):
+            batches.append(len(spans))
+            return SpanExportResult.SUCCESS
+
+    def count():
+        provider.force_flush()
+        total, batches[:] = sum(batches), []
+        return total
+
+    provider = TracerProvider()
+    provider.add_span_processor(BatchSpanProcessor(Drop(), max_queue_size=1 << 20))
+    trace.set_tracer_provider(provider)
+    return count
+
+
 async def measure(framework, workload, steps, meter):
     """A workload builds its agent, runs it under `measured`, and returns how many steps it saw."""
     attempts = forbid_network()  # only now, because on Windows the event loop connects to itself as it starts
     module = importlib.import_module(f"benchmarks.workloads.{framework}")
+    count_spans = start_tracing() if workload.endswith("_traced") else None
     figures = []
     for size in (3, steps):  # the first pass pays for lazy imports
-        done = await getattr(module, workload)(size, measured=meter(figures))
+        with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+            done = await getattr(module, workload)(size, measured=meter(figures))
+            stored = sum(file.stat().st_size for file in Path().rglob("*") if file.is_file())
         assert done == size, f"{framework} did {done} steps of {size}"
+        assert count_spans is None or count_spans() >= size, f"{framework} made fewer spans than steps"
     assert not attempts, f"{framework} tried to use the network: {attempts}"
-    return {"name": f"{module.NAME} {importlib.metadata.version(module.PACKAGE)}", "figure": figures[-1]}
+    name = f"{module.NAME} {importlib.metadata.version(module.PACKAGE)}" if module.PACKAGE else module.NAME
+    return {"name": name, "figure": figures[-1], "stored": stored}
 
 
 def main():

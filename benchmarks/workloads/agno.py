@@ -1,6 +1,8 @@
-"""Agno: a Loop over a function step."""
+"""Agno: Loop and Parallel over function steps."""
 
-from agno.workflow import Loop, Step, StepOutput, Workflow
+from agno.workflow import Loop, Parallel, Step, StepOutput, Workflow
+
+from benchmarks.workloads.common import pause
 
 NAME, PACKAGE = "Agno", "agno"
 
@@ -15,3 +17,15 @@ async def loop(steps, measured):
     with measured:
         result = await flow.arun("go")
     return result.step_results[0].steps[-1].content
+
+
+async def fanout(steps, measured):
+    async def branch(step_input):
+        await pause()
+        return StepOutput(content="ok")
+
+    body = Parallel(*(Step(name=f"b{number}", executor=branch) for number in range(steps)))
+    flow = Workflow(name="fan", steps=[body], telemetry=False)
+    with measured:
+        result = await flow.arun("go")
+    return sum(output.content == "ok" for output in result.step_results[0].steps)

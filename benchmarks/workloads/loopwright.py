@@ -1,6 +1,7 @@
-"""Loopwright. `loop` and `tool_loop` do the same work as the peers'."""
+"""Loopwright. A workload does the same work as the peers' of that name."""
 
-from loopwright import FunctionAgent, LlmAgent, LoopAgent
+from benchmarks.workloads.common import DATABASE, check_notes, kilobyte, pause
+from loopwright import FunctionAgent, LlmAgent, LoopAgent, MapAgent
 from loopwright.conditions import Fixed
 from loopwright.testing import FunctionModel, call
 
@@ -24,6 +25,38 @@ async def run_counter(agent, measured):
 
 async def loop(steps, measured):
     return await run_counter(LoopAgent(count, until=Fixed(steps)), measured)
+
+
+loop_traced = loop
+
+
+async def loop_durable(steps, measured, step=count):
+    """The time includes opening the store and closing it, but as for the peers, not making its tables."""
+    await LoopAgent(step, until=Fixed(1)).run(state={"count": 0}, store=DATABASE)
+    agent = LoopAgent(step, until=Fixed(steps))
+    with measured:
+        result = await agent.run(state={"count": 0}, store=DATABASE)
+    check_notes(result.state.get("notes", ()), 0 if step is count else steps)
+    return result.state["count"]
+
+
+async def loop_durable_growing(steps, measured):
+    async def note(_, ctx):
+        ctx.state.append("notes", kilobyte(ctx.state["count"]))
+        ctx.state["count"] += 1
+
+    return await loop_durable(steps, measured, note)
+
+
+async def fanout(steps, measured):
+    async def branch(number):
+        await pause()
+        return number
+
+    agent = MapAgent(branch, concurrency=steps)
+    with measured:
+        result = await agent.run(list(range(steps)))
+    return len(set(result.output))
 
 
 async def sync_step(steps, measured):

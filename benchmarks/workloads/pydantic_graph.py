@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 
-from pydantic_graph import BaseNode, End, GraphBuilder, GraphRunContext
+from pydantic_graph import BaseNode, End, GraphBuilder, GraphRunContext, reduce_list_append
+
+from benchmarks.workloads.common import pause
 
 NAME, PACKAGE = "pydantic-graph", "pydantic-graph"
 
@@ -31,3 +33,22 @@ async def loop(steps, measured):
     graph = builder.build()
     with measured:
         return await graph.run(state=State(steps))
+
+
+async def fanout(steps, measured):
+    builder = GraphBuilder(input_type=list, output_type=list, auto_instrument=False)
+
+    @builder.step
+    async def branch(ctx) -> int:
+        await pause()
+        return ctx.inputs
+
+    join = builder.join(reduce_list_append, initial_factory=list)
+    builder.add(
+        builder.edge_from(builder.start_node).map().to(branch),
+        builder.edge_from(branch).to(join),
+        builder.edge_from(join).to(builder.end_node),
+    )
+    graph = builder.build()
+    with measured:
+        return len(set(await graph.run(inputs=list(range(steps)))))
