@@ -16,13 +16,13 @@ from loopwright.core.errors import (
     UsageError,
     WorkflowChanged,
 )
+from loopwright.core.lazy import lazy_exports
 from loopwright.core.loop import Loop
 from loopwright.core.options import Retry
 from loopwright.core.results import Result
 from loopwright.core.signals import StepFailed
 from loopwright.core.streaming import RunStream
 from loopwright.core.usage import Usage
-from loopwright.llm import LlmAgent, needs_tools, tool
 from loopwright.workflows.branch import BranchAgent
 from loopwright.workflows.function import FunctionAgent
 from loopwright.workflows.human import HumanAgent
@@ -68,11 +68,10 @@ __all__ = [
 
 if TYPE_CHECKING:
     from loopwright.declarative import load, read_data, register
+    from loopwright.llm import LlmAgent, needs_tools, tool
 else:
-
-    def __getattr__(name: str) -> object:
-        if name not in ("load", "read_data", "register"):
-            raise AttributeError(f"module 'loopwright' has no attribute {name!r}")
-        from loopwright import declarative  # programs that use no YAML do not pay for importing it
-
-        return getattr(declarative, name)
+    __getattr__, __dir__ = lazy_exports(
+        __name__,
+        dict.fromkeys(("load", "read_data", "register"), "loopwright.declarative")
+        | dict.fromkeys(("LlmAgent", "needs_tools", "tool"), "loopwright.llm"),
+    )

@@ -1,12 +1,14 @@
 """Conditions: facts about a loop, for `until` and `while_`."""
 
+from typing import TYPE_CHECKING
+
 from loopwright.conditions.base import Condition, Outlook
 from loopwright.conditions.composite import AllOf, AnyOf, Not
 from loopwright.conditions.conditional import Conditional
 from loopwright.conditions.convergence import Convergence
 from loopwright.conditions.fixed import Fixed
-from loopwright.conditions.judge import JudgeError, LlmJudge, Verdict
 from loopwright.conditions.plateau import Plateau
+from loopwright.core.lazy import lazy_exports
 
 __all__ = [
     "AllOf",
@@ -22,3 +24,10 @@ __all__ = [
     "Plateau",
     "Verdict",
 ]
+
+if TYPE_CHECKING:
+    from loopwright.conditions.judge import JudgeError, LlmJudge, Verdict
+else:
+    __getattr__, __dir__ = lazy_exports(
+        __name__, dict.fromkeys(("JudgeError", "LlmJudge", "Verdict"), "loopwright.conditions.judge")
+    )

@@ -29,6 +29,8 @@ def path_of(address: str) -> str:
 
 def escape(key: object) -> str:
     """A user's key as one segment of a path."""
+    if type(key) is int:
+        return str(key)
     return str(key).replace("%", "%25").replace("/", "%2F").replace("@", "%40") or "%"
 
 
@@ -38,16 +40,12 @@ class Context:
     Members that start with an underscore belong to the engine.
     """
 
-    # Defaults live on the class, because a context is made for every call and most never change them.
-    _state: State | None = None
-    _spent = NO_USAGE
-    _exit: Loop | None = None
+    # A context is made for every call. What most calls never read has its default here, where it costs nothing.
     _read_loop = False
     _abandoned = False
     _is_aside = False
     _active: Context | None = None
     _last: Any = MISSING
-    _step: str | None = None
     _place: tuple[str, str] | None = None
     _nesting = 0
     _edited: Any = MISSING
@@ -61,6 +59,10 @@ class Context:
         self._plan = plan
         self._key = key
         self._scope = scope
+        self._state: State | None = None
+        self._spent = NO_USAGE
+        self._exit: Loop | None = None
+        self._step: str | None = None
 
     @property
     def state(self) -> State:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 from pydantic import BaseModel, ConfigDict, ModelWrapValidatorHandler, ValidationInfo, model_validator
 
 from loopwright.core.errors import hint
+from loopwright.core.lazy import import_llm_parts
 
 _INERT = ("name", "description")
 
@@ -66,6 +67,12 @@ class Definition(_Model):
             cls._members.setdefault(cls.type, cls)
 
     @classmethod
+    def _built_in(cls) -> dict[str, Any]:
+        """All of Loopwright's own members of this family, by `type`. A class joins when it is imported."""
+        import_llm_parts()
+        return cls._members
+
+    @classmethod
     def _first_field(cls) -> str | None:
         return next((name for name in cls.model_fields if name not in cls._family.model_fields), None)
 
@@ -88,7 +95,7 @@ class Definition(_Model):
             return built if isinstance(built, Definition) else handler(built)
         fields = dict(value)
         kind = fields.pop("type")
-        if kind not in cls._members:
+        if kind not in cls._members and kind not in cls._built_in():
             raise ValueError(f"unknown type {kind!r}.{hint(kind, cls._members)}")
         return cls._members[kind].model_validate(fields, context=info.context)
 
@@ -146,4 +153,4 @@ def _opened(value: Any) -> Iterator[Any]:
 
 
 def _types(family: type[Definition]) -> str:
-    return ", ".join(f"{{type: {kind}}}" for kind in sorted(family._members))
+    return ", ".join(f"{{type: {kind}}}" for kind in sorted(family._built_in()))

@@ -54,7 +54,8 @@ class Layer(Mapping[str, Any]):
         return MISSING, tails
 
     def write(self, key: str, value: Any) -> None:
-        self.appended.pop(key, None)
+        if key in self.appended:
+            del self.appended[key]
         if value is MISSING and self.parent is None:
             self.written.pop(key, None)
         else:

@@ -97,22 +97,27 @@ class State(MutableMapping[str, Any]):
 
     def _land(self, layer: Layer) -> None:
         """Move the step's changes to `layer`, all or none."""
-        written, appended = self._written, self._appended
+        written = self._written
+        if self._lent:
+            self._note_changes_in_place()
+        for key in written:
+            if type(written[key]) not in ATOMS and written[key] is not MISSING:
+                written[key] = _keep(key, written[key])
+        for key in written:
+            layer.write(key, written[key])
+        if self._appended:
+            for key, items in self._appended.items():
+                layer.extend(key, items)
+
+    def _note_changes_in_place(self) -> None:
         for key, value in self._lent.items():
             before = self._base.read(key)
             known = [] if before is MISSING else before
             if type(value) is list and same(known, value[: len(known)]):
                 if len(value) > len(known) or before is MISSING:
-                    appended[key] = _keep(key, value[len(known) :])
+                    self._appended[key] = _keep(key, value[len(known) :])
             elif not same(before, value):
-                written[key] = value
-        for key, value in written.items():
-            if type(value) not in ATOMS and value is not MISSING:
-                written[key] = _keep(key, value)
-        for key, value in written.items():
-            layer.write(key, value)
-        for key, items in appended.items():
-            layer.extend(key, items)
+                self._written[key] = value
 
 
 def _keep(key: str, value: Any) -> Any:

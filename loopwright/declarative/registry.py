@@ -72,6 +72,4 @@ def types_of(family: type[Definition], *, adk: bool = False) -> dict[str, type[D
 def _built_in(family: type[Definition], adk: bool) -> dict[str, type[Definition]]:
     if adk:
         importlib.import_module("loopwright.declarative.adk")
-    if package := {"Toolset": "tools", "Guard": "guards", "Accumulator": "accumulators"}.get(family.__name__):
-        importlib.import_module(f"loopwright.{package}")  # classes join their family when they are imported
-    return {name: member for name, member in family._members.items() if adk or not name.startswith("adk_")}
+    return {name: member for name, member in family._built_in().items() if adk or not name.startswith("adk_")}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, TypedDict, Unpack, overload
@@ -71,8 +70,8 @@ def _as_tool(value: Any, info: ValidationInfo) -> Any:
     names = {"stop": stop, "exit_loop": exit_loop}
     value = resolved(value, info.context)
     if isinstance(value, str):
-        if value not in names and value not in _toolsets():
-            advice = hint(value, [*names, *_toolsets()])
+        if value not in names and value not in Toolset._built_in():
+            advice = hint(value, [*names, *Toolset._built_in()])
             raise ValueError(f"unknown tool {value!r}.{advice} For your own function, write steps.py:name")
         value = names.get(value) or {"type": value}
     if isinstance(value, Mapping):
@@ -84,19 +83,13 @@ def _as_tool(value: Any, info: ValidationInfo) -> Any:
     return _built_in(value) if value in (stop, exit_loop) else tool(value)
 
 
-def _toolsets() -> dict[str, Any]:
-    with contextlib.suppress(ModuleNotFoundError):
-        __import__("loopwright.tools")  # the built-in ones join the family when they are imported
-    return Toolset._members
-
-
 def _from_fields(fields: dict[str, Any], context: Any) -> Any:
     kind = fields.setdefault("type", "agent_tool" if "agent" in fields else "tool")
     if kind in BaseAgent._members:
         return BaseAgent.model_validate(fields, context=context)
-    if kind in _toolsets():
+    if kind in Toolset._built_in():
         return Toolset.model_validate(fields, context=context)
-    raise ValueError(f"unknown type of tool {kind!r}.{hint(str(kind), [*_toolsets(), *BaseAgent._members])}")
+    raise ValueError(f"unknown type of tool {kind!r}.{hint(str(kind), [*Toolset._built_in(), *BaseAgent._members])}")
 
 
 if TYPE_CHECKING:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import importlib
 import inspect
 import json
 import re
@@ -197,7 +198,7 @@ def result_text(result: Any) -> str:
 def canonical_arguments(call: ToolCall) -> str:
     """A call's arguments, spelled the same however the model spaced and ordered them."""
     try:
-        return json.dumps(parse_arguments(call), sort_keys=True)
+        return _sorted_json(parse_arguments(call))
     except ValueError:
         return call.arguments
 
@@ -205,7 +206,7 @@ def canonical_arguments(call: ToolCall) -> str:
 def parse_arguments(call: ToolCall) -> dict[str, Any]:
     """A call's arguments, or raise `ValueError`."""
     try:
-        arguments = json.loads(call.arguments.strip() or "{}", parse_constant=_refuse_constant)
+        arguments = _read_json(call.arguments.strip() or "{}")
     except (ValueError, RecursionError) as error:
         raise ValueError(f"they are not valid JSON, and may have been cut off ({error})") from None
     if not isinstance(arguments, dict):
@@ -215,6 +216,10 @@ def parse_arguments(call: ToolCall) -> dict[str, Any]:
 
 def _refuse_constant(name: str) -> Any:
     raise ValueError(f"{name} is not a number")  # NaN would slip past any comparison in an approval predicate
+
+
+_read_json = json.JSONDecoder(parse_constant=_refuse_constant).decode
+_sorted_json = json.JSONEncoder(sort_keys=True).encode
 
 
 class Toolset(Definition):
@@ -228,3 +233,8 @@ class Toolset(Definition):
     async def open(self, ctx: Context) -> AsyncIterator[Sequence[Tool]]:
         """The tools, for one execution of an agent. It is entered and left in one task, also when a run resumes."""
         yield self.tools()
+
+    @classmethod
+    def _built_in(cls) -> dict[str, Any]:
+        importlib.import_module("loopwright.tools")
+        return cls._members

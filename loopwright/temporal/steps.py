@@ -116,7 +116,7 @@ def _enter_loops(ctx: Context, snapshot: dict[str, Any]) -> None:
         loop = Loop(ctx, None, Timer(snapshot["elapsed"]), lambda: snapshot["accumulated"])
         loop.name, ctx._scope.loop = name, loop
     vars(loop).update(snapshot["fields"])
-    ctx._scope.meter.total = usage_in(snapshot)
+    ctx._scope.meter.raise_to(usage_in(snapshot))
 
 
 async def perform(catalog: Catalog, deps: Any, model: Model | str | None, text: str) -> str:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from loopwright.core.errors import StoreError, UsageError
+from loopwright.core.lazy import import_llm_parts
 from loopwright.core.store import own_modules
 
 _SCRIPTS = ("__main__", "__mp_main__")
@@ -25,7 +26,7 @@ def is_own(cls: type) -> bool:
 
 
 class Classes:
-    """Looks classes up by stored name. It imports nothing, and runs no module's `__getattr__`."""
+    """Looks classes up by stored name. It imports nothing that a name says, and runs no module's `__getattr__`."""
 
     def __init__(self, preferred: Iterable[type]) -> None:
         self._preferred = tuple(preferred)
@@ -72,6 +73,7 @@ class Classes:
     def _search(self, name: str) -> list[type]:
         module, _, qualname = name.partition(":")
         if module == _OWN:
+            import_llm_parts()
             return [cls for cls in _loaded(qualname) if is_own(cls)]
         loaded = [(cls, cls.__module__) for cls in _loaded(qualname)]
         return (
