@@ -19,7 +19,7 @@ from loopwright.core.errors import (
 from loopwright.core.lazy import lazy_exports
 from loopwright.core.loop import Loop
 from loopwright.core.options import Retry
-from loopwright.core.results import Result
+from loopwright.core.results import LoopResult, PassedError, Pending, Result
 from loopwright.core.signals import StepFailed
 from loopwright.core.streaming import RunStream
 from loopwright.core.usage import Usage
@@ -42,9 +42,12 @@ __all__ = [
     "LlmAgent",
     "Loop",
     "LoopAgent",
+    "LoopResult",
     "LoopwrightError",
     "MapAgent",
     "ParallelAgent",
+    "PassedError",
+    "Pending",
     "Result",
     "Retry",
     "RunConflict",

@@ -25,7 +25,7 @@ from loopwright.core.options import Rate, Retry
 from loopwright.core.results import Pending, Result
 from loopwright.core.session import Request, Session
 from loopwright.core.signals import Reason
-from loopwright.core.templates import Template
+from loopwright.core.templates import MappingTemplate
 from loopwright.core.usage import Need
 from loopwright.core.values import MISSING
 
@@ -96,8 +96,8 @@ class BaseAgent(Definition):
     name: Annotated[str, AfterValidator(check_name)] = ""
     description: str = ""
     version: str | int | float | None = None
-    input_mapping: Template = None
-    output_mapping: Template = None
+    input_mapping: MappingTemplate = None
+    output_mapping: MappingTemplate = None
     output_key: str | None = None
     timeout: Seconds | None = None
     retry: RetryLike | None = None

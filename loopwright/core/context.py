@@ -48,6 +48,8 @@ class Context:
     _last: Any = MISSING
     _place: tuple[str, str] | None = None
     _nesting = 0
+    _seconds = 0.0
+    """How long a leaf ran before it failed or was cut off."""
     _edited: Any = MISSING
     _tool_call: Any = None
     _so_far: Callable[[], Any] | None = None

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from pydantic import BaseModel, ConfigDict, ModelWrapValidatorHandler, ValidationInfo, model_validator
+from pydantic import BaseModel, ConfigDict, ModelWrapValidatorHandler, ValidationError, ValidationInfo, model_validator
 
 from loopwright.core.errors import hint
 from loopwright.core.lazy import import_llm_parts
@@ -26,7 +26,11 @@ else:
                     allowed = f"only `{first}` by position, and only once" if first else "nothing by position"
                     raise TypeError(f"{cls.__name__} takes {allowed}. Put several items in a list, and name options")
                 keywords[first] = args[0]
-            return super().__call__(**keywords)
+            try:
+                return super().__call__(**keywords)
+            except ValidationError as error:
+                _advise(error, cls)
+                raise
 
 
 class _Model(BaseModel):
@@ -116,6 +120,16 @@ class Definition(_Model):
         return not type(self).__module__.startswith("loopwright.") or may_read(
             [getattr(self, field) for field in type(self).model_fields if field not in _INERT], word
         )
+
+
+def _advise(error: ValidationError, cls: type[BaseModel]) -> None:
+    """Add the cure to pydantic's account of the commonest slips in a constructor's call."""
+    for problem in error.errors():
+        name = problem["loc"][0] if len(problem["loc"]) == 1 else None
+        if name and problem["type"] == "extra_forbidden":
+            error.add_note(f"{cls.__name__} has no option {name!r}.{hint(str(name), cls.model_fields)}")
+        elif name and "instance of Sequence" in problem["msg"]:
+            error.add_note(f"`{name}` takes a list, also for one item: write {name}=[...].")
 
 
 def _check_overrides(cls: type[Any]) -> None:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
+import inspect
 import os
 import re
 import sys
 import types
+from collections.abc import Callable
 from typing import Any
 
 from pydantic import BaseModel
@@ -86,7 +89,35 @@ def _globals_of(function: types.FunctionType) -> dict[str, Any]:
         codes.extend(constant for constant in code.co_consts if isinstance(constant, types.CodeType))
     return {
         name: value
-        for name in names
+        for name in sorted(names)
         if isinstance(value := function.__globals__.get(name), _DATA)
         or (isinstance(value, types.FunctionType) and value.__globals__ is function.__globals__)
     }
+
+
+class CodeDigest:
+    """A function's fingerprint, taken when an agent is built: before its calls can change what it refers to.
+
+    Its module may not have run to the end by then. What is defined further down is added at the first use.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+        self._early = fingerprint(function, ordered=True)
+        self._known = set(self._reached())
+
+    @functools.cached_property
+    def value(self) -> tuple[str, str]:
+        late = {name: value for name, value in self._reached().items() if name not in self._known}
+        return self._early, fingerprint(sorted(late.items()), ordered=True)
+
+    def _reached(self) -> dict[str, Any]:
+        function = self._function.func if isinstance(self._function, functools.partial) else self._function
+        reached: dict[str, Any] = {}
+        functions = [inspect.unwrap(getattr(function, "__func__", function))]
+        for function in functions:
+            if isinstance(function, types.FunctionType):
+                new = {name: value for name, value in _globals_of(function).items() if name not in reached}
+                reached |= new
+                functions += new.values()
+        return reached

@@ -11,7 +11,7 @@ from loopwright.core.errors import UsageError, WorkflowChanged
 from loopwright.core.journal import usage_in
 from loopwright.core.layers import Reducer, join
 from loopwright.core.results import PassedError
-from loopwright.core.scope import Lane
+from loopwright.core.scope import Lane, Scope
 from loopwright.core.signals import Fatal, GuardExit, Interrupt, LoopExit, Paused, StepFailed, Stopped
 from loopwright.core.values import MISSING, copy_value
 
@@ -46,6 +46,10 @@ class Fork:
         self._continue_on_error = continue_on_error
         self._branches = engine.Branches(self._run_branch, len(calls), concurrency)
         self._contexts: dict[int, Context] = {}
+        """The branches that have started, and have no output yet."""
+        self._effects: dict[int, tuple[str, Scope]] = {}
+        """The path and the scope of each branch that has an output, and something to join."""
+        self._live: str | None = None
         self._outputs: dict[int, Any] = {}
         self._errors: dict[int, tuple[str, str]] = {}
         self._signals: dict[int, Interrupt] = {}
@@ -144,8 +148,10 @@ class Fork:
             self._outputs[index] = output
             if self._won:
                 self._cancel()
-            if not (scope.state.written or scope.state.appended or scope.errors or scope.loops or scope.lane.live):
-                del self._contexts[index]  # nothing to join, and a wide map should not hold on to it
+            del self._contexts[index]  # a wide map should hold on to no more than it must
+            self._live = self._live or scope.lane.live
+            if scope.state.written or scope.state.appended or scope.errors or scope.loops:
+                self._effects[index] = ctx.path, scope
         if self.on_finish is not None:
             await self.on_finish(len(self._outputs) + len(self._errors))
 
@@ -174,16 +180,14 @@ class Fork:
 
     def _join(self) -> None:
         scope = self._parent._scope
-        kept = [
-            index for index in sorted({*self._contexts, *self._errors}) if self._first is None or index in self._outputs
-        ]
-        layers = [(self._contexts[index], self._contexts[index]._scope.state) for index in kept]
-        changed = [(ctx.path, layer) for ctx, layer in layers if layer.written or layer.appended]
+        unfinished = {index: (ctx.path, ctx._scope) for index, ctx in self._contexts.items() if self._first is None}
+        kept = dict(sorted((self._effects | unfinished).items()))
+        changed = [(path, own.state) for path, own in kept.values() if own.state.written or own.state.appended]
         join(scope.state, changed, self._reducers)
+        scope.lane.live = scope.lane.live or self._live
         for index in sorted({*kept, *self._errors}):
-            if index in self._contexts and (self._first is None or index in self._outputs):
-                branch = self._contexts[index]._scope
-                scope.absorb(branch, state=False)
+            if index in kept:
+                scope.absorb(branch := kept[index][1], state=False)
                 scope.lane.live = scope.lane.live or branch.lane.live
             if index in self._errors:
                 path, message = self._errors[index]

@@ -116,7 +116,7 @@ class Journal:
                 spent = {**self.risks.get(origin, {}), "usage": usage._pack()}
             else:
                 spent = {"usage_beneath": self.settle_usage(origin, usage)}
-            self.write(origin, "", kind, {"error": error, **spent})
+            self.write(origin, "", kind, {"error": error, **spent}, origin._seconds)
         if passed_over and not failure.origins and not failure.replayed and not self.has(ctx, "/@passed"):
             self.write(ctx, "/@passed", kind, {"error": error})
         failure.origins = []

@@ -156,7 +156,7 @@ async def _execute(
     work: Callable[[Context, Any], Awaitable[Outcome]] = perform,
 ) -> Outcome:
     risky = journal is not None and not ctx._plan.repeatable
-    began = False
+    began, started = False, engine.now()
     try:
         if journal is not None and risky:
             _note_unfinished(ctx, journal, starts=starts, unknown=True)
@@ -166,7 +166,7 @@ async def _execute(
         return await work(ctx, value)
     except BaseException as error:
         if journal is not None:
-            failed = _is_failure(error)
+            failed, ctx._seconds = _is_failure(error), engine.now() - started
             note = {"error": f"{type(error).__name__}: {error}"} if failed else {}
             _note_unfinished(ctx, journal, starts=starts, unknown=risky and began and not failed, **note)
         raise
@@ -178,7 +178,7 @@ def _note_unfinished(ctx: Context, journal: Journal, **facts: Any) -> None:
         facts["partial"] = partial
     if not ctx._plan.repeatable:
         journal.risks[ctx] = {"starts": facts["starts"], "unknown": facts["unknown"]}
-    journal.write(ctx, "", UNFINISHED, {**facts, "usage": ctx._spent._pack()})
+    journal.write(ctx, "", UNFINISHED, {**facts, "usage": ctx._spent._pack()}, ctx._seconds)
 
 
 @contextlib.contextmanager

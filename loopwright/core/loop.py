@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from loopwright.core.fields import settled
@@ -69,6 +70,13 @@ class Loop:
     def __repr__(self) -> str:
         return f"Loop({self.name!r}, iteration={self.iteration})"
 
+    @cached_property
+    def _for_tests(self) -> Loop:
+        """The same loop, as a user's predicate is given it."""
+        strict = _NotAValue.__new__(_NotAValue)
+        strict.__dict__ = self.__dict__
+        return strict
+
     def _names(self) -> dict[str, Any]:
         return {"input": self.input, "output": self.output, "state": self._scope.state, "loop": self}
 
@@ -86,6 +94,19 @@ class Loop:
             return await settled(choose())
         ctx = self._context()
         return await (ctx._aside(mark, self._scope) if mark else ctx).decide(choose)
+
+
+class _NotAValue(Loop):
+    """Refuses to pass for the output. Else `lambda done: done` would always hold, and `lambda x: x == 3` never."""
+
+    def _refuse(self, *_: Any) -> Any:
+        raise TypeError(
+            "a condition is given `loop`, not a value: write lambda loop: loop.output (under `while`, loop.input)"
+        )
+
+    __bool__ = __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse
+    __len__ = __getitem__ = __contains__ = __abs__ = __sub__ = __float__ = _refuse
+    __hash__ = Loop.__hash__
 
 
 class LoopView:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +12,8 @@ from loopwright.core import engine
 from loopwright.core.context import path_of
 from loopwright.core.errors import InvalidAnswer, StoreError, UnstorableValue, UsageError, hint
 from loopwright.core.journal import LEAF_KINDS, UNFINISHED, in_plain_words, is_within
-from loopwright.core.outline import outline, require_fit
+from loopwright.core.lookalikes import likenesses, moves
+from loopwright.core.outline import outline, require_fit, require_unmoved
 from loopwright.core.rewinding import find_point, following
 from loopwright.core.store import Record, RunLog, Store
 
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
     from loopwright.core.agent import BaseAgent
 
 StoreLike = Store | str | os.PathLike[str]
+_OF_ONE_SITTING = ("stop_reason", "iterations", "errors", "usage", "output")
+"""Details that say how the run last ended, and are out of date once it goes on."""
 
 
 @dataclass
@@ -49,8 +52,24 @@ def _run_record(store: Store, name: str, value: Any) -> Record:
         raise UnstorableValue(f"the run's input or state cannot be stored: {in_plain_words(error)}") from None
 
 
-def _outline_record(store: Store, agent: BaseAgent) -> Record:
-    return _run_record(store, "outline", [list(node) for node in outline(agent)])
+def _shape_records(store: Store, agent: BaseAgent) -> list[Record]:
+    records = [_run_record(store, "outline", [list(node) for node in outline(agent)])]
+    return [*records, _run_record(store, "lookalikes", alike)] if (alike := likenesses(agent)) else records
+
+
+def _require_same_shape(
+    store: Store,
+    agent: BaseAgent,
+    about: Callable[[str], Record | None],
+    records: Callable[[], Iterable[Record]],
+    *,
+    forking: bool,
+    compact: bool,
+) -> None:
+    stored = _read(store, about("@outline"))
+    require_fit(stored, agent, records(), forking=forking, compact=compact)
+    if (alike := about("@lookalikes")) is not None:
+        require_unmoved(stored, list(moves(_read(store, alike), likenesses(agent))), records(), compact)
 
 
 def _read(store: Store, record: Record | None) -> Any:
@@ -64,7 +83,7 @@ async def create(
 ) -> Opened:
     """Start a run."""
     details = {**details, "compact": store.compact}
-    records = [_run_record(store, "start", {"input": input, "state": state}), _outline_record(store, agent)]
+    records = [_run_record(store, "start", {"input": input, "state": state}), *_shape_records(store, agent)]
     return Opened(await store.create(run_id, agent.name, details, records), details, input, state)
 
 
@@ -74,18 +93,19 @@ async def resume(
     """Take a run over. If anything is refused, the run is left as it was."""
     log = await store.claim(run_id)
     try:
-        details = {**log.info.details, **details, "pending": [], "message": ""}
+        lasting = {name: value for name, value in log.info.details.items() if name not in _OF_ONE_SITTING}
+        details = {**lasting, **details, "pending": [], "message": ""}
         if (last := log.last()) is not None:
             details["elapsed"] = max(details.get("elapsed", 0.0), last.at)
         start = _read(store, log.get("@start"))
-        stored = _read(store, log.get("@outline"))
-        require_fit(stored, agent, _lazily(log), forking=False, compact=details["compact"])
+        _require_same_shape(store, agent, log.get, lambda: _lazily(log), forking=False, compact=details["compact"])
         _require_pending(store, log, answers)
         if retry_failed:
             _require_history(details, "retry_failed")
             _forget_failures(store, log)
-        if stored != store.decode((current := _outline_record(store, agent)).data):
-            log.put(current)
+        for record in _shape_records(store, agent):
+            if (stored := log.get(record.address)) is None or stored.data != record.data:
+                log.put(record)
         log.update("running", details)
         await log.commit()
         patches = log.get("@patches")
@@ -138,22 +158,22 @@ async def fork(
     dropped = following(records, [(position, point)])
     kept = [record for index, record in enumerate(records) if record.agent and index not in dropped]
     kept = [record for record in kept if record.kind != "question"]  # asked again, under ids of the new run's own
-    about = {record.kind: record for record in records if not record.agent}
-    require_fit(_read(store, about.get("outline")), agent, kept, forking=True, compact=False)
+    about = {record.address: record for record in records if not record.agent}
+    _require_same_shape(store, agent, about.get, lambda: kept, forking=True, compact=False)
     if state:
         _require_step(agent, at)
     patches = {
         address: changes
-        for address, changes in (_read(store, about["patches"]) if "patches" in about else {}).items()
+        for address, changes in (_read(store, about["@patches"]) if "@patches" in about else {}).items()
         if is_within(point, address) or any(is_within(record.address, address) for record in kept)
     }
     if state:
         patches[point] = {**patches.get(point, {}), **state}
-    start = _read(store, about.get("start"))
+    start = _read(store, about.get("@start"))
     inherited: dict[str, Any] = {key: earlier[key] for key in ("model", "override_model", "file") if key in earlier}
     elapsed = max((record.at for record in kept), default=0.0)
     details = {**inherited, **details, "compact": False, "elapsed": elapsed, "forked_from": [source, path_of(point)]}
-    first = [about["start"], _outline_record(store, agent), _run_record(store, "patches", patches)]
+    first = [about["@start"], *_shape_records(store, agent), _run_record(store, "patches", patches)]
     log = await store.create(run_id, agent.name, details, [*first, *kept])
     return Opened(log, details, start["input"], start["state"], True, store.decode(first[-1].data))
 

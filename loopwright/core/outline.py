@@ -23,18 +23,36 @@ class Node(NamedTuple):
     repeats: bool
 
 
-def outline(agent: BaseAgent, parent: str = "", in_repeater: bool = False) -> Iterator[Node]:
-    """Every agent, parents first, in declared order."""
+def walk(agent: BaseAgent, parent: str = "", in_repeater: bool = False) -> Iterator[tuple[str, BaseAgent, bool]]:
+    """Every agent, parents first, in declared order: its path, itself, and whether it adds a name to that path."""
     plan, path = agent._plan, parent
     if not (plan.anonymous and in_repeater):
         path = f"{parent}/{plan.name}" if parent else plan.name
-    version = None if agent.version is None else str(agent.version)
-    if path != parent:
-        yield Node(path, agent.type, version, plan.repeats)
-    elif version is not None:
-        yield Node(f"{path}/", agent.type, version, False)
+    yield path, agent, path != parent
     for child in agent._children():
-        yield from outline(child, path, plan.repeats)
+        yield from walk(child, path, plan.repeats)
+
+
+def outline(root: BaseAgent) -> Iterator[Node]:
+    """What a stored run keeps of each agent."""
+    for path, agent, is_named in walk(root):
+        version = None if agent.version is None else str(agent.version)
+        if is_named:
+            yield Node(path, agent.type, version, agent._plan.repeats)
+        elif version is not None:
+            yield Node(f"{path}/", agent.type, version, False)
+
+
+def require_unmoved(stored: list[Any], moves: list[tuple[str, str]], records: Iterable[Record], compact: bool) -> None:
+    """Raise `WorkflowChanged` if an agent that has moved would read another's records, or be chosen in its place."""
+    if not moves:
+        return
+    records = list(records)
+    entered = _entered([Node(*node) for node in stored], records, compact)
+    choosers = {record.agent for record in records if record.kind == "decision"}
+    for old, new in moves:
+        if old in entered or new in entered or _parent(old) in choosers:
+            raise _changed(old, f"the unnamed agent that was there is now at {new}", forking=False)
 
 
 def require_fit(

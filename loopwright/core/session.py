@@ -16,6 +16,7 @@ from loopwright.core.errors import InvalidAnswer, LoopwrightError, RunFailed, Us
 from loopwright.core.journal import Journal
 from loopwright.core.layers import Layer
 from loopwright.core.model import Model
+from loopwright.core.outline import outline
 from loopwright.core.results import Pending, Result, Status
 from loopwright.core.run import Run, logger
 from loopwright.core.scope import Scope
@@ -178,7 +179,7 @@ class Session:
 
     def _result(self, root: Context, ending: _Ending, output: Any) -> Result:
         scope = root._scope
-        main = min(reversed(scope.loops.values()), key=lambda loop: loop.depth, default=None)
+        path, main = min(reversed(scope.loops.items()), key=lambda pair: pair[1].depth, default=("", None))
         stop_reason = main.stop_reason if main and ending.status == "completed" else None
         if ending.reason is not None:
             stop_reason, message = ending.reason
@@ -186,8 +187,12 @@ class Session:
             message = f"Failed at {ending.failure}"
         elif ending.pending:
             message = f"Waiting for {len(ending.pending)} answer{'s' * (len(ending.pending) > 1)}."
+        elif ending.status == "cancelled" or main is None:
+            message = "Cancelled." if ending.status == "cancelled" else "Completed."
         else:
-            message = "Cancelled." if ending.status == "cancelled" else main.message if main else "Completed."
+            maps = (f"{node.path}/" for node in outline(self._agent) if node.type == "map")
+            is_one_of_many = "/" in path and any(map(path.startswith, maps))
+            message = f"For the map's last item: {main.message}" if is_one_of_many else main.message
         if scope.errors:
             message += f" Passed over {len(scope.errors):,} failure{'s' * (len(scope.errors) > 1)}."
         return Result(

@@ -19,6 +19,8 @@ from loopwright.core.values import copy_value
 
 Names = Mapping[str, Any]
 _OPENING = re.compile(r"\$?\$\{")
+_REFERENCE = re.compile(r"(input|output|state|loop)(\.[A-Za-z_]\w*|\[[^\]]+\])+")
+_FILE_NAME = re.compile(r".*\.(csv|tsv|txt|md|json|jsonl|ya?ml|xml|html|pdf|png|jpg|py|db|bin|npy|parquet|xlsx|zip)")
 
 
 @functools.lru_cache(maxsize=4096)
@@ -131,5 +133,17 @@ def _checked(template: Any) -> Any:
     return tuple(map(_checked, template)) if type(template) is tuple else template
 
 
+def _checked_mapping(template: Any) -> Any:
+    """Other options read `state.x` as an expression. A mapping would pass those very letters on."""
+    if isinstance(template, str) and _REFERENCE.fullmatch(template) and not _FILE_NAME.fullmatch(template):
+        raise ValueError(
+            f"{template!r} would be passed on as plain text: write ${{{template}}}, or for the text ${{{template!r}}}"
+        )
+    for value in template.values() if isinstance(template, dict) else ():
+        _checked_mapping(value)
+    return template
+
+
 Template = Annotated[Any, AfterValidator(_checked)]
+MappingTemplate = Annotated[Template, AfterValidator(_checked_mapping)]
 TextTemplate = Annotated[str, AfterValidator(_checked)]

@@ -18,8 +18,8 @@ from loopwright.core.fields import Code, Count, Function, PlainFunction, Positiv
 from loopwright.core.messages import Message
 from loopwright.core.model import ModelRequest, ModelResponse, ToolSpec
 from loopwright.core.output_types import OutputType, adapter_for, problems_in
-from loopwright.core.templates import Template, TextTemplate, as_text, render
-from loopwright.core.values import MISSING
+from loopwright.core.templates import TextTemplate, as_text, expression, render
+from loopwright.core.values import MISSING, copy_value
 from loopwright.llm.conditions import ToolCalled
 from loopwright.llm.conversation import is_conversation, read_history
 from loopwright.llm.hooks import checked
@@ -32,11 +32,20 @@ from loopwright.models.structured import Structured
 from loopwright.workflows.loop import Until
 
 
+def _expression_or_messages(history: Any) -> Any:
+    """Messages are what people wrote, so a `${…}` in one is never filled in."""
+    if not isinstance(history, str):
+        return copy_value(history)
+    expression(history)
+    return history
+
+
 class LlmAgent(BaseAgent):
     """Asks a model, runs the tools that it calls, and gives its final answer: text, or a value of `output_type`.
 
-    `instructions`, `prompt` and `history` are templates. An input that is a list of messages is a conversation to
-    continue. With no tools, history or other option that needs turns, the agent makes one request and is not a loop.
+    `instructions` and `prompt` are templates, and `history` is a list of messages or an expression that gives one.
+    An input that is a list of messages is a conversation to continue. With no tools, history or other option that
+    needs turns, the agent makes one request and is not a loop.
     """
 
     _repeats: ClassVar[bool] = True
@@ -64,7 +73,7 @@ class LlmAgent(BaseAgent):
     checkpoint_interval: Positive | None = None
 
     memory: Literal["conversation", "state"] = "conversation"
-    history: Template = None
+    history: Annotated[Any, AfterValidator(_expression_or_messages)] = None
     max_history_tokens: Positive | None = None
     working_state: Code = None
     prepare_step: Function | None = None
@@ -124,7 +133,7 @@ class LlmAgent(BaseAgent):
     async def _opening(self, names: dict[str, Any], ctx: Context) -> list[Message]:
         """The conversation before the first turn."""
         prompt = render(self.prompt, names)
-        messages = read_history(render(self.history, names))
+        messages = read_history(expression(self.history)(names) if isinstance(self.history, str) else self.history)
         if is_conversation(prompt):
             messages += read_history(prompt)
         elif prompt is not None and as_text(prompt).strip():

@@ -13,6 +13,11 @@ from loopwright.core.fields import Positive
 from loopwright.core.loop import Loop
 from loopwright.llm.turns import Turn
 
+_GAP = r"""[ \t*`"']+"""
+_WORD_BEFORE = re.compile(rf"\w{_GAP}\Z")
+_WORD_AFTER = re.compile(rf"{_GAP}\w")
+_NEGATION = re.compile(rf"(\b(not|never|almost|nearly)|n['\u2019]t)( (yet|quite|fully))?{_GAP}\Z", re.IGNORECASE)
+
 
 def _turn(condition: Condition, loop: Loop) -> Turn:
     if not isinstance(loop.output, Turn):
@@ -53,8 +58,9 @@ class ToolCalled(Condition):
 
 
 class TextMarker(Condition):
-    """True when the model's answer, or any loop's text output, has `marker` as a whole word.
+    """True when the model's answer, or any loop's text output, has `marker` at the start or the end of a sentence.
 
+    In the middle of one, or after "not", it is only being talked about.
     An agent that waits for a marker does not take a reply without it as its final answer.
     """
 
@@ -69,7 +75,11 @@ class TextMarker(Condition):
 
     def _is_in(self, text: str) -> bool:
         start, end = (r"\b" if re.match(r"\w", edge, re.ASCII) else "" for edge in (self.marker[0], self.marker[-1]))
-        return re.search(start + re.escape(self.marker) + end, text, re.ASCII) is not None
+        for found in re.finditer(start + re.escape(self.marker) + end, text, re.ASCII):
+            before, after = text[: found.start()][-40:], text[found.end() :]
+            if not (_NEGATION.search(before) or (_WORD_BEFORE.search(before) and _WORD_AFTER.match(after))):
+                return True
+        return False
 
 
 class MessageCount(Condition):

@@ -20,7 +20,7 @@ from loopwright.core.definition import Definition
 from loopwright.core.errors import hint
 from loopwright.core.events import ToolCallUpdate
 from loopwright.core.fields import Function, is_async, settled
-from loopwright.core.fingerprint import fingerprint
+from loopwright.core.fingerprint import CodeDigest
 from loopwright.core.messages import ToolCall
 from loopwright.core.model import ToolSpec
 from loopwright.core.results import Pending
@@ -146,7 +146,7 @@ class Tool(_BaseTool):
             raise ValueError("a tool cannot be a generator, since its body would not run: return a value")
         super().model_post_init(context)
         self.__dict__["description"] = self.description or self._signature.description
-        self.__dict__["_definition"] = fingerprint(self.call, ordered=True) if self.cache else None
+        self.__dict__["_definition"] = CodeDigest(self.call) if self.cache else None
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
         """Call the function itself, as if it were not decorated."""
@@ -187,7 +187,7 @@ class Tool(_BaseTool):
         return Need(ONE_CALL, ONE_CALL)
 
     def _cache_key(self, input: Any, ctx: Context) -> Any:
-        return self.__dict__["_definition"], self.version, input
+        return self.__dict__["_definition"].value, self.version, input
 
 
 def result_text(result: Any) -> str:

@@ -83,7 +83,9 @@ class Owners:
                 _unlock(self._open(), owner)
 
     def is_alive(self, owner: int) -> bool:
-        """Whether `owner` lives in any process."""
+        """Whether `owner` lives in any process. A negative number stands for none."""
+        if owner < 0:
+            return False
         with self.mutex:
             if owner in self.here or not self._lock(owner, shared=True):
                 return True

@@ -15,7 +15,7 @@ from loopwright.core.agent import BaseAgent
 from loopwright.core.context import Context
 from loopwright.core.definition import may_read
 from loopwright.core.fields import Function, is_async, settled
-from loopwright.core.fingerprint import fingerprint
+from loopwright.core.fingerprint import CodeDigest
 
 
 class FunctionAgent(BaseAgent):
@@ -31,8 +31,7 @@ class FunctionAgent(BaseAgent):
         if inspect.isasyncgenfunction(self.call) or inspect.isgeneratorfunction(self.call):
             raise ValueError(f"{self.name} is a generator, so its body would not run: return a value, or use `over=`")
         self.__dict__["_step"] = _with_both(self.call, self.name)
-        # Taken now, before the function can change what it closes over.
-        self.__dict__["_definition"] = fingerprint(self.call, ordered=True) if self.cache else None
+        self.__dict__["_definition"] = CodeDigest(self.call) if self.cache else None
 
     async def execute(self, input: Any, ctx: Context) -> Any:
         return await self._executor()(input, ctx)
@@ -69,7 +68,7 @@ class FunctionAgent(BaseAgent):
         return None if is_loop_body else telemetry.agent_span(self.name)  # the iteration's span says it all
 
     def _cache_key(self, input: Any, ctx: Context) -> Any:
-        return self.__dict__["_definition"], self.version, input
+        return self.__dict__["_definition"].value, self.version, input
 
 
 def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter] | None:

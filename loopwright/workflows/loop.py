@@ -8,32 +8,15 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 from pydantic import AliasChoices, BeforeValidator, Field, model_validator
 
-from loopwright.accumulators import Accumulator, Best
-from loopwright.conditions import Convergence, Fixed, Plateau
+from loopwright.accumulators import Accumulator
 from loopwright.conditions.base import ConditionLike, as_condition
 from loopwright.core.agent import AgentLike, BaseAgent
 from loopwright.core.context import Context
 from loopwright.core.definition import may_read
 from loopwright.core.fields import Count, Function, Positive
 from loopwright.workflows.items import Over
+from loopwright.workflows.loop_checks import check_loop, not_a_list
 from loopwright.workflows.loop_run import LoopRun
-
-
-def _not_a_list(value: Any) -> Any:
-    if isinstance(value, list | tuple):
-        raise ValueError("a list under `while` could mean any or all: write {type: all, conditions: [...]}, or use &")
-    return value
-
-
-def _has_judge(condition: Any) -> bool:
-    return condition is not None and any(part.type == "llm" for part in as_condition(condition)._parts())
-
-
-def _ranks_outputs_by_verdict(accumulator: Any) -> bool:
-    if isinstance(accumulator, Best):
-        return accumulator.keep == "output" and isinstance(accumulator.by, str) and "loop.verdict" in accumulator.by
-    return isinstance(accumulator, Accumulator) and any(map(_ranks_outputs_by_verdict, accumulator._values()))
-
 
 if TYPE_CHECKING:
     Until = ConditionLike | Sequence[ConditionLike] | None
@@ -41,7 +24,7 @@ if TYPE_CHECKING:
     Accumulators = Accumulator | Mapping[str, Accumulator] | None
 else:
     Until = ConditionLike | None
-    While = Annotated[ConditionLike | None, BeforeValidator(_not_a_list)]
+    While = Annotated[ConditionLike | None, BeforeValidator(not_a_list)]
     Accumulators = Accumulator | None
 
 
@@ -69,18 +52,7 @@ class LoopAgent(BaseAgent):
 
     @model_validator(mode="after")
     def _options_fit(self) -> Self:
-        if self.over is None and (self.batch_size or self.prefetch):
-            raise ValueError('`batch_size` and `prefetch` need `over`: for the loop\'s own input, write over="input"')
-        if self.while_ is not None and any(isinstance(part, Fixed) for part in as_condition(self.while_)._parts()):
-            raise ValueError("Fixed is false until its count is reached, so it belongs under `until`, not `while`")
-        if isinstance(self.while_, Convergence | Plateau):
-            name = type(self.while_).__name__
-            raise ValueError(f"{name} is false at first, so no iteration would run: it belongs under `until`")
-        if _has_judge(self.while_) and not _has_judge(self.until) and _ranks_outputs_by_verdict(self.accumulator):
-            raise ValueError(
-                "a judge under `while` scores the coming input, so Best would give each output the score of the one "
-                'before: put the judge under `until`, or set keep="input"'
-            )
+        check_loop(self)
         return self
 
     async def execute(self, input: Any, ctx: Context) -> Any:

@@ -138,3 +138,31 @@ def test_a_superseded_process_cannot_write(spawn, store, steps):
     print(file=child.stdin, flush=True)
     assert child.stdout.read() == "RunConflict\n"
     assert agent.resume_sync("r", store=store).output == "new"
+
+
+def test_the_cache_sees_a_change_further_down_the_module(spawn):
+    source = """
+        def price(value): say("ran"); return taxed(value)
+        agent = FunctionAgent(price, cache=True)
+        def taxed(value): return value * RATE + {fee}
+        RATE = {rate}
+        say(agent.run_sync(10, store=STORE).output)
+    """
+    settings = [(0, 2), (0, 2), (1, 2), (1, 3)]
+    outputs = [spawn(source.format(fee=fee, rate=rate)).communicate()[0].split() for fee, rate in settings]
+    assert outputs == [["ran", "20"], ["20"], ["ran", "21"], ["ran", "31"]]
+
+
+def test_a_resumed_run_that_is_killed_does_not_show_how_it_ended_before(spawn, store):
+    source = """
+        from loopwright.guards import MaxIterations
+        def add(value): return os._exit(0) if value == 5 else value + 1
+        LoopAgent(add, guards=[MaxIterations(3)]).run_sync(0, store=STORE, run_id="r")
+        LoopAgent(add, guards=[MaxIterations(9)]).resume_sync("r", store=STORE)
+    """
+    assert spawn(source).wait() == 0
+    with SqliteStore(store) as opened:
+        assert opened.info("r").status == "crashed"
+        assert {"iterations", "stop_reason", "output"}.isdisjoint(opened.info("r").details)
+        assert opened.cancel("r") and not opened.cancel("r")
+        opened.delete("r")
