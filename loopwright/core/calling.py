@@ -127,8 +127,11 @@ async def _retried(ctx: Context, value: Any) -> Any:
             return await _attempt(ctx, copy_value(value), attempt)
         except StepFailed as failure:
             delay = None if retry is None else retry._wait_after(attempt, failure)
-            if failure.replayed and run.journal is not None and run.journal.has(ctx, f"/@try{attempt + 1}"):
-                delay = 0.0  # that attempt was made, whatever `retry` allows now
+            if failure.replayed and run.journal is not None:  # what came next stands, whatever `retry` allows now
+                if run.journal.has(ctx, f"/@try{attempt + 1}"):
+                    delay = 0.0
+                elif run.journal.has(ctx, "/@fallback"):
+                    delay = None
             if delay is None and agent.fallback is None:
                 raise
             ctx._handled(failure)

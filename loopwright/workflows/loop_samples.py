@@ -19,7 +19,7 @@ from loopwright.conditions import Condition, Convergence
 from loopwright.core import engine
 from loopwright.core.errors import UnstorableValue
 from loopwright.core.journal import Journal
-from loopwright.core.outline import outline
+from loopwright.core.outline import walk
 from loopwright.core.run import logger
 from loopwright.core.selectors import label, select_number
 from loopwright.core.signals import LoopExit, Reason, StepFailed
@@ -56,7 +56,7 @@ class LoopSamples:
         best = run.accumulator
         self._best = best if isinstance(best, Best) and isinstance(best.by, str) and _KEY.fullmatch(best.by) else None
         body = run._body.agent
-        self._last_leaf = [*outline(body, run.ctx._agent_path, True)][-1].path if _ends_in_leaf(body) else None
+        self._last_leaf = [*walk(body, run.ctx._agent_path, True)][-1][0] if _ends_in_leaf(body) else None
         self._keys = sorted(_output_keys(body))
         self._has_values = not run._body.internal  # a tool loop's are in its turns
         has_unrecorded = self._has_values and (run.items is not None or self._last_leaf is None or self._keys)

@@ -53,8 +53,9 @@ def test_a_raised_retry_cannot_replace_the_fallback_that_later_steps_used(steps,
     steps.broken.add("fetch")
     assert workflow(None).run_sync(0, store=store, run_id="r").output == -9
     steps.broken.clear()
-    assert_refused_every_time(workflow(1), store, "top/fetch")
-    assert workflow(None).resume_sync("r", store=store).output == -9
+    for retry in (1, None):
+        assert workflow(retry).resume_sync("r", store=store).output == -9
+    assert steps == {"fetch": 1, "spare": 1, "add": 1}
 
 
 def test_a_branch_finished_in_a_later_sitting_does_not_void_its_siblings(steps, store):
