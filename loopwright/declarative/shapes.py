@@ -14,6 +14,7 @@ from loopwright.core.definition import Definition
 from loopwright.core.fields import Code, parse_seconds
 from loopwright.core.output_types import OutputType
 from loopwright.core.templates import Template
+from loopwright.llm.conversation import History
 from loopwright.llm.toolbox import ToolLike
 from loopwright.models.choice import ModelChoice
 from loopwright.workflows.items import Over
@@ -55,6 +56,7 @@ _BY_VALIDATOR: list[tuple[Any, Kind]] = [
     (_validator_of(Template), "template"),
     (_validator_of(Code), "code"),
     (_validator_of(Over), "code"),
+    (_validator_of(History), "code"),
     (parse_seconds, "seconds"),
 ]
 

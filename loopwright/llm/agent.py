@@ -19,9 +19,9 @@ from loopwright.core.messages import Message
 from loopwright.core.model import ModelRequest, ModelResponse, ToolSpec
 from loopwright.core.output_types import OutputType, adapter_for, problems_in
 from loopwright.core.templates import TextTemplate, as_text, expression, render
-from loopwright.core.values import MISSING, copy_value
+from loopwright.core.values import MISSING
 from loopwright.llm.conditions import ToolCalled
-from loopwright.llm.conversation import is_conversation, read_history
+from loopwright.llm.conversation import History, is_conversation, read_history
 from loopwright.llm.hooks import checked
 from loopwright.llm.replay import steady
 from loopwright.llm.tool_loop import ToolLoop
@@ -30,14 +30,6 @@ from loopwright.models.call import Ask, ask_until_valid, is_bad_reply, model_cal
 from loopwright.models.choice import ModelChoice
 from loopwright.models.structured import Structured
 from loopwright.workflows.loop import Until
-
-
-def _expression_or_messages(history: Any) -> Any:
-    """Messages are what people wrote, so a `${…}` in one is never filled in."""
-    if not isinstance(history, str):
-        return copy_value(history)
-    expression(history)
-    return history
 
 
 class LlmAgent(BaseAgent):
@@ -73,7 +65,7 @@ class LlmAgent(BaseAgent):
     checkpoint_interval: Positive | None = None
 
     memory: Literal["conversation", "state"] = "conversation"
-    history: Annotated[Any, AfterValidator(_expression_or_messages)] = None
+    history: History = None
     max_history_tokens: Positive | None = None
     working_state: Code = None
     prepare_step: Function | None = None

@@ -4,11 +4,26 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import AfterValidator
 
 from loopwright.core.messages import Message, Text, ToolCall
+from loopwright.core.templates import expression
+from loopwright.core.values import copy_value
 from loopwright.llm.tools import parse_arguments
 from loopwright.models.estimate import message_tokens
+
+
+def _expression_or_messages(history: Any) -> Any:
+    """Messages are what people wrote, so a `${…}` in one is never filled in."""
+    if not isinstance(history, str):
+        return copy_value(history)
+    expression(history)
+    return history
+
+
+History = Annotated[Any, AfterValidator(_expression_or_messages)]
 
 
 def is_conversation(value: Any) -> bool:

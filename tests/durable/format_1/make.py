@@ -83,9 +83,9 @@ def workflow(ran):
         SequentialAgent(body),
         name="rounds",
         over=[1, 2, 4, 8],
-        until=[Convergence(tolerance=1e-9), Plateau(patience=9), "output > 99"],
+        until=[Convergence(tolerance=1e-9), Plateau(patience=9, mode="min"), "output > 99"],
         adapt=lambda loop: {"seen": loop.iteration},
-        accumulator={"all": Collect(), "best": Best("output"), "stats": Statistical()},
+        accumulator={"all": Collect(), "best": Best("output", mode="max"), "stats": Statistical()},
         guards=[Stuck()],
         checkpoint_interval=2,
     )
