@@ -23,22 +23,31 @@ class Case:
     meter: str = "seconds"
     name: str = ""
     figures: list[float] = field(default_factory=list)
+    stored: int = 0
+    """The bytes that the last round left on disk."""
 
     def measure(self):
-        python = sys.executable if self.framework == "loopwright" else peers_python()
-        command = [python, "-m", "benchmarks.measure", self.framework, self.workload, str(self.steps), self.meter]
-        done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=600)
-        if done.returncode:
-            pytest.fail(f"{self.framework} failed on {self.workload}:\n{done.stderr}", pytrace=False)
-        report = json.loads(done.stdout.splitlines()[-1])
-        self.name = report["name"]
+        arguments = ["-m", "benchmarks.measure", self.framework, self.workload, str(self.steps), self.meter]
+        report = json.loads(self.run_python(arguments).splitlines()[-1])
+        self.name, self.stored = report["name"], report["stored"]
         self.figures.append(report["figure"])
         return report["figure"]
+
+    def run_python(self, arguments, folder=ROOT):
+        python = sys.executable if self.framework in ("loopwright", "floor") else peers_python()
+        done = subprocess.run([python, *arguments], cwd=folder, capture_output=True, text=True, timeout=600)
+        if done.returncode:
+            pytest.fail(f"{self.framework} failed on {self.workload}:\n{done.stderr}", pytrace=False)
+        return done.stdout
 
     @property
     def us_per_step(self):
         """The median. On a busy machine the best round would flatter a short run, which may slip in undisturbed."""
         return statistics.median(self.figures) / self.steps * 1e6
+
+
+def cases(workload, steps, *frameworks):
+    return [Case(framework, workload, steps) for framework in frameworks]
 
 
 def peers_python():

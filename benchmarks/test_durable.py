@@ -1,6 +1,5 @@
 """What a stored run costs: in time an iteration, in space, and in time to resume."""
 
-import base64
 import os
 import shutil
 import sqlite3
@@ -11,6 +10,7 @@ from itertools import count
 
 import pytest
 
+from benchmarks.cases import STOPWATCH, cases
 from loopwright import LoopAgent
 from loopwright.conditions import Fixed
 from loopwright.guards import MaxIterations
@@ -36,8 +36,25 @@ def timed(work):
     return time.perf_counter() - started
 
 
+@pytest.mark.benchmark(group="durable", timer=STOPWATCH.read)
+def test_a_durable_iteration_takes_at_most_1_5_times_a_raw_commit(compare):
+    ours, floor = cases("loop_durable", 1000, "loopwright", "floor")
+    compare(floor, ours, slow=cases("loop_durable", 1000, "burr", "langgraph", "dbos"), rounds=21)
+    assert ours.us_per_step / floor.us_per_step <= 1.5
+
+
+@pytest.mark.benchmark(group="durable", timer=STOPWATCH.read)
+def test_1000_appends_of_1_kb_take_at_most_twice_the_floor_and_2_mb(compare):
+    ours, floor = cases("loop_durable_growing", 1000, "loopwright", "floor")
+    compare(floor, ours, slow=cases("loop_durable_growing", 1000, "dbos"), rounds=21)
+    assert ours.us_per_step / floor.us_per_step <= 2
+    assert ours.stored <= 2_000_000
+
+
 @pytest.mark.parametrize("synchronous", ["FULL", "NORMAL"])
-def test_a_durable_iteration_against_a_raw_commit(synchronous, benchmark, report, tmp_path):
+def test_a_durable_iteration_against_a_raw_commit_with_all_the_stores_settings(
+    synchronous, benchmark, report, tmp_path
+):
     """The target is for the default, FULL. NORMAL does not flush, which leaves the processor's share in view."""
     steps = 500
     agent = LoopAgent(add, until=Fixed(steps))
@@ -59,17 +76,6 @@ def test_a_durable_iteration_against_a_raw_commit(synchronous, benchmark, report
         ours, theirs, ratio = interleaved(benchmark, lambda: timed(iterate), lambda: timed(commit), rounds=21)
     report(f"an iteration {ours / steps * 1e6:,.0f} µs, a raw commit {theirs / steps * 1e6:,.0f} µs: {ratio:.2f}x")
     assert ratio <= 2 or synchronous != "FULL"
-
-
-def test_1000_appends_of_1_kb_take_at_most_2_mb(report, tmp_path):
-    async def note(value, ctx):
-        ctx.state.append("notes", base64.b85encode(os.urandom(820)).decode()[:1024])
-
-    result = LoopAgent(note, until=Fixed(1000)).run_sync(None, store=tmp_path / "runs.db")
-    assert sum(map(len, result.state["notes"])) == 1_024_000
-    size = sum(file.stat().st_size for file in tmp_path.iterdir())
-    report(f"{size / 1e6:.2f} MB on disk")
-    assert size <= 2_000_000
 
 
 @pytest.mark.parametrize("past", [0, 50, 99])

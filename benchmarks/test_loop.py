@@ -2,16 +2,22 @@
 
 import pytest
 
-from benchmarks.cases import STOPWATCH, Case
+from benchmarks.cases import STOPWATCH, Case, cases
 
 pytestmark = pytest.mark.benchmark(group="loop", timer=STOPWATCH.read)
 
 
-def test_loop_is_5_times_as_fast_as_the_fastest_peer(compare):
-    ours = Case("loopwright", "loop", 10_000)
-    peers = [Case(peer, "loop", 10_000) for peer in ("agno", "burr", "pydantic_graph", "langgraph")]
-    compare(ours, *peers)
-    assert min(peer.us_per_step for peer in peers) / ours.us_per_step >= 5
+def test_loop_is_10_times_as_fast_as_the_fastest_peer(compare):
+    ours, floor, *peers = cases("loop", 10_000, "loopwright", "floor", "agno", "burr")
+    slow = cases("loop", 10_000, "pydantic_graph", "langgraph")
+    compare(ours, floor, *peers, slow=slow, rounds=15)
+    assert min(peer.us_per_step for peer in peers + slow) / ours.us_per_step >= 10
+
+
+def test_a_traced_iteration_takes_at_most_1_3_times_a_bare_span(compare):
+    ours, floor, peer = cases("loop_traced", 10_000, "loopwright", "floor", "burr")
+    compare(floor, ours, peer, rounds=15)
+    assert ours.us_per_step / floor.us_per_step <= 1.3
 
 
 def test_time_per_iteration_stays_within_20_percent(compare):

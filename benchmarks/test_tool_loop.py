@@ -2,16 +2,16 @@
 
 import pytest
 
-from benchmarks.cases import STOPWATCH, Case
+from benchmarks.cases import STOPWATCH, Case, cases
 
 pytestmark = pytest.mark.benchmark(group="tool loop", timer=STOPWATCH.read)
 
 
-def test_turn_is_5_times_as_fast_as_the_fastest_peer(compare):
+def test_turn_is_10_times_as_fast_as_the_fastest_peer(compare):
     ours, guarded = Case("loopwright", "tool_loop", 200), Case("loopwright", "guarded_tool_loop", 200)
-    peers = [Case(peer, "tool_loop", 200) for peer in ("langgraph", "pydantic_ai")]
-    compare(ours, guarded, *peers)
-    assert min(peer.us_per_step for peer in peers) / ours.us_per_step >= 5
+    peers = cases("tool_loop", 200, "langgraph", "pydantic_ai")
+    compare(ours, guarded, peers[0], slow=peers[1:])
+    assert min(peer.us_per_step for peer in peers) / ours.us_per_step >= 10
 
 
 def test_time_per_turn_at_most_doubles_by_2000_turns(compare):
