@@ -6,69 +6,30 @@ import copy
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from functools import cached_property
-from types import ModuleType
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple, Self, TypedDict, Unpack
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self, Unpack
 
 from pydantic import AfterValidator, PlainValidator, ValidationInfo
 
 from loopwright.core import engine, questions, streaming, telemetry
 from loopwright.core.context import Context
-from loopwright.core.definition import Definition, may_read
+from loopwright.core.definition import Definition
 from loopwright.core.errors import UsageError
 from loopwright.core.events import Event
 from loopwright.core.fields import Seconds, computed, resolved
-from loopwright.core.guarding import Guard
-from loopwright.core.model import Model
+from loopwright.core.guard import Guard
 from loopwright.core.naming import check_name, name_children
 from loopwright.core.opening import StoreLike
 from loopwright.core.options import Rate, Retry
+from loopwright.core.plan import Plan
+from loopwright.core.requests import ForkOptions, Request, ResumeOptions, RunOptions, Source, request_of
 from loopwright.core.results import Pending, Result
-from loopwright.core.session import Request, Session
+from loopwright.core.session import Session
 from loopwright.core.signals import Reason
 from loopwright.core.templates import MappingTemplate
 from loopwright.core.usage import Need
 from loopwright.core.values import MISSING
 
 Stream = AbstractAsyncContextManager[streaming.RunStream]
-
-
-class Source(NamedTuple):
-    """The file that a workflow was loaded from, and the defaults that it gives a run."""
-
-    file: str | None = None
-    input: Any = None
-    state: Mapping[str, Any] = {}
-    model: Model | str | None = None
-    modules: Mapping[str, ModuleType] = {}
-    """The file's own Python modules, where a store looks first for their classes."""
-    override_model: Model | str | None = None
-
-
-class _Services(TypedDict, total=False):
-    deps: Any
-    model: Model | str | None
-
-
-class RunOptions(_Services, total=False):
-    """The keywords of `run`."""
-
-    state: Mapping[str, Any] | None
-    store: StoreLike | None
-    run_id: str | None
-
-
-class ResumeOptions(_Services, total=False):
-    """The keywords of `resume`, beside `store`."""
-
-    answers: Mapping[str, Any] | None
-    retry_failed: bool
-
-
-class ForkOptions(_Services, total=False):
-    """The keywords of `fork`, beside `at` and `store`."""
-
-    state: Mapping[str, Any] | None
-    run_id: str | None
 
 
 def _gate(value: Any, info: ValidationInfo) -> Any:
@@ -123,7 +84,7 @@ class BaseAgent(Definition):
 
     async def run(self, input: Any = MISSING, **options: Unpack[RunOptions]) -> Result:
         """Run to the end, a stop or a pause. A failure raises `RunFailed`. With a `store`, the run can be resumed."""
-        return await self._run(_request(RunOptions, options, input=input))
+        return await self._run(request_of(RunOptions, options, input=input))
 
     def run_sync(self, input: Any = MISSING, **options: Unpack[RunOptions]) -> Result:
         """`run`, for code with no event loop."""
@@ -131,7 +92,7 @@ class BaseAgent(Definition):
 
     async def resume(self, run_id: str, *, store: StoreLike, **options: Unpack[ResumeOptions]) -> Result:
         """Go on with a stored run, repeating no finished step. `retry_failed` redoes what it passed over."""
-        return await self._run(_request(ResumeOptions, options, resume=True, run_id=run_id, store=store))
+        return await self._run(request_of(ResumeOptions, options, resume=True, run_id=run_id, store=store))
 
     def resume_sync(self, run_id: str, *, store: StoreLike, **options: Unpack[ResumeOptions]) -> Result:
         """`resume`, for code with no event loop."""
@@ -139,7 +100,7 @@ class BaseAgent(Definition):
 
     async def fork(self, source: str, *, at: str, store: StoreLike, **options: Unpack[ForkOptions]) -> Result:
         """Start a new run from the step or iteration `at` of the run `source`. `state` changes keys at that point."""
-        return await self._run(_request(ForkOptions, options, fork=source, at=at, store=store))
+        return await self._run(request_of(ForkOptions, options, fork=source, at=at, store=store))
 
     def fork_sync(self, source: str, *, at: str, store: StoreLike, **options: Unpack[ForkOptions]) -> Result:
         """`fork`, for code with no event loop."""
@@ -158,7 +119,7 @@ class BaseAgent(Definition):
         Leaving the block early cancels the run. `only` picks the kinds of event. With `wait`, a question waits for
         `run.answer` rather than pausing the run; that is the default when there is no store.
         """
-        return streaming.stream(self, _request(RunOptions, options, input=input), only, wait)
+        return streaming.stream(self, request_of(RunOptions, options, input=input), only, wait)
 
     def stream_resume(
         self,
@@ -170,7 +131,7 @@ class BaseAgent(Definition):
         **options: Unpack[ResumeOptions],
     ) -> Stream:
         """`resume` with events."""
-        request = _request(ResumeOptions, options, resume=True, run_id=run_id, store=store)
+        request = request_of(ResumeOptions, options, resume=True, run_id=run_id, store=store)
         return streaming.stream(self, request, only, wait)
 
     def stream_fork(
@@ -184,7 +145,7 @@ class BaseAgent(Definition):
         **options: Unpack[ForkOptions],
     ) -> Stream:
         """`fork` with events."""
-        return streaming.stream(self, _request(ForkOptions, options, fork=source, at=at, store=store), only, wait)
+        return streaming.stream(self, request_of(ForkOptions, options, fork=source, at=at, store=store), only, wait)
 
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
         """A copy with some fields changed, checked like a new agent."""
@@ -287,34 +248,6 @@ if TYPE_CHECKING:
     AgentLike = BaseAgent | Callable[..., Any]
 else:
     AgentLike = BaseAgent
-
-
-class Plan:
-    """What the engine needs of an agent on every call, worked out once and quick to read."""
-
-    def __init__(self, agent: BaseAgent) -> None:
-        self.agent = agent
-        self.name = agent.name
-        self.leaf = agent.leaf
-        self.execute: Callable[[Any, Context], Awaitable[Any]] = agent._entry()
-        self.repeats = agent._repeats
-        self.internal = agent._is_internal
-        self.anonymous = agent._is_anonymous_sequence()
-        self.foreign = not type(agent).execute.__module__.startswith("loopwright.") and not agent.leaf
-        self.cache = agent.cache and agent.leaf
-        self.repeatable = agent.repeatable
-        self.retry = agent.retry if isinstance(agent.retry, Retry) else None
-        self.rate: Rate | None = agent.__dict__.get("_pace")
-        self.output_reads_input = may_read(agent.output_mapping, "input")
-        templates = (agent.input_mapping, agent.output_mapping, agent.output_key)
-        others = (agent.timeout, agent.retry, agent.fallback, agent.rate, agent.guards, agent.needs_approval)
-        self.has_options = any(option is not None for option in templates) or any(others)
-
-
-def _request(allowed: Any, options: Mapping[str, Any], **fixed: Any) -> Request:
-    if unknown := set(options) - set(allowed.__annotations__):
-        raise TypeError(f"unexpected keyword {unknown.pop()!r}: the options are {', '.join(allowed.__annotations__)}")
-    return Request(**options, **fixed)
 
 
 def _blocking(method: str, work: Callable[[], Awaitable[Result]]) -> Result:

@@ -19,8 +19,9 @@ from loopwright.core.timer import Timer
 from loopwright.core.values import copy_if_possible, copy_value
 
 if TYPE_CHECKING:
-    from loopwright.core.agent import AgentLike, Plan
+    from loopwright.core.agent import AgentLike
     from loopwright.core.context import Context
+    from loopwright.core.plan import Plan
 
 _LEVELS_PER_STACK = 20
 

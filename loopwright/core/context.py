@@ -17,8 +17,9 @@ from loopwright.core.usage import NO_USAGE, Usage
 from loopwright.core.values import MISSING
 
 if TYPE_CHECKING:
-    from loopwright.core.agent import AgentLike, Plan
+    from loopwright.core.agent import AgentLike
     from loopwright.core.layers import Reducer
+    from loopwright.core.plan import Plan
     from loopwright.core.scope import Scope
 
 

@@ -1,13 +1,13 @@
-"""Guards: their base class, and how one is enforced."""
+"""How a guard is enforced."""
 
 from __future__ import annotations
 
 import contextlib
 from collections.abc import Awaitable, Callable, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from loopwright.core import engine, questions
-from loopwright.core.definition import Definition
+from loopwright.core.guard import Guard, Watch
 from loopwright.core.signals import Fatal, GuardExit, Reason
 from loopwright.core.timer import Timer
 from loopwright.core.usage import NO_USAGE, Meter, Need, Usage
@@ -19,86 +19,22 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-class Guard(Definition):
-    """A limit on everything beneath an agent.
-
-    `action` is what a trip does: `stop` the run with its work so far, `exit` the loop and hand its work on, `ask` a
-    person, or `warn`. Subclass it and write `check`.
-    """
-
-    action: Literal["stop", "exit", "ask", "warn"] = "stop"
-
-    per_iteration: ClassVar[bool] = False
-    """Whether it is checked between a loop's iterations, rather than before each leaf."""
-    clears_on_resume: ClassVar[bool] = False
-    """Whether resuming a run that it stopped starts its memory afresh."""
-
-    def initialize(self) -> Any:
-        """What the guard remembers, as storable data that it changes in place. It is `watch.memory`."""
-        return None
-
-    def observe(self, memory: Any, loop: Loop, error: str | None) -> None:
-        """See an iteration, if `per_iteration`. `error` says why it failed, if it did."""
-
-    def check(self, watch: Watch) -> str | None:
-        """A sentence with the figures if the guard trips, else None."""
-        raise NotImplementedError(f"{type(self).__name__} needs a `check` method")
-
-    async def _admit(self, watch: Watch, need: Need | None) -> str | None:
-        """`check` before a leaf that expects to spend `need`. It may wait first."""
-        return self.check(watch)
-
-    def _reserves(self) -> bool:
-        """Whether `watch.reserved` should hold what running leaves may yet spend."""
-        return False
-
-    async def _after_leaf(self, watch: Watch) -> None:
-        """Called once a leaf beneath has spent something."""
-
-    def _time_limit(self) -> float | None:
-        """The running time after which the work beneath is interrupted."""
-        return None
-
-    def _iteration_limit(self) -> int | None:
-        return None
-
-    @property
-    def _needs_loop(self) -> bool:
-        return self.per_iteration or self.action == "exit"
-
-
-class Watch:
-    """One guard on one execution of an agent."""
+class Sentry(Watch):
+    """Enforces one guard on one execution of an agent."""
 
     def __init__(self, guard: Guard, ctx: Context, mark: str, elapsed: float, loop: Loop | None = None) -> None:
+        super().__init__(guard.initialize(), ctx._scope.meter, Timer(elapsed), loop)
         self.guard = guard
-        self.memory = guard.initialize()
-        self.allowances = 1
-        """How many times over the limit is granted: 1, and 1 more whenever a person lets the run go on."""
-        self.loop = loop
-        """The loop, for a guard that is `per_iteration`."""
-        self.timer = Timer(elapsed)
         self.reserved = NO_USAGE
         self.holders = 0
         self.deadline = engine.CancelScope() if guard._time_limit() and guard.action in ("stop", "exit") else None
         self._ctx = ctx
         self._mark = mark
-        self._meter = ctx._scope.meter
         self._armed = False
         self._warned = False
         self._exit: Reason | None = None
         self._asking: engine.Lock | None = None
         self._released: engine.Event | None = None
-
-    @property
-    def usage(self) -> Usage:
-        """What has been spent beneath the agent."""
-        return self._meter.total
-
-    @property
-    def elapsed(self) -> float:
-        """The agent's running time."""
-        return self.timer.elapsed
 
     async def admit(self, need: Need | None) -> Usage | None:
         """Let a leaf start, or raise. Replayed leaves do not ask, so a replay never trips. Return what was reserved."""
@@ -148,7 +84,7 @@ class Watch:
     def arm(self) -> None:
         if self.deadline is not None and not self._armed:
             self._armed = True
-            self.timer.cancel_at(self.guard._time_limit() or 0, self.deadline)
+            self._timer.cancel_at(self.guard._time_limit() or 0, self.deadline)
 
     def trip(self, problem: str) -> BaseException:
         """Stop or exit, as the guard's action says, and return the signal to raise."""
@@ -207,20 +143,20 @@ def elapsed_before(ctx: Context) -> float:
     return 0.0
 
 
-def start_watches(ctx: Context, guards: Sequence[Guard], elapsed: float, loop: Loop | None = None) -> list[Watch]:
+def start_watches(ctx: Context, guards: Sequence[Guard], elapsed: float, loop: Loop | None = None) -> list[Sentry]:
     """Put guards on the scope of `ctx`, which must be that call's own, with its own meter."""
     owner = "@guard" if loop is None else "@loop-guard"
     kinds = [guard.type for guard in guards]
     watches = [
-        Watch(guard, ctx, f"{owner}-{guard.type}{kinds[:index].count(guard.type) or ''}", elapsed, loop)
+        Sentry(guard, ctx, f"{owner}-{guard.type}{kinds[:index].count(guard.type) or ''}", elapsed, loop)
         for index, guard in enumerate(guards)
     ]
     ctx._scope.watches += tuple(watch for watch in watches if not watch.guard.per_iteration)
-    ctx._scope.timers += tuple(watch.timer for watch in watches)
+    ctx._scope.timers += tuple(watch._timer for watch in watches)
     return watches
 
 
-async def within_deadlines(ctx: Context, watches: Sequence[Watch], work: Callable[[], Awaitable[T]]) -> T:
+async def within_deadlines(ctx: Context, watches: Sequence[Sentry], work: Callable[[], Awaitable[T]]) -> T:
     """Do `work`, interrupting it when a guard's time is up."""
     timed = [(watch, watch.deadline) for watch in watches if watch.deadline is not None]
     journal = ctx._scope.run.journal

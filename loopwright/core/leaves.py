@@ -15,7 +15,7 @@ from loopwright.core.values import MISSING
 
 if TYPE_CHECKING:
     from loopwright.core.context import Context
-    from loopwright.core.guarding import Watch
+    from loopwright.core.guarding import Sentry
 
 Outcome = dict[str, Any]
 """All that a finished leaf did: its `output`, and any `state` changes, `usage` and loop `exit`."""
@@ -115,7 +115,7 @@ async def _admitted(ctx: Context, value: Any, starts: int) -> Outcome:
     """Run the leaf once every guard above has let it in."""
     scope = ctx._scope
     need = ctx._plan.agent._estimate(value, ctx) if scope.watches else None
-    holding: list[tuple[Watch, Usage]] = []
+    holding: list[tuple[Sentry, Usage]] = []
     spent_before = ctx._spent
     try:
         for watch in scope.watches:

@@ -9,7 +9,8 @@ from loopwright.core.usage import Meter
 from loopwright.core.values import Log
 
 if TYPE_CHECKING:
-    from loopwright.core.guarding import Guard, Watch
+    from loopwright.core.guard import Guard
+    from loopwright.core.guarding import Sentry
     from loopwright.core.loop import Loop
     from loopwright.core.results import LoopResult
     from loopwright.core.run import Run
@@ -43,7 +44,7 @@ class Scope:
         self.lane = Lane()
         self.loop: Loop | None = None
         self.loop_guards: tuple[Guard, ...] = ()
-        self.watches: tuple[Watch, ...] = ()
+        self.watches: tuple[Sentry, ...] = ()
         self.timers: tuple[Timer, ...] = (run.clock,)
 
     def but(self, **changes: Any) -> Scope:

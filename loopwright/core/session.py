@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 import os
 import uuid
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -15,8 +15,8 @@ from loopwright.core.context import Context
 from loopwright.core.errors import InvalidAnswer, LoopwrightError, RunFailed, UsageError
 from loopwright.core.journal import Journal
 from loopwright.core.layers import Layer
-from loopwright.core.model import Model
 from loopwright.core.outline import outline
+from loopwright.core.requests import Request, check_request
 from loopwright.core.results import Pending, Result, Status
 from loopwright.core.run import Run, logger
 from loopwright.core.scope import Scope
@@ -33,23 +33,6 @@ _CANCEL_POLL = 0.2
 
 
 @dataclass
-class Request:
-    """What a caller asked for: a new run, or with `resume` an old one, or with `fork` a copy of one from `at`."""
-
-    input: Any = MISSING
-    state: Mapping[str, Any] | None = None
-    deps: Any = None
-    model: Model | str | None = None
-    store: opening.StoreLike | None = None
-    run_id: str | None = None
-    resume: bool = False
-    answers: Mapping[str, Any] | None = None
-    retry_failed: bool = False
-    fork: str | None = None
-    at: str = ""
-
-
-@dataclass
 class _Ending:
     status: Status
     reason: Reason | None = None
@@ -61,7 +44,7 @@ class Session:
     """Enter `opened()`, which refuses a bad request before anything runs, then await `execute()`."""
 
     def __init__(self, agent: BaseAgent, request: Request) -> None:
-        _check(request)
+        check_request(request)
         self.run = Run(request.run_id or uuid.uuid4().hex[:12], request.deps, request.model)
         self.run.answers = dict(request.answers or {})
         self.result: Result | None = None
@@ -250,23 +233,3 @@ def _own_copy(state: dict[str, Any]) -> dict[str, Any]:
         except UncopyableValue as error:
             raise UsageError(f"state[{key!r}]: {error}") from error.__cause__
     return state
-
-
-def _check(request: Request) -> None:
-    expected: list[tuple[str, Any, Any, str]] = [
-        ("state", request.state, Mapping, "a dict"),
-        ("answers", request.answers, Mapping, "a dict from each question's id to its answer"),
-        ("model", request.model, Model | str, 'a Model, or a name such as "openai:gpt-5"'),
-        ("store", request.store, (str, os.PathLike, Store), 'a path such as "runs.db", or a Store'),
-        ("run_id", request.run_id, str, "a string"),
-        ("source", request.fork, str, "the id of a run"),
-        ("at", request.at, str, 'a path such as "refine/3"'),
-    ]
-    for name, value, kinds, description in expected:
-        if value is not None and not isinstance(value, kinds):
-            raise UsageError(f"`{name}` takes {description}, not a {type(value).__name__}")
-    if request.resume or request.fork is not None:
-        if request.store is None:
-            raise UsageError("only a stored run can be resumed or forked: pass the `store` that it ran with")
-        if not (request.fork or request.run_id):
-            raise UsageError("give the id of the run, which is `result.run_id`")

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 from loopwright.core import engine, events
 from loopwright.core.errors import InvalidAnswer, UsageError, hint
+from loopwright.core.requests import Request
 from loopwright.core.results import Result
-from loopwright.core.session import Request, Session
+from loopwright.core.session import Session
 from loopwright.core.usage import NO_USAGE, Usage
 
 if TYPE_CHECKING:

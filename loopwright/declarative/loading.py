@@ -10,9 +10,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from loopwright.core.agent import BaseAgent, Source
+from loopwright.core.agent import BaseAgent
 from loopwright.core.errors import UsageError
 from loopwright.core.model import Model
+from loopwright.core.requests import Source
 from loopwright.declarative.building import AGENT, MODEL, Builder, TooLarge
 from loopwright.declarative.document import TOO_DEEP, Document
 from loopwright.declarative.doubts import doubt_data, doubt_given_key

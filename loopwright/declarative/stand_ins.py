@@ -8,7 +8,7 @@ from loopwright.accumulators import Accumulator, Last
 from loopwright.conditions import Condition, Conditional
 from loopwright.core.agent import BaseAgent
 from loopwright.core.context import Context
-from loopwright.core.guarding import Guard
+from loopwright.core.guard import Guard
 from loopwright.declarative.reuse import Broken
 from loopwright.declarative.shapes import Shape
 from loopwright.guards import Duration

@@ -10,7 +10,8 @@ from pydantic import Field, model_validator
 
 from loopwright.core.errors import UsageError
 from loopwright.core.fields import Count
-from loopwright.core.guarding import Guard, Watch
+from loopwright.core.guard import Guard, Watch
+from loopwright.core.guarding import Sentry
 from loopwright.core.signals import Fatal
 from loopwright.core.usage import NO_USAGE, Need, Usage
 
@@ -42,7 +43,7 @@ class Budget(Guard):
     def check(self, watch: Watch) -> str | None:
         return self._excess(watch, NO_USAGE)
 
-    async def _admit(self, watch: Watch, need: Need | None) -> str | None:
+    async def _admit(self, watch: Sentry, need: Need | None) -> str | None:
         if self.usd is not None and (watch.usage.usd is None or (need is not None and need.least.usd is None)):
             problem = "a dollar budget cannot cover a model with no known price"
             raise Fatal(watch._ctx.path, UsageError(f"{problem}: give the model a `price`, or limit tokens instead"))
@@ -50,7 +51,7 @@ class Budget(Guard):
             await watch.next_release()
         return self._excess(watch, NO_USAGE if need is None else _expected(need, watch.usage))
 
-    async def _after_leaf(self, watch: Watch) -> None:
+    async def _after_leaf(self, watch: Sentry) -> None:
         for name, limit in () if watch.memory["warned"] else self._limits(watch):
             if limit and (spent := getattr(watch.usage, name) or 0) >= limit * _WARN_AT:
                 watch.memory["warned"] = True

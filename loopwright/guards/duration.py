@@ -5,7 +5,7 @@ from __future__ import annotations
 from pydantic import Field
 
 from loopwright.core.fields import Seconds
-from loopwright.core.guarding import Guard, Watch
+from loopwright.core.guard import Guard, Watch
 
 
 class Duration(Guard):

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from pydantic import Field
 
 from loopwright.core.fields import Positive
-from loopwright.core.guarding import Guard, Watch
+from loopwright.core.guard import Guard, Watch
 from loopwright.core.loop import Loop
 
 

@@ -7,7 +7,7 @@ from typing import ClassVar
 from pydantic import Field
 
 from loopwright.core.fields import Count
-from loopwright.core.guarding import Guard, Watch
+from loopwright.core.guard import Guard, Watch
 
 
 class MaxIterations(Guard):

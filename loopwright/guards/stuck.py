@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from pydantic import Field
 
 from loopwright.core.fingerprint import fingerprint
-from loopwright.core.guarding import Guard, Watch
+from loopwright.core.guard import Guard, Watch
 from loopwright.core.loop import Loop
 from loopwright.core.selectors import Selector, label, select
 

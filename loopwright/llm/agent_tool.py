@@ -11,7 +11,7 @@ from pydantic import Field
 from loopwright.core import calling
 from loopwright.core.agent import BaseAgent
 from loopwright.core.context import Context
-from loopwright.core.guarding import Guard
+from loopwright.core.guard import Guard
 from loopwright.core.output_types import OutputType
 from loopwright.core.usage import Need
 from loopwright.llm.signatures import Form, is_context, parameters_of

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
-from loopwright.accumulators import Accumulator
+from loopwright.accumulators import Collect
 from loopwright.conditions import Condition
 from loopwright.conditions.base import as_condition
 from loopwright.core.context import Context
-from loopwright.core.guarding import Guard
+from loopwright.core.guard import Guard
 from loopwright.core.loop import Loop
 from loopwright.core.messages import Message
 from loopwright.core.results import LoopResult
 from loopwright.core.signals import LoopExit, Reason
-from loopwright.core.values import MISSING, Log
+from loopwright.core.values import MISSING
 from loopwright.guards import Failures, MaxIterations, Stuck
 from loopwright.llm import memory
 from loopwright.llm.conditions import TextMarker
@@ -50,17 +50,8 @@ class _Answered(Condition):
         return Reason(loop.output.decision, f"The model gave its answer after {turns}.")
 
 
-class _Turns(Accumulator):
+class _Turns(Collect):
     """Keeps every turn. The conversation is derived from them, so a checkpoint holds each message once."""
-
-    _changes_output: ClassVar[bool] = False
-
-    def initialize(self) -> Any:
-        return Log()
-
-    def accumulate(self, total: Any, output: Any, loop: Loop) -> Any:
-        total.append(output)
-        return total
 
 
 class _TypedStop(Tool):

@@ -14,8 +14,9 @@ from temporalio.exceptions import ApplicationError
 from loopwright.core import engine, events
 from loopwright.core.context import Context, path_of
 from loopwright.core.errors import InvalidAnswer, LoopwrightError, RunFailed, WorkflowChanged, hint
+from loopwright.core.requests import Request
 from loopwright.core.results import Result
-from loopwright.core.session import Request, Session, _Ending, _preview
+from loopwright.core.session import Session, _Ending, _preview
 from loopwright.core.store import Store
 from loopwright.temporal import handover, tracing
 from loopwright.temporal.dispatching import DispatchingRun

@@ -21,6 +21,7 @@ from loopwright.core import opening, session, streaming
 from loopwright.core.agent import BaseAgent
 from loopwright.core.errors import RunConflict, UsageError
 from loopwright.core.events import Event
+from loopwright.core.requests import Request, check_request
 from loopwright.core.results import Result
 from loopwright.core.run import logger
 from loopwright.core.store import Store
@@ -85,7 +86,7 @@ class Remote:
     ) -> AsyncIterator[RemoteRun]:
         """`run` with events. With `wait`, a question waits for `run.answer`. Leaving the block leaves the run going."""
         agent, kinds = self._catalog.agent, streaming._kinds(only)
-        _check(session.Request(state=state, run_id=run_id), model)
+        _check(Request(state=state, run_id=run_id), model)
         source, run_id = agent._source, run_id or uuid.uuid4().hex[:12]
         store = MemoryStore(self._catalog.values)
         start = source.input if input is MISSING else input, session._own_copy({**source.state, **(state or {})})
@@ -107,7 +108,7 @@ class Remote:
         wait: bool = True,
     ) -> AsyncIterator[RemoteRun]:
         """`resume` with events."""
-        _check(session.Request(answers=answers, run_id=run_id), model)
+        _check(Request(answers=answers, run_id=run_id), model)
         kinds, answers = streaming._kinds(only), answers or {}
         with looking.in_plain_words(self._client):
             last = await looking.describe(self._client, run_id)
@@ -186,7 +187,7 @@ class Remote:
             raise run._error
 
 
-def _check(request: session.Request, model: Any) -> None:
-    session._check(request)
+def _check(request: Request, model: Any) -> None:
+    check_request(request)
     if model is not None and not isinstance(model, str):
         raise UsageError("only a model's name can be sent, such as \"openai:gpt-5\": give a Model to the worker's Host")

@@ -148,7 +148,7 @@ class LoopRun(LoopState):
             self.value = copy_value(self.loop.input) if self.keeps else self.loop.input
         return bool(taken)
 
-    async def _consult(self, watches: list[guarding.Watch]) -> None:
+    async def _consult(self, watches: list[guarding.Sentry]) -> None:
         for watch in watches:
             if watch.guard.check(watch):
                 await watch.between_iterations(self._is_replaying)

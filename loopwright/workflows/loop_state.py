@@ -8,6 +8,7 @@ from loopwright.accumulators import Accumulator
 from loopwright.conditions.base import as_condition
 from loopwright.core import guarding
 from loopwright.core.context import Context
+from loopwright.core.guard import Guard
 from loopwright.core.loop import Loop
 from loopwright.core.results import LoopResult
 from loopwright.core.scope import Scope
@@ -63,7 +64,7 @@ class LoopState:
         self._unsettled: tuple[Scope, int, Any, bool] | None = None
         """An iteration that a guard may yet cut short: its effects, and what the loop knew before it."""
 
-    def _guards(self) -> list[guarding.Guard]:
+    def _guards(self) -> list[Guard]:
         guards = list(self.outer.loop_guards)
         if self.agent.max_iterations is not None:
             guards.insert(0, MaxIterations(self.agent.max_iterations, action="exit"))

@@ -10,10 +10,11 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from loopwright.core import telemetry
-from loopwright.core.agent import BaseAgent, Plan
+from loopwright.core.agent import BaseAgent
 from loopwright.core.context import Context
 from loopwright.core.fields import Positive
 from loopwright.core.output_types import OutputType
+from loopwright.core.plan import Plan
 from loopwright.core.templates import TextTemplate, as_text
 from loopwright.declarative.adk.base import STAND_IN, Members, _AdkAgent
 from loopwright.declarative.adk.tools import AdkTool
