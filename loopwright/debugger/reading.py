@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import json
 import math
+from decimal import Decimal
+from fractions import Fraction
 from typing import Any
 
-from loopwright.store.codec import arrays
+from loopwright.store.codec import arrays, standard
 from loopwright.store.codec.packer import TAG
 
 LONGEST = 20_000
 _ARRAY_ITEMS = 200
-_compact = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
+_compact = json.JSONEncoder(ensure_ascii=False, check_circular=False, default=str).encode
 
 
 def read(data: str) -> Any:
-    """What a record holds, in JSON's types. An object becomes the dict of its fields."""
+    """What a record holds. An object of a user's class becomes the dict of its fields, and any sequence a list."""
     shared: dict[int, Any] = {}
 
     def join(node: dict[str, Any]) -> Any:
@@ -40,16 +42,20 @@ def _joined(shared: dict[int, Any], tag: str, *parts: Any) -> Any:
             return shared[parts[0]]
         case "dataclass" if parts[0] == "loopwright:Thinking":  # else it would look like a `Text`
             return {"thinking": parts[1]["text"]}
-        case "dataclass" | "namedtuple" | "model" | "defaultdict" | "url" | "objectarray":
+        case "model":
+            return parts[4] | (parts[2] or {})  # its fields, and any extra ones
+        case "dataclass" | "namedtuple" | "defaultdict" | "url" | "objectarray":
             return parts[1]
         case "enum":
             return f"{parts[0].rpartition(':')[2]}.{parts[1]}"
+        case "flag":
+            return f"{parts[0].rpartition(':')[2]}.{'|'.join(parts[2]) or parts[1]}"
         case "dict":
             return {key if isinstance(key, str) else _compact(key): value for key, value in parts}
         case "tuple" | "set" | "frozenset":
             return list(parts)
-        case "float":
-            return float(parts[0])
+        case "int":  # Python refuses to write one that is much longer
+            return int(parts[0], 16) if len(parts[0]) < 3000 else parts[0]
         case "array" | "scalar":
             array = arrays.JOINS[tag](*parts)
             return (
@@ -57,24 +63,30 @@ def _joined(shared: dict[int, Any], tag: str, *parts: Any) -> Any:
                 if array.dtype.kind in "biu" + "f" * (array.itemsize <= 8) and array.size <= _ARRAY_ITEMS
                 else str(array)
             )
-        case "deque" | "ordereddict" | "counter" | "decimal" | "uuid" | "path" | "date" | "time" | "datetime":
+        case "deque" | "ordereddict" | "counter":
             return parts[0]
-    return f"{tag}({', '.join(map(str, parts))})"
+    return standard.JOINS[tag](*parts)
 
 
 def shown(value: Any, limit: int = LONGEST) -> str:
     """Text as it is and anything else as JSON, cut to about `limit` characters."""
     text = value if isinstance(value, str) else _compact(value)
     if not isinstance(value, str) and 80 < len(text) <= limit:
-        text = json.dumps(value, ensure_ascii=False, indent=2)
+        text = json.dumps(value, ensure_ascii=False, indent=2, default=str)
     return text if len(text) <= limit else f"{text[:limit]}… [{len(text) - limit:,} more characters]"
 
 
 def figure(value: Any) -> float | None:
-    """`value` if it is a number. An integer that no float can hold counts as infinite."""
-    if type(value) is int and value.bit_length() > 1023:
+    """`value` if it is a number. One that no float can hold counts as infinite."""
+    if type(value) not in (int, float, Decimal, Fraction):
+        return None
+    try:
+        number = float(value)
+    except OverflowError:
         return math.inf if value > 0 else -math.inf
-    return value if type(value) in (int, float) else None
+    except ValueError:  # a signalling NaN
+        return math.nan
+    return value if type(value) is int else number
 
 
 def is_drawable(value: float | None) -> bool:

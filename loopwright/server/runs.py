@@ -38,10 +38,12 @@ class Workflows:
 
     def __init__(self, agents: Iterable[BaseAgent]) -> None:
         self.by_name: dict[str, BaseAgent] = {}
-        for agent in agents:
-            name = Path(agent._source.file).stem if agent._source.file else agent.name
-            if name in self.by_name and agent._source.file:
-                name = f"{Path(agent._source.file).parent.name}/{name}"
+        files = [(agent, agent._source.file and Path(agent._source.file)) for agent in agents]
+        stems = [file.stem for _, file in files if file]
+        for agent, file in files:
+            name = file.stem if file else agent.name
+            if file and stems.count(name) > 1:
+                name = f"{file.parent.name}/{name}"
             if self.by_name.setdefault(name, agent) is not agent:
                 raise UsageError(f"two workflows are called {name!r}: rename one")
 
@@ -101,7 +103,8 @@ class Runs:
         if (run := self._live.get(run_id)) is None:
             return {}
         unanswered = [each for each in (run._session.run.waiting or {}).values() if not each.settled.is_set()]
-        return {"usage": totals(run.usage), "pending": [_question(each.pending) for each in unanswered]}
+        pending = [_question(each.pending) for each in unanswered]
+        return {"usage": totals(run.usage), "elapsed": run._session.run.clock.elapsed, "pending": pending}
 
     async def _carry_out(self, start: Start, task_status: TaskStatus[RunStream]) -> None:
         feed = None

@@ -87,7 +87,7 @@ class Origin(Shape):
 class Run(Shape):
     """`workflow` is null if this server cannot run it. `output` is text, cut to 2,000 characters.
 
-    A figure is null until the run has ended, except the `usage` of one that this server is running.
+    A figure is null until the run has ended, except the `usage` and `elapsed` of one that this server is running.
     """
 
     run_id: str

@@ -174,7 +174,7 @@ class LoopSamples:
     def _about(self) -> dict[str, Any]:
         source = self._best if self._gauge is None else self._gauge[0]
         if getattr(source, "type", None) == "llm":
-            return {"name": "the judge's score", "mode": "max"}
+            return {"name": "judge's score", "mode": "max"}
         name = label(getattr(source, "metric", None) or getattr(source, "by", "metric"))
         settings = {key: getattr(source, key, None) for key in ("tolerance", "method", "mode")}
         if settings["mode"] is None and self._best is not None and self._best.by == name:

@@ -1,10 +1,17 @@
 import enum
 import html
 import json
+import math
 import re
+from collections import Counter, defaultdict, deque
 from dataclasses import dataclass
+from datetime import datetime, timedelta, timezone
+from decimal import Decimal
+from fractions import Fraction
+from typing import NamedTuple
 
 import numpy
+import pydantic
 import pytest
 
 from loopwright import HumanAgent, LlmAgent, LoopAgent, MapAgent, ParallelAgent, SequentialAgent
@@ -163,6 +170,40 @@ class Colour(enum.Enum):
 class Point:
     at: object
     colour: Colour
+
+
+class Order(pydantic.BaseModel, extra="allow"):
+    total: int
+
+
+class Access(enum.Flag):
+    READ = 1
+    WRITE = 2
+
+
+class Row(NamedTuple):
+    size: int
+
+
+@pytest.mark.parametrize(
+    ("value", "text"),
+    [
+        (Order(total=1, note="new"), '{"total": 1, "note": "new"}'),
+        (pydantic.RootModel[list[int]]([1]), '{"root": [1]}'),
+        (Row(1), '{"size": 1}'),
+        (Access.READ | Access.WRITE, "Access.READ|WRITE"),
+        ("a\ud800b", "a\ud800b"),
+        ([b"ab", Decimal("9.90"), Fraction(1, 3), 1j, -math.inf], """["b'ab'", "9.90", "1/3", "1j", -Infinity]"""),
+        ([datetime(2025, 1, 2, tzinfo=timezone(timedelta(hours=2)))], '["2025-01-02 00:00:00+02:00"]'),
+        (
+            [deque([1]), Counter("aa"), defaultdict(list, a=[]), {(1, 2): 3}],
+            '[[1], {"a": 2}, {"a": []}, {"[1, 2]": 3}]',
+        ),
+        pytest.param(2**3000, str(2**3000), id="huge"),
+    ],
+)
+def test_a_value_is_shown_as_what_it_is(value, text, store):
+    assert values(loop_of(LoopAgent(lambda _: value, until=Fixed(1)), None, store)) == [("null", text)]
 
 
 def test_the_command_needs_none_of_the_runs_classes(store, tmp_path):

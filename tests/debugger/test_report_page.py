@@ -1,3 +1,6 @@
+import math
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 from playwright.sync_api import expect
 
@@ -50,6 +53,19 @@ def test_a_report_works_offline_and_by_keyboard(browser, drafts, tmp_path):
         expect(page.locator(".reasoning .prose")).to_be_hidden()
         page.get_by_text("Reasoning").press("Enter")
         expect(page.locator(".reasoning .prose")).to_have_text(MARKUP, use_inner_text=True)
+
+
+def test_a_run_that_broke_down_says_so(browser, tmp_path):
+    agent, store = LoopAgent(lambda x: x, over=[1234567, 0, 0.001, math.nan]), tmp_path / "runs.db"
+    with ThreadPoolExecutor() as pool:  # Playwright holds this thread's event loop
+        result = pool.submit(agent.run_sync, store=store).result()
+    address = report(result.run_id, store=store).save(tmp_path / "report.html").as_uri()
+    with watched_page(browser, address, offline=True) as page:
+        page.goto(address)
+        expect(page.locator(".warning")).to_have_text(
+            "output is off the scale in 1 iteration, first as nan in iteration 3."
+        )
+        expect(page.get_by_role("figure", name="output (log scale)").locator("svg").first).to_be_visible()
 
 
 def test_a_report_works_in_a_notebooks_frame(browser, drafts, tmp_path):

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from loopwright import FunctionAgent, LlmAgent, SequentialAgent
+from loopwright import FunctionAgent, LlmAgent, SequentialAgent, load
 from loopwright.core.errors import UsageError
 from loopwright.server import create_app, shapes
 from loopwright.testing import ScriptedModel
@@ -84,7 +84,17 @@ def test_usage_is_current_while_a_step_that_sends_no_event_runs(store, world):
     with served([agent], store) as client:
         run_id = client.begin(workflow="both", input="Go.")
         eventually(lambda: client.run(run_id)["usage"]["model_calls"] == 1)
-        assert client.run(run_id)["status"] == "running"
+        first, second = client.run(run_id), client.run(run_id)
+        assert (second["status"], second["elapsed"] > first["elapsed"]) == ("running", True)
+
+
+def test_files_of_one_name_are_told_apart_by_their_folders(tmp_path, store):
+    names = ["one/flow", "two/flow", "two/other"]
+    for name in names:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / f"{name}.yaml").write_text("{type: human, question: Name}")
+    with served([load(tmp_path / f"{name}.yaml") for name in names], store) as client:
+        assert [workflow["name"] for workflow in client.get("/api/workflows").json()] == [*names[:2], "other"]
 
 
 def test_a_weak_token_is_refused(store):

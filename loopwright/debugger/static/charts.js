@@ -1,6 +1,6 @@
 // Plotly charts in the page's own colours.
 
-import { h } from "./dom.js";
+import { h, number } from "./dom.js";
 
 const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
 
@@ -64,7 +64,9 @@ export function lineChart(title, xs, ys, { along = "iteration", level, best, fai
   const describe = (colour) => {
     const marks = (x, y, name, marker) => ({ x, y, mode: "markers", marker, hovertemplate: `${name} at %{x}<extra></extra>` });
     const traces = [
-      { x: xs, y: ys, mode: values.length < 60 ? "lines+markers" : "lines", connectgaps: true, hoverinfo: "x+y",
+      { x: xs, y: log ? ys.map((y) => (y === 0 ? least / 10 : y)) : ys, text: ys.map((y) => y != null && number(y)),
+        mode: values.length < 60 ? "lines+markers" : "lines", connectgaps: true,
+        hovertemplate: "%{text} at %{x}<extra></extra>",
         line: { color: colour("accent"), width: values.length < 300 ? 2 : 1.25, shape: steps ? "hv" : "linear" }, marker: { size: 5 } },
       marks(zeros, zeros.map(() => least / 10), "exactly 0", { symbol: "triangle-down", size: 8, color: colour("accent") }),
       { ...marks(failed, failed.map(() => 0.04), "error", { symbol: "x", size: 7, color: colour("bad") }), yaxis: "y2" },

@@ -14,9 +14,10 @@ export function loopCards(loop, choice, fork, said) {
     chart(`${changeName[loop.method] ?? "Change"} in ${loop.name}`, loop.change, { level: loop.tolerance }),
     chart("Time per iteration (ms)", loop.seconds.map((s) => s && s * 1000), { failed: loop.failed, fromZero: true }));
   const thinned = loop.numbers.length < loop.count;
+  const underway = loop.message ? 0 : 1;
   return [
     card(loop.best || loop.tolerance != null ? "Convergence" : "Iterations", said && h("p", {}, said), findings(loop, pick), charts,
-      loop.measured > 0 && loop.measured < loop.count &&
+      loop.measured > 0 && loop.measured < loop.count - underway &&
         note(`A value of ${loop.name} was recorded in ${count(loop.measured)} of ${plural(loop.count, "iteration")}.`),
       thinned && note(`${count(loop.numbers.length)} of ${count(loop.count)} iterations are drawn, with the extremes and every error.`)),
     element,

@@ -12,7 +12,7 @@ export function showReport(main, data) {
     run.pending.map((question) => h("p.warning", {}, `${question.path} asks: ${question.question}`)),
     analysis(data),
     data.turn_count > 0 && card("Model turns", turns(data)),
-    h("div.pair", {}, card("Input", block(data.input)), output(run, run.output)));
+    h("div.pair", {}, data.input !== "null" && card("Input", block(data.input)), output(run, run.output)));
 }
 
 export function output({ status }, text) {
@@ -70,10 +70,10 @@ function tree(nodes, parent = "") {
     h("li", {}, h("code", {}, path.split("/").at(-1)), " ", h("span.muted", {}, type), tree(nodes, path))));
 }
 
-function timeline({ timeline: { bars, count: all }, tree }) {
+function timeline({ timeline: { bars, count: all } }) {
   if (!bars.length) return note("No step has finished yet.");
-  const place = (agent) => tree.findLastIndex(({ path }) => `${agent}/`.startsWith(`${path}/`));
-  const agents = [...new Set(bars.map(([agent]) => agent))].sort((a, b) => place(a) - place(b) || a.length - b.length);
+  const byStart = [...bars].sort((a, b) => a[2] - b[2] || a[0].length - b[0].length);
+  const agents = [...new Set(byStart.map(([agent]) => agent))];
   return [timelineChart(agents, bars), bars.length < all && note(`${count(bars.length)} of ${count(all)} are drawn, with the longest.`)];
 }
 

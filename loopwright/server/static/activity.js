@@ -41,7 +41,7 @@ export class Activity {
   }
 
   onProgress({ path, iteration, total, metric, stage, eta }) {
-    const facts = [`${count(iteration)}${total ? ` of ${count(total)}` : ""}`, metric != null && `metric ${number(metric)}`,
+    const facts = [`${count(iteration)}${total ? ` of ${count(total)}` : ""} done`, metric != null && `metric ${number(metric)}`,
       stage, eta > 1 && `about ${duration(eta)} left`];
     fill(this.#slot(this.#bars, path.replace(/\/\d+(?=\/)/g, ""), this.progress, "div.row"), h("code", {}, path),
       h("progress", { "aria-label": path, max: total, value: total ? iteration : null }),
