@@ -96,6 +96,9 @@ def test_a_run_that_paused_elsewhere_is_answered_and_artifacts_are_managed(page,
     with ThreadPoolExecutor() as pool:  # Playwright holds this thread's event loop
         pool.submit(world.workflows()[2].run_sync, store=store).result()
     page.locator("#runs a").press("Enter")
+    press(page, "Stop")
+    status(page).to_have_text("cancelled")
+    press(page, "Resume")
     page.get_by_label("Answer").fill("7")
     press(page, "Send answer")
     expect(page.get_by_role("region", name="Output", exact=True)).to_have_text("Output7")
