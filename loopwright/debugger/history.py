@@ -208,13 +208,12 @@ def _take_samples(loop: Execution, batch: dict[str, Any]) -> None:
 
 
 def _began(loop: Execution, iteration: Iteration) -> bool:
-    """Not so if `while` turned it down, or if the loop has since ended before reaching it."""
+    """Not so if `while` turned it down, or if `retry_failed` took it back and kept only what it had spent."""
     if iteration.values or iteration.metric is not None:
         return True
     test = f"{loop.address}/{iteration.number}@before"
-    return any(
-        not is_within(step.record.address, test) and not (loop.message and step.is_leftover) for step in iteration.steps
-    )
+    steps = [step for step in iteration.steps if not is_within(step.record.address, test)]
+    return any(not step.is_leftover or ("starts" in step.value and not loop.message) for step in steps)
 
 
 def _importance(loop: Execution) -> tuple[int, float]:

@@ -5,7 +5,7 @@ import math
 import anyio
 import pytest
 
-from loopwright import FunctionAgent, LlmAgent, LoopAgent, RunFailed, SequentialAgent
+from loopwright import FunctionAgent, LlmAgent, LoopAgent, RunFailed, SequentialAgent, Usage
 from loopwright.accumulators import Best
 from loopwright.conditions import Convergence, Fixed, LlmJudge, Plateau
 from loopwright.guards import MaxIterations
@@ -75,6 +75,23 @@ def test_a_mended_run_has_the_figures_of_one_that_never_failed(passes_over, stor
     mended = data_of(agent.resume_sync("run", store=store, retry_failed=True), store)
     assert figures(mended["loops"][0]) == figures(loop_of(agent, 8, store))
     assert mended["errors"] == []
+
+
+def test_iterations_that_retry_failed_took_back_are_gone_but_for_their_cost(store):
+    outages = [OSError("down")]
+
+    def step(value, ctx):
+        ctx.add_usage(Usage(input_tokens=1))
+        if outages:
+            raise outages.pop()
+        if ctx.deps == "leave":
+            ctx.exit_loop()
+        return 1
+
+    agent = LoopAgent(step, until=Fixed(3), continue_on_error=True)
+    agent.run_sync(store=store, run_id="run")
+    data = data_of(agent.resume_sync("run", store=store, retry_failed=True, deps="leave"), store)
+    assert (data["loops"][0]["count"], data["profile"][0]["tokens"]) == (1, 4)
 
 
 def test_where_checkpoints_fall_does_not_depend_on_the_clock(monkeypatch, store):
