@@ -161,13 +161,13 @@ def test_an_iteration_that_timed_out_has_no_output_and_hands_its_input_on(store)
     assert values(loop) == [("8", "4.0"), ("4.0", None), ("4.0", "2.0")]
 
 
-def test_a_failed_iteration_is_never_said_to_have_taken_no_time(store):
+def test_a_failed_iteration_has_the_time_that_it_took(store):
     async def fail(value):
         await anyio.sleep(0.01)
         raise OSError("down")
 
     loop = loop_of(LoopAgent(fail, until=Fixed(2), continue_on_error=True), None, store)
-    assert [seconds is None or seconds >= 0.009 for seconds in loop["seconds"]] == [True, True]
+    assert [seconds >= 0.009 for seconds in loop["seconds"]] == [True, True]
 
 
 def test_a_judge_that_turns_an_iteration_down_adds_none(store):

@@ -33,7 +33,7 @@ export class Activity {
   }
 
   onGap() {
-    this.transcript.append(note("Earlier events are no longer held. The recorded turns are below."));
+    this.transcript.append(note("Some events are no longer held. What the run recorded is below."));
   }
 
   onGuardWarning({ path, guard, message }) {

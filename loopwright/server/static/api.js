@@ -2,6 +2,8 @@
 
 import { button, fill, h } from "./shared/dom.js";
 
+const UNREACHABLE = "The server cannot be reached.";
+
 export function takeToken() {
   const token = new URLSearchParams(location.hash.slice(1)).get("token");
   if (!token) return;
@@ -38,6 +40,8 @@ export async function request(path, { method = "GET", body, headers, signal } = 
     body: body && serialized(body),
     headers: { authorization: `Bearer ${sessionStorage.token}`, "content-type": "application/json", ...headers },
   });
+  const box = document.getElementById("alert");
+  if (box.textContent.startsWith(UNREACHABLE)) fill(box);
   if (response.ok) return response;
   if (response.status === 401) throw new Error("The token is out of date. Open the address that the server printed.");
   const { detail = response.statusText } = await response.json().catch(() => ({}));
@@ -66,7 +70,7 @@ export async function follow(id, cursor, signal, handle) {
 export function complain(error) {
   if (error.name === "AbortError") return;
   const box = document.getElementById("alert");
-  const text = error instanceof TypeError && /fetch|network|load/i.test(error.message) ? "The server cannot be reached." : error.message;
+  const text = error instanceof TypeError && /fetch|network|load/i.test(error.message) ? UNREACHABLE : error.message;
   if (box.firstChild?.firstChild.data !== text) fill(box, h("p.error", {}, text, button("Dismiss", () => fill(box))));
 }
 

@@ -46,6 +46,7 @@ class RunView {
     const run = await get(runPath(this.id), this.signal);
     if (request !== this.#requests) return;
     this.run = run;
+    if (run.status === "crashed") this.#activity.onRunFinished(run); // it sent no last event
     this.#draw();
     if (!this.#following && (run.status === "running" || this.#followed !== run.updated)) this.#follow(run.updated).catch(complain);
   }
