@@ -10,7 +10,7 @@ from tests.workflows.test_random_workflows import check
 
 pytestmark = pytest.mark.anyio
 
-SEEDS = range(*map(int, os.environ.get("LOOPWRIGHT_TEST_SEEDS", "0-8").split("-")))
+SEEDS = range(*map(int, os.environ.get("LOOPWRIGHT_TEST_TEMPORAL_SEEDS", "0-8").split("-")))
 
 
 def take_turns(node):
