@@ -340,8 +340,8 @@ async def test_nothing_starts_until_a_call(site):
 async def test_a_missing_program_or_library_is_named(site, tmp_path, monkeypatch):
     with pytest.raises(RunFailed, match="is not a program"):
         await browse(site, executable=tmp_path / "absent")
-    monkeypatch.setitem(sys.modules, "playwright.async_api", None)
-    with pytest.raises(RunFailed, match=r"loopwright\[browser\]"):
+    monkeypatch.setitem(sys.modules, "playwright", None)
+    with pytest.raises(RunFailed, match=r"`browser` extra is not installed.*install .*(playwright|browser)"):
         await browse(site)
 
 
