@@ -38,6 +38,7 @@ _VALUES_SHARE = 0.01
 """The share of a loop's time that may go on noting values, after its first iterations."""
 _FIRST_ITERATIONS = 20
 _LONGEST_VALUE = 20_000
+_REAL = (float, int)
 _KEY = re.compile(r"(?!(input|loop)\b)[\w.]+")
 """A selector that gives the same value when it is read again after its iteration."""
 
@@ -134,7 +135,7 @@ class LoopSamples:
         condition, memory = self._gauge
         if self._converges:
             last, changes = memory["values"] and memory["values"][-1], memory["changes"]
-            return float(last) if isinstance(last, int | float) else None, float(changes[-1]) if changes else None
+            return float(last) if isinstance(last, _REAL) else None, float(changes[-1]) if changes else None
         if condition.type == "llm" and memory["at"] != loop.iteration:
             return None
         metric = condition.outlook(memory).metric
@@ -159,7 +160,7 @@ class LoopSamples:
         """Write what has been noted. The address is beside its first iteration's, not beneath it."""
         if self._metrics or self._values:
             batch = {"last": self._last, "last_leaf": self._last_leaf, "keys": self._keys, "values": self._values}
-            measured = {"metrics": self._metrics, "about": self._about()} if self._metrics else {}
+            measured = {"metrics": self._metrics, "about": self._about} if self._metrics else {}
             self._put(f"/{self._first}@samples", "samples", batch | measured)
             self._metrics, self._values = [], []
         self._first = None
@@ -171,6 +172,7 @@ class LoopSamples:
             Record(ctx._address + suffix, kind, ctx._agent_path, ctx._scope.run.clock.elapsed, 0, data)
         )
 
+    @functools.cached_property
     def _about(self) -> dict[str, Any]:
         source = self._best if self._gauge is None else self._gauge[0]
         if getattr(source, "type", None) == "llm":
