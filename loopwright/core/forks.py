@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from loopwright.core import calling, engine
 from loopwright.core.errors import UsageError, WorkflowChanged
 from loopwright.core.journal import usage_in
-from loopwright.core.layers import Reducer, join
+from loopwright.core.layers import Layer, Reducer, join
 from loopwright.core.results import PassedError
 from loopwright.core.scope import Lane, Scope
 from loopwright.core.signals import Fatal, GuardExit, Interrupt, LoopExit, Paused, StepFailed, Stopped
@@ -47,14 +47,17 @@ class Fork:
         self._branches = engine.Branches(self._run_branch, len(calls), concurrency)
         self._contexts: dict[int, Context] = {}
         """The branches that have started, and have no output yet."""
-        self._effects: dict[int, tuple[str, Scope]] = {}
-        """The path and the scope of each branch that has an output, and something to join."""
+        self._layers: dict[int, tuple[str, Layer]] = {}
+        """The path and the changes of each branch that has an output, and changed the state."""
+        self._scopes: dict[int, Scope] = {}
+        """Of each branch that has an output, and errors or loops to report."""
         self._live: str | None = None
         self._outputs: dict[int, Any] = {}
         self._errors: dict[int, tuple[str, str]] = {}
         self._signals: dict[int, Interrupt] = {}
         self._failures: list[StepFailed] = []
         self._failed = False
+        self._stopped = False
         self._winners: list[int] | None = None
         """Those of a race that is being replayed."""
 
@@ -129,6 +132,8 @@ class Fork:
         ctx = self.ctx._child(call[0], call[2] if len(call) > 2 else None, scope)
         if self._winners is not None and index not in self._winners:
             return
+        if self._stopped and not (scope.run.journal is not None and scope.run.journal.has(ctx)):
+            return  # begun now, it would start its clocks, or win a race against a branch that stands still
         self._contexts[index] = ctx
         if not scope.run.cancelled:
             # `Branches` yields between starts. A branch that yielded again before its first step could be overtaken.
@@ -139,6 +144,7 @@ class Fork:
             self._signals[index], output = leaving, leaving.output
         except (Paused, Stopped, GuardExit) as signal:
             self._signals[index] = signal
+            self._stopped = self._stopped or isinstance(signal, Stopped)
             return
         except StepFailed as failure:
             if not (self._failed or self._won):  # else it arose in cleaning up, and must not hide the real outcome
@@ -150,8 +156,10 @@ class Fork:
                 self._cancel()
             del self._contexts[index]  # a wide map should hold on to no more than it must
             self._live = self._live or scope.lane.live
-            if scope.state.written or scope.state.appended or scope.errors or scope.loops:
-                self._effects[index] = ctx.path, scope
+            if scope.state.written or scope.state.appended:
+                self._layers[index] = ctx.path, scope.state
+            if scope.errors or scope.loops:
+                self._scopes[index] = scope
         if self.on_finish is not None:
             await self.on_finish(len(self._outputs) + len(self._errors))
 
@@ -171,6 +179,9 @@ class Fork:
 
     def _raise_interrupt(self) -> None:
         signals = [signal for _, signal in sorted(self._signals.items())]
+        if any(not isinstance(signal, LoopExit) for signal in signals):
+            for failure in self._failures:  # the race went on without them, and must not run them again when it resumes
+                self.ctx._handled(failure)
         for kind in (Stopped, GuardExit):
             if signal := next((signal for signal in signals if isinstance(signal, kind)), None):
                 raise signal
@@ -180,14 +191,15 @@ class Fork:
 
     def _join(self) -> None:
         scope = self._parent._scope
-        unfinished = {index: (ctx.path, ctx._scope) for index, ctx in self._contexts.items() if self._first is None}
-        kept = dict(sorted((self._effects | unfinished).items()))
-        changed = [(path, own.state) for path, own in kept.values() if own.state.written or own.state.appended]
+        unfinished = self._contexts if self._first is None else {}
+        layers = self._layers | {index: (ctx.path, ctx._scope.state) for index, ctx in unfinished.items()}
+        kept = self._scopes | {index: ctx._scope for index, ctx in unfinished.items()}
+        changed = [layers[index] for index in sorted(layers)]
         join(scope.state, changed, self._reducers)
         scope.lane.live = scope.lane.live or self._live
         for index in sorted({*kept, *self._errors}):
             if index in kept:
-                scope.absorb(branch := kept[index][1], state=False)
+                scope.absorb(branch := kept[index], state=False)
                 scope.lane.live = scope.lane.live or branch.lane.live
             if index in self._errors:
                 path, message = self._errors[index]

@@ -72,6 +72,8 @@ class LoopHistory:
 
     def _snapshot(self) -> dict[str, Any]:
         run, loop, scope = self._run, self._run.loop, self._run.scope
+        if run._samples is not None:
+            run._samples.flush()  # no replay goes further back, so a batch that spanned this point could be lost
         return {
             "iteration": loop.iteration,
             "shape": self._shape(),

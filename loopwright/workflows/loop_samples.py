@@ -47,11 +47,9 @@ class LoopSamples:
     """The notes of one execution of a loop."""
 
     def __init__(self, run: LoopRun, journal: Journal, iterate: Iterate) -> None:
-        assert run.history is not None
         self._run = run
         self._journal = journal
         self._iterate = iterate
-        self._checkpoints = run.history._checkpoints
         self._gauge = next((pair for pair in _conditions(run) if type(pair[0]).outlook is not Condition.outlook), None)
         self._converges = self._gauge is not None and isinstance(self._gauge[0], Convergence)
         best = run.accumulator
@@ -74,8 +72,6 @@ class LoopSamples:
     async def iterate(self) -> Reason | None:
         """Run one iteration, and take note of it."""
         loop = self._run.loop
-        if self._first is not None and self._first < self._checkpoints._iteration:
-            self.flush()
         number, input, reported = loop.iteration, loop.input, loop._metric
         loop._metric = None  # to tell whether this iteration reports one
         try:

@@ -291,3 +291,27 @@ async def test_replayed_steps_make_no_events(steps, store):
     [pending] = (await agent.run(0, store=store, run_id="r")).pending
     async with agent.stream_resume("r", store=store, answers={pending.id: True}, only=[AgentFinished]) as run:
         assert [event.path async for event in run] == ["top/b", "top"]
+
+
+def test_a_race_that_pauses_does_not_run_its_failed_branch_again(steps, store):
+    agent = ParallelAgent([steps("quick"), steps("careful", needs_approval=True)], first=1, concurrency=1)
+    steps.broken.add("quick")
+    [pending] = agent.run_sync(0, store=store, run_id="r").pending
+    steps.broken.clear()
+    result = agent.resume_sync("r", store=store, answers={pending.id: True})
+    assert (result.output, [error.path for error in result.errors]) == ({"careful": 1}, ["parallel/quick"])
+    assert steps == {"quick": 1, "careful": 1}
+
+
+def test_the_items_that_wait_when_a_run_stops_have_not_begun(store):
+    async def spend(value, ctx):
+        ctx.add_usage(Usage(input_tokens=1))
+
+    def workflow(tokens):
+        return MapAgent(LoopAgent(spend, until=Fixed(1)), concurrency=1, guards=[Budget(tokens=tokens)])
+
+    assert workflow(1).run_sync([0] * 6, store=store, run_id="r").status == "stopped"
+    with SqliteStore(store) as opened:  # a loop's `elapsed`, and its `Duration`, count from this record
+        begun = [record.address for record in opened.records("r") if record.address.endswith("loop@started")]
+    assert [address.split("/")[-2] for address in begun] == ["0", "1", "2"]
+    assert workflow(9).resume_sync("r", store=store).usage.tokens == 6

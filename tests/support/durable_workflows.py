@@ -200,7 +200,7 @@ class Builder:
                 {"until": Fixed(count)},
                 {"until": [lambda loop: number(loop) % 3 == 0, Fixed(3)]},
                 {"until": LlmJudge("Is it good?") | Fixed(3)},
-                {"until": Plateau(number, patience=1), "max_iterations": 4},
+                {"until": Plateau(number, patience=1, mode="min"), "max_iterations": 4},
                 {"while_": lambda loop: digest(loop.input) % 4 != 0, "max_iterations": count},
                 {"over": _items},
                 {"over": lambda value: iter(_items(value) * 2), "batch_size": 2, "max_iterations": 3},
@@ -215,7 +215,7 @@ class Builder:
         if self.chance(0.3):
             key = "batch_size" if "batch_size" in options else "rate"
             options["adapt"] = lambda loop: {key: 1 + number(loop) % 3}
-        several = {"best": Best(number), "all": Collect(), "stats": Statistical(track={"n": number})}
+        several = {"best": Best(number, mode="max"), "all": Collect(), "stats": Statistical(track={"n": number})}
         options["accumulator"] = self.random.choice([None, None, Collect(), LastN(2), several])
         inside = place.below(may_fail=passes or place.may_fail, loops=(*place.loops, name), in_loop=True)
         body = self.agent(inside._replace(may_fork=place.may_fork and not budgeted))
