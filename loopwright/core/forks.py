@@ -132,7 +132,7 @@ class Fork:
         ctx = self.ctx._child(call[0], call[2] if len(call) > 2 else None, scope)
         if self._winners is not None and index not in self._winners:
             return
-        if self._stopped and not (scope.run.journal is not None and scope.run.journal.has(ctx)):
+        if self._stopped and not _may_have_begun(ctx):
             return  # begun now, it would start its clocks, or win a race against a branch that stands still
         self._contexts[index] = ctx
         if not scope.run.cancelled:
@@ -208,3 +208,9 @@ class Fork:
     def _outputs_so_far(self) -> dict[int, Any]:
         partial = {index: ctx._output_so_far() for index, ctx in self._contexts.items() if index not in self._errors}
         return {index: output for index, output in partial.items() if output is not MISSING} | self._outputs
+
+
+def _may_have_begun(ctx: Context) -> bool:
+    """Whether a branch has records to replay, or could be the one that an answer is for."""
+    run = ctx._scope.run
+    return bool(run.answers) or (run.journal is not None and run.journal.has(ctx))
