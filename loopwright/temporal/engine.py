@@ -13,8 +13,7 @@ from typing import Any, TypeVar
 from temporalio import workflow
 
 from loopwright.core import engine
-from loopwright.core.forks import Fork
-from loopwright.temporal import handover, waiting
+from loopwright.temporal import waiting
 
 T = TypeVar("T")
 
@@ -53,24 +52,11 @@ ration: ContextVar[Ration] = ContextVar("ration")
 
 class _Branches(engine.Branches):
     def __init__(self, work: Callable[[int], Awaitable[None]], count: int, limit: int | None) -> None:
-        owner = getattr(work, "__self__", None)
-        self._fork = owner if isinstance(owner, Fork) else None
-
         async def rationed(index: int) -> None:
-            if self._may_start():
-                await ration.get().take(1 / _BRANCHES_A_TASK)  # replaying a wide map never waits otherwise
-            if self._may_start():
-                await work(index)
+            await ration.get().take(1 / _BRANCHES_A_TASK)  # replaying a wide map never waits otherwise
+            await work(index)
 
         super().__init__(rationed, count, min(limit or WINDOW, WINDOW))
-
-    def _may_start(self) -> bool:
-        return self._fork is None or not handover.has_halted(self._fork)
-
-    async def run(self) -> None:
-        await super().run()
-        if self._fork is not None:
-            handover.note_if_unfinished(self._fork)
 
 
 @contextlib.asynccontextmanager

@@ -18,7 +18,7 @@ from loopwright.core.requests import Request
 from loopwright.core.results import Result
 from loopwright.core.session import Session, _Ending, _preview
 from loopwright.core.store import Store
-from loopwright.temporal import handover, tracing
+from loopwright.temporal import tracing
 from loopwright.temporal.dispatching import DispatchingRun
 from loopwright.temporal.engine import Ration, ration
 from loopwright.temporal.handover import HANDOVER
@@ -56,7 +56,6 @@ class _Session(Session):
         ending, output = await super()._work(root)
         if ending.reason is HANDOVER and self.run.halt is HANDOVER:
             self.hands_over = True
-            handover.keep_failures()
             return _Ending("cancelled"), output
         if ending.reason is HANDOVER:
             ending.reason = self.run.halt
@@ -85,7 +84,6 @@ class RunWorkflow:
         self._events.extend(map(tuple, self.host._catalog.values.decode(request["events"])))
         self._verdicts[:0] = request.get("verdicts", ())
         ration.set(Ration())
-        handover.unfinished_forks.set([])
         try:
             self.host._catalog.require_same(request["definition"])
             self._session = session = _Session(self.host, request, log)

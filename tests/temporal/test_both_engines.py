@@ -215,12 +215,14 @@ async def test_a_rate_spaces_starts(engine):
 
 async def test_a_budget_stops_the_run(engine):
     def spend(number, ctx):
+        ctx.state.append("spent", ctx.loop.usage.tokens)
         ctx.add_usage(Usage(input_tokens=40))
         return number + 1
 
     async with engine(LoopAgent(spend, until=Fixed(9), guards=[Budget(tokens=100)])) as runner:
         result = await runner.run(0)
     assert (result.status, result.stop_reason, result.output, result.usage.tokens) == ("stopped", "budget", 3, 120)
+    assert result.state["spent"] == [0, 40, 80]
 
 
 async def test_a_guard_in_one_branch_stops_the_others(engine):

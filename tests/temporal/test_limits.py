@@ -68,6 +68,15 @@ async def test_loops_nested_in_branches_continue_as_new_from_their_checkpoints(o
     assert max(lengths) < 130
 
 
+async def test_a_map_continues_as_new_and_repeats_no_item(on_temporal, client):
+    calls = []
+    flow = MapAgent(lambda number: calls.append(number) or -number, concurrency=10)
+    async with on_temporal(flow, history_events=100) as remote:
+        result = await remote.run(list(range(100)))
+    assert (result.output, sorted(calls)) == ([-number for number in range(100)], list(range(100)))
+    assert len(await histories(client, result.run_id)) > 2
+
+
 async def test_a_run_waits_for_a_moment_when_continuing_as_new_holds_no_branch_up(on_temporal, client):
     async def hang(_):
         await anyio.sleep_forever()
