@@ -76,5 +76,6 @@ else:
     __getattr__, __dir__ = lazy_exports(
         __name__,
         dict.fromkeys(("load", "read_data", "register"), "loopwright.declarative")
-        | dict.fromkeys(("LlmAgent", "needs_tools", "tool"), "loopwright.llm"),
+        | dict.fromkeys(("LlmAgent", "needs_tools", "tool", "llm"), "loopwright.llm")
+        | {"models": "loopwright.models"},
     )

@@ -18,7 +18,7 @@ from loopwright.core.errors import UsageError
 from loopwright.core.messages import Message, Part, Text, Thinking, ToolCall
 from loopwright.core.model import Delta, Model, ModelError, ModelRequest, ModelResponse, OnDelta
 from loopwright.core.usage import Usage
-from loopwright.models.prices import Price
+from loopwright.models import Price
 
 __all__ = ["FunctionModel", "Reply", "ScriptedModel", "call"]
 

@@ -24,7 +24,7 @@ class Conditional(Condition):
 
     async def _answer(self, loop: Loop) -> bool:
         test = self.test
-        answer = expression(test)(loop._names()) if isinstance(test, str) else test(loop._for_tests)
+        answer = expression(test)(loop._names()) if isinstance(test, str) else test(loop._for_predicates)
         return answer if type(answer) is bool else bool(await settled(answer))
 
     def explain(self, memory: Any, loop: Loop, held: bool) -> str:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import contextlib
+import functools
+import types
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from loopwright.core.errors import LoopwrightError
-from loopwright.core.fingerprint import fingerprint
+from loopwright.core.fingerprint import fingerprint, globals_of
 from loopwright.core.layers import Layer
 from loopwright.core.signals import Fatal
 from loopwright.core.state import State
@@ -14,6 +17,43 @@ from loopwright.core.values import MISSING, Log, UncopyableValue, copy_value
 
 if TYPE_CHECKING:
     from loopwright.core.context import Context
+
+
+class CodeDigest:
+    """A function's fingerprint, taken when an agent is built: before its calls can change what it refers to.
+
+    Its module may not have run to the end by then. What is defined further down is added at the first use.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+        self._early = fingerprint(function, ordered=True)
+        self._known = set(self._reached())
+
+    @functools.cached_property
+    def value(self) -> tuple[str, str]:
+        late = {name: value for name, value in self._reached().items() if name not in self._known}
+        return self._early, fingerprint(sorted(late.items()), ordered=True)
+
+    def _reached(self) -> dict[str, Any]:
+        """The module's names that the function uses, also through its helpers and its decorators."""
+        reached: dict[str, Any] = {}
+        waiting, seen = [self._function], set()
+        for value in waiting:
+            if id(value) in seen or not callable(value):
+                continue
+            seen.add(id(value))
+            waiting += [getattr(value, name) for name in {"func", "__func__", "__wrapped__"}.intersection(dir(value))]
+            if isinstance(value, types.FunctionType):
+                reached |= (named := globals_of(value))
+                waiting += [*named.values(), *_closed_over(value)]
+        return reached
+
+
+def _closed_over(function: types.FunctionType) -> Iterator[Any]:
+    for cell in function.__closure__ or ():
+        with contextlib.suppress(ValueError):  # it is not filled yet
+            yield cell.cell_contents
 
 
 class _Reads(Layer):

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from loopwright.core.agent import AgentLike
     from loopwright.core.context import Context
     from loopwright.core.plan import Plan
+    from loopwright.core.telemetry import SpanSpec
 
 _LEVELS_PER_STACK = 20
 
@@ -41,8 +42,8 @@ def invoke(ctx: Context, value: Any) -> Awaitable[Any]:
     run, plan = ctx._scope.run, ctx._plan
     if run.journal is not None and run.journal.patches:
         run.journal.apply_patch(ctx)
-    if run.observed:
-        return _observed(ctx, value)
+    if run.observed and (observed := _observed(ctx, value)) is not None:
+        return observed
     if plan.has_options:
         return _mapped(ctx, value)
     return leaves.run_leaf(ctx, value) if plan.leaf else _run_composite(ctx, value)
@@ -56,13 +57,19 @@ def failure_at(ctx: Context, error: BaseException) -> StepFailed:
     return StepFailed.of(ctx.path, error)
 
 
-async def _observed(ctx: Context, value: Any) -> Any:
+def _observed(ctx: Context, value: Any) -> Awaitable[Any] | None:
+    """The call with its span and events, or None if it has neither."""
     run, plan = ctx._scope.run, ctx._plan
-    inner = _mapped if plan.has_options else _bare
     if plan.leaf and run.journal is not None and run.journal.has(ctx):
-        return await inner(ctx, value)  # it was seen when it ran
+        return None  # it was seen when it ran
     is_traced = run.telemetry.tracer is not None and not (run.remote is not None and run.remote.sends(plan.agent))
     spec = plan.agent._span(ctx, value) if is_traced else None
+    return None if spec is None and not run.wanted else _reported(ctx, value, spec)
+
+
+async def _reported(ctx: Context, value: Any, spec: SpanSpec | None) -> Any:
+    run, plan = ctx._scope.run, ctx._plan
+    inner = _mapped if plan.has_options else _bare
     with contextlib.nullcontext() if spec is None else run.telemetry.span(spec, ctx.path):
         if not run.wanted or plan.internal:
             return await inner(ctx, value)

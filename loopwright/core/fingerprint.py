@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+import enum
 import functools
 import hashlib
 import inspect
@@ -9,13 +11,17 @@ import os
 import re
 import sys
 import types
-from collections.abc import Callable
+from datetime import date, timedelta
+from decimal import Decimal
+from pathlib import PurePath
 from typing import Any
 
 from pydantic import BaseModel
 
 _SPELLED_OUT = frozenset({type(None), bool, float, complex, str, bytes})
-_DATA = (int, float, str, bytes, tuple, frozenset, dict, list, set, re.Pattern)
+_DATA: tuple[type, ...] = (int, float, str, bytes, tuple, frozenset, dict, list, set)
+_DATA += (re.Pattern, PurePath, enum.Enum, Decimal, date, timedelta)
+_Memoized: Any = type(functools.cache(len))
 _PROCESS = os.urandom(8).hex()
 
 
@@ -57,7 +63,9 @@ def _parts(value: Any) -> Any:
         return (value.__name__,)
     if isinstance(value, types.FunctionType):
         defaults = value.__defaults__, value.__kwdefaults__
-        return value.__module__, value.__qualname__, value.__code__, defaults, value.__closure__, _globals_of(value)
+        return value.__module__, value.__qualname__, value.__code__, defaults, value.__closure__, globals_of(value)
+    if isinstance(value, _Memoized):
+        return (value.__wrapped__,)
     if isinstance(value, types.MethodType):
         return value.__func__, value.__self__
     if isinstance(value, types.CodeType):
@@ -80,44 +88,21 @@ def _parts(value: Any) -> Any:
         return _PROCESS, id(value)
 
 
-def _globals_of(function: types.FunctionType) -> dict[str, Any]:
+def globals_of(function: types.FunctionType) -> dict[str, Any]:
     """The data and the same module's functions that a function names."""
     names: set[str] = set()
     codes = [function.__code__]
     for code in codes:
         names.update(code.co_names)
         codes.extend(constant for constant in code.co_consts if isinstance(constant, types.CodeType))
-    return {
-        name: value
-        for name in sorted(names)
-        if isinstance(value := function.__globals__.get(name), _DATA)
-        or (isinstance(value, types.FunctionType) and value.__globals__ is function.__globals__)
-    }
+    values = {name: function.__globals__.get(name) for name in sorted(names)}
+    return {name: value for name, value in values.items() if _is_data(value) or _is_helper(value, function)}
 
 
-class CodeDigest:
-    """A function's fingerprint, taken when an agent is built: before its calls can change what it refers to.
+def _is_data(value: Any) -> bool:
+    return isinstance(value, _DATA) or dataclasses.is_dataclass(type(value))
 
-    Its module may not have run to the end by then. What is defined further down is added at the first use.
-    """
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = function
-        self._early = fingerprint(function, ordered=True)
-        self._known = set(self._reached())
-
-    @functools.cached_property
-    def value(self) -> tuple[str, str]:
-        late = {name: value for name, value in self._reached().items() if name not in self._known}
-        return self._early, fingerprint(sorted(late.items()), ordered=True)
-
-    def _reached(self) -> dict[str, Any]:
-        function = self._function.func if isinstance(self._function, functools.partial) else self._function
-        reached: dict[str, Any] = {}
-        functions = [inspect.unwrap(getattr(function, "__func__", function))]
-        for function in functions:
-            if isinstance(function, types.FunctionType):
-                new = {name: value for name, value in _globals_of(function).items() if name not in reached}
-                reached |= new
-                functions += new.values()
-        return reached
+def _is_helper(value: Any, function: types.FunctionType) -> bool:
+    inner = inspect.unwrap(value) if isinstance(value, types.FunctionType | _Memoized) else None
+    return isinstance(inner, types.FunctionType) and inner.__globals__ is function.__globals__

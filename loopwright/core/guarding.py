@@ -35,9 +35,33 @@ class Sentry(Watch):
         self._exit: Reason | None = None
         self._asking: engine.Lock | None = None
         self._released: engine.Event | None = None
+        self._has_admitted = False
+        self._spent: Usage | None = None
+        """All that was spent, where the meter lags because parallel branches have yet to replay their share."""
 
-    async def admit(self, need: Need | None) -> Usage | None:
+    @property
+    def usage(self) -> Usage:
+        return self._spent or self._meter.total
+
+    def note_spending(self, usage: Usage) -> None:
+        """Told what a leaf spent that ran rather than replayed."""
+        if self._spent is not None:
+            self._spent += usage
+
+    def _count_what_is_recorded(self, leaf: Context) -> None:
+        journal, fork, below = leaf._scope.run.journal, None, leaf
+        if journal is None or not journal.resuming:
+            return
+        while below is not self._ctx and (above := below._parent) is not None:
+            fork, below = fork if above._scope.lane is below._scope.lane else above, above
+        if fork is not None:
+            self._spent = self._meter.total - fork._scope.meter.total + journal.spent_beneath(fork)
+
+    async def admit(self, leaf: Context, need: Need | None) -> Usage | None:
         """Let a leaf start, or raise. Replayed leaves do not ask, so a replay never trips. Return what was reserved."""
+        if not self._has_admitted:
+            self._has_admitted = True
+            self._count_what_is_recorded(leaf)
         if self._exit is not None:
             raise GuardExit(self._ctx, self._exit)
         while (problem := await self._problem_with(need)) is not None:

@@ -126,15 +126,17 @@ class Journal:
 
         A resumed run may cut a branch off before replaying it. What that branch had spent is then added here.
         """
-        if self.resuming:
-            try:
-                recorded = self._spent_in(self.log.beneath(ctx._address))
-            except LoopwrightError as error:
-                raise Fatal(ctx.path, error) from None
-            if recorded != counted:
-                ctx._scope.meter.add(recorded - counted)
-                counted = recorded
+        if self.resuming and (recorded := self.spent_beneath(ctx)) != counted:
+            ctx._scope.meter.add(recorded - counted)
+            counted = recorded
         return counted._pack()
+
+    def spent_beneath(self, ctx: Context) -> Usage:
+        """What the records beneath a call say was spent, replayed or not."""
+        try:
+            return self._spent_in(self.log.beneath(ctx._address))
+        except LoopwrightError as error:
+            raise Fatal(ctx.path, error) from None
 
     def _spent_in(self, records: list[Record]) -> Usage:
         # A checkpoint stands for its loop's earlier iterations, whose records may be gone.

@@ -8,12 +8,13 @@ from collections.abc import Callable, Mapping
 
 
 def lazy_exports(package: str, homes: Mapping[str, str]) -> tuple[Callable[[str], object], Callable[[], list[str]]]:
-    """A package's `__getattr__` and `__dir__`, for names that live in the modules that `homes` gives."""
+    """A package's `__getattr__` and `__dir__`, for names that are, or live in, the modules that `homes` gives."""
 
     def get(name: str) -> object:
         if name not in homes:
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
-        return getattr(importlib.import_module(homes[name]), name)
+        home = importlib.import_module(homes[name])
+        return home if home.__name__ == f"{package}.{name}" else getattr(home, name)
 
     return get, lambda: sorted({*vars(sys.modules[package]), *homes})
 

@@ -119,7 +119,7 @@ async def _admitted(ctx: Context, value: Any, starts: int) -> Outcome:
     spent_before = ctx._spent
     try:
         for watch in scope.watches:
-            if scope.run.halt is None and (reserved := await watch.admit(need)) is not None:
+            if scope.run.halt is None and (reserved := await watch.admit(ctx, need)) is not None:
                 holding.append((watch, reserved))
         if scope.run.halt is not None:
             raise Stopped(scope.run.halt)
@@ -129,7 +129,9 @@ async def _admitted(ctx: Context, value: Any, starts: int) -> Outcome:
             outcome = await scope.run.remote.run_leaf(ctx, value, starts)
     finally:
         if ctx._spent is not spent_before:
-            scope.meter.add(ctx._spent if spent_before is NO_USAGE else ctx._spent - spent_before)
+            scope.meter.add(spent := ctx._spent - spent_before)
+            for watch in scope.watches:
+                watch.note_spending(spent)
         for watch, reserved in holding:
             watch.release(reserved)
     return outcome

@@ -5,10 +5,12 @@ Their code may be mended between a run and its resumption, so a change alone is 
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import itertools
 import types
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from loopwright.core.definition import Definition
@@ -19,6 +21,11 @@ from loopwright.core.values import ATOMS
 if TYPE_CHECKING:
     from loopwright.core.agent import BaseAgent
 
+_LIMITS = {"concurrency", "guards", "rate", "retry", "timeout", "until", "while_"}
+_LIMITS |= {"max_iterations", "max_tokens", "max_turns"}
+"""Raising two siblings' limits may give one the other's old figure, and that is no move."""
+_MOST_TRAITS = 300
+
 
 def likenesses(root: BaseAgent) -> dict[str, str]:
     """By path, a digest of each agent that shares its default name with a sibling."""
@@ -26,7 +33,7 @@ def likenesses(root: BaseAgent) -> dict[str, str]:
     groups = [(path.rpartition("/")[0], agent._default_name()) for path, agent in agents]
     sizes = Counter(groups)
     return {
-        path: fingerprint([_traits(part, root._family) for _, part, _ in walk(agent)])
+        path: fingerprint([_traits(part) for _, part, _ in walk(agent)])
         for (path, agent), group in zip(agents, groups, strict=True)
         if sizes[group] > 1
     }
@@ -41,27 +48,29 @@ def moves(before: Mapping[str, str], now: Mapping[str, str]) -> Iterator[tuple[s
             yield path, new
 
 
-def _traits(value: Any, agents: type, depth: int = 0) -> Any:
-    """The settings and the code in a value, without the data that it refers to, which may be large."""
-    if type(value) in ATOMS:
-        return value
-    parts: Any = ()
-    if isinstance(value, Definition) and not (depth and isinstance(value, agents)):
-        parts = [getattr(value, name) for name in sorted(value.model_fields_set)]
-    elif isinstance(value, types.FunctionType):
-        parts = [value.__code__, value.__defaults__, *(_held_by(cell) for cell in value.__closure__ or ())]
-    elif isinstance(value, types.CodeType):
-        parts = [value.co_code, value.co_consts, value.co_names]
-    elif isinstance(value, functools.partial):
-        parts = [value.func, value.args, value.keywords]
-    elif type(value) in (list, tuple, dict) and len(value) <= 100:
-        parts = value.items() if type(value) is dict else value
-    return type(value).__name__, [_traits(part, agents, depth + 1) for part in parts] if depth < 6 else None
+def _traits(agent: BaseAgent) -> list[Any]:
+    """The first of an agent's own settings and code, breadth first: the data that they refer to may be huge."""
+    found = [getattr(agent, name) for name in sorted(agent.model_fields_set - _LIMITS)]
+    for value in found:
+        if len(found) < _MOST_TRAITS and not isinstance(value, agent._family):
+            found += itertools.islice(_parts(value), _MOST_TRAITS)
+    return [agent.type, *(value if type(value) in ATOMS else type(value).__name__ for value in found)]
 
 
-def _held_by(cell: types.CellType) -> Any:
-    """What a closure was made with. A list or a dict there is left out, since calls may have changed it."""
-    try:
-        return None if isinstance(cell.cell_contents, list | dict) else cell.cell_contents
-    except ValueError:
-        return None
+def _parts(value: Any) -> Iterable[Any]:
+    if isinstance(value, Definition):
+        return [getattr(value, name) for name in sorted(value.model_fields_set)]
+    if isinstance(value, types.FunctionType):
+        return value.__code__, value.__defaults__, value.__kwdefaults__, value.__closure__
+    if isinstance(value, types.CodeType):
+        return value.co_code, value.co_consts, value.co_names
+    if isinstance(value, types.CellType):
+        with contextlib.suppress(ValueError):  # it is not filled yet
+            return (value.cell_contents,)
+    if isinstance(value, types.MethodType):
+        return value.__func__, getattr(value.__self__, "__dict__", None)
+    if isinstance(value, functools.partial):
+        return value.func, value.args, value.keywords
+    if type(value) in (list, tuple, dict):
+        return value.items() if type(value) is dict else value
+    return (getattr(value, "__dict__", None),) if callable(value) else ()

@@ -71,7 +71,7 @@ class Loop:
         return f"Loop({self.name!r}, iteration={self.iteration})"
 
     @cached_property
-    def _for_tests(self) -> Loop:
+    def _for_predicates(self) -> Loop:
         """The same loop, as a user's predicate is given it."""
         strict = _NotAValue.__new__(_NotAValue)
         strict.__dict__ = self.__dict__
@@ -104,8 +104,12 @@ class _NotAValue(Loop):
             "a condition is given `loop`, not a value: write lambda loop: loop.output (under `while`, loop.input)"
         )
 
-    __bool__ = __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse
-    __len__ = __getitem__ = __contains__ = __abs__ = __sub__ = __float__ = _refuse
+    def __eq__(self, other: object) -> bool:
+        return self.__dict__ is other.__dict__ if isinstance(other, Loop) else bool(self._refuse())
+
+    __bool__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse
+    __len__ = __getitem__ = __contains__ = __abs__ = __float__ = _refuse
+    __add__ = __sub__ = __mul__ = __truediv__ = __mod__ = _refuse
     __hash__ = Loop.__hash__
 
 

@@ -49,18 +49,21 @@ class Scope:
 
     def but(self, **changes: Any) -> Scope:
         """A variant of this scope."""
-        twin = Scope.__new__(Scope)
-        twin.run, twin.state, twin.errors, twin.loops = self.run, self.state, self.errors, self.loops
-        twin.meter, twin.lane, twin.loop, twin.loop_guards = self.meter, self.lane, self.loop, self.loop_guards
-        twin.watches, twin.timers = self.watches, self.timers
+        twin = self._collecting_in(self.state, self.errors, self.loops)
         for name, value in changes.items():
             setattr(twin, name, value)
         return twin
 
     def isolated(self) -> Scope:
         """A variant whose effects stay its own until they are absorbed."""
-        twin = self.but()
-        twin.state, twin.errors, twin.loops = Layer(self.state), Log(), {}
+        return self._collecting_in(Layer(self.state), Log(), {})
+
+    def _collecting_in(self, state: Layer, errors: Log, loops: dict[str, LoopResult]) -> Scope:
+        twin = object.__new__(Scope)
+        twin.state, twin.errors, twin.loops = state, errors, loops
+        twin.run, twin.meter, twin.lane = self.run, self.meter, self.lane
+        twin.loop, twin.loop_guards = self.loop, self.loop_guards
+        twin.watches, twin.timers = self.watches, self.timers
         return twin
 
     def metered(self) -> Scope:

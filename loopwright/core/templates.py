@@ -139,8 +139,9 @@ def _checked_mapping(template: Any) -> Any:
         raise ValueError(
             f"{template!r} would be passed on as plain text: write ${{{template}}}, or for the text ${{{template!r}}}"
         )
-    for value in template.values() if isinstance(template, dict) else ():
-        _checked_mapping(value)
+    if isinstance(template, dict | list | tuple):
+        for value in template.values() if isinstance(template, dict) else template:
+            _checked_mapping(value)
     return template
 
 

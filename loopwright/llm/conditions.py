@@ -16,7 +16,8 @@ from loopwright.llm.turns import Turn
 _GAP = r"""[ \t*`"']+"""
 _WORD_BEFORE = re.compile(rf"\w{_GAP}\Z")
 _WORD_AFTER = re.compile(rf"{_GAP}\w")
-_NEGATION = re.compile(rf"(\b(not|never|almost|nearly)|n['\u2019]t)( (yet|quite|fully))?{_GAP}\Z", re.IGNORECASE)
+_NOT = r"(\b(not|cannot|never|almost|nearly)|n['\u2019]t)"
+_NEGATION = re.compile(rf"{_NOT}( (yet|quite|fully|be|been))*{_GAP}\Z", re.IGNORECASE)
 
 
 def _turn(condition: Condition, loop: Loop) -> Turn:
@@ -58,9 +59,9 @@ class ToolCalled(Condition):
 
 
 class TextMarker(Condition):
-    """True when the model's answer, or any loop's text output, has `marker` at the start or the end of a sentence.
+    """True when the model's answer, or any loop's text output, has `marker`.
 
-    In the middle of one, or after "not", it is only being talked about.
+    After "not", or as a plain word in the middle of a sentence, it is only being talked about.
     An agent that waits for a marker does not take a reply without it as its final answer.
     """
 
@@ -77,7 +78,8 @@ class TextMarker(Condition):
         start, end = (r"\b" if re.match(r"\w", edge, re.ASCII) else "" for edge in (self.marker[0], self.marker[-1]))
         for found in re.finditer(start + re.escape(self.marker) + end, text, re.ASCII):
             before, after = text[: found.start()][-40:], text[found.end() :]
-            if not (_NEGATION.search(before) or (_WORD_BEFORE.search(before) and _WORD_AFTER.match(after))):
+            is_mid_sentence = start and end and _WORD_BEFORE.search(before) and _WORD_AFTER.match(after)
+            if not (is_mid_sentence or _NEGATION.search(before)):
                 return True
         return False
 

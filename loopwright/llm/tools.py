@@ -15,12 +15,12 @@ from pydantic import Field
 
 from loopwright.core import engine, telemetry
 from loopwright.core.agent import BaseAgent
+from loopwright.core.caching import CodeDigest
 from loopwright.core.context import Context, escape
 from loopwright.core.definition import Definition
 from loopwright.core.errors import hint
 from loopwright.core.events import ToolCallUpdate
 from loopwright.core.fields import Function, is_async, settled
-from loopwright.core.fingerprint import CodeDigest
 from loopwright.core.messages import ToolCall
 from loopwright.core.model import ToolSpec
 from loopwright.core.results import Pending

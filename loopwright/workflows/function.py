@@ -12,10 +12,10 @@ from pydantic import Field
 
 from loopwright.core import engine, telemetry
 from loopwright.core.agent import BaseAgent
+from loopwright.core.caching import CodeDigest
 from loopwright.core.context import Context
 from loopwright.core.definition import may_read
 from loopwright.core.fields import Function, is_async, settled
-from loopwright.core.fingerprint import CodeDigest
 
 
 class FunctionAgent(BaseAgent):

@@ -16,7 +16,7 @@ async def add(value):
 
 @pytest.mark.parametrize("option", ["until", "while_"])
 @pytest.mark.parametrize(
-    "test", [lambda x: x, lambda x: not x, lambda x: x == 3, lambda x: x != 3, lambda x: x > 3, lambda x: "a" in x]
+    "test", [lambda x: x, lambda x: not x, lambda x: x == 3, lambda x: x != 3, lambda x: x > 3, lambda x: x % 2 == 0]
 )
 def test_a_predicate_that_takes_the_loop_for_the_value_is_told_so(option, test):
     with pytest.raises(RunFailed, match=r"write lambda loop: loop\.output"):
@@ -31,7 +31,7 @@ def test_plateau_and_best_must_agree_on_what_is_better():
     assert worst.run_sync(0).output == 3
 
 
-@pytest.mark.parametrize("mapping", ["input.a", {"x": "state.rows[0]"}])
+@pytest.mark.parametrize("mapping", ["input.a", {"x": "state.rows[0]"}, {"x": ["a", "state.b"]}])
 def test_a_mapping_without_its_dollar_sign_is_refused(mapping):
     with pytest.raises(ValueError, match=r"plain text: write \$\{"):
         FunctionAgent(add, input_mapping=mapping)
@@ -68,9 +68,18 @@ def test_what_people_wrote_in_a_history_is_never_a_template():
         *[(text, True) for text in ("DONE", "**DONE**", "It is 4. DONE", "DONE: it is 4", "4\nDONE\nBye now")],
         *[(text, True) for text in ('{"status": "DONE", "n": 4}', "I was not DONE before. Now I am DONE!")],
         *[(text, False) for text in ("not DONE yet", "I am not DONE.", "It isn't yet DONE", "Almost **DONE**")],
-        *[(text, False) for text in ("I will say DONE when it is", 'I will say "DONE" later', "done")],
+        *[
+            (text, False)
+            for text in ("I will say DONE when it is", 'I will say "DONE" later', "done", "It cannot be DONE.")
+        ],
     ],
 )
 def test_a_marker_that_is_only_talked_about_does_not_end_the_agent(reply, counts):
     result = LlmAgent(ScriptedModel([reply, "Now. DONE"]), until=TextMarker()).run_sync("go")
     assert result.output == (reply if counts else "Now. DONE")
+
+
+@pytest.mark.parametrize("marker", ["ANSWER:", "<done/>"])
+def test_a_marker_that_is_no_plain_word_counts_in_mid_sentence(marker):
+    reply = f"Here is my {marker} 42"
+    assert LlmAgent(ScriptedModel([reply]), until=TextMarker(marker)).run_sync("go").output == reply

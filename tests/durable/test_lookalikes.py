@@ -5,7 +5,8 @@ import operator
 
 import pytest
 
-from loopwright import BranchAgent, HumanAgent, LlmAgent, SequentialAgent, WorkflowChanged
+from loopwright import BranchAgent, HumanAgent, LlmAgent, LoopAgent, SequentialAgent, WorkflowChanged
+from loopwright.guards import MaxIterations
 from loopwright.testing import FunctionModel
 
 WAIT = HumanAgent("On?", output_mapping="${input}")
@@ -14,6 +15,18 @@ MODEL = FunctionModel(lambda request: request.instructions)
 
 def times(factor):
     return lambda value: value * factor
+
+
+class Scale:
+    def __init__(self, factor):
+        self.factor = factor
+
+    def __call__(self, value):
+        return value * self.factor
+
+
+def set_by(settings):
+    return lambda value: value * settings["factor"]
 
 
 def go_on(agent, paused, store):
@@ -25,6 +38,10 @@ def go_on(agent, paused, store):
     [
         (lambda x: x + 1, lambda x: x * 10),
         (times(2), times(3)),
+        (Scale(2), Scale(3)),
+        (Scale(2).__call__, Scale(3).__call__),
+        (set_by({"factor": 2}), set_by({"factor": 3})),
+        (lambda x, *, k=2: x * k, lambda x, *, k=3: x * k),
         (functools.partial(operator.add, 1), functools.partial(operator.add, 2)),
         (LlmAgent(MODEL, instructions="a"), LlmAgent(MODEL, instructions="b")),
         (SequentialAgent([times(2)]), SequentialAgent([times(3)])),
@@ -50,3 +67,12 @@ def test_reordered_cases_are_refused(store):
 def test_code_may_be_mended_and_steps_that_have_not_run_swapped(store):
     paused = SequentialAgent([times(2), WAIT, lambda x: x + 1, times(10)]).run_sync(1, store=store)
     assert go_on(SequentialAgent([times(7), WAIT, times(10), lambda x: x + 1]), paused, store).output == 21
+
+
+def test_raised_limits_are_no_move(store):
+    def workflow(limit):
+        loops = [LoopAgent(times(2), until="output > 99", guards=[MaxIterations(n)]) for n in (limit, 2 * limit)]
+        return SequentialAgent(loops)
+
+    assert workflow(5).run_sync(1, store=store, run_id="r").status == "stopped"
+    assert workflow(10).resume_sync("r", store=store).output == 256

@@ -142,10 +142,14 @@ def test_a_superseded_process_cannot_write(spawn, store, steps):
 
 def test_the_cache_sees_a_change_further_down_the_module(spawn):
     source = """
-        def price(value): say("ran"); return taxed(value)
+        import dataclasses, functools
+        def logged(function): return lambda value: say("ran") or function(value)
+        @logged
+        def price(value): return taxed(value)
         agent = FunctionAgent(price, cache=True)
-        def taxed(value): return value * RATE + {fee}
-        RATE = {rate}
+        @functools.cache
+        def taxed(value): return value * TAX.rate + {fee}
+        TAX = dataclasses.make_dataclass("Tax", ["rate"])({rate})
         say(agent.run_sync(10, store=STORE).output)
     """
     settings = [(0, 2), (0, 2), (1, 2), (1, 3)]

@@ -23,7 +23,7 @@ from loopwright.conditions import Convergence, Fixed
 from loopwright.events import AgentFinished, TextDelta
 from loopwright.guards import Budget, Failures, MaxIterations, Stuck
 from loopwright.store import SqliteStore
-from loopwright.testing import FunctionModel
+from loopwright.testing import FunctionModel, ScriptedModel
 
 
 def finish(agent, store):
@@ -315,3 +315,19 @@ def test_the_items_that_wait_when_a_run_stops_have_not_begun(store):
         begun = [record.address for record in opened.records("r") if record.address.endswith("loop@started")]
     assert [address.split("/")[-2] for address in begun] == ["0", "1", "2"]
     assert workflow(9).resume_sync("r", store=store).usage.tokens == 6
+
+
+@pytest.mark.parametrize("concurrency", [1, 8])
+def test_a_budget_counts_what_later_branches_have_yet_to_replay(concurrency, store):
+    model = ScriptedModel(["more"] * 20)
+    work = LoopAgent(LlmAgent(model), until=Fixed(10), needs_approval="input == 'risky'")
+
+    def workflow(calls):
+        return MapAgent(work, concurrency=concurrency, guards=[Budget(model_calls=calls)])
+
+    [pending] = workflow(12).run_sync(["risky", "safe"], store=store, run_id="r").pending
+    for answers in ({pending.id: True}, None):
+        result = workflow(12).resume_sync("r", store=store, answers=answers)
+        assert (result.status, result.usage.model_calls, len(model.requests)) == ("stopped", 12, 12)
+    assert workflow(20).resume_sync("r", store=store).status == "completed"
+    model.assert_finished()
