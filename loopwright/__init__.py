@@ -18,8 +18,8 @@ from loopwright.core.errors import (
 )
 from loopwright.core.lazy import lazy_exports
 from loopwright.core.loop import Loop
-from loopwright.core.options import Retry
 from loopwright.core.results import LoopResult, PassedError, Pending, Result
+from loopwright.core.retry import Retry
 from loopwright.core.signals import StepFailed
 from loopwright.core.streaming import RunStream
 from loopwright.core.usage import Usage

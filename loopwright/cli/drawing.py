@@ -10,7 +10,7 @@ from typing import Any
 from loopwright.cli.terminal import one_line
 from loopwright.core.agent import BaseAgent
 from loopwright.core.definition import Definition
-from loopwright.llm.tools import Toolset
+from loopwright.llm.toolset import Toolset
 
 _SHOWN = ("select", "over", "while_", "until", "max_iterations", "guards", "needs_approval", "output_key")
 _Part = BaseAgent | Toolset

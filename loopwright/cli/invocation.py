@@ -9,7 +9,7 @@ from typing import NoReturn
 
 import typer
 
-from loopwright.cli import report
+from loopwright.cli import endings
 from loopwright.cli.exporting import exporting
 from loopwright.cli.following import Start, follow
 from loopwright.cli.terminal import Terminal
@@ -78,8 +78,8 @@ class Invocation:
 
     def _report(self, result: Result) -> None:
         if self.as_json:
-            self.terminal.output(to_json(report.whole(result)))
+            self.terminal.output(to_json(endings.whole(result)))
         elif result.output is not None and result.status not in ("failed", "paused"):
             self.terminal.output(to_text(result.output))
         if result.status != "completed" or result.errors or not self.quiet:
-            report.summarize(self.terminal, result, self.file, self.store, self.allow_import, self.remote)
+            endings.summarize(self.terminal, result, self.file, self.store, self.allow_import, self.remote)

@@ -12,7 +12,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from loopwright.cli import options, report
+from loopwright.cli import endings, options
 from loopwright.cli.options import DEFAULT_STORE
 from loopwright.cli.remote import Server
 from loopwright.cli.terminal import Terminal, counted, duration, harmless, one_line, table
@@ -79,13 +79,13 @@ def show(
         return Terminal().output(to_json({**_facts(info), "step_count": count, "steps": steps}))
     sections = [table([*_overview(info), *([curve] if curve else [])])]
     if pending := info.details.get("pending"):
-        questions = [report.question(p["id"], p["path"], p["question"], _shown_input(p["input"])) for p in pending]
-        command = report.resume_command(
+        questions = [endings.question(p["id"], p["path"], p["question"], _shown_input(p["input"])) for p in pending]
+        command = endings.resume_command(
             run_id,
             store,
             *(server.flags if server else ()),
             "--answer",
-            report.sample_answer(pending[0]["id"], pending[0]["kind"]),
+            endings.sample_answer(pending[0]["id"], pending[0]["kind"]),
         )
         sections.append("\n".join(["Waiting for:", *questions, "Answer with:", f"  {command}"]))
     if steps:
@@ -176,7 +176,7 @@ def _overview(info: RunInfo) -> list[tuple[str, str]]:
         "Iterations": details.get("iterations") and f"{details['iterations']:,}",
         "Passed over": details.get("errors") and counted(details["errors"], "failure"),
         "Model": details.get("model"),
-        "Usage": report.spent(Usage(**details.get("usage", {}))),
+        "Usage": endings.spent(Usage(**details.get("usage", {}))),
         "Output": one_line(_shown_input(details.get("output", "")) or "", 2000),
     }
     return [(name, str(value)) for name, value in facts.items() if value]

@@ -19,10 +19,11 @@ from loopwright.core.fields import Seconds, computed, resolved
 from loopwright.core.guard import Guard
 from loopwright.core.naming import check_name, name_children
 from loopwright.core.opening import StoreLike
-from loopwright.core.options import Rate, Retry
 from loopwright.core.plan import Plan
+from loopwright.core.rate import Rate
 from loopwright.core.requests import ForkOptions, Request, ResumeOptions, RunOptions, Source, request_of
 from loopwright.core.results import Pending, Result
+from loopwright.core.retry import Retry
 from loopwright.core.session import Session
 from loopwright.core.signals import Reason
 from loopwright.core.templates import MappingTemplate

@@ -54,7 +54,7 @@ def failure_at(ctx: Context, error: BaseException) -> StepFailed:
     if isinstance(error, StepFailed):
         return error
     ctx._scope.run.telemetry.step_failed(ctx._agent_path, type(error).__name__)
-    return StepFailed.of(ctx.path, error)
+    return StepFailed._of(ctx.path, error)
 
 
 def _observed(ctx: Context, value: Any) -> Awaitable[Any] | None:
@@ -135,7 +135,7 @@ async def _retried(ctx: Context, value: Any) -> Any:
             return await _attempt(ctx, copy_value(value), attempt)
         except StepFailed as failure:
             delay = None if retry is None else retry._wait_after(attempt, failure)
-            if failure.replayed and run.journal is not None:  # what came next stands, whatever `retry` allows now
+            if failure._replayed and run.journal is not None:  # what came next stands, whatever `retry` allows now
                 if run.journal.has(ctx, f"/@try{attempt + 1}"):
                     delay = 0.0
                 elif run.journal.has(ctx, "/@fallback"):
@@ -145,7 +145,7 @@ async def _retried(ctx: Context, value: Any) -> Any:
             ctx._handled(failure)
             if delay is None:
                 break
-            if not failure.replayed:
+            if not failure._replayed:
                 await run.emit(events.Retrying(ctx.path, attempt + 1, delay, failure.summary))
                 await engine.sleep(delay)
     assert agent.fallback is not None
@@ -186,7 +186,7 @@ async def _within(timeout: float, ctx: Context, value: Any) -> Any:
                 remote.timeouts_used[ctx._address] = timer.elapsed
             raise
     failure = failure_at(ctx, TimeoutError(f"it did not finish within its timeout of {timeout:g} s"))
-    failure.origins.append((ctx, ctx._scope.meter.total))
+    failure._origins.append((ctx, ctx._scope.meter.total))
     raise failure
 
 
@@ -216,8 +216,8 @@ async def _run_composite(ctx: Context, value: Any) -> Any:
     except Exception as error:
         failure = failure_at(ctx, error)
         if ctx._failure is not None:  # the composite raised its own error in place of a step's
-            failure.origins += ctx._failure.origins
-            failure.replayed = ctx._failure.replayed
+            failure._origins += ctx._failure._origins
+            failure._replayed = ctx._failure._replayed
         raise failure from error
     except BaseExceptionGroup as group:  # from a composite's own task group
         raise next((error for error in group.exceptions if isinstance(error, Fatal)), group) from None

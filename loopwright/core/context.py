@@ -177,7 +177,7 @@ class Context:
             answer = await (settled(choose()) if remote is None else remote.consult(aside, choose))
         except Exception as error:
             self._failure = calling.failure_at(aside, error)
-            self._failure.origins.append((aside, NO_USAGE))
+            self._failure._origins.append((aside, NO_USAGE))
             raise self._failure from error
         journal.write(aside, "", "decision", answer)
         return answer

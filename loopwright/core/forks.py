@@ -110,7 +110,7 @@ class Fork:
             self._errors = {index: (path, message) for index, path, message in entry.value["errors"]}
         await self._branches.run()
         if self._failed:
-            self._failures[0].origins.append((ctx, ctx._scope.meter.total))
+            self._failures[0]._origins.append((ctx, ctx._scope.meter.total))
             raise self._failures[0]
         if not self._won and (self._winners is None or len(self._outputs) < len(self._winners)):
             self._raise_interrupt()

@@ -110,16 +110,16 @@ class Journal:
     def write_failure(self, ctx: Context, failure: StepFailed, *, passed_over: bool) -> None:
         """Record a failure that was handled. `retry_failed` goes back to those that were passed over."""
         kind = "passed_over" if passed_over else "failed"
-        error = {"path": failure.path, "kinds": failure.kinds, "message": failure.message}
-        for origin, usage in failure.origins:
+        error = {"path": failure.path, "kinds": failure._kinds, "message": failure.message}
+        for origin, usage in failure._origins:
             if origin._plan.leaf:
                 spent = {**self.risks.get(origin, {}), "usage": usage._pack()}
             else:
                 spent = {"usage_beneath": self.settle_usage(origin, usage)}
             self.write(origin, "", kind, {"error": error, **spent}, origin._seconds)
-        if passed_over and not failure.origins and not failure.replayed and not self.has(ctx, "/@passed"):
+        if passed_over and not failure._origins and not failure._replayed and not self.has(ctx, "/@passed"):
             self.write(ctx, "/@passed", kind, {"error": error})
-        failure.origins = []
+        failure._origins = []
 
     def settle_usage(self, ctx: Context, counted: Usage) -> dict[str, Any]:
         """All that was spent beneath a call that was cut short, packed. `counted` is what its meter has seen.
@@ -161,7 +161,7 @@ class Journal:
                 raise Fatal(ctx.path, WorkflowChanged(problem))
             ctx._scope.meter.add(usage_in(entry.value))
             failure = StepFailed(**entry.value["error"])
-            failure.replayed = True
+            failure._replayed = True
             raise failure
 
     def apply_patch(self, ctx: Context, suffix: str = "") -> None:

@@ -42,10 +42,10 @@ async def run_leaf(ctx: Context, value: Any) -> Any:
                 ctx._state._land(scope.state)
     except BaseException as error:
         ctx._abandoned = True
-        if not _is_failure(error) or (isinstance(error, StepFailed) and error.replayed):
+        if not _is_failure(error) or (isinstance(error, StepFailed) and error._replayed):
             raise
         failure = calling.failure_at(ctx, error)
-        failure.origins.append((ctx, ctx._spent))
+        failure._origins.append((ctx, ctx._spent))
         raise failure from failure.__cause__
     if ctx._exit is not None:
         raise LoopExit(ctx._exit, ctx.path, output)
@@ -193,5 +193,5 @@ def reading_outside(ctx: Context, mark: str) -> Iterator[None]:
         yield
     except Exception as error:
         failure = calling.failure_at(aside, error)
-        failure.origins.append((aside, NO_USAGE))
+        failure._origins.append((aside, NO_USAGE))
         raise failure from failure.__cause__

@@ -6,7 +6,8 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
 from loopwright.core.definition import may_read
-from loopwright.core.options import Rate, Retry
+from loopwright.core.rate import Rate
+from loopwright.core.retry import Retry
 
 if TYPE_CHECKING:
     from loopwright.core.agent import BaseAgent

@@ -15,8 +15,8 @@ from loopwright.core.timer import Timer
 if TYPE_CHECKING:
     from loopwright.core.journal import Journal
     from loopwright.core.model import Model
-    from loopwright.core.options import Rate
     from loopwright.core.questions import LiveQuestion
+    from loopwright.core.rate import Rate
     from loopwright.core.remote import RemoteEngine
 
 logger = logging.getLogger("loopwright")

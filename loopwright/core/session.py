@@ -136,7 +136,7 @@ class Session:
         except Paused as paused:
             return _Ending("paused", pending=paused.pending), MISSING
         except Exception as error:
-            return _Ending("failed", failure=StepFailed.of(root.path, error)), MISSING
+            return _Ending("failed", failure=StepFailed._of(root.path, error)), MISSING
 
     async def _heed_cancel_requests(self) -> None:
         assert self.run.journal is not None
@@ -156,7 +156,7 @@ class Session:
                 await journal.log.commit()
             except LoopwrightError as error:
                 if ending.failure is None:
-                    ending = _Ending("failed", failure=StepFailed.of(root.path, error))
+                    ending = _Ending("failed", failure=StepFailed._of(root.path, error))
                     self.result = self._result(root, ending, result.output)
         return ending
 

@@ -32,14 +32,14 @@ class StepFailed(LoopwrightError):
         self.path = path
         self.error_type = kinds[0]
         self.message = message
-        self.kinds = kinds
+        self._kinds = kinds
         """The names of the error's class and its bases."""
-        self.replayed = False
-        self.origins: list[tuple[Context, Usage]] = []
+        self._replayed = False
+        self._origins: list[tuple[Context, Usage]] = []
         """The calls that would not fail the same way again. If the failure is handled, it is recorded at each."""
 
     @classmethod
-    def of(cls, path: str, error: BaseException) -> StepFailed:
+    def _of(cls, path: str, error: BaseException) -> StepFailed:
         failure = cls(path, [kind.__name__ for kind in type(error).__mro__[:-1]], str(error))
         failure.__cause__ = error
         return failure
@@ -58,7 +58,7 @@ class Fatal(Interrupt):
     """The run cannot go on, as when its store fails."""
 
     def __init__(self, path: str, error: Exception) -> None:
-        self.failure = StepFailed.of(path, error)
+        self.failure = StepFailed._of(path, error)
 
 
 class Stopped(Interrupt):

@@ -17,10 +17,10 @@ from loopwright.core.agent import BaseAgent
 from loopwright.core.definition import Definition
 from loopwright.core.errors import UsageError, hint
 from loopwright.core.fields import REFERENCE
-from loopwright.core.options import Retry
 from loopwright.core.output_types import OutputType
-from loopwright.declarative import doubts, mistakes
-from loopwright.declarative.checks import StateUse, check_signature
+from loopwright.core.retry import Retry
+from loopwright.declarative import doubts, wording
+from loopwright.declarative.cross_checks import StateUse, check_signature
 from loopwright.declarative.document import DEEPEST, TOO_DEEP
 from loopwright.declarative.places import Place
 from loopwright.declarative.references import References
@@ -30,7 +30,7 @@ from loopwright.declarative.settings import VARIABLE, ModelSettings, Unset, with
 from loopwright.declarative.shapes import CODE, DATA, Shape, keys_of
 from loopwright.declarative.stand_ins import stand_in
 from loopwright.llm.toolbox import ToolLike
-from loopwright.llm.tools import Toolset
+from loopwright.llm.toolset import Toolset
 from loopwright.models.choice import ModelChoice
 from loopwright.workflows.branch import BranchAgent
 
@@ -72,7 +72,7 @@ class Builder:
                 raise TooLarge
             return self._value(place, shape)
         except ValidationError as error:
-            mistakes.report_errors(place, error)
+            wording.report_errors(place, error)
         except Unset as error:
             (place.report if self._to_run else place.warn)(str(error))
         except ValueError as error:
@@ -232,15 +232,15 @@ class Builder:
         elif family is Accumulator and any(isinstance(value, dict) for value in place.value.values()):
             if not isinstance(kind, str):
                 return self._items(place, shape)
-        elif family is Accumulator and kind is None and entries and not mistakes.near_miss("type", entries):
+        elif family is Accumulator and kind is None and entries and not wording.near_miss("type", entries):
             return self._items(place, shape)
-        spellings = {mistakes.folded(name): member for name, member in types.items()}
-        if isinstance(kind, str) and (member := types.get(kind) or spellings.get(mistakes.folded(kind))):
+        spellings = {wording.folded(name): member for name, member in types.items()}
+        if isinstance(kind, str) and (member := types.get(kind) or spellings.get(wording.folded(kind))):
             return self._definition(place, member, entries)
         self.state.written.update(re.findall(r"'output_key': '(\w+)'", str(place.value)))
         if isinstance(kind, str) and self._has_unread_imports:
             return self._unchecked(place, shape, kind)
-        mistakes.report_unknown_type(place, types)
+        wording.report_unknown_type(place, types)
         raise Broken
 
     def _model(self, place: Place) -> Any:
@@ -262,7 +262,7 @@ class Builder:
             for key, entry in entries.items():
                 spelling = next((name for name in keys if key in (name, keys[name].field)), None)
                 if spelling is None or spelling in known:
-                    mistakes.report_unknown_key(entry, key, member.type, keys, is_top=len(self._owners) == 1)
+                    wording.report_unknown_key(entry, key, member.type, keys, is_top=len(self._owners) == 1)
                     continue
                 known[spelling] = replace(entry, name=spelling)
                 with contextlib.suppress(Broken):
@@ -273,16 +273,16 @@ class Builder:
         self.state.written.update([written] if isinstance(written, str) else [])
         absent = [name for name, key in keys.items() if key.required and name not in known]
         for name in absent:
-            if not mistakes.near_miss(name, entries.keys() - known.keys()):
+            if not wording.near_miss(name, entries.keys() - known.keys()):
                 place.report(f"`{member.type}` needs the key {name!r}")
         make = functools.partial(member.model_validate, context=self.context(place))
         try:
             built = make(fields)
         except ValidationError as error:
             if all(each["loc"] for each in error.errors()):
-                mistakes.report_errors(place.holding(known), error, skip={*absent, *(known.keys() - fields.keys())})
+                wording.report_errors(place.holding(known), error, skip={*absent, *(known.keys() - fields.keys())})
             elif len(fields) == len(entries):  # a rule between keys cannot be judged while one of them is missing
-                mistakes.report_clash(place.holding(known), error, make, fields)
+                wording.report_clash(place.holding(known), error, make, fields)
             raise Broken from None
         if isinstance(built, BranchAgent):
             doubts.doubt_cases(known["cases"], built.select, built.cases)

@@ -12,7 +12,7 @@ from typing import Any
 import yaml
 
 from loopwright.core.errors import UsageError
-from loopwright.declarative.slips import CURLY_QUOTES, explain_lone_key, explain_syntax
+from loopwright.declarative.syntax_hints import CURLY_QUOTES, explain_lone_key, explain_syntax
 from loopwright.declarative.text import read_text
 
 

@@ -33,7 +33,7 @@ def register(thing: T, /, name: str | None = None) -> T:
     name = name or (given.type if family else getattr(given, "__name__", None) or getattr(given, "name", None))
     if not isinstance(name, str) or not name.isidentifier():
         raise UsageError(f"{thing!r} needs a name of letters, digits and underscores: write register(it, 'name')")
-    if name in (_built_in(family, name.startswith("adk_")) if family else _RESERVED):
+    if name in (_own_types(family, name.startswith("adk_")) if family else _RESERVED):
         raise UsageError(f"{name!r} is built in: register it under another name")
     is_local = str(sys._getframe(1).f_globals.get("__name__")).startswith(PACKAGE)
     entries = _loading.get(_everywhere) if is_local else _everywhere
@@ -66,10 +66,10 @@ def registered(family: type[Definition] | None = None) -> dict[str, Any]:
 
 def types_of(family: type[Definition], *, adk: bool = False) -> dict[str, type[Definition]]:
     """The classes in `family`, by their `type`. The `adk_*` agents are only imported, and listed, with `adk`."""
-    return _built_in(family, adk) | registered(family)
+    return _own_types(family, adk) | registered(family)
 
 
-def _built_in(family: type[Definition], adk: bool) -> dict[str, type[Definition]]:
+def _own_types(family: type[Definition], adk: bool) -> dict[str, type[Definition]]:
     if adk:
         importlib.import_module("loopwright.declarative.adk")
     return {name: member for name, member in family._built_in().items() if adk or not name.startswith("adk_")}

@@ -12,7 +12,7 @@ from loopwright.core.definition import Definition
 from loopwright.declarative.registry import types_of
 from loopwright.declarative.settings import ModelSettings
 from loopwright.declarative.shapes import Shape, keys_of
-from loopwright.llm.tools import Toolset
+from loopwright.llm.toolset import Toolset
 
 Json = dict[str, Any]
 

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from loopwright.core.errors import UsageError
-from loopwright.declarative.slips import FENCE
+from loopwright.declarative.syntax_hints import FENCE
 
 _SAMPLE = 200
 """How many rows decide the delimiter and the width."""

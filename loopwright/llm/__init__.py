@@ -6,7 +6,8 @@ from loopwright.llm.conditions import FinishReason, MessageCount, TextMarker, To
 from loopwright.llm.hooks import Blocked
 from loopwright.llm.memory import WorkingState
 from loopwright.llm.toolbox import exit_loop, stop, tool
-from loopwright.llm.tools import Tool, Toolset
+from loopwright.llm.tools import Tool
+from loopwright.llm.toolset import Toolset
 from loopwright.llm.turn_taking import Step
 from loopwright.llm.turns import Observation, Turn
 

@@ -11,7 +11,7 @@ from pydantic import AfterValidator
 from loopwright.core.messages import Message, Text, ToolCall
 from loopwright.core.templates import expression
 from loopwright.core.values import copy_value
-from loopwright.llm.tools import parse_arguments
+from loopwright.llm.arguments import parse_arguments
 from loopwright.models.estimate import message_tokens
 
 

@@ -19,9 +19,10 @@ from loopwright.core.messages import ToolCall
 from loopwright.core.signals import LoopExit, StepFailed
 from loopwright.core.templates import as_text
 from loopwright.core.values import MISSING, same
+from loopwright.llm.arguments import parse_arguments
 from loopwright.llm.hooks import Blocked, call_hook, checked
 from loopwright.llm.replay import steady
-from loopwright.llm.tools import CallSite, Denied, _BaseTool, announce, parse_arguments
+from loopwright.llm.tools import CallSite, Denied, _BaseTool, announce
 from loopwright.llm.turns import Observation, Outcome
 
 if TYPE_CHECKING:

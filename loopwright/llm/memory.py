@@ -11,7 +11,8 @@ from pydantic import BaseModel
 
 from loopwright.core.messages import Message
 from loopwright.core.templates import as_text
-from loopwright.llm.tools import Tool, parse_arguments
+from loopwright.llm.arguments import parse_arguments
+from loopwright.llm.tools import Tool
 from loopwright.llm.turns import Observation, Turn
 
 INSTRUCTIONS = (

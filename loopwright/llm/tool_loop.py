@@ -18,11 +18,12 @@ from loopwright.core.signals import LoopExit, Reason
 from loopwright.core.values import MISSING
 from loopwright.guards import Failures, MaxIterations, Stuck
 from loopwright.llm import memory
+from loopwright.llm.arguments import canonical_arguments
 from loopwright.llm.conditions import TextMarker
 from loopwright.llm.conversation import trimmed, with_valid_arguments
 from loopwright.llm.dispatch import Dispatcher, part
 from loopwright.llm.toolbox import stop
-from loopwright.llm.tools import Tool, _BaseTool, canonical_arguments
+from loopwright.llm.tools import Tool, _BaseTool
 from loopwright.llm.turn_taking import CLOSING, MALFORMED, TurnTaking
 from loopwright.llm.turns import Turn, exchange
 from loopwright.workflows.loop import LoopAgent

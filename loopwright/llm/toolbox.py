@@ -14,7 +14,8 @@ from loopwright.core.context import Context
 from loopwright.core.errors import UsageError, hint
 from loopwright.core.fields import resolved
 from loopwright.llm.agent_tool import AgentTool
-from loopwright.llm.tools import Tool, Toolset, _BaseTool
+from loopwright.llm.tools import Tool, _BaseTool
+from loopwright.llm.toolset import Toolset
 
 
 class ToolOptions(TypedDict, total=False):
@@ -63,7 +64,7 @@ def exit_loop(ctx: Context) -> str:
     return "The loop has ended."
 
 
-def _built_in(function: Callable[..., Any]) -> Tool:
+def _ending_tool(function: Callable[..., Any]) -> Tool:
     return Tool(function, repeatable=True, inline=True)
 
 
@@ -81,7 +82,7 @@ def _as_tool(value: Any, info: ValidationInfo) -> Any:
         return value
     if not (isinstance(value, BaseAgent) or callable(value)) or isinstance(value, type):
         raise ValueError(f"a tool is a function, an agent or a toolset, not {value!r}")
-    return _built_in(value) if value in (stop, exit_loop) else tool(value)
+    return _ending_tool(value) if value in (stop, exit_loop) else tool(value)
 
 
 def _from_fields(fields: dict[str, Any], context: Any) -> Any:

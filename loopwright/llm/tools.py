@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
-import importlib
 import inspect
-import json
 import re
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -17,7 +14,6 @@ from loopwright.core import engine, telemetry
 from loopwright.core.agent import BaseAgent
 from loopwright.core.caching import CodeDigest
 from loopwright.core.context import Context, escape
-from loopwright.core.definition import Definition
 from loopwright.core.errors import hint
 from loopwright.core.events import ToolCallUpdate
 from loopwright.core.fields import Function, is_async, settled
@@ -27,6 +23,7 @@ from loopwright.core.results import Pending
 from loopwright.core.signals import Interrupt
 from loopwright.core.templates import as_text
 from loopwright.core.usage import Need, Usage
+from loopwright.llm.arguments import canonical_arguments
 from loopwright.llm.signatures import Signature
 
 ONE_CALL = Usage(tool_calls=1)
@@ -193,48 +190,3 @@ class Tool(_BaseTool):
 def result_text(result: Any) -> str:
     """What a model is told that a tool returned."""
     return "(no output)" if result is None or (isinstance(result, str) and not result) else as_text(result)
-
-
-def canonical_arguments(call: ToolCall) -> str:
-    """A call's arguments, spelled the same however the model spaced and ordered them."""
-    try:
-        return _sorted_json(parse_arguments(call))
-    except ValueError:
-        return call.arguments
-
-
-def parse_arguments(call: ToolCall) -> dict[str, Any]:
-    """A call's arguments, or raise `ValueError`."""
-    try:
-        arguments = _read_json(call.arguments.strip() or "{}")
-    except (ValueError, RecursionError) as error:
-        raise ValueError(f"they are not valid JSON, and may have been cut off ({error})") from None
-    if not isinstance(arguments, dict):
-        raise ValueError("they must be a JSON object")
-    return arguments
-
-
-def _refuse_constant(name: str) -> Any:
-    raise ValueError(f"{name} is not a number")  # NaN would slip past any comparison in an approval predicate
-
-
-_read_json = json.JSONDecoder(parse_constant=_refuse_constant).decode
-_sorted_json = json.JSONEncoder(sort_keys=True).encode
-
-
-class Toolset(Definition):
-    """Several tools that belong together. A subclass writes `tools`, or `open` if they need a resource."""
-
-    def tools(self) -> Sequence[Tool]:
-        """The tools."""
-        raise NotImplementedError(f"{type(self).__name__} needs a `tools` or an `open` method")
-
-    @contextlib.asynccontextmanager
-    async def open(self, ctx: Context) -> AsyncIterator[Sequence[Tool]]:
-        """The tools, for one execution of an agent. It is entered and left in one task, also when a run resumes."""
-        yield self.tools()
-
-    @classmethod
-    def _built_in(cls) -> dict[str, Any]:
-        importlib.import_module("loopwright.tools")
-        return cls._members

@@ -17,10 +17,11 @@ from loopwright.core.model import Model, ModelResponse
 from loopwright.core.signals import LoopExit
 from loopwright.core.usage import Meter
 from loopwright.llm import memory
+from loopwright.llm.arguments import parse_arguments
 from loopwright.llm.conversation import with_distinct_ids, with_valid_arguments
 from loopwright.llm.hooks import as_leaf, call_hook, objection
 from loopwright.llm.toolbox import stop
-from loopwright.llm.tools import Tool, parse_arguments
+from loopwright.llm.tools import Tool
 from loopwright.llm.turns import Decision, Observation, Turn
 from loopwright.models.call import Ask
 

@@ -20,7 +20,8 @@ from loopwright.core.model import Model
 from loopwright.core.run import logger
 from loopwright.guards import Resources
 from loopwright.llm import LlmAgent, hooks
-from loopwright.llm.tools import Tool, Toolset
+from loopwright.llm.tools import Tool
+from loopwright.llm.toolset import Toolset
 from loopwright.models.call import Ask, _ModelCall, model_call
 from loopwright.temporal.wire import Values
 from loopwright.tools.base import _BuiltIn

@@ -15,7 +15,7 @@ from loopwright.core.agent import BaseAgent
 from loopwright.core.context import Context
 from loopwright.core.errors import LoopwrightError
 from loopwright.core.model import Model
-from loopwright.core.options import Rate
+from loopwright.core.rate import Rate
 from loopwright.core.run import Run
 from loopwright.core.signals import Fatal, Interrupt, Reason, Stopped
 from loopwright.llm.agent_tool import _Count

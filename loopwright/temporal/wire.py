@@ -78,7 +78,7 @@ class Values:
 def describe_error(error: BaseException) -> dict[str, Any]:
     """An error as plain JSON."""
     frames = vars(error).get("_frames") or "".join(traceback.format_exception(error))[-8000:]
-    return {"kinds": StepFailed.of("", error).kinds, "message": str(error)[:100_000], "frames": frames}
+    return {"kinds": StepFailed._of("", error)._kinds, "message": str(error)[:100_000], "frames": frames}
 
 
 def rebuild_error(described: Mapping[str, Any]) -> Exception:

@@ -13,7 +13,8 @@ from pydantic import AfterValidator, Field, ValidationInfo
 from loopwright.core.context import Context
 from loopwright.core.errors import UsageError, hint
 from loopwright.core.fields import Seconds
-from loopwright.llm.tools import Tool, Toolset
+from loopwright.llm.tools import Tool
+from loopwright.llm.toolset import Toolset
 
 
 def _anchored(path: Path, info: ValidationInfo) -> Path:

@@ -11,7 +11,7 @@ from tests.support.random_workflows import INPUT, STATE, Ambiguous, Deps, build,
 
 pytestmark = pytest.mark.anyio
 
-SEEDS = int(os.environ.get("LOOPWRIGHT_TEST_SEEDS", "400"))
+SEEDS = range(*map(int, os.environ.get("LOOPWRIGHT_TEST_SEEDS", "0-400").split("-")))
 BATCHES = 4
 
 
@@ -48,7 +48,7 @@ async def check(agent, expected, run, deps):
 @pytest.mark.parametrize("batch", range(BATCHES))
 async def test_the_engine_agrees_with_the_reference(batch):
     seen = Counter()
-    for seed in range(batch, SEEDS, BATCHES):
+    for seed in SEEDS[batch::BATCHES]:
         workflow = random_workflow(seed)
         try:
             expected = interpret(workflow)

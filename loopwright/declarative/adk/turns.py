@@ -16,9 +16,10 @@ from loopwright.core.templates import _parse
 from loopwright.declarative.adk.tool_context import Actions
 from loopwright.declarative.adk.tools import AdkCallSite, Outcome, as_data
 from loopwright.declarative.adk.transcript import TRANSFER, Entry, Transcript
+from loopwright.llm.arguments import parse_arguments
 from loopwright.llm.conversation import with_distinct_ids, with_valid_arguments
 from loopwright.llm.replay import steady
-from loopwright.llm.tools import Denied, announce, parse_arguments
+from loopwright.llm.tools import Denied, announce
 from loopwright.models.call import Ask, model_call, require_whole
 from loopwright.models.structured import Structured
 

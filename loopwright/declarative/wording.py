@@ -18,7 +18,7 @@ from loopwright.core.errors import hint
 from loopwright.declarative.places import Place
 from loopwright.declarative.reuse import DEFAULTS, FILE_KEYS
 from loopwright.declarative.settings import VARIABLE, Unset, with_environment
-from loopwright.declarative.slips import CURLY_QUOTES, SPECIAL_SPACE
+from loopwright.declarative.syntax_hints import CURLY_QUOTES, SPECIAL_SPACE
 
 _CURLY = re.compile("[\u201c\u201d\u201e\u2018\u2019]")
 _OPERATORS = [("&&", "`and`"), (r"\|\|", "`or`"), (r"(?<![<>!=])(=|===)(?!=)", "`==`"), ("!(?!=)", "`not`")]

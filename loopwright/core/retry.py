@@ -1,15 +1,14 @@
-"""The `retry` and `rate` options."""
+"""The `retry` option."""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
 from loopwright.core.definition import Definition
-from loopwright.core.fields import SECONDS_IN, Count, Delay
+from loopwright.core.fields import Count, Delay
 from loopwright.core.signals import StepFailed
 
 
@@ -43,17 +42,6 @@ class Retry(Definition):
 
     def _wait_after(self, attempt: int, failure: StepFailed) -> float | None:
         """Seconds until the next attempt, or None if there is none."""
-        if attempt > self.times or (self.on and set(self.on).isdisjoint(failure.kinds)):
+        if attempt > self.times or (self.on and set(self.on).isdisjoint(failure._kinds)):
             return None
         return min(self.max_delay, self.delay * self.backoff ** min(attempt - 1, 64))
-
-
-class Rate:
-    """A rate such as `500/min`. Copies of an agent share the object, and so the allowance."""
-
-    def __init__(self, text: str) -> None:
-        match = re.fullmatch(r"\s*(\d[\d_]*\.?\d*)\s*/\s*(\d+\.?\d*)?\s*([a-z]+)\s*", text)
-        unit = match and (SECONDS_IN.get(match[3]) or SECONDS_IN.get(match[3].removesuffix("s")))
-        if not match or not unit or not float(match[1]):
-            raise ValueError(f"{text!r} is not a rate. Write a number over a time, such as 500/min, 2/s or 1/10s")
-        self.interval = float(match[2] or 1) * unit / float(match[1])
