@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import asyncio
 import math
+import sys
 import threading
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
@@ -18,9 +19,8 @@ import anyio.from_thread
 import anyio.lowlevel
 import anyio.to_thread
 from anyio import CancelScope, Event, Lock, Semaphore, sleep
-from anyio.lowlevel import checkpoint
 
-__all__ = ["CancelScope", "Event", "Lock", "Semaphore", "checkpoint", "sleep"]
+__all__ = ["CancelScope", "Event", "Lock", "Semaphore", "sleep"]
 
 T = TypeVar("T")
 
@@ -28,6 +28,20 @@ LoopClosed = anyio.RunFinishedError
 now = time.perf_counter
 TIME_SLICE = 0.001
 """How long work that never waits may hold the event loop."""
+_threads_due = 0.0
+
+
+async def checkpoint() -> None:
+    """Let other tasks run, and now and then other threads.
+
+    A thread asks for the interpreter's lock only once that has been held for a whole switch interval. Each turn of the
+    event loop drops it, too briefly to be caught. So a busy run would starve threads, and an exporter would lose spans.
+    """
+    global _threads_due
+    if time.perf_counter() > _threads_due and threading.active_count() > 1:
+        time.sleep(0.00002)
+        _threads_due = time.perf_counter() + sys.getswitchinterval()
+    await anyio.lowlevel.checkpoint()
 
 
 def in_event_loop() -> bool:

@@ -2,6 +2,8 @@
 
 import subprocess
 import sys
+import threading
+import time
 
 import anyio
 import pytest
@@ -166,3 +168,23 @@ agent.run_sync(1)
 """
     printed = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout
     assert printed.count('"invoke_agent abs"') == 1
+
+
+def test_a_busy_loop_lets_a_thread_such_as_the_span_exporter_work():
+    async def count(number):
+        return number + 1
+
+    def export():
+        started.wait()
+        for _ in range(50):
+            time.sleep(0.0001)  # each return from here needs the interpreter's lock
+
+    async def has_exported(loop):
+        started.set()
+        return not exporter.is_alive()
+
+    started, exporter = threading.Event(), threading.Thread(target=export)
+    exporter.start()
+    result = LoopAgent(count, until=has_exported, max_iterations=500_000).run_sync(0)
+    exporter.join()
+    assert result.stop_reason == "conditional"
