@@ -10,6 +10,7 @@ pytestmark = pytest.mark.benchmark(group="fan-out", timer=STOPWATCH.read)
 def test_fanout_is_ahead_of_every_peer_and_at_most_1_5_times_a_task_group(compare):
     ours, floor, *peers = cases("fanout", 1000, "loopwright", "floor", "agno", "pydantic_graph")
     slow = cases("fanout", 1000, "adk", "agent_framework", "burr", "dbos", "langgraph", "llama")
-    compare(floor, Case("floor", "fanout_on_anyio", 1000), ours, *peers, slow=slow, rounds=15)
+    other_floors = [Case("floor", workload, 1000) for workload in ("fanout_in_scopes", "fanout_on_anyio")]
+    compare(floor, *other_floors, ours, *peers, slow=slow, rounds=15)
     assert all(ours.us_per_step < peer.us_per_step for peer in peers + slow)
     assert ours.us_per_step / floor.us_per_step <= 1.5

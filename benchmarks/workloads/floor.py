@@ -77,3 +77,18 @@ async def fanout_on_anyio(steps, measured):
             for number in range(steps):
                 group.start_soon(branch, number, results)
     return len(set(results))
+
+
+async def fanout_in_scopes(steps, measured):
+    """With the cancel scope for each branch that cancelling them in order takes."""
+
+    async def in_scope(number):
+        with anyio.CancelScope(shield=True):
+            await branch(number, results)
+
+    results = []
+    with measured:
+        async with asyncio.TaskGroup() as group:
+            for number in range(steps):
+                group.create_task(in_scope(number))
+    return len(set(results))
