@@ -38,8 +38,8 @@ def timed(work):
 
 @pytest.mark.benchmark(group="durable", timer=STOPWATCH.read)
 def test_a_durable_iteration_takes_at_most_1_5_times_a_raw_commit(compare):
-    ours, floor = cases("loop_durable", 1000, "loopwright", "floor")
-    compare(floor, ours, slow=cases("loop_durable", 1000, "burr", "langgraph", "dbos"), rounds=21)
+    ours, floor, burr = cases("loop_durable", 1000, "loopwright", "floor", "burr")
+    compare(floor, ours, burr, slow=cases("loop_durable", 1000, "langgraph", "dbos"), rounds=21)
     assert ours.us_per_step / floor.us_per_step <= 1.5
 
 

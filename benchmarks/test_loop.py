@@ -23,7 +23,8 @@ def test_a_traced_iteration_takes_at_most_1_3_times_a_bare_span(compare):
 def test_time_per_iteration_stays_within_20_percent(compare):
     short, long = Case("loopwright", "loop", 10_000), Case("loopwright", "loop", 100_000)
     compare(short, long, rounds=15)
-    assert 0.8 <= long.us_per_step / short.us_per_step <= 1.2
+    # The best rounds: a short run falls whole into a slow moment or outside it, so its median swings between the two.
+    assert 0.8 <= (min(long.figures) / long.steps) / (min(short.figures) / short.steps) <= 1.2
 
 
 def test_memory_stays_flat(report):

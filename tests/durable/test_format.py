@@ -25,7 +25,7 @@ def test_every_record_can_be_read(kept):
 def test_it_resumes_to_the_result_of_a_new_run(way, kept):
     ran = []
     agent = make.workflow(ran)
-    [pending] = kept.info("kept").details["pending"]
+    [pending] = kept.info("kept" if way == "fork" else way).details["pending"]
     if way != "fork":
         result = agent.resume_sync(way, store=kept, answers={pending["id"]: True})
     else:
