@@ -128,9 +128,11 @@ async def beside_state(folder, megabytes):
 @stored_or_not
 def test_100_mb_of_untouched_state(stored, row, tmp_path_factory):
     """The run takes its own copy of the state, and a store writes it: once each."""
-    (light, light_seconds, *_), (heavy, heavy_seconds, more_mb, on_disk) = (
-        alone(beside_state, stored and tmp_path_factory.mktemp("store"), size) for size in (0, 100)
-    )
+    pairs = [
+        [alone(beside_state, stored and tmp_path_factory.mktemp("store"), size) for size in (0, 100)] for _ in range(3)
+    ]
+    pairs.sort(key=lambda pair: pair[1][0].cost / pair[0][0].cost)  # two processes differ by chance, so take the median
+    (light, light_seconds, *_), (heavy, heavy_seconds, more_mb, on_disk) = pairs[1]
     row(
         f"{light.us_per_step:,.0f} µs an iteration without it; with it: {heavy.cost / light.cost:.2f}x, "
         f"{heavy_seconds - light_seconds:+.1f} s in all, {more_mb:+,.0f} MB, {on_disk:,.0f} MB on disk"
