@@ -22,7 +22,9 @@ _NARROW = {code + 0xFEE0: code for code in map(ord, "0123456789+-.,")}
 """From full-width digits and signs."""
 _AMOUNT = re.compile(r"[-+(]?[$€£¥]\s?[\d.,]+\)?|[-+]?[\d.,]+\s?[$€£¥%]|\([\d.,]+\)|[\d.,]+-")
 _BOOLEANS = {"true": True, "false": False}
-_DATE_NAME = re.compile(r"(?<![a-z])date(?![a-z])|Date(?![a-z])|(?<![A-Z])DATE(?![A-Z])")
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_DATE_WORDS = {"date", "dated", "datum", "fecha", "day", "at", "on", "when", "since", "until", "start", "end", "due"}
+_DATE_WORDS |= {"born", "birthday", "dob", "created", "updated", "modified", "joined", "hired", "expires", "deadline"}
 _DATE_SERIALS = 10_000, 80_000
 """The years 1927 to 2119, as a spreadsheet counts days."""
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum(me)?:?", re.IGNORECASE)
@@ -153,7 +155,7 @@ def _warn_of_surprises(rows: list[_Row], names: list[str], numeric: list[bool], 
 
 def _warn_of_date_serials(rows: list[_Row], values: dict[int, dict[str, Any]], names: list[str], source: str) -> None:
     low, high = _DATE_SERIALS
-    for name in filter(_DATE_NAME.search, names):
+    for name in (name for name in names if _DATE_WORDS.intersection(map(str.lower, _WORD.findall(name)))):
         filled = [(row, value) for row in rows if (value := values[row.line][name]) is not None]
         if filled and all(not isinstance(value, str) and low <= value <= high for _, value in filled):
             row, value = filled[0]

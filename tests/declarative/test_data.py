@@ -83,6 +83,8 @@ def test_what_is_not_certain_is_refused(read, name, text, message):
         ("a,b\n1,2.50-\n", "line 2: warning: b is '2.50-'"),
         ("a,b\n1,FALSE\n2,n/a\n", "line 3: warning: b is 'n/a', not true or false"),
         ("a,due_date\n1,45306\n2,\n", "line 2: warning: due_date is the number 45306"),
+        ("a,Joined\n1,45306\n", "line 2: warning: Joined is the number 45306"),
+        ("a,shippedAt\n1,45306.5\n", "line 2: warning: shippedAt is the number 45306.5"),
         ("a,b\n1,$2\n", "line 2: warning: b is '$2'"),
         ("a,b\nx,2\nTotal,2\n", "line 3: warning: this looks like a total"),
     ],
