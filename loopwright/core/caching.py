@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import types
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from loopwright.core.errors import LoopwrightError
-from loopwright.core.fingerprint import fingerprint, globals_of
+from loopwright.core.fingerprint import fingerprint, globals_of, held_by
 from loopwright.core.layers import Layer
 from loopwright.core.signals import Fatal
 from loopwright.core.state import State
@@ -46,14 +45,9 @@ class CodeDigest:
             waiting += [getattr(value, name) for name in {"func", "__func__", "__wrapped__"}.intersection(dir(value))]
             if isinstance(value, types.FunctionType):
                 reached |= (named := globals_of(value))
-                waiting += [*named.values(), *_closed_over(value)]
+                waiting += named.values()
+                waiting += [held for cell in value.__closure__ or () for held in held_by(cell)]
         return reached
-
-
-def _closed_over(function: types.FunctionType) -> Iterator[Any]:
-    for cell in function.__closure__ or ():
-        with contextlib.suppress(ValueError):  # it is not filled yet
-            yield cell.cell_contents
 
 
 class _Reads(Layer):

@@ -99,6 +99,14 @@ def globals_of(function: types.FunctionType) -> dict[str, Any]:
     return {name: value for name, value in values.items() if _is_data(value) or _is_helper(value, function)}
 
 
+def held_by(cell: types.CellType) -> tuple[Any, ...]:
+    """What a closure's cell holds: one value, or none if it is not filled yet."""
+    try:
+        return (cell.cell_contents,)
+    except ValueError:
+        return ()
+
+
 def _is_data(value: Any) -> bool:
     return isinstance(value, _DATA) or dataclasses.is_dataclass(type(value))
 

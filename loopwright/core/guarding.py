@@ -49,13 +49,17 @@ class Sentry(Watch):
             self._spent += usage
 
     def _count_what_is_recorded(self, leaf: Context) -> None:
-        journal, fork, below = leaf._scope.run.journal, None, leaf
-        if journal is None or not journal.resuming:
-            return
-        while below is not self._ctx and (above := below._parent) is not None:
-            fork, below = fork if above._scope.lane is below._scope.lane else above, above
-        if fork is not None:
+        journal = leaf._scope.run.journal
+        if journal is not None and journal.resuming and (fork := self._outermost_fork_above(leaf)) is not None:
             self._spent = self._meter.total - fork._scope.meter.total + journal.spent_beneath(fork)
+
+    def _outermost_fork_above(self, leaf: Context) -> Context | None:
+        fork, below = None, leaf
+        while below is not self._ctx and (above := below._parent) is not None:
+            if above._scope.lane is not below._scope.lane:  # each branch has a lane of its own
+                fork = above
+            below = above
+        return fork
 
     async def admit(self, leaf: Context, need: Need | None) -> Usage | None:
         """Let a leaf start, or raise. Replayed leaves do not ask, so a replay never trips. Return what was reserved."""

@@ -5,7 +5,6 @@ Their code may be mended between a run and its resumption, so a change alone is 
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import itertools
 import types
@@ -14,7 +13,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from loopwright.core.definition import Definition
-from loopwright.core.fingerprint import fingerprint
+from loopwright.core.fingerprint import fingerprint, held_by
 from loopwright.core.outline import walk
 from loopwright.core.values import ATOMS
 
@@ -65,8 +64,7 @@ def _parts(value: Any) -> Iterable[Any]:
     if isinstance(value, types.CodeType):
         return value.co_code, value.co_consts, value.co_names
     if isinstance(value, types.CellType):
-        with contextlib.suppress(ValueError):  # it is not filled yet
-            return (value.cell_contents,)
+        return held_by(value)
     if isinstance(value, types.MethodType):
         return value.__func__, getattr(value.__self__, "__dict__", None)
     if isinstance(value, functools.partial):

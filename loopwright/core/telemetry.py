@@ -70,7 +70,8 @@ class Span:
         return self
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
-        if error is not None and isinstance(failure := error.failure if isinstance(error, Fatal) else error, Exception):
+        failure = error.failure if isinstance(error, Fatal) else error
+        if isinstance(failure, Exception):
             named = failure.error_type if isinstance(failure, StepFailed) else type(failure).__name__
             self.span.set_attribute("error.type", named)
             self.span.set_status(self._telemetry.trace.StatusCode.ERROR, str(failure))
