@@ -16,7 +16,11 @@ async def add(value):
 
 @pytest.mark.parametrize("option", ["until", "while_"])
 @pytest.mark.parametrize(
-    "test", [lambda x: x, lambda x: not x, lambda x: x == 3, lambda x: x != 3, lambda x: x > 3, lambda x: x % 2 == 0]
+    "test",
+    [
+        *(lambda x: x, lambda x: not x, lambda x: x == 3, lambda x: x != 3, lambda x: x > 3),
+        *(lambda x: "a" in x, lambda x: x % 2 == 0),
+    ],
 )
 def test_a_predicate_that_takes_the_loop_for_the_value_is_told_so(option, test):
     with pytest.raises(RunFailed, match=r"write lambda loop: loop\.output"):

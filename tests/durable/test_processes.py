@@ -140,8 +140,14 @@ def test_a_superseded_process_cannot_write(spawn, store, steps):
     assert agent.resume_sync("r", store=store).output == "new"
 
 
-def test_the_cache_sees_a_change_further_down_the_module(spawn):
-    source = """
+PLAIN_MODULE = """
+        def price(value): say("ran"); return taxed(value)
+        agent = FunctionAgent(price, cache=True)
+        def taxed(value): return value * RATE + {fee}
+        RATE = {rate}
+        say(agent.run_sync(10, store=STORE).output)
+"""
+DECORATED_MODULE = """
         import dataclasses, functools
         def logged(function): return lambda value: say("ran") or function(value)
         @logged
@@ -151,7 +157,11 @@ def test_the_cache_sees_a_change_further_down_the_module(spawn):
         def taxed(value): return value * TAX.rate + {fee}
         TAX = dataclasses.make_dataclass("Tax", ["rate"])({rate})
         say(agent.run_sync(10, store=STORE).output)
-    """
+"""
+
+
+@pytest.mark.parametrize("source", [PLAIN_MODULE, DECORATED_MODULE], ids=["plain", "decorated"])
+def test_the_cache_sees_a_change_further_down_the_module(source, spawn):
     settings = [(0, 2), (0, 2), (1, 2), (1, 3)]
     outputs = [spawn(source.format(fee=fee, rate=rate)).communicate()[0].split() for fee, rate in settings]
     assert outputs == [["ran", "20"], ["20"], ["ran", "21"], ["ran", "31"]]
