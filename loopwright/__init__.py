@@ -18,6 +18,7 @@ from loopwright.core.errors import (
 )
 from loopwright.core.lazy import lazy_exports
 from loopwright.core.loop import Loop
+from loopwright.core.media import Media
 from loopwright.core.results import LoopResult, PassedError, Pending, Result
 from loopwright.core.retry import Retry
 from loopwright.core.signals import StepFailed
@@ -45,6 +46,7 @@ __all__ = [
     "LoopResult",
     "LoopwrightError",
     "MapAgent",
+    "Media",
     "ParallelAgent",
     "PassedError",
     "Pending",

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from loopwright.core.media import Media
+
 
 @dataclass(frozen=True, slots=True)
 class Text:
@@ -39,9 +41,10 @@ class ToolResult:
     name: str
     content: str
     is_error: bool = False
+    media: tuple[Media, ...] = ()
 
 
-Part = Text | Thinking | ToolCall | ToolResult
+Part = Text | Thinking | ToolCall | ToolResult | Media
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,3 +86,9 @@ class Message:
     def results(self) -> list[ToolResult]:
         """The tool results, in order."""
         return [part for part in self.parts if isinstance(part, ToolResult)]
+
+    @property
+    def media(self) -> list[Media]:
+        """The images and PDFs, those of tool results included, in order."""
+        found = [part for part in self.parts if isinstance(part, Media)]
+        return found + [media for result in self.results for media in result.media]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -12,6 +12,8 @@ from loopwright.core.messages import Message
 from loopwright.core.usage import Usage
 
 FinishReason = Literal["stop", "tool_calls", "length", "content_filter", "unknown"]
+ThinkingLevel = Literal[False, "low", "medium", "high"] | None
+"""How much a model reasons before it answers. None leaves that to its provider."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,15 +37,22 @@ class ModelRequest:
     temperature: float | None = None
     max_tokens: int | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
+    thinking: ThinkingLevel = None
 
 
 @dataclass(frozen=True, slots=True)
 class ModelResponse:
-    """One whole reply. `usage` holds tokens only, and is None if the provider reported none."""
+    """One whole reply. `usage` holds tokens only, and is None if the provider reported none.
+
+    `model`, `id` and `cost` (in dollars) are as the provider reported them, if it did.
+    """
 
     message: Message
     finish_reason: FinishReason = "stop"
     usage: Usage | None = None
+    model: str | None = None
+    id: str | None = None
+    cost: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,6 +90,8 @@ class Model(ABC):
     """How many times a retryable `ModelError` is retried."""
     retry_delay: float = 0.5
     """Seconds before the first retry. The wait doubles each time."""
+    media_types: Collection[str] = ()
+    """The types of `Media` that `respond` passes on. A request with any other is refused."""
 
     @abstractmethod
     async def respond(self, request: ModelRequest, on_delta: OnDelta) -> ModelResponse:

@@ -17,6 +17,7 @@ from loopwright.core.journal import Journal
 from loopwright.core.layers import Layer
 from loopwright.core.outline import outline
 from loopwright.core.requests import Request, check_request
+from loopwright.core.resources import own_resources
 from loopwright.core.results import Pending, Result, Status
 from loopwright.core.run import Run, logger
 from loopwright.core.scope import Scope
@@ -105,6 +106,7 @@ class Session:
         try:
             with self._cancelling:
                 async with contextlib.AsyncExitStack() as stack:
+                    await stack.enter_async_context(own_resources())
                     if self.run.journal is not None:
                         await stack.enter_async_context(engine.alongside(self._heed_cancel_requests))
                     ending, output = await self._work(root)
