@@ -6,11 +6,12 @@ import json
 import math
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 
+from loopwright.core.media import Media
 from loopwright.core.model import ContextOverflow, ModelError
 from loopwright.models.providers import Endpoint
 
@@ -25,6 +26,12 @@ _NO_CREDIT = re.compile(
 )
 _BAD_KEY = re.compile(r"invalid_api_key|API_KEY_INVALID|API key not valid|pass a valid API key")
 _UNKNOWN_MODEL = re.compile(r"model_not_found|not a valid model")
+_ABOUT_MEDIA = re.compile(
+    r"image|\bvision|multi-?modal|\bpdf|\bfile|\bdocument\b|(media|mime|content)[ _](type|block|part)"
+    r"|content\W+must be a string|invalid message format",
+    re.IGNORECASE,
+)
+_NOT_SUPPORTED = re.compile(r"unsupported|(not|n't) support|missing data required", re.IGNORECASE)
 _STATUS_OF_TYPE = {
     "invalid_request_error": 400,
     "content_filter": 400,
@@ -40,16 +47,26 @@ _LONGEST_QUOTE = 600
 
 
 def refusal(
-    endpoint: Endpoint, name: str, body: Any, status: int | None = None, headers: Mapping[str, str] | None = None
+    endpoint: Endpoint,
+    name: str,
+    body: Any,
+    status: int | None = None,
+    headers: Mapping[str, str] | None = None,
+    media: Sequence[Media] = (),
 ) -> ModelError:
-    """The error for an HTTP failure, or for an error frame (which has no `status`) inside a successful response."""
-    error = _innermost(body)
-    quote = endpoint.redact(_message(error))[:_LONGEST_QUOTE]
+    """The error for an HTTP failure, or for an error frame (which has no `status`) inside a successful response.
+
+    `media` is what the request held, so that the error can name it if the server would not take it.
+    """
+    error = innermost_error(body)
+    quote = endpoint.redact(error_message(error))[:_LONGEST_QUOTE]
     said = f"answered HTTP {status}: {quote}" if status else f"reported an error: {quote}"
     evidence = json.dumps(error)
     status = status or _implied_status(error)
     wait = _retry_after(headers or {}, evidence)
 
+    if isinstance(error, dict) and error.get("code") == "tool_use_failed":  # The model's fault, not the request's.
+        return ModelError(said, retryable=True)
     # A 402 that names a wait is about spending in flight, and passes.
     if _NO_CREDIT.search(evidence) or (status == 402 and wait is None):
         return ModelError(f"{said}\nThe account is out of credit or quota. Add some, or choose another model.")
@@ -60,6 +77,16 @@ def refusal(
         )
     if status in (401, 403) or _BAD_KEY.search(evidence):
         return ModelError(f"{said}\nCheck that {endpoint.key_source} gives a valid key that may use this model.")
+    if media and _is_about_media(quote.replace(name, ""), status):
+        shown = ", ".join(
+            dict.fromkeys(f"{item.name} ({item.media_type})" if item.name else item.media_type for item in media)
+        )
+        return ModelError(
+            f"{said}\nThe model {name!r} did not take {shown[:_LONGEST_QUOTE]}. "
+            "Choose a model that reads such media, or convert it."
+        )
+    if "/v1/responses" in quote and status in (400, 404):
+        return ModelError(f'{said}\nTo use the Responses API, give the model as "openai-responses:{name}".')
     if status == 404 or _UNKNOWN_MODEL.search(evidence):
         pull = f" To download it, run: ollama pull {name}" if endpoint.provider == "ollama" else ""
         return ModelError(f"{said}\nCheck the model's name, {name!r}, and the path of the base URL.{pull}")
@@ -68,9 +95,10 @@ def refusal(
     return ModelError(said, retryable=status in (402, 408, 409, 429) or status >= 500, retry_after=wait)
 
 
-def _innermost(body: Any) -> Any:
+def innermost_error(body: Any) -> Any:
+    """The error in a body, without the wrappers that providers put around it."""
     if isinstance(body, str):
-        with suppress(ValueError):
+        with suppress(ValueError, RecursionError):
             body = json.loads(body)
     if isinstance(body, list) and body:  # Gemini wraps its error in a list.
         body = body[0]
@@ -79,7 +107,8 @@ def _innermost(body: Any) -> Any:
     return body
 
 
-def _message(error: Any) -> str:
+def error_message(error: Any) -> str:
+    """What an unwrapped error says."""
     if not isinstance(error, dict):
         return str(error or "no reason given")
     # OpenRouter's own message is generic, and the upstream provider's is in `metadata.raw`.
@@ -87,8 +116,14 @@ def _message(error: Any) -> str:
     return f"{error.get('message') or json.dumps(error)}{f' ({upstream})' if upstream else ''}"
 
 
+def _is_about_media(message: str, status: int) -> bool:
+    # Local servers answer 500 for a model that cannot see.
+    is_refusal = status in (400, 404, 415, 422) or (status == 500 and _NOT_SUPPORTED.search(message))
+    return bool(is_refusal and _ABOUT_MEDIA.search(message))
+
+
 def _implied_status(error: Any) -> int:
-    for key in ("code", "status", "type") if isinstance(error, dict) else ():
+    for key in ("code", "status", "status_code", "type") if isinstance(error, dict) else ():
         label = str(error.get(key))
         if re.fullmatch(r"[45]\d\d", label):
             return int(label)

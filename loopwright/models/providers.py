@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 from loopwright.core.errors import UsageError
 
@@ -19,6 +19,7 @@ PROVIDERS = {
 """Each provider's own URL. PROVIDER_BASE_URL overrides it, and PROVIDER_API_KEY holds the key."""
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_SECRET_PARAMETER = re.compile(r"key|token|secret|sig|code|pass|auth", re.IGNORECASE)
 _SHORTEST_SECRET = 8
 """Anything shorter is a placeholder such as "none", and hiding it would garble messages."""
 
@@ -51,10 +52,32 @@ class Endpoint:
                 f"For a server of your own, set {self.url_variable}."
             )
 
+    def url_for(self, path: str) -> str:
+        """The URL of `path`, which goes between the base URL's own path and its query."""
+        parts = urlsplit(self.url)
+        return parts._replace(path=f"{parts.path.rstrip('/')}/{path}", fragment="").geturl()
+
+    def environment_headers(self) -> dict[str, str]:
+        """The headers that OpenAI's own variables ask for, if they were meant for this host. Names are lower case."""
+        if self.provider != "openai" or not self.uses_environment:
+            return {}
+        headers = {
+            name: self._header_value(variable, os.environ[variable])
+            for name, variable in (("openai-organization", "OPENAI_ORG_ID"), ("openai-project", "OPENAI_PROJECT_ID"))
+            if os.environ.get(variable)
+        }
+        for line in os.environ.get("OPENAI_CUSTOM_HEADERS", "").split("\n"):
+            name, colon, value = line.partition(":")
+            if colon and _HEADER_NAME.fullmatch(name.strip()):
+                headers[name.strip().lower()] = self._header_value("Each header in OPENAI_CUSTOM_HEADERS", value)
+        headers.pop("authorization", None)  # The key has its own variable.
+        return headers
+
     def redact(self, text: str) -> str:
         """`text` without this endpoint's secrets, which a server may quote back."""
         parts = urlsplit(self.url)
-        for secret in (self.key, parts.password or "", parts.query, *self.headers.values()):
+        in_query = [value for name, value in parse_qsl(parts.query) if _SECRET_PARAMETER.search(name)]
+        for secret in (self.key, parts.password or "", parts.query, *in_query, *self.headers.values()):
             if len(secret) >= _SHORTEST_SECRET:
                 text = text.replace(secret, "[hidden]")
         return text

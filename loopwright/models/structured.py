@@ -10,7 +10,9 @@ from pydantic import ValidationError
 
 from loopwright.core.output_types import adapter_for, problems_in
 
-_FENCE = re.compile(r"\s*```[a-z]*\s*\n(.*?)\s*```\s*", re.DOTALL)
+_FENCE = re.compile(r"\s*+```[a-z]*[^\S\n]*\n(.*)```\s*", re.DOTALL)
+_THINKING = re.compile(r"\s*<think>.*?(</think>|\Z)", re.DOTALL)
+_BRACKET = re.compile(r"(?P<flat>\[[^\[\]{}\"]*\]|\{\w+\})|[\[\]{}]")
 
 
 class Structured:
@@ -29,12 +31,18 @@ class Structured:
         )
 
     def read(self, text: str) -> Any:
-        """The value in a reply, or raise `ValueError` saying what is wrong with it."""
+        """The value in a reply, which may have prose around it, or raise `ValueError` saying what is wrong."""
+        if thinking := _THINKING.match(text):
+            text = text[thinking.end() :]
+        return self.read_json(text if _is_json(text) else self._only_value(text) or text)
+
+    def read_json(self, text: str) -> Any:
+        """As `read`, for text that must be JSON and nothing else."""
         if fenced := _FENCE.fullmatch(text):
             text = fenced[1]
         try:
             data = json.loads(text)
-        except ValueError as error:
+        except (ValueError, RecursionError) as error:
             raise ValueError(f"it is not JSON ({error})") from None
         if self._wrapped and isinstance(data, dict) and list(data) == ["value"]:
             text = json.dumps(data["value"])
@@ -42,3 +50,35 @@ class Structured:
             return self._adapter.validate_json(text)
         except ValidationError as error:
             raise ValueError(problems_in(error)) from None
+
+    def _only_value(self, text: str) -> str | None:
+        """The one object or array in `text`. None if it has none, or has broken JSON, whose parts may look whole."""
+        spans, position = [], 0
+        while bracket := _BRACKET.search(text, position):
+            start, position = bracket.span()
+            if bracket["flat"]:  # Prose has these too: links, citations and placeholders.
+                if self._wrapped and _is_json(bracket[0]):
+                    spans.append((start, position))
+                continue
+            try:
+                position = json.JSONDecoder().raw_decode(text, start)[1]
+            except (ValueError, RecursionError):
+                return None
+            spans.append((start, position))
+        if len(spans) > 1:
+            raise ValueError(f"it holds {len(spans)} JSON values, and must hold exactly one")
+        if not spans:
+            return None
+        start, end = spans[0]
+        before, after = text[:start].rpartition("\n")[2].strip(), text[end:].partition("\n")[0].strip()
+        # Within a sentence, `[1]` or `{}` is more likely punctuation than an answer.
+        is_set_apart = not after and (not before or before.endswith(":"))
+        return text[start:end] if is_set_apart or (text[start] == "{" and '"' in text[start:end]) else None
+
+
+def _is_json(text: str) -> bool:
+    try:
+        json.loads(fenced[1] if (fenced := _FENCE.fullmatch(text)) else text)
+    except (ValueError, RecursionError):
+        return False
+    return True

@@ -56,7 +56,7 @@ class AdkLlmAgent(_AdkAgent):
     async def execute(self, input: Any, ctx: Context) -> Any:
         if self.input_type is not None and not isinstance(input, Transcript):
             try:
-                Structured(self.input_type).read(as_text(input))
+                Structured(self.input_type).read_json(as_text(input))
             except ValueError as error:
                 raise ValueError(f"the input is not a valid {self.input_type.__name__}: {error}") from None
         return await super().execute(input, ctx)
