@@ -26,7 +26,7 @@ def run(
     input_json: Annotated[str | None, Option(metavar="JSON", help="The input, as JSON.")] = None,
     input_file: Annotated[
         Path | None,
-        Option(metavar="FILE", help="The input, from a JSON, JSON Lines, YAML, CSV or text file; - is stdin."),
+        Option(metavar="FILE", help="The input, from a JSON, YAML, CSV, text, image or PDF file; - is stdin."),
     ] = None,
     decimal: Annotated[str | None, Option(metavar="MARK", help="The CSV file's decimal mark, if in doubt.")] = None,
     state: options.State = None,

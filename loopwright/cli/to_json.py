@@ -15,6 +15,9 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from loopwright.core.added_fields import unused_fields
+from loopwright.core.media import Media, label
+
 _DEEPEST = 200
 _LONGEST_INT_BITS = 14_000
 """Python's JSON refuses to write or read a longer whole number."""
@@ -51,10 +54,13 @@ def plain(value: Any, around: tuple[int, ...] = ()) -> Any:
 
 
 def _opened(value: Any, around: tuple[int, ...]) -> Any:
+    if isinstance(value, Media):
+        return label(value)
     if isinstance(value, BaseModel):
         value = value.model_dump()
     elif dataclasses.is_dataclass(value) and not isinstance(value, type):
-        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        unused = unused_fields(value)
+        value = {f.name: getattr(value, f.name) for f in dataclasses.fields(value) if f.name not in unused}
     if isinstance(value, Mapping):
         entries: dict[str, Any] = {}
         for key, item in value.items():

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from loopwright.core.errors import UsageError
+from loopwright.core.media import Media, is_media
 from loopwright.core.values import MISSING
 from loopwright.declarative.data import parse_json, read_data
 from loopwright.declarative.text import decode
@@ -61,5 +62,10 @@ def input_from(text: str | None, json_text: str | None, file: Path | None, decim
     if json_text is not None:
         return parse_json(json_text, "--input-json")
     if file is not None:
-        return decode(sys.stdin.buffer.read(), "stdin") if str(file) == "-" else read_data(file, decimal=decimal)
+        return _piped() if str(file) == "-" else read_data(file, decimal=decimal)
     return MISSING if text is None else text
+
+
+def _piped() -> str | Media:
+    data = sys.stdin.buffer.read()
+    return Media(data) if is_media(data) else decode(data, "stdin")

@@ -13,6 +13,7 @@ from loopwright.core.errors import UnstorableValue, WorkflowChanged
 from loopwright.core.journal import CHECKPOINT, Journal
 from loopwright.core.run import logger
 from loopwright.core.signals import Fatal
+from loopwright.core.store import encode_entry
 from loopwright.core.values import Log
 
 if TYPE_CHECKING:
@@ -107,10 +108,10 @@ class Checkpoints:
             _, slot, stored = logs.get(id(log)) or self._logs.get(id(log)) or (log, next_slot, 0)
             next_slot = max(next_slot, slot + 1)
             if len(log) > stored:
-                chunks.append((f"{CHECKPOINT}/@{slot}/@{stored}", journal.store.encode(log[stored:])))
+                chunks.append((f"{CHECKPOINT}/@{slot}/@{stored}", encode_entry(journal.store, log[stored:])))
             logs[id(log)] = log, slot, len(log)
             places.append([keys, slot, len(log)])
-        head = journal.store.encode({"snapshot": rest, "logs": places, "next_slot": next_slot})
+        head = encode_entry(journal.store, {"snapshot": rest, "logs": places, "next_slot": next_slot})
         # A checkpoint nearly as big as the records that it covers would double the file and save little reading.
         size = len(head) + (0 if journal.compact else sum(len(data) for _, data in chunks))
         if not self._interval and size > (journal.bytes_written - self._bytes) / 2:

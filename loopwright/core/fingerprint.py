@@ -18,9 +18,12 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from loopwright.core.added_fields import unused_fields
+from loopwright.core.media import Media
+
 _SPELLED_OUT = frozenset({type(None), bool, float, complex, str, bytes})
 _DATA: tuple[type, ...] = (int, float, str, bytes, tuple, frozenset, dict, list, set)
-_DATA += (re.Pattern, PurePath, enum.Enum, Decimal, date, timedelta)
+_DATA += (re.Pattern, PurePath, enum.Enum, Decimal, date, timedelta, Media)
 _Memoized: Any = type(functools.cache(len))
 _PROCESS = os.urandom(8).hex()
 
@@ -70,8 +73,11 @@ def _parts(value: Any) -> Any:
         return value.__func__, value.__self__
     if isinstance(value, types.CodeType):
         return value.co_code, value.co_consts, value.co_names
+    if isinstance(value, Media):
+        return value.digest, value.media_type, value.name
+    unused = unused_fields(value)
     if isinstance(value, BaseModel):
-        fields = {name: value.__dict__.get(name) for name in type(value).model_fields}
+        fields = {name: value.__dict__.get(name) for name in type(value).model_fields if name not in unused}
         return fields, value.__pydantic_extra__, value.__pydantic_private__
     numpy = sys.modules.get("numpy")
     if numpy and type(value) is numpy.ndarray:
@@ -83,6 +89,9 @@ def _parts(value: Any) -> Any:
         recipe = value.__reduce_ex__(4)
         if isinstance(recipe, str):
             return (recipe,)
+        if unused:  # a frozen dataclass with slots, whose state is the list of its fields
+            state = [getattr(value, field.name) for field in dataclasses.fields(value) if field.name not in unused]
+            recipe = (*recipe[:2], state, *recipe[3:])
         return *recipe[:3], *(list(items or ()) for items in recipe[3:5])
     except Exception:
         return _PROCESS, id(value)

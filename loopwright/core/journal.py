@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 from loopwright.core.errors import LoopwrightError, UnstorableValue, WorkflowChanged
 from loopwright.core.ordering import Order
 from loopwright.core.signals import Fatal, StepFailed
-from loopwright.core.store import Record, RunLog, Store
+from loopwright.core.store import Record, RunLog, Store, encode_entry
 from loopwright.core.usage import NO_USAGE, Usage
 
 if TYPE_CHECKING:
@@ -82,7 +82,7 @@ class Journal:
 
     def encode(self, ctx: Context, value: Any) -> str:
         try:
-            return self.store.encode(value)
+            return encode_entry(self.store, value)
         except UnstorableValue as error:
             raise Fatal(ctx.path, in_plain_words(error)) from None
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -66,6 +67,16 @@ class Message:
     def assistant(cls, text: str) -> Message:
         """A model's message of plain text."""
         return cls("assistant", (Text(text),))
+
+    @classmethod
+    def _from_content(cls, content: Iterable[str | Media]) -> Message:
+        """A user's message. Providers refuse blank text, so none is kept beside media."""
+        parts = [part for part in content if isinstance(part, Media) or part.strip()]
+        return cls("user", tuple([Text(part) if isinstance(part, str) else part for part in parts]) or (Text(""),))
+
+    @property
+    def _content(self) -> list[str | Media]:
+        return [part.text if isinstance(part, Text) else part for part in self.parts if isinstance(part, Text | Media)]
 
     @property
     def text(self) -> str:

@@ -15,7 +15,7 @@ from loopwright.core.journal import LEAF_KINDS, UNFINISHED, in_plain_words, is_w
 from loopwright.core.lookalikes import likenesses, moves
 from loopwright.core.outline import outline, require_fit, require_unmoved
 from loopwright.core.rewinding import find_point, following
-from loopwright.core.store import Record, RunLog, Store
+from loopwright.core.store import Record, RunLog, Store, encode_entry
 
 if TYPE_CHECKING:
     from loopwright.core.agent import BaseAgent
@@ -47,7 +47,7 @@ async def open_store(path: str | os.PathLike[str], *, create: bool) -> Any:
 def _run_record(store: Store, name: str, value: Any) -> Record:
     """A record about the whole run. It has no agent, and no going back removes it."""
     try:
-        return Record(f"@{name}", name, "", 0.0, 0.0, store.encode(value))
+        return Record(f"@{name}", name, "", 0.0, 0.0, encode_entry(store, value))
     except UnstorableValue as error:
         raise UnstorableValue(f"the run's input or state cannot be stored: {in_plain_words(error)}") from None
 

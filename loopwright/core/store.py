@@ -134,3 +134,11 @@ class Store(Protocol):
 
     async def remember(self, key: str, data: str) -> None:
         """Put an entry in the cache that all runs share."""
+
+
+def encode_entry(store: Store, value: Any) -> str:
+    """`value` as the data of a record or a cache entry, for which a store may keep the contents of media apart."""
+    # Looked up on the class: a wrapper that forwards unknown names must not have its own `encode` passed over.
+    encode = getattr(type(store), "_encode_entry", None)
+    data: str = store.encode(value) if encode is None else encode(store, value)
+    return data

@@ -8,6 +8,7 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import Any
 
+from loopwright.core.media import describe
 from loopwright.store.codec import arrays, standard
 from loopwright.store.codec.packer import TAG
 
@@ -42,6 +43,8 @@ def _joined(shared: dict[int, Any], tag: str, *parts: Any) -> Any:
             return shared[parts[0]]
         case "dataclass" if parts[0] == "loopwright:Thinking":  # else it would look like a `Text`
             return {"thinking": parts[1]["text"]}
+        case "media":
+            return describe(*parts[:3])
         case "model":
             return parts[4] | (parts[2] or {})  # its fields, and any extra ones
         case "dataclass" | "namedtuple" | "defaultdict" | "url" | "objectarray":

@@ -163,7 +163,10 @@ def _parts(message: Any) -> list[dict[str, Any]]:
 
 
 def _said(message: Any, kind: str) -> str:
-    return shown("".join(str(part.get(kind, "")) for part in _parts(message)))
+    parts = message.get("parts") if isinstance(message, dict) else None
+    # A part that was read as text is the label of an image or a PDF.
+    fields = [{"text": part} if isinstance(part, str) else part for part in (parts if isinstance(parts, list) else ())]
+    return shown("".join(str(part.get(kind, "")) for part in fields if isinstance(part, dict)))
 
 
 def _turn(record: Record, turn: dict[str, Any]) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from loopwright.core.errors import UsageError
+from loopwright.core.media import Media
 from loopwright.declarative.document import Document
 from loopwright.declarative.doubts import NUMBER, doubt_spelling
 from loopwright.declarative.places import Place
@@ -28,11 +29,12 @@ _SLIPS = [  # the text around the error, which is at the NUL
 
 
 def read_data(path: str | os.PathLike[str], *, decimal: Literal[".", ","] | None = None, by_line: bool = False) -> Any:
-    """The content of a JSON, JSON Lines, YAML, CSV or TSV file, going by its suffix. Any other file is text.
+    """The content of a JSON, JSON Lines, YAML, CSV or TSV file, going by its suffix.
 
-    A table is a list of dicts. `decimal` settles its decimal mark where the file does not. With `by_line` the file
-    is a table whatever its suffix, and each line gives `{"line", "text", "values", "problem"}`, so that a bad one
-    spoils no other. What cannot be read with certainty raises `UsageError`.
+    An image or a PDF is `Media`, and any other file is text. A table is a list of dicts. `decimal` settles its decimal
+    mark where the file does not. With `by_line` the file is a table whatever its suffix, and each line gives
+    `{"line", "text", "values", "problem"}`, so that a bad one spoils no other. What cannot be read with certainty
+    raises `UsageError`.
     """
     file = Path(path)
     if decimal not in (".", ",", None):
@@ -40,6 +42,8 @@ def read_data(path: str | os.PathLike[str], *, decimal: Literal[".", ","] | None
     suffix = file.suffix.lower()
     if by_line or suffix in (".csv", ".tsv"):
         return read_table(read_text(file), str(file), decimal, by_line)
+    if suffix in (".png", ".jpg", ".jpeg", ".gif", ".webp", ".pdf"):
+        return Media(file)
     if suffix in (".yaml", ".yml"):
         document = Document(file, most_bytes=None)
         if document.root is None:

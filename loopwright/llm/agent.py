@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -15,20 +16,22 @@ from loopwright.core.agent import BaseAgent
 from loopwright.core.context import Context
 from loopwright.core.errors import UsageError, hint
 from loopwright.core.fields import Code, Count, Function, PlainFunction, Positive
+from loopwright.core.media import REPR, labelled, media_in
 from loopwright.core.messages import Message
-from loopwright.core.model import ModelRequest, ModelResponse, ToolSpec
+from loopwright.core.model import ModelRequest, ModelResponse, ThinkingLevel, ToolSpec
 from loopwright.core.output_types import OutputType, adapter_for, problems_in
-from loopwright.core.templates import TextTemplate, as_text, expression, render
+from loopwright.core.templates import TextTemplate, as_content, expression, render
 from loopwright.core.values import MISSING
 from loopwright.llm.conditions import ToolCalled
 from loopwright.llm.conversation import History, is_conversation, read_history
-from loopwright.llm.hooks import checked
+from loopwright.llm.hooks import checked, checked_content
 from loopwright.llm.replay import steady
 from loopwright.llm.tool_loop import ToolLoop
 from loopwright.llm.toolbox import ToolLike, open_tools
 from loopwright.models.call import Ask, ask_until_valid, is_bad_reply, model_call, require_whole
 from loopwright.models.choice import ModelChoice
 from loopwright.models.structured import Structured
+from loopwright.models.thinking_option import thinking_of
 from loopwright.workflows.loop import Until
 
 
@@ -49,6 +52,7 @@ class LlmAgent(BaseAgent):
     output_retries: Count = 2
     temperature: float | None = Field(default=None, ge=0)
     max_tokens: Positive | None = None
+    thinking: ThinkingLevel = None
     settings: dict[str, Any] = Field(default_factory=dict)
 
     tools: Annotated[Sequence[ToolLike], AfterValidator(tuple)] = ()
@@ -92,7 +96,9 @@ class LlmAgent(BaseAgent):
         opening = await self._opening(names, ctx)
         if self.check_output is not None:
             ctx._so_far = lambda: None  # what the check has not passed must not come out as the work so far
-        parts = as_text(render(self.instructions, names)), self._form.instructions if self._form else ""
+        if media := media_in(given := as_content(render(self.instructions, names))):
+            raise ValueError(f"`instructions` take only text, and hold {media[0]!r}: put that in the `prompt`")
+        parts = labelled(given), self._form.instructions if self._form else ""
         instructions = "\n\n".join(filter(None, parts))
         if self._has_loop() or is_conversation(input):
             async with contextlib.AsyncExitStack() as stack:
@@ -128,16 +134,21 @@ class LlmAgent(BaseAgent):
         messages = read_history(expression(self.history)(names) if isinstance(self.history, str) else self.history)
         if is_conversation(prompt):
             messages += read_history(prompt)
-        elif prompt is not None and as_text(prompt).strip():
-            messages.append(Message.user(as_text(prompt)))
+        elif prompt is not None and (text := labelled(content := as_content(prompt))).strip():
+            messages.append(Message._from_content(content))
+            if lost := REPR.search(text):
+                advice = "Pass the Media itself, as in [text, media] or ${…}, and not through str() or an f-string"
+                logging.getLogger("loopwright").warning(
+                    "%s: the model gets only the words %s. %s", ctx.path, lost[0], advice
+                )
         if not messages or messages[-1].role == "assistant":
             raise ValueError("there is nothing to ask: give the agent an input or a `prompt`")
         if self.memory == "state" and len(messages) > 1:
             raise ValueError('memory="state" takes one task, not a conversation')
         if self.check_input is not None and messages[-1].role == "user":
             ctx._so_far = lambda: None
-            text = await checked(ctx, "check_input", self.check_input, messages[-1].text)
-            messages[-1], ctx._so_far, ctx._last = Message.user(as_text(text)), None, MISSING
+            content = await checked_content(ctx, "check_input", self.check_input, content=messages[-1]._content)
+            messages[-1], ctx._so_far, ctx._last = Message._from_content(content), None, MISSING
         return messages
 
     def _require_awaited_tools(self, tools: dict[str, Any]) -> None:
@@ -153,8 +164,9 @@ class LlmAgent(BaseAgent):
         schema = self._form.schema if only_answer and self._form else None
         choice: Literal["auto", "none"] = "none" if only_answer and tools else "auto"
         return ModelRequest(
-            messages, instructions, tools, choice, schema, self.temperature, self.max_tokens, self.settings
-        )
+            messages, instructions, tools, choice, schema, self.temperature, self.max_tokens, self.settings,
+            thinking_of(self),
+        )  # fmt: skip
 
     def _read_reply(self, response: ModelResponse) -> Any:
         require_whole(response)

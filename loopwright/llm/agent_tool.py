@@ -12,10 +12,11 @@ from loopwright.core import calling
 from loopwright.core.agent import BaseAgent
 from loopwright.core.context import Context
 from loopwright.core.guard import Guard
+from loopwright.core.media import joined, text_or_content
 from loopwright.core.output_types import OutputType
 from loopwright.core.usage import Need
 from loopwright.llm.signatures import Form, is_context, parameters_of
-from loopwright.llm.tools import ONE_CALL, CallSite, _BaseTool, announce, result_text
+from loopwright.llm.tools import ONE_CALL, CallSite, _BaseTool, announce, result_content
 from loopwright.workflows.function import FunctionAgent
 from loopwright.workflows.loop import LoopAgent
 from loopwright.workflows.map import MapAgent
@@ -41,21 +42,21 @@ class AgentTool(_BaseTool):
         super().model_post_init(context)
         self.__dict__["description"] = self.description or self.agent.description
 
-    async def execute(self, input: Any, ctx: Context) -> str:
+    async def execute(self, input: Any, ctx: Context) -> Any:
         site = CallSite.of(ctx)
         await ctx.call(_COUNT, site.agent_path if site else ctx._agent_path)
         await announce(ctx, "running", input)
         inner = ctx._active = Context(ctx, self.agent._plan, "@agent", ctx._scope)
         inner._is_aside = True  # the tool has given the path its name
         scope, earlier = ctx._scope, len(ctx._scope.errors)
-        text = result_text(await calling.invoke(inner, input["input"]))
+        content = result_content(await calling.invoke(inner, input["input"]))
         # The model sees only this text, and must not take unfinished work for the whole.
         caveats = []
         if (loop := scope.loops.get(inner._agent_path)) is not None and loop.stop_reason in Guard._members:
             caveats.append(f"(It was cut short. {loop.message})")
         if errors := scope.errors[earlier:]:
             caveats.append(f"({len(errors):,} of its steps failed, the first with: {errors[0].message})")
-        return "\n".join([*caveats, text])
+        return text_or_content(joined([*(f"{caveat}\n" for caveat in caveats), *content]))
 
     @cached_property
     def _form(self) -> Form:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from loopwright.core.errors import UsageError
 from loopwright.core.expressions import FUNCTIONS
+from loopwright.core.media import Media, media_in
 from loopwright.llm.complexity_phrases import KOREAN, KOREAN_QUESTION_ENDINGS, LANGUAGES, UNIVERSAL, Language
 
 EDGE = 400
@@ -31,12 +32,16 @@ _LIST_ITEM = re.compile(r"^[ \t]{0,8}(?:[-*+•◦▪·\u2013]|\d\d?[.)-]|[a-z][
 _INLINE_ITEM = re.compile(r"(?<![^\s(:])(\d)[.)] ")
 
 
-def needs_tools(prompt: str | None, tools: bool | Collection[object] = True) -> bool:
+def needs_tools(prompt: str | Media | Sequence[str | Media] | None, tools: bool | Collection[object] = True) -> bool:
     """Whether `prompt` looks as if it needs a tool loop, and not a direct answer.
 
     It does when it asks to search, compute, create or analyse, is a long question, or holds a list. `tools` is the
-    tools at hand, or whether there are any: without them the answer is no, as it is for a blank prompt.
+    tools at hand, or whether there are any: without them the answer is no, as it is for a blank prompt. Of a
+    prompt with media, only the text is read.
     """
+    parts = prompt if isinstance(prompt, list | tuple) else [prompt]
+    if media_in(parts):
+        prompt = "\n".join([part for part in parts if isinstance(part, str)])
     if prompt is not None and not isinstance(prompt, str):
         raise UsageError(
             f"needs_tools reads text, not {type(prompt).__name__}: pass the part that holds the prompt, "

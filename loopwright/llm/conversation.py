@@ -8,8 +8,9 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator
 
+from loopwright.core.media import media_in
 from loopwright.core.messages import Message, Text, ToolCall
-from loopwright.core.templates import expression
+from loopwright.core.templates import as_content, expression
 from loopwright.core.values import copy_value
 from loopwright.llm.arguments import parse_arguments
 from loopwright.models.estimate import message_tokens
@@ -44,6 +45,8 @@ def read_history(value: Any) -> list[Message]:
             '`history` is a list of messages, such as result.messages or [{"role": "user", "content": ...}]'
         )
     messages = [item if isinstance(item, Message) else _from_dict(item) for item in value]
+    if any(message.role != "user" and media_in(message.parts) for message in messages):
+        raise ValueError("in the history, Media belongs in a user's message, or in the `media` of a ToolResult")
     for before, after in zip([None, *messages], [*messages, None], strict=True):
         asked = [call.id for call in before.calls] if before else []
         if sorted(asked) != sorted(result.call_id for result in (after.results if after else ())):
@@ -52,6 +55,8 @@ def read_history(value: Any) -> list[Message]:
 
 
 def _from_dict(item: dict[str, Any]) -> Message:
+    if item["role"] == "user" and media_in(content := as_content(item["content"])):
+        return Message._from_content(content)
     if item["role"] not in ("user", "assistant") or not isinstance(item["content"], str):
         raise ValueError(
             "a message's role is user or assistant, and its content is text. Put the rest in `instructions`"

@@ -15,12 +15,13 @@ from loopwright.core.agent import BaseAgent
 from loopwright.core.context import Context
 from loopwright.core.errors import hint
 from loopwright.core.loop import Loop
+from loopwright.core.media import Content, joined, labelled, media_in, text_or_content
 from loopwright.core.messages import ToolCall
 from loopwright.core.signals import LoopExit, StepFailed
-from loopwright.core.templates import as_text
+from loopwright.core.templates import as_content
 from loopwright.core.values import MISSING, same
 from loopwright.llm.arguments import parse_arguments
-from loopwright.llm.hooks import Blocked, call_hook, checked
+from loopwright.llm.hooks import Blocked, call_hook, checked, checked_content
 from loopwright.llm.replay import steady
 from loopwright.llm.tools import CallSite, Denied, _BaseTool, announce
 from loopwright.llm.turns import Observation, Outcome
@@ -91,15 +92,15 @@ class Dispatcher:
     async def _observe(self, index: int, ctx: Context) -> None:
         started = self._loop.elapsed
         site = ctx._tool_call = CallSite(ctx._agent_path, index, self._calls[index])
-        outcome, content = await self._attempt(site, ctx)
-        observation = Observation(
-            site.call, outcome, _cut(content, self._agent.max_result_chars), self._loop.elapsed - started
-        )
+        outcome, result = await self._attempt(site, ctx)
+        content = as_content(result)
+        text = _cut(labelled(content), self._agent.max_result_chars)
+        observation = Observation(site.call, outcome, text, self._loop.elapsed - started, media_in(content))
         self._observed[index] = observation
         if not self._quiet:
             await announce(ctx, "done" if outcome == "done" else "failed", observation.content)
 
-    async def _attempt(self, site: CallSite, ctx: Context) -> tuple[Outcome, str]:
+    async def _attempt(self, site: CallSite, ctx: Context) -> tuple[Outcome, str | Content]:
         agent, name = self._agent, site.call.name
         if (tool := self._tools.get(name)) is None:
             return "failed", f"There is no tool called {name!r}.{hint(name, self._tools)}"
@@ -113,17 +114,18 @@ class Dispatcher:
                 arguments = await checked(ctx, "before_tool", check, name, given)
                 if not same(arguments, given):
                     site.call = _with_arguments(site.call, arguments)
-            outcome, content, edited = await self._call(site, ctx, tool, arguments)
+            outcome, result, edited = await self._call(site, ctx, tool, arguments)
+            content = as_content(result)
             if agent.after_tool is not None and outcome != "denied":
-                content = as_text(await checked(ctx, "after_tool", agent.after_tool, name, content))
+                content = await checked_content(ctx, "after_tool", agent.after_tool, name, content=content)
         except Blocked as blocked:
             return "failed", f"Blocked: {blocked}"
         if edited is not MISSING:
             site.call = _with_arguments(site.call, edited)
-            content = f"(A person changed the arguments to {site.call.arguments}.)\n{content}"
-        return outcome, content
+            content = joined([f"(A person changed the arguments to {site.call.arguments}.)\n", *content])
+        return outcome, text_or_content(content)
 
-    async def _call(self, site: CallSite, ctx: Context, tool: _BaseTool, arguments: Any) -> tuple[Outcome, str, Any]:
+    async def _call(self, site: CallSite, ctx: Context, tool: _BaseTool, arguments: Any) -> tuple[Outcome, Any, Any]:
         child = Context(ctx, tool._plan, None, ctx._scope)
         child._tool_call = site
         self._sites[site.index] = site
@@ -137,7 +139,7 @@ class Dispatcher:
             return "denied", "A person denied this call, so it was not run. Do not repeat it.", MISSING
         except LoopExit as leaving:
             self.exit = min(self.exit or leaving, leaving, key=lambda signal: signal.loop._depth)
-            return "done", "The loop has ended." if leaving.output is None else as_text(leaving.output), child._edited
+            return "done", "The loop has ended." if leaving.output is None else leaving.output, child._edited
 
 
 def _with_arguments(call: ToolCall, arguments: dict[str, Any]) -> ToolCall:

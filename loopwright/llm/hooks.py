@@ -12,6 +12,8 @@ from loopwright.core.agent import BaseAgent
 from loopwright.core.context import Context
 from loopwright.core.errors import LoopwrightError
 from loopwright.core.fields import is_async, settled
+from loopwright.core.media import Content, attached, labelled, media_in
+from loopwright.core.templates import as_content
 from loopwright.core.values import copy_value
 
 _NO_REASON = "the check of your work failed"
@@ -55,6 +57,14 @@ async def checked(ctx: Context, name: str, check: Callable[..., Any] | None, *ar
     if "blocked" in verdict:
         raise Blocked(verdict["blocked"])
     return verdict["value"]
+
+
+async def checked_content(
+    ctx: Context, name: str, check: Callable[..., Any], *arguments: Any, content: Content
+) -> Content:
+    """`checked`, for a check that reads text. Media stay attached unless it answers with media of its own."""
+    answer = as_content(await checked(ctx, name, check, *arguments, labelled(content)))
+    return answer if media_in(answer) else attached(labelled(answer), media_in(content))
 
 
 async def _check(name: str, check: Callable[..., Any], arguments: tuple[Any, ...], leaf: Context) -> dict[str, Any]:

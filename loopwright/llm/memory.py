@@ -9,8 +9,9 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from loopwright.core.media import joined, media_in, substituted
 from loopwright.core.messages import Message
-from loopwright.core.templates import as_text
+from loopwright.core.templates import as_content, as_text
 from loopwright.llm.arguments import parse_arguments
 from loopwright.llm.tools import Tool
 from loopwright.llm.turns import Observation, Turn
@@ -97,9 +98,10 @@ def _clipped(text: str, limit: int = _LONGEST) -> str:
     return text if len(text) <= limit else f"{text[: limit - 1]}…"
 
 
-def view(state: BaseModel, task: str, last: Turn | None) -> list[Message]:
+def view(state: BaseModel, task: Message, last: Turn | None) -> list[Message]:
     """All that the model is shown in one turn."""
     # Not `model_dump_json`, which fails on the lone surrogates in a file name that is not Unicode.
     shown = json.dumps(state.model_dump(mode="json"), ensure_ascii=False, separators=(",", ":"))
-    opening = Message.user(f"Working state:\n{shown}\n\nTask:\n{task}")
+    content = substituted(shown, {media.data_url: media for media in media_in(as_content(state))})
+    opening = Message._from_content(joined(["Working state:\n", *content, "\n\nTask:\n", *task._content]))
     return [opening] if last is None else [opening, *last.messages[last.notice is not None :]]

@@ -12,6 +12,7 @@ from loopwright.conditions.base import as_condition
 from loopwright.core.context import Context
 from loopwright.core.guard import Guard
 from loopwright.core.loop import Loop
+from loopwright.core.media import attached, text_or_content
 from loopwright.core.messages import Message
 from loopwright.core.results import LoopResult
 from loopwright.core.signals import LoopExit, Reason
@@ -58,14 +59,18 @@ class _Turns(Collect):
 class _TypedStop(Tool):
     """The stop tool with the output's schema. Its arguments are checked later, as an answer."""
 
-    async def execute(self, input: Any, ctx: Context) -> str:
+    async def execute(self, input: Any, ctx: Context) -> Any:
         return await super().execute({"answer": ""}, ctx)
 
 
 def _what_happened(loop: Loop) -> Any:
     """A turn as the repeat guard sees it. Results count, so polling that makes progress is no repeat."""
     turn: Turn = loop.output
-    return sorted((o.call.name, canonical_arguments(o.call), o.content) for o in turn.observations) or turn.text
+    calls = [
+        (o.call.name, canonical_arguments(o.call), o.content, *(media.digest for media in o.media))
+        for o in turn.observations
+    ]
+    return sorted(calls) or turn.text
 
 
 class ToolLoop(LoopRun):
@@ -167,7 +172,7 @@ class ToolLoop(LoopRun):
         """A new list of what the model is shown."""
         messages, budget = self.messages, self.llm.max_history_tokens
         if self.llm.memory == "state":
-            return memory.view(self.memory_now(), messages[self._task].text, self.turns[-1] if self.turns else None)
+            return memory.view(self.memory_now(), messages[self._task], self.turns[-1] if self.turns else None)
         return list(messages) if budget is None else trimmed(messages, self._task, budget)
 
     def is_last_turn(self) -> bool:
@@ -202,7 +207,8 @@ class ToolLoop(LoopRun):
             return self.llm._read_answer(last.answer)
         if self.llm._form is not None or self.llm.verify is not None or last.decision == "refused":
             return None
-        return last.text or next((o.content for o in reversed(last.observations) if o.outcome == "done"), None)
+        results = (attached(o.content, o.media) for o in reversed(last.observations) if o.outcome == "done")
+        return last.text or next(map(text_or_content, results), None)
 
     def _text_so_far(self) -> Any:
         current = self._current

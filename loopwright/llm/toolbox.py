@@ -1,9 +1,10 @@
-"""The `tools` option: what may be listed in it, and the `tool` decorator."""
+"""The `tools` option: what may be listed in it, the `tool` decorator, and the tools once they are open."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, TypedDict, Unpack, overload
 
@@ -15,7 +16,7 @@ from loopwright.core.errors import UsageError, hint
 from loopwright.core.fields import resolved
 from loopwright.llm.agent_tool import AgentTool
 from loopwright.llm.tools import Tool, _BaseTool
-from loopwright.llm.toolset import Toolset
+from loopwright.llm.toolset import LiveTools, Toolset
 
 
 class ToolOptions(TypedDict, total=False):
@@ -108,3 +109,53 @@ async def open_tools(listed: Sequence[Any], ctx: Context, stack: contextlib.Asyn
             if tools.setdefault(each.name, each) is not each:
                 raise UsageError(f"two tools are named {each.name!r}, and a model picks by name: rename or drop one")
     return tools
+
+
+class Toolbox:
+    """The tools of one execution of an agent.
+
+    Each change to them is recorded with its turn. The records are the agent's, since a checkpoint skips earlier turns.
+    """
+
+    def __init__(self, groups: Sequence[Sequence[_BaseTool]], ctx: Context) -> None:
+        self._groups = groups
+        self._live = [group for group in groups if isinstance(group, LiveTools)]
+        self._ctx, self._journal = ctx, ctx._scope.run.journal
+        self._changes: list[dict[str, Any]] = []
+        self._applied = 0
+        while self._live and self._journal and (entry := self._journal.read(ctx, self._next_mark)):
+            self._changes.append(entry.value)
+        self.instructions = [group.instructions for group in self._live]
+
+    @classmethod
+    async def open(cls, listed: Sequence[Any], ctx: Context, stack: contextlib.AsyncExitStack) -> Toolbox:
+        """The toolsets are kept open on `stack`."""
+        enter = stack.enter_async_context
+        return cls([await enter(each.open(ctx)) if isinstance(each, Toolset) else [each] for each in listed], ctx)
+
+    def by_name(self) -> dict[str, _BaseTool]:
+        """Every tool that is on offer now."""
+        tools: dict[str, _BaseTool] = {}
+        for each in itertools.chain(*self._groups):
+            if tools.setdefault(each.name, each) is not each:
+                raise UsageError(f"two tools are named {each.name!r}, and a model picks by name: rename or drop one")
+        return tools
+
+    async def refresh(self, turn: int, ctx: Context) -> bool:
+        """Bring the tools up to date for the turn of `ctx`, and say whether they changed."""
+        if self._live and turn and not (self._journal and self._journal.has(ctx)):
+            for index, group in enumerate(self._live):
+                if (listing := await group.relist()) not in (None, group.listing):
+                    change = {"turn": turn, "toolset": index, "listing": listing}
+                    if self._journal:
+                        self._journal.write(self._ctx, self._next_mark, "decision", change)
+                    self._changes.append(change)
+        due = [change for change in self._changes[self._applied :] if change["turn"] <= turn]
+        for change in due:
+            self._live[change["toolset"]].update(change["listing"])
+        self._applied += len(due)
+        return bool(due)
+
+    @property
+    def _next_mark(self) -> str:
+        return f"/@tools{len(self._changes)}"

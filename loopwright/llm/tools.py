@@ -17,11 +17,12 @@ from loopwright.core.context import Context, escape
 from loopwright.core.errors import hint
 from loopwright.core.events import ToolCallUpdate
 from loopwright.core.fields import Function, is_async, settled
+from loopwright.core.media import Content, text_or_content
 from loopwright.core.messages import ToolCall
 from loopwright.core.model import ToolSpec
 from loopwright.core.results import Pending
 from loopwright.core.signals import Interrupt
-from loopwright.core.templates import as_text
+from loopwright.core.templates import as_content, as_text
 from loopwright.core.usage import Need, Usage
 from loopwright.llm.arguments import canonical_arguments
 from loopwright.llm.signatures import Signature
@@ -149,7 +150,7 @@ class Tool(_BaseTool):
         """Call the function itself, as if it were not decorated."""
         return self.call(*args, **keywords)
 
-    async def execute(self, input: Any, ctx: Context) -> str:
+    async def execute(self, input: Any, ctx: Context) -> Any:
         site = CallSite.of(ctx)
         ctx._spent += ONE_CALL._by(site.agent_path if site else ctx._agent_path)
         await announce(ctx, "running", input)
@@ -157,7 +158,7 @@ class Tool(_BaseTool):
             result = await engine.in_thread(self._signature.call, input, ctx)
         else:
             result = self._signature.call(input, ctx)
-        return result_text(await settled(result))
+        return text_or_content(result_content(await settled(result)))
 
     @cached_property
     def _signature(self) -> Signature:
@@ -187,6 +188,6 @@ class Tool(_BaseTool):
         return self.__dict__["_definition"].value, self.version, input
 
 
-def result_text(result: Any) -> str:
+def result_content(result: Any) -> Content:
     """What a model is told that a tool returned."""
-    return "(no output)" if result is None or (isinstance(result, str) and not result) else as_text(result)
+    return ["(no output)"] if result is None or (isinstance(result, str) and not result) else as_content(result)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import importlib
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import Any
 
 from loopwright.core.context import Context
@@ -28,3 +28,29 @@ class Toolset(Definition):
     def _built_in(cls) -> dict[str, Any]:
         importlib.import_module("loopwright.tools")
         return cls._members
+
+
+class LiveTools(list[Tool]):
+    """What `open` yields when a server supplies the tools, with instructions for them, and may change them.
+
+    `build` makes tools from a `listing`, which is plain data. `relist` gives the present one, or None for no news.
+    """
+
+    def __init__(
+        self,
+        listing: Any,
+        build: Callable[[Any], Sequence[Tool]],
+        relist: Callable[[], Awaitable[Any]],
+        instructions: str,
+    ) -> None:
+        self._build = build
+        self.relist = relist
+        self.update(listing)
+        # The names tell the model whose words these are, and what a prefix has made of the names in them.
+        heading = f"From the server of the tools {', '.join(tool.name for tool in self)}:"
+        self.instructions = f"{heading}\n{instructions.strip()}" if self and instructions.strip() else ""
+
+    def update(self, listing: Any) -> None:
+        """Hold the tools of `listing` from now on."""
+        self.listing = listing
+        self[:] = self._build(listing)

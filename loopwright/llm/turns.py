@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from loopwright.core.media import Media
 from loopwright.core.messages import Message, ToolCall, ToolResult
 from loopwright.core.model import FinishReason
 from loopwright.core.usage import Usage
@@ -21,11 +22,13 @@ class Observation:
     outcome: Outcome
     content: str
     seconds: float = 0.0
+    media: tuple[Media, ...] = ()
+    """The images and PDFs that the tool returned. `content` has a label in the place of each."""
 
     @property
     def result(self) -> ToolResult:
         """The same, as a part of a message."""
-        return ToolResult(self.call.id, self.call.name, self.content, self.outcome != "done")
+        return ToolResult(self.call.id, self.call.name, self.content, self.outcome != "done", self.media)
 
 
 @dataclass(frozen=True, slots=True)

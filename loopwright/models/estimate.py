@@ -3,11 +3,17 @@
 from __future__ import annotations
 
 import json
+import re
 
+from loopwright.core.media import Media
 from loopwright.core.messages import Message, Text, Thinking, ToolCall
 from loopwright.core.model import ModelRequest
 
 _PER_MESSAGE = 4
+_PER_PICTURE = 1000
+"""Providers scale an image or a page down, so its tokens hardly depend on its bytes."""
+_PAGE = re.compile(rb"/Type\s*/Page\b")
+_BYTES_PER_PAGE = 100_000
 
 
 def tokens_in(text: str) -> int:
@@ -21,9 +27,16 @@ def message_tokens(message: Message) -> int:
     for part in message.parts:
         if isinstance(part, Text | Thinking):
             total += tokens_in(part.text)
-        else:
+        elif not isinstance(part, Media):
             total += tokens_in(part.name) + tokens_in(part.arguments if isinstance(part, ToolCall) else part.content)
-    return total
+    return total + sum(map(_media_tokens, message.media))
+
+
+def _media_tokens(media: Media) -> int:
+    if media.media_type != "application/pdf":
+        return _PER_PICTURE
+    # A PDF that compresses its list of pages is judged by its size.
+    return _PER_PICTURE * (len(_PAGE.findall(media.data)) or 1 + len(media.data) // _BYTES_PER_PAGE)
 
 
 def request_tokens(request: ModelRequest) -> int:

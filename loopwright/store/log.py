@@ -15,6 +15,7 @@ from loopwright.core.store import Record, RunInfo
 from loopwright.store import rows
 from loopwright.store.connections import execute, transaction
 from loopwright.store.database import Database
+from loopwright.store.media import MediaTable, Referring, inherit
 from loopwright.store.schema import POSITION_BITS
 
 # Every change takes the run's number as ?1 and its owner as ?2. A put checks the owner itself, so that the usual
@@ -39,9 +40,12 @@ class SqliteLog:
 
     info: RunInfo
 
-    def __init__(self, database: Database, run_id: str, on_close: Callable[[SqliteLog], object]) -> None:
+    def __init__(
+        self, database: Database, media: MediaTable, run_id: str, on_close: Callable[[SqliteLog], object]
+    ) -> None:
         database.check_open()
         self._database = database
+        self._media = media
         self._run_id = run_id
         self._on_close = on_close
         self._owner = database.owners.add()
@@ -74,6 +78,9 @@ class SqliteLog:
                         "Resume it, or choose another run id."
                     )
                 self._number = added.lastrowid or 0
+                if "forked_from" in details:
+                    inherit(connection, self._number, details["forked_from"][0])
+                self._media.keep(connection, self._number, [row[-1] for row in first])
                 for row in first:
                     execute(connection, _PUT, (self._number, self._owner, *row))
 
@@ -164,13 +171,14 @@ class SqliteLog:
         with self._writing:
             self._check_open()
             changes = self._changes[:]
-            if len(changes) == 1 and changes[0][0] is _PUT:
+            if len(changes) == 1 and changes[0][0] is _PUT and type(changes[0][1][-1]) is not Referring:
                 if not execute(connection, *changes[0]).rowcount:
                     raise self._superseded()
             else:
                 with transaction(connection):
                     if not connection.execute(_OWNED, (self._number, self._owner)).fetchall():
                         raise self._superseded()
+                    self._media.keep(connection, self._number, [values[-1] for _, values in changes])
                     for sql, values in changes:
                         execute(connection, sql, values)
             del self._changes[: len(changes)]

@@ -47,6 +47,17 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             data TEXT NOT NULL
         )""",
     ),
+    (
+        """CREATE TABLE media (
+            number INTEGER PRIMARY KEY,
+            digest TEXT NOT NULL,
+            checksum INTEGER NOT NULL,
+            data TEXT NOT NULL
+        )""",
+        "CREATE INDEX digests ON media (digest)",
+        "CREATE TABLE holders (holder NOT NULL, media INTEGER NOT NULL, PRIMARY KEY (holder, media)) WITHOUT ROWID",
+        "CREATE INDEX held ON holders (media)",
+    ),
 )
 """Entry `n` takes a file from version `n` to `n + 1`. To change the format, add an entry; never edit one."""
 

@@ -18,6 +18,7 @@ from loopwright.store.codec import Codec
 from loopwright.store.connections import execute, transaction
 from loopwright.store.database import Database
 from loopwright.store.log import SqliteLog, unowned_run
+from loopwright.store.media import MediaTable, release
 
 Synchronous = Literal["OFF", "NORMAL", "FULL", "EXTRA"]
 
@@ -54,9 +55,10 @@ class SqliteStore:
             raise UsageError(f"busy_timeout must be zero or more seconds, not {busy_timeout!r}.")
         self.path = Path(path).expanduser().absolute()
         self.compact = compact
-        self._codec = Codec(types)
+        self._codec = Codec(types, lambda *description: self._media.find(*description))
         self._logs: set[SqliteLog] = set()
         self._database = Database(self.path, create=create, synchronous=synchronous, busy_timeout=busy_timeout)
+        self._media = MediaTable(self._database, self)
 
     def __repr__(self) -> str:
         return f"SqliteStore({str(self.path)!r})"
@@ -80,6 +82,9 @@ class SqliteStore:
     def decode(self, data: str) -> Any:
         """An equal value of the same type as the one that was encoded."""
         return self._codec.decode(data)
+
+    def _encode_entry(self, value: Any) -> str:
+        return self._media.encode(value)
 
     async def create(self, run_id: str, name: str, details: dict[str, Any], records: Iterable[Record]) -> RunLog:
         """Commit a new `running` run with its first records, and own it. Raise `RunConflict` if the id is taken."""
@@ -168,7 +173,7 @@ class SqliteStore:
         due = list(filter(is_due, rows.select_runs(database, "ORDER BY number")))
         for start in range(0, len(due), _PRUNE_BATCH):
             database.write_blocking(partial(remove, due[start : start + _PRUNE_BATCH]))
-        database.write_blocking(lambda connection: connection.execute("DELETE FROM cache WHERE written <= ?", [cutoff]))
+        database.write_blocking(partial(_expire_cache, cutoff))
         with suppress(StoreError):  # Rewriting needs spare room. Without it, later runs reuse the freed pages.
             database.write_blocking(_shrink)
         return deleted
@@ -183,12 +188,19 @@ class SqliteStore:
         """Put an entry in the cache that all runs share."""
         sql = "INSERT OR REPLACE INTO cache VALUES (CAST(? AS TEXT), ?, ?, CAST(? AS TEXT))"
         entry = (key, time.time(), rows.checksum(data), data)
-        await self._database.write(lambda connection: execute(connection, sql, entry))
+
+        def put(connection: sqlite3.Connection) -> None:
+            with transaction(connection):
+                release(connection, key)
+                self._media.keep(connection, key, [data])
+                execute(connection, sql, entry)
+
+        await self._database.write(put)
 
     @contextmanager
     def _new_log(self, run_id: str) -> Iterator[SqliteLog]:
         self._codec.forget_classes()
-        log = SqliteLog(self._database, run_id, self._logs.discard)
+        log = SqliteLog(self._database, self._media, run_id, self._logs.discard)
         self._logs.add(log)
         try:
             yield log
@@ -200,6 +212,17 @@ class SqliteStore:
 def _delete(connection: sqlite3.Connection, run: rows.Run) -> None:
     connection.execute(f"DELETE FROM records WHERE {rows.keys_of('?1')}", (run.number,))
     connection.execute("DELETE FROM runs WHERE number = ?", (run.number,))
+    release(connection, run.number)
+
+
+def _expire_cache(cutoff: float, connection: sqlite3.Connection) -> None:
+    with transaction(connection):
+        holding = (
+            "SELECT DISTINCT key FROM holders JOIN cache ON key = holder AND typeof(holder) = 'text' WHERE written <= ?"
+        )
+        for (key,) in connection.execute(holding, [cutoff]).fetchall():
+            release(connection, key)
+        connection.execute("DELETE FROM cache WHERE written <= ?", [cutoff])
 
 
 def _shrink(connection: sqlite3.Connection) -> None:

@@ -11,6 +11,7 @@ import sys
 from collections.abc import AsyncIterable, Mapping
 from typing import Any
 
+from loopwright.core.added_fields import unused_fields
 from loopwright.core.agent import BaseAgent
 from loopwright.core.context import Context
 from loopwright.core.definition import Definition
@@ -90,7 +91,11 @@ class Catalog:
             raise UsageError(f"{path} cannot run on Temporal: {problem}")
         kind = type(part)
         code = part.type if kind.__module__.startswith("loopwright.") else _source(kind)
-        content = code, [(name, self._enter(getattr(part, name), path)) for name in kind.model_fields]
+        unused = [name for base in kind.__mro__ for name in unused_fields(part, base)]
+        content = (
+            code,
+            [(name, self._enter(getattr(part, name), path)) for name in kind.model_fields if name not in unused],
+        )
         for toolset in part.tools if isinstance(part, LlmAgent) else ():
             for tool in toolset.tools() if isinstance(toolset, Toolset) else ():
                 self._offered[id(part), tool.name] = len(self._parts)

@@ -23,7 +23,7 @@ from loopwright.core.outline import walk
 from loopwright.core.run import logger
 from loopwright.core.selectors import label, select_number
 from loopwright.core.signals import LoopExit, Reason, StepFailed
-from loopwright.core.store import Record
+from loopwright.core.store import Record, encode_entry
 from loopwright.core.values import MISSING
 from loopwright.workflows.sequential import SequentialAgent
 
@@ -139,8 +139,8 @@ class LoopSamples:
 
     def _encoded(self, value: Any) -> str | None:
         with contextlib.suppress(UnstorableValue):
-            if value is not MISSING and len(text := self._journal.store.encode(value)) <= _LONGEST_VALUE:
-                return text
+            if value is not MISSING and len(text := encode_entry(self._journal.store, value)) <= _LONGEST_VALUE:
+                return str(text)  # a sample only describes media, and does not hold them
         return None
 
     def _tick(self, number: int) -> None:

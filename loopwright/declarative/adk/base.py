@@ -9,7 +9,8 @@ from pydantic import AfterValidator
 
 from loopwright.core.agent import BaseAgent
 from loopwright.core.context import Context
-from loopwright.core.templates import as_text
+from loopwright.core.media import labelled, media_in
+from loopwright.core.templates import as_content
 from loopwright.core.values import MISSING
 from loopwright.declarative.adk.transcript import Transcript
 
@@ -25,13 +26,20 @@ class _AdkAgent(BaseAgent):
         if isinstance(input, Transcript):
             return await self._converse(input, ctx)
         ctx._so_far = lambda: _reply_so_far(ctx)
-        transcript = await self._converse(Transcript.opening("" if input is None else as_text(input)), ctx)
+        transcript = await self._converse(Transcript.opening("" if input is None else text_only(input)), ctx)
         for key in [key for key in ctx._scope.state if key.startswith("temp:")]:
             ctx._scope.state.write(key, MISSING)
         return transcript.last_reply
 
     async def _converse(self, transcript: Transcript, ctx: Context) -> Transcript:
         raise NotImplementedError
+
+
+def text_only(value: Any) -> str:
+    """`value` as text for the conversation, which has no place for media."""
+    if media := media_in(content := as_content(value)):
+        raise ValueError(f"adk_* agents take only text, and were given {media[0]!r}: use an `llm` agent for Media")
+    return labelled(content)
 
 
 def _reply_so_far(ctx: Context) -> str | None:

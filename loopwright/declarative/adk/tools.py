@@ -18,7 +18,7 @@ from loopwright.core.errors import UsageError
 from loopwright.core.fields import Function, settled
 from loopwright.core.output_types import adapter_for
 from loopwright.core.templates import as_text
-from loopwright.declarative.adk.base import STAND_IN, Member
+from loopwright.declarative.adk.base import STAND_IN, Member, text_only
 from loopwright.declarative.adk.tool_context import Actions, ToolContext, ToolState, exit_loop, taking_ctx
 from loopwright.declarative.adk.transcript import Transcript
 from loopwright.llm.agent_tool import _COUNT
@@ -42,7 +42,7 @@ class Outcome:
     @classmethod
     def of(cls, result: Any, actions: Actions | None = None, reply: str = "") -> Outcome:
         """The outcome of a tool that returned `result`. A model is always told a JSON object."""
-        return cls(as_text(result if isinstance(result, dict) else {"result": result}), actions or Actions(), reply)
+        return cls(text_only(result if isinstance(result, dict) else {"result": result}), actions or Actions(), reply)
 
 
 def as_data(kind: Any, value: Any) -> Any:

@@ -7,8 +7,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from loopwright.core.errors import StoreError, UnstorableValue
+from loopwright.core.media import Media
 from loopwright.core.values import Log
-from loopwright.store.codec import arrays, instances, standard
+from loopwright.store.codec import arrays, instances, media, standard
 from loopwright.store.codec.classes import Classes
 from loopwright.store.codec.packer import MAX_DEPTH, TAG, Packer, Refusal, Split, is_text, to_json
 
@@ -19,7 +20,8 @@ _TAGGED = f'{{"{TAG}":'
 class Codec:
     """Turns values into text and back. `types` are classes to prefer when a stored name is missing or ambiguous."""
 
-    def __init__(self, types: Iterable[type] = ()) -> None:
+    def __init__(self, types: Iterable[type] = (), find_media: media.FindContent = lambda *_: None) -> None:
+        self._find_media = find_media
         self._classes = Classes(types)
 
     def encode(self, value: Any) -> str:
@@ -49,6 +51,8 @@ class Codec:
                 return shared.setdefault(*parts)
             if tag == "same":
                 return shared[parts[0]]
+            if tag == "media":
+                return media.join(self._find_media, *parts)
             if tag in instances.JOINS:
                 return instances.JOINS[tag](self._classes, *parts)
             if tag not in _JOINS:
@@ -74,6 +78,8 @@ _JOINS = standard.JOINS | arrays.JOINS
 
 
 def _splitter(kind: type) -> Split | None:
+    if kind is Media:
+        return media.split
     return standard.SPLITS.get(kind) or instances.splitter(kind) or arrays.splitter(kind)
 
 

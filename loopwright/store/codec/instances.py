@@ -12,6 +12,7 @@ from typing import Any
 import pydantic
 from pydantic import BaseModel
 
+from loopwright.core.added_fields import unused_fields
 from loopwright.store.codec import generics
 from loopwright.store.codec.classes import Classes, is_own, name_of
 from loopwright.store.codec.packer import Packer, Refusal, Split, attribute
@@ -110,7 +111,11 @@ def _defaults(cls: type, stored: Collection[str]) -> dict[str, Any]:
 
 
 def _split_dataclass(value: Any, packer: Packer) -> list[Any]:
-    return ["dataclass", name_of(type(value)), *_parts(_dataclass_fields(type(value)), _state(value), packer)]
+    names, state = _dataclass_fields(type(value)), _state(value)
+    for unused in unused_fields(value):
+        names = [name for name in names or () if name != unused]
+        del state[unused]
+    return ["dataclass", name_of(type(value)), *_parts(names, state, packer)]
 
 
 def _join_dataclass(classes: Classes, name: str, fields: dict[str, Any], rest: Any = (), absent: Any = ()) -> Any:

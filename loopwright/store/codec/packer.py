@@ -10,6 +10,7 @@ from typing import Any
 
 import pydantic
 
+from loopwright.core.media import Media
 from loopwright.core.values import Log
 
 TAG = "$"
@@ -95,7 +96,7 @@ class Packer:
                 return {TAG: ["same", self._shared.setdefault(identity, len(self._shared))]}
             if len(self._open) >= MAX_DEPTH:
                 raise Refusal(f"a value nested over {MAX_DEPTH} deep", "Flatten it.")
-            if kind.__hash__ is None or any(hasattr(kind, marker) for marker in _MUTABLE_RECORDS):
+            if kind.__hash__ is None or kind is Media or any(hasattr(kind, marker) for marker in _MUTABLE_RECORDS):
                 self._seen[identity] = value
             self._open.add(identity)
             packed: Any

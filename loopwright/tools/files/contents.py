@@ -12,6 +12,7 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import BinaryIO
 
+from loopwright.core.media import is_media
 from loopwright.tools.shared.encodings import Encoding, marked_encoding
 from loopwright.tools.shared.text import PAGE
 
@@ -44,6 +45,11 @@ class Snapshot:
         if b"\0" in self._data or len(_CONTROL.findall(start)) * 20 > len(start):
             return None
         return Encoding(next(filter(self._is_valid, ("utf-8", "cp1252")), "latin-1"))
+
+    @property
+    def is_media(self) -> bool:
+        """Whether it is an image or a PDF."""
+        return is_media(self._data)
 
     @cached_property
     def text(self) -> str:

@@ -6,11 +6,11 @@ import contextlib
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Annotated, ClassVar
+from typing import Annotated, BinaryIO, ClassVar
 
 from pydantic import Field
 
-from loopwright.core import engine
+from loopwright.core import engine, media
 from loopwright.core.context import Context
 from loopwright.core.fields import Positive, Seconds
 from loopwright.llm.tools import Tool
@@ -44,6 +44,13 @@ class Files(_BuiltIn):
         yield self._offered([*reading, self._changing(files.write_file), self._changing(files.edit_file)])
 
 
+def _as_media(file: BinaryIO, where: Path) -> media.Media:
+    file.seek(0)
+    found = media.Media(file.read(media.MAX_BYTES + 1))
+    found.name = where.name
+    return found
+
+
 class _FileTools:
     def __init__(self, workspace: Workspace, seen: Seen, scan_seconds: float) -> None:
         self._workspace = workspace
@@ -51,8 +58,8 @@ class _FileTools:
         self._scan_seconds = scan_seconds
         self._queue = engine.Lock(fast_acquire=True)
 
-    def read_file(self, ctx: Context, path: str, line: Positive = 1, column: Positive = 1) -> str:
-        """Read a text file. A long one comes a page at a time.
+    def read_file(self, ctx: Context, path: str, line: Positive = 1, column: Positive = 1) -> str | media.Content:
+        """Read a text file, an image or a PDF. Long text comes a page at a time.
 
         Args:
             line: The line to start at.
@@ -60,7 +67,12 @@ class _FileTools:
         """
         with self._located(path) as where, self._workspace.open(where) as file:
             snapshot = Snapshot(file)
-            if snapshot.encoding is None:
+            text: str | media.Content
+            if snapshot.is_media and snapshot.status.st_size <= media.MAX_BYTES:
+                text = [_as_media(file, where)]
+            elif snapshot.is_media:
+                text = f"[{shown(where)} has {snapshot.status.st_size:,} bytes, over the limit of 20 MiB for media.]"
+            elif snapshot.encoding is None:
                 text = f"[{shown(where)} is a binary file of {snapshot.status.st_size:,} bytes.]"
             else:
                 text = page(file, snapshot.encoding, line, column, lambda: ctx.cancelled)

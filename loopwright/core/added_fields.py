@@ -1,0 +1,27 @@
+"""Fields that Loopwright's classes gained after runs were first stored.
+
+While one has its default, it is left out of stored values and digests, which so match those made before it existed.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+_DEFAULTS: dict[str, dict[str, Any]] = {
+    "ToolResult": {"media": ()},
+    "Observation": {"media": ()},
+    "ModelRequest": {"thinking": None},
+    "ModelResponse": {"model": None, "id": None, "cost": None},
+    "Usage": {"by_model": {}},
+    "LlmAgent": {"thinking": None},
+    "LlmJudge": {"thinking": None},
+}
+
+
+def unused_fields(value: Any, kind: type | None = None) -> list[str]:
+    """The fields added to `kind`, by default the value's own class, in which `value` has the default."""
+    kind = kind or type(value)
+    added = _DEFAULTS.get(kind.__name__)
+    if added is None or not kind.__module__.startswith("loopwright."):
+        return []
+    return [name for name, default in added.items() if getattr(value, name, ...) == default]
