@@ -2,37 +2,45 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from contextlib import AbstractAsyncContextManager
-from typing import TYPE_CHECKING, Any
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import aclosing
+from dataclasses import replace
+from importlib import import_module
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
+from loopwright.core import engine
 from loopwright.core.errors import UsageError
-from loopwright.core.messages import Message, Thinking, ToolCall, ToolResult
-from loopwright.core.model import Model, ModelRequest
-from loopwright.models.openai_stream import ChatAssembler
+from loopwright.core.model import ContextOverflow, Delta, Model, ModelError, ModelRequest, ModelResponse, OnDelta
+from loopwright.core.usage import Usage
+from loopwright.models.chat import ollama
+from loopwright.models.chat.reading import Refused, read_reply
+from loopwright.models.chat.reply import Reply
+from loopwright.models.chat.request import encode, request_body
+from loopwright.models.chat.transport import post
+from loopwright.models.chat.unsupported import OptionalFields
+from loopwright.models.connections import http_client, ssl_context
+from loopwright.models.failures import refusal
+from loopwright.models.http_model import HttpModel
 from loopwright.models.prices import Price
 from loopwright.models.providers import PROVIDERS, Endpoint
-from loopwright.models.remote import RemoteModel
-from loopwright.models.schemas import fits_strict_mode
-from loopwright.models.wire import Json, json_object
 
 if TYPE_CHECKING:
     import httpx2
 
 _OPENAI_HOSTS = (".openai.com", ".openai.azure.com")
+_LONGEST_MESSAGE = 1600
+_loaded = False
 
 
-class OpenAIModel(RemoteModel):
+class OpenAIModel(HttpModel):
     """A model served over the chat completions API.
 
     `provider` (openai, openrouter, gemini or ollama) sets the default URL and the environment variables. A
     `base_url` on another host gets only the `api_key` given here. `idle_timeout` is how many seconds the server may
-    stay silent. `max_tokens_field` names the output limit in the request, where the host does not settle it.
+    go without adding to its reply. `max_tokens_field` names the output limit in the request, where the host does not
+    settle it.
     """
-
-    _sdk = "openai"
-    _sdk_resource = "chat"
 
     def __init__(
         self,
@@ -53,78 +61,64 @@ class OpenAIModel(RemoteModel):
             raise UsageError(f"OpenAIModel has no provider {provider!r}. Choose from {known}, or give base_url=.")
         endpoint = Endpoint(provider, base_url, api_key, headers or {})
         super().__init__(name, endpoint, price, retries, retry_delay, idle_timeout)
+        address = urlsplit(endpoint.url)
+        self._at_openai = (address.hostname or "").endswith(_OPENAI_HOSTS)
+        self._at_ollama = provider == "ollama" or address.port == ollama.PORT
         # OpenAI's reasoning models reject the old field, and many other servers ignore the new one.
-        at_openai = (urlsplit(endpoint.url).hostname or "").endswith(_OPENAI_HOSTS)
-        self.max_tokens_field = max_tokens_field or ("max_completion_tokens" if at_openai else "max_tokens")
+        self.max_tokens_field = max_tokens_field or ("max_completion_tokens" if self._at_openai else "max_tokens")
 
-    def _send(self, http: httpx2.AsyncClient, body: Json) -> AbstractAsyncContextManager[Any]:
-        import openai
+    async def respond(self, request: ModelRequest, on_delta: OnDelta) -> ModelResponse:
+        if not _loaded:
+            await engine.in_thread(self._load)
+        async with http_client() as http, aclosing(self._exchange(http, request)) as items:
+            async for item in items:
+                if isinstance(item, ModelResponse):
+                    response = item
+                elif item.text or item.name:
+                    await on_delta(item)
+        if self._at_ollama and response.usage:
+            ollama.warn_if_prompt_was_cut(self.identity, request, response.usage)
+        return replace(response, cost=None) if self._price else response
 
-        # The key travels in our headers. Given none, the SDK would take OpenAI's from the environment.
-        client = openai.AsyncOpenAI(
-            api_key="unused", base_url=self._endpoint.url, http_client=http, timeout=http.timeout, max_retries=0
-        )
-        headers = self._headers("OpenAI-Organization", "OpenAI-Project")
-        # As `extra_body`, the history skips the SDK's slow walk over typed parameters.
-        return client.chat.completions.with_streaming_response.create(
-            model=self.name, messages=[], stream=True, extra_body=body, extra_headers=headers
-        )
+    def _load(self) -> None:
+        """Do the slow, one-time work: imports, certificates and the price list."""
+        global _loaded
+        import_module("httpcore2")
+        ssl_context()
+        self.price(Usage())
+        _loaded = True
 
-    def _assembler(self, request: ModelRequest) -> ChatAssembler:
-        return ChatAssembler(self.provider, {tool.name for tool in request.tools})
+    async def _exchange(self, http: httpx2.AsyncClient, request: ModelRequest) -> AsyncGenerator[Delta | ModelResponse]:
+        # A generator, so that an error from the caller's `on_delta` is never taken for the provider's.
+        optional = OptionalFields(self.identity, request)
+        if self._at_openai:  # There it is the default, and reasoning models reject it.
+            optional.fields.pop("parallel_tool_calls", None)
+        source = {"provider": self.provider, "server": self._endpoint.public_url}
+        limit = {} if request.max_tokens is None else {self.max_tokens_field: request.max_tokens}
+        while True:
+            body = request_body(request, {"model": self.name, **limit, **optional.fields}, source)
+            reply = Reply(source, {tool.name for tool in request.tools}, body.get(self.max_tokens_field))
+            try:
+                async with (
+                    post(http, self._endpoint, encode(body), self.idle_timeout) as stream,
+                    aclosing(read_reply(stream, reply)) as deltas,
+                ):
+                    async for delta in deltas:
+                        yield delta
+                response = reply.response()
+                break
+            except Refused as refused:
+                if reply.size or not optional.drop_refused(refused.error):
+                    media = [item for message in request.messages for item in message.media]
+                    error = refusal(self._endpoint, self.name, refused.error, refused.status, refused.headers, media)
+                    raise self._named(error) from None
+            except ModelError as error:
+                raise self._named(error) from None
+        optional.remember()
+        yield response
 
-    def _body(self, request: ModelRequest) -> Json:
-        if request.settings.get("n") not in (None, 1):
-            raise UsageError("A request has one reply, so the setting `n` must be 1. For several, use a MapAgent.")
-        messages = [{"role": "system", "content": request.instructions}] if request.instructions else []
-        messages += [entry for message in request.messages for entry in self._entries(message)]
-        body: Json = {"messages": messages, "stream_options": {"include_usage": True}}
-        if request.tools:
-            body["tools"] = [
-                {
-                    "type": "function",
-                    "function": {"name": tool.name, "description": tool.description, "parameters": tool.parameters},
-                }
-                for tool in request.tools
-            ]
-            body["tool_choice"] = request.tool_choice
-            body["parallel_tool_calls"] = True
-        if (schema := request.output_schema) is not None:
-            described = {"name": "output", "schema": schema, "strict": fits_strict_mode(schema)}
-            body["response_format"] = {"type": "json_schema", "json_schema": described}
-        if request.temperature is not None:
-            body["temperature"] = request.temperature
-        if request.max_tokens is not None:
-            body[self.max_tokens_field] = request.max_tokens
-        return body
-
-    def _entries(self, message: Message) -> Iterator[Json]:
-        if message.role != "assistant":
-            yield from map(_result, message.results)
-            if message.text or not message.results:
-                yield {"role": "user", "content": message.text}
-            return
-        entry: Json = {"role": "assistant", "content": message.text}
-        if calls := message.calls:
-            entry |= {"content": message.text or None, "tool_calls": [self._call(call) for call in calls]}
-        for part in message.parts:
-            if isinstance(part, Thinking) and part.extra.get("provider") == self.provider:
-                if field := part.extra.get("field"):
-                    entry[field] = part.text
-                if details := part.extra.get("reasoning_details"):
-                    entry["reasoning_details"] = details
-        yield entry
-
-    def _call(self, call: ToolCall) -> Json:
-        arguments = "{}" if json_object(call.arguments) is None else call.arguments
-        entry = {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": arguments}}
-        if call.extra.get("provider") == self.provider and "extra_content" in call.extra:
-            entry["extra_content"] = call.extra["extra_content"]
-        return entry
-
-
-def _result(result: ToolResult) -> Json:
-    # This protocol has no flag for a failed call, so the text has to say it.
-    unmarked = result.is_error and not result.content.lower().startswith("error")
-    content = f"Error: {result.content}" if unmarked else result.content
-    return {"role": "tool", "tool_call_id": result.call_id, "content": content}
+    def _named(self, error: ModelError) -> ModelError:
+        """`error` with this model's name, and without its secrets. Raise it unchained: its cause may quote them."""
+        message = self._endpoint.redact(f"{self.identity} {error}")[:_LONGEST_MESSAGE]
+        kind = ContextOverflow if isinstance(error, ContextOverflow) else ModelError
+        return kind(message, retryable=error.retryable, retry_after=error.retry_after)

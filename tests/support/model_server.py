@@ -18,6 +18,8 @@ A reply is one of:
 `ModelServer(default=reply)` answers once the script is used up; without one, a surplus request gets HTTP 400.
 `server.add(...)` extends the script. `server.env` points a subprocess's "openai:" and "anthropic:" models here.
 `server.hanging` is set when a reply reaches a HANG, and `server.abandoned` when the client then disconnects.
+With `keep_alive=True` a connection serves many requests. `server.connections` holds an event for each one, which is
+set when it closes.
 """
 
 import json
@@ -26,6 +28,7 @@ import select
 import socket
 import threading
 from collections import deque
+from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import Enum
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -136,8 +139,10 @@ def _anthropic_turn(parts, finish, usage, id_prefix):
 class ModelServer:
     """See the module's docstring. Use it as a context manager."""
 
-    def __init__(self, replies=(), *, default=None):
+    def __init__(self, replies=(), *, default=None, keep_alive=False):
         self.requests = []
+        self.connections = []
+        self.keep_alive = keep_alive
         self.unused = deque(replies)
         self.hanging = threading.Event()
         self.abandoned = threading.Event()
@@ -185,6 +190,12 @@ class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
+    def handle(self):
+        self.server.owner.connections.append(closed := threading.Event())
+        with suppress(ConnectionError):
+            super().handle()
+        closed.set()
+
     def do_POST(self):
         self.close_connection = True
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
@@ -198,7 +209,8 @@ class _Handler(BaseHTTPRequestHandler):
         if isinstance(reply, Action):
             return self._act(reply)
         self.send_response(reply.status)
-        for name, value in {**reply.headers, "Transfer-Encoding": "chunked", "Connection": "close"}.items():
+        connection = "keep-alive" if self.server.owner.keep_alive else "close"
+        for name, value in {**reply.headers, "Transfer-Encoding": "chunked", "Connection": connection}.items():
             self.send_header(name, value)
         self.end_headers()
         for item in reply.items:
@@ -212,7 +224,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(b"0\r\n\r\n")
 
     def _act(self, action):
-        owner = self.server.owner
+        owner, self.close_connection = self.server.owner, True
         if action is DROP:
             return self.connection.shutdown(socket.SHUT_RDWR)
         owner.hanging.set()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -10,14 +11,42 @@ from loopwright.core.messages import ToolCall
 from loopwright.core.model import Delta
 from loopwright.models.wire import Json, joined, json_object
 
+_STRUCTURE = re.compile(r'\\.?|["{}]', re.DOTALL)
+_NAME_IN_ATTEMPT = re.compile(r'<function=([\w.-]+)|"name"\s*:\s*"([\w.-]+)"')
+
+
+@dataclass(slots=True)
+class _Nesting:
+    """Follows the braces of streamed JSON, so that a long text is parsed only when it may be whole."""
+
+    pieces_read: int = 0
+    depth: int = 0
+    objects: int = 0
+    in_string: bool = False
+    escape: str = ""
+
+    def is_one_object(self, pieces: list[str]) -> bool:
+        for piece in pieces[self.pieces_read :]:
+            marks, self.escape = _STRUCTURE.findall(self.escape + piece), ""
+            for mark in marks:
+                if mark == "\\":
+                    self.escape = mark
+                elif mark == '"':
+                    self.in_string = not self.in_string
+                elif mark in "{}" and not self.in_string:
+                    self.depth += 1 if mark == "{" else -1
+                    self.objects += self.depth == 0
+        self.pieces_read = len(pieces)
+        return (self.depth, self.objects) == (0, 1)
+
 
 @dataclass(slots=True)
 class _Call:
     position: int
-    index: object
     id: str = ""
     name: str = ""
     pieces: list[str] = field(default_factory=list)
+    nesting: _Nesting = field(default_factory=_Nesting)
     extra_content: Json = field(default_factory=dict)
     named_again: bool = False
     split_from: _Call | None = None
@@ -29,17 +58,19 @@ class _Call:
 
     @property
     def is_whole(self) -> bool:
-        # The first test spares a long call from being parsed again at each nested object.
-        return bool(self.pieces) and self.pieces[-1].rstrip()[-1:] in "}" and json_object(self.arguments) is not None
+        return self.nesting.is_one_object(self.pieces) and json_object(self.arguments) is not None
 
 
 class CallAssembler:
     """The tool calls of one reply. None is final until the reply ends."""
 
-    def __init__(self, provider: str, tool_names: set[str]) -> None:
-        self._provider = provider
+    def __init__(self, source: Json, tool_names: set[str]) -> None:
+        self.size = 0
+        """How many characters have come."""
+        self._source = source
         self._tool_names = tool_names
         self._calls: list[_Call] = []
+        self._by_index: dict[object, list[_Call]] = {}
         self._index: object = 0
 
     def feed(self, fragment: Json) -> Delta:
@@ -53,23 +84,27 @@ class CallAssembler:
             self._index = fragment["index"]
 
         call = self._owner(id, name)
+        known = len(call.id) + len(call.name)
         call.id = call.id or id
         if name == call.name:
             call.named_again |= bool(name and call.pieces)
         elif name:
             call.name = name if name.startswith(call.name) else call.name + name
+        self.size += len(call.id) + len(call.name) - known + len(text)
 
         if text.lstrip().startswith("{") and call.is_whole:
             if text.strip() == call.arguments.strip():
                 text = ""
             elif json_object(call.arguments) == {} and (call.id or not call.named_again):
-                call.pieces.clear()  # The `{}` only held the place of the real arguments.
+                call.pieces, call.nesting = [], _Nesting()  # The `{}` only held the place of the real arguments.
             elif call.named_again:
                 earlier, call = call, self._start()
                 call.id, call.name, call.split_from = id, earlier.name, earlier
         if text:
             call.pieces.append(text)
-        call.extra_content |= fragment.get("extra_content") or {}
+        if extra := fragment.get("extra_content"):
+            call.extra_content |= extra
+            self.size += len(str(extra))
         return Delta("arguments", text, call.position, call.name)
 
     def finish(self) -> Iterator[ToolCall]:
@@ -81,14 +116,14 @@ class CallAssembler:
             half = arguments[: len(arguments) // 2]
             if arguments == half * 2 and json_object(half) is not None:
                 arguments = half
-            extra = {"provider": self._provider, "extra_content": call.extra_content} if call.extra_content else {}
+            extra = self._source | {"extra_content": call.extra_content} if call.extra_content else {}
             yield ToolCall(call.name, arguments, call.id, extra)
 
     def _owner(self, id: str, name: str) -> _Call:
-        on_index = [call for call in reversed(self._calls) if call.index == self._index]
+        on_index = self._by_index.get(self._index)
         if not on_index:
             return self._start()
-        call = next((call for call in on_index if id and call.id == id), on_index[0])
+        call = next((call for call in reversed(on_index) if call.id == id), on_index[-1]) if id else on_index[-1]
         if not (name and call.name):
             return call
         if id and call.id and id != call.id:
@@ -100,5 +135,21 @@ class CallAssembler:
         return self._start() if both_tools or call.is_whole else call
 
     def _start(self) -> _Call:
-        self._calls.append(_Call(len(self._calls), self._index))
-        return self._calls[-1]
+        self._calls.append(call := _Call(len(self._calls)))
+        self._by_index.setdefault(self._index, []).append(call)
+        self.size += 1
+        return call
+
+
+def rejected_call(error: object) -> ToolCall | None:
+    """The call that Groq found invalid and kept back. Passed on, it fails as bad calls do, and the model is told."""
+    if not isinstance(error, dict) or error.get("code") != "tool_use_failed":
+        return None
+    attempt = str(error.get("failed_generation"))
+    if (call := json_object(attempt)) is None:
+        named = _NAME_IN_ATTEMPT.search(attempt)
+        return ToolCall(named[1] or named[2], attempt) if named else None
+    name, arguments = call.get("name"), call.get("arguments", call.get("parameters"))
+    if not (name and isinstance(name, str)) or arguments is None:
+        return None
+    return ToolCall(name, arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False))

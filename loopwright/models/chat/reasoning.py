@@ -1,0 +1,92 @@
+"""Gathers the reasoning that a server streams beside the text, in the form that it needs back."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from loopwright.core.messages import Thinking
+from loopwright.models.wire import Json, joined
+
+_TEXTS = ("text", "summary")
+_SEALS = ("signature", "data")
+
+
+class Reasoning:
+    """The reasoning fields of one reply."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        """How many characters are held."""
+        self._pieces: list[str] = []
+        self._field: str | None = None
+        self._blocks: list[Json] = []
+        """The blocks of `reasoning_details`, with each text as a list of its pieces."""
+
+    def feed(self, delta: Json) -> str:
+        """Take in a frame's delta, and give the thought that it adds."""
+        details = delta.get("reasoning_details") or ()
+        for detail in details:
+            self._merge(detail)
+        # A server may send one thought in several fields, so only the first counts as text.
+        for field in ("reasoning_content", "reasoning"):
+            if text := plain_text(delta.get(field)):
+                self._field = self._field or field
+                return self.add(text)
+        return self.add("".join(detail.get("text") or detail.get("summary") or "" for detail in details))
+
+    def add(self, text: str) -> str:
+        """Add to the thought, and give `text` back."""
+        if text:
+            self._pieces.append(text)
+            self.size += len(text)
+        return text
+
+    def finish(self, source: Json) -> Iterator[Thinking]:
+        """The reasoning, if there was any, marked with its `source`."""
+        extra: Json = {"field": self._field} if self._field else {}
+        if self._blocks:
+            extra["reasoning_details"] = [
+                block | {key: joined(block[key]) for key in _TEXTS if block.get(key) is not None}
+                for block in self._blocks
+            ]
+        if self._pieces or extra:
+            yield Thinking(joined(self._pieces), source | extra)
+
+    def _merge(self, piece: Json) -> None:
+        """Add a piece of `reasoning_details` to its block. A provider accepts a signed block back only whole."""
+        block = next((block for block in reversed(self._blocks) if _continues(block, piece)), None)
+        if block is None:
+            self._blocks.append(block := {})
+        for key, value in piece.items():
+            if value is None:
+                block.setdefault(key)
+                continue
+            if key in _TEXTS:
+                block[key] = block.get(key) or []
+                block[key].append(plain_text(value))
+            elif value == block.get(key):
+                continue
+            elif not block.get(key):
+                block[key] = value
+            elif key in _SEALS:
+                block[key] += value
+            self.size += len(str(value))
+
+
+def plain_text(content: Any) -> str:
+    """The text in a string, a text block, or a list of them."""
+    if isinstance(content, list):
+        return "".join(map(plain_text, content))
+    if isinstance(content, dict):
+        return plain_text(content.get("text"))
+    return "" if content is None else str(content)
+
+
+def _continues(block: Json, piece: Json) -> bool:
+    if any(key in piece and key in block and piece[key] not in (block[key], None) for key in ("index", "type")):
+        return False
+    if piece.get("id") and block.get("id"):
+        return bool(piece["id"] == block["id"])
+    # Some providers number every block 0. Without ids, encrypted blocks come whole and a signature ends a text.
+    return not (piece.get("data") and block.get("data")) and not (piece.get("text") and block.get("signature"))
