@@ -2,15 +2,33 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 import sys
+from enum import Enum
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from pydantic import BaseModel
+
+from loopwright.core.media import Media
+from loopwright.core.messages import Message, Text, Thinking, ToolCall, ToolResult
 from loopwright.core.signals import Fatal, StepFailed
 
 if TYPE_CHECKING:
     from loopwright.core.model import Model, ModelRequest, ModelResponse
     from loopwright.core.usage import Usage
+
+_PROVIDER_NAMES = {
+    "azure": "azure.ai.openai",
+    "bedrock": "aws.bedrock",
+    "gemini": "gcp.gemini",
+    "google": "gcp.gemini",
+    "google-cloud": "gcp.vertex_ai",
+    "mistral": "mistral_ai",
+    "openai-responses": "openai",
+    "xai": "x_ai",
+}
+"""The providers that the conventions know by another name."""
 
 
 class SpanSpec(NamedTuple):
@@ -45,7 +63,8 @@ def tool_span(name: str, call_id: str) -> SpanSpec:
 
 
 def _chat_attributes(model: Model) -> dict[str, Any]:
-    return {"gen_ai.operation.name": "chat", "gen_ai.provider.name": model.provider, "gen_ai.request.model": model.name}
+    provider = _PROVIDER_NAMES.get(model.provider, model.provider)
+    return {"gen_ai.operation.name": "chat", "gen_ai.provider.name": provider, "gen_ai.request.model": model.name}
 
 
 def _provider(signal: str, getter: str) -> Any:
@@ -146,25 +165,83 @@ class Telemetry:
                 self._tokens.record(count, {**_chat_attributes(model), "gen_ai.token.type": kind})
         if self.tracer:
             span = self.trace.get_current_span()
-            span.set_attribute("gen_ai.response.finish_reasons", [response.finish_reason])
-            span.set_attributes({f"gen_ai.usage.{kind}_tokens": count for kind, count in tokens.items()})
-            if os.environ.get("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "").lower() in _CAPTURE:
-                span.set_attribute("gen_ai.input.messages", _messages_json(request.messages))
-                span.set_attribute("gen_ai.output.messages", _messages_json([response.message]))
+            span.update_name(chat_span(model).name)  # a fallback may have answered
+            facts = {
+                **_chat_attributes(model),
+                **{f"gen_ai.usage.{kind}_tokens": count for kind, count in tokens.items()},
+                "gen_ai.usage.cache_read.input_tokens": usage.cached_tokens if tokens else None,
+                "gen_ai.usage.cache_creation.input_tokens": usage.cache_write_tokens if tokens else None,
+                "gen_ai.response.finish_reasons": [response.finish_reason],
+                "gen_ai.response.model": response.model,
+                "gen_ai.response.id": response.id,
+                "loopwright.reported_usd": response.cost,
+            }
+            span.set_attributes({name: fact for name, fact in facts.items() if fact is not None})
+            if _captures_content():
+                span.set_attributes({name: _json(part) for name, part in _content(request, response).items() if part})
+
+    def tool_called(self, arguments: Any) -> None:
+        self._capture("gen_ai.tool.call.arguments", arguments)
+
+    def tool_returned(self, result: Any) -> None:
+        self._capture("gen_ai.tool.call.result", result)
+
+    def _capture(self, name: str, value: Any) -> None:
+        if self.tracer and _captures_content():
+            self.trace.get_current_span().set_attribute(name, value if isinstance(value, str) else _json(value))
 
 
-_CAPTURE = ("true", "span_only", "span_and_event")
+def _captures_content() -> bool:
+    setting = os.environ.get("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "")
+    return setting.lower() in ("true", "span_only", "span_and_event")
 
 
-def _messages_json(messages: Any) -> str:
+def _content(request: ModelRequest, response: ModelResponse) -> dict[str, Any]:
+    reason = "tool_call" if response.finish_reason == "tool_calls" else response.finish_reason
+    return {
+        "gen_ai.system_instructions": request.instructions and [{"type": "text", "content": request.instructions}],
+        "gen_ai.tool.definitions": [
+            {"type": "function", "name": tool.name, "description": tool.description, "parameters": tool.parameters}
+            for tool in request.tools
+        ],
+        "gen_ai.input.messages": [_message(message) for message in request.messages],
+        "gen_ai.output.messages": [{**_message(response.message), "finish_reason": reason}],
+    }
+
+
+def _message(message: Message) -> dict[str, Any]:
+    parts: list[Any] = []
+    for part in message.parts:
+        match part:
+            case Text(text) | Thinking(text):
+                kind = "text" if isinstance(part, Text) else "reasoning"
+                parts += [{"type": kind, "content": text}] if text else []
+            case ToolCall():
+                parts.append({"type": "tool_call", "id": part.id, "name": part.name, "arguments": part.arguments})
+            case ToolResult():
+                parts += [{"type": "tool_call_response", "id": part.call_id, "response": part.content}, *part.media]
+            case _:
+                parts.append(part)
+    return {"role": message.role, "parts": parts}
+
+
+def _json(value: Any) -> str:
     import json
 
-    def parts(message: Any) -> list[dict[str, Any]]:
-        return [
-            *([{"type": "reasoning", "content": message.thinking}] if message.thinking else []),
-            *([{"type": "text", "content": message.text}] if message.text else []),
-            *({"type": "tool_call", "id": c.id, "name": c.name, "arguments": c.arguments} for c in message.calls),
-            *({"type": "tool_call_response", "id": r.call_id, "response": r.content} for r in message.results),
-        ]
+    try:
+        return json.dumps(value, ensure_ascii=False, default=_plain)
+    except (TypeError, ValueError):  # such as a key that JSON cannot hold, which must not fail the call
+        return json.dumps(repr(value), ensure_ascii=False)
 
-    return json.dumps([{"role": message.role, "parts": parts(message)} for message in messages], ensure_ascii=False)
+
+def _plain(value: Any) -> Any:
+    """What stands for a value in JSON. Media is described, and an iterator is left unread."""
+    if isinstance(value, Media):
+        return {"type": "media", "mime_type": value.media_type, "size": len(value.data), "sha256": value.digest}
+    if isinstance(value, BaseModel):
+        return dict(value)
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, Enum):
+        return value.value
+    return list(value) if isinstance(value, set | frozenset) else str(value)

@@ -27,7 +27,7 @@ from loopwright.llm.conversation import History, is_conversation, read_history
 from loopwright.llm.hooks import checked, checked_content
 from loopwright.llm.replay import steady
 from loopwright.llm.tool_loop import ToolLoop
-from loopwright.llm.toolbox import ToolLike, open_tools
+from loopwright.llm.toolbox import Toolbox, ToolLike
 from loopwright.models.call import Ask, ask_until_valid, is_bad_reply, model_call, require_whole
 from loopwright.models.choice import ModelChoice
 from loopwright.models.structured import Structured
@@ -102,9 +102,9 @@ class LlmAgent(BaseAgent):
         instructions = "\n\n".join(filter(None, parts))
         if self._has_loop() or is_conversation(input):
             async with contextlib.AsyncExitStack() as stack:
-                tools = await open_tools(self.tools, ctx, stack)
-                self._require_awaited_tools(tools)
-                loop = ToolLoop(self, ctx, opening, instructions, tools)
+                toolbox = await Toolbox.open(self.tools, ctx, stack)
+                self._require_awaited_tools(toolbox.by_name())
+                loop = ToolLoop(self, ctx, opening, instructions, toolbox)
                 output = await loop.run()
             if loop.turns and (answer := loop.turns[-1].answer) is not None:
                 output = await self._output_from(answer, ctx)

@@ -46,6 +46,7 @@ class AgentTool(_BaseTool):
         site = CallSite.of(ctx)
         await ctx.call(_COUNT, site.agent_path if site else ctx._agent_path)
         await announce(ctx, "running", input)
+        ctx._scope.run.telemetry.tool_called(input)
         inner = ctx._active = Context(ctx, self.agent._plan, "@agent", ctx._scope)
         inner._is_aside = True  # the tool has given the path its name
         scope, earlier = ctx._scope, len(ctx._scope.errors)
@@ -56,7 +57,9 @@ class AgentTool(_BaseTool):
             caveats.append(f"(It was cut short. {loop.message})")
         if errors := scope.errors[earlier:]:
             caveats.append(f"({len(errors):,} of its steps failed, the first with: {errors[0].message})")
-        return text_or_content(joined([*(f"{caveat}\n" for caveat in caveats), *content]))
+        output = text_or_content(joined([*(f"{caveat}\n" for caveat in caveats), *content]))
+        scope.run.telemetry.tool_returned(output)
+        return output
 
     @cached_property
     def _form(self) -> Form:

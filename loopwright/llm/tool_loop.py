@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from loopwright.accumulators import Collect
@@ -23,7 +22,7 @@ from loopwright.llm.arguments import canonical_arguments
 from loopwright.llm.conditions import TextMarker
 from loopwright.llm.conversation import trimmed, with_valid_arguments
 from loopwright.llm.dispatch import Dispatcher, part
-from loopwright.llm.toolbox import stop
+from loopwright.llm.toolbox import Toolbox, stop
 from loopwright.llm.tools import Tool, _BaseTool
 from loopwright.llm.turn_taking import CLOSING, MALFORMED, TurnTaking
 from loopwright.llm.turns import Turn, exchange
@@ -60,7 +59,9 @@ class _TypedStop(Tool):
     """The stop tool with the output's schema. Its arguments are checked later, as an answer."""
 
     async def execute(self, input: Any, ctx: Context) -> Any:
-        return await super().execute({"answer": ""}, ctx)
+        result = await super().execute({"answer": ""}, ctx)
+        ctx._scope.run.telemetry.tool_called(input)
+        return result
 
 
 def _what_happened(loop: Loop) -> Any:
@@ -77,22 +78,18 @@ class ToolLoop(LoopRun):
     """One execution of an agent that takes turns."""
 
     def __init__(
-        self, agent: LlmAgent, ctx: Context, opening: list[Message], instructions: str, tools: Mapping[str, _BaseTool]
+        self, agent: LlmAgent, ctx: Context, opening: list[Message], instructions: str, toolbox: Toolbox
     ) -> None:
         self.llm = agent
-        self.tools = dict(tools)
+        self._toolbox = toolbox
         self._opening = opening
         self._task = max((index for index, message in enumerate(opening) if message.role == "user"), default=0)
         self._first_memory = None
         if agent.memory == "state":
             instructions = "\n\n".join(filter(None, (instructions, memory.INSTRUCTIONS)))
             self._first_memory = memory.initial_state(agent.working_state, opening[self._task].text)
-            if isinstance(self._first_memory, memory.WorkingState) and tools:
-                self.tools.setdefault("note", memory.note_tool())
-        self.instructions = instructions
-        if agent._form is not None:
-            self.tools = {name: self._taking_the_output(tool) for name, tool in self.tools.items()}
-        self.specs = [tool._spec() for tool in self.tools.values()]
+        self.instructions = "\n\n".join(filter(None, (instructions, *toolbox.instructions)))
+        self._offer_tools()
         until = None if agent.until is None else as_condition(agent.until)
         self.markers = [] if until is None else [c for c in until._parts() if isinstance(c, TextMarker)]
         self._messages = list(opening)
@@ -110,6 +107,14 @@ class ToolLoop(LoopRun):
         self.ctx._so_far = self._text_so_far
         self.dispatcher = Dispatcher(agent, self.loop)
         self._repeats = next((w for w in self.counters if getattr(w.guard, "by", None) is _what_happened), None)
+
+    def _offer_tools(self) -> None:
+        self.tools = self._toolbox.by_name()
+        if isinstance(self._first_memory, memory.WorkingState) and self.tools:
+            self.tools.setdefault("note", memory.note_tool())
+        if self.llm._form is not None:
+            self.tools = {name: self._taking_the_output(tool) for name, tool in self.tools.items()}
+        self.specs = [tool._spec() for tool in self.tools.values()]
 
     def _taking_the_output(self, tool: _BaseTool) -> _BaseTool:
         """With an `output_type`, the stop tool's arguments are the output."""
@@ -144,6 +149,8 @@ class ToolLoop(LoopRun):
             raise
 
     async def _take_turn(self, _: Any, ctx: Context) -> Turn:
+        if await self._toolbox.refresh(self.loop.iteration, ctx):
+            self._offer_tools()
         self._current = TurnTaking(self, ctx)
         return await self._current.take()
 

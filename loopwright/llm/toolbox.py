@@ -101,16 +101,6 @@ else:
     ToolLike = Annotated[Any, PlainValidator(_as_tool)]
 
 
-async def open_tools(listed: Sequence[Any], ctx: Context, stack: contextlib.AsyncExitStack) -> dict[str, _BaseTool]:
-    """Every tool by name, with toolsets kept open on `stack`."""
-    tools: dict[str, _BaseTool] = {}
-    for entry in listed:
-        for each in await stack.enter_async_context(entry.open(ctx)) if isinstance(entry, Toolset) else [entry]:
-            if tools.setdefault(each.name, each) is not each:
-                raise UsageError(f"two tools are named {each.name!r}, and a model picks by name: rename or drop one")
-    return tools
-
-
 class Toolbox:
     """The tools of one execution of an agent.
 

@@ -154,11 +154,14 @@ class Tool(_BaseTool):
         site = CallSite.of(ctx)
         ctx._spent += ONE_CALL._by(site.agent_path if site else ctx._agent_path)
         await announce(ctx, "running", input)
+        ctx._scope.run.telemetry.tool_called(input)
         if self._is_blocking:
             result = await engine.in_thread(self._signature.call, input, ctx)
         else:
             result = self._signature.call(input, ctx)
-        return text_or_content(result_content(await settled(result)))
+        output = text_or_content(result_content(await settled(result)))
+        ctx._scope.run.telemetry.tool_returned(output)
+        return output
 
     @cached_property
     def _signature(self) -> Signature:
