@@ -1,10 +1,9 @@
-"""Models for tests. They reply as they are told to, and use no network."""
+"""Models for tests. They reply as they are told to, or as a real model once did."""
 
 from __future__ import annotations
 
 import inspect
 import json
-import re
 import uuid
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Sequence
@@ -15,18 +14,20 @@ from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from loopwright.core.errors import UsageError
-from loopwright.core.messages import Message, Part, Text, Thinking, ToolCall
-from loopwright.core.model import Delta, Model, ModelError, ModelRequest, ModelResponse, OnDelta
+from loopwright.core.media import MEDIA_TYPES
+from loopwright.core.messages import Message, Part, Text, ToolCall
+from loopwright.core.model import Model, ModelError, ModelRequest, ModelResponse, OnDelta
 from loopwright.core.usage import Usage
 from loopwright.models import Price
+from loopwright.models.recorded import RecordedModel
+from loopwright.models.replaying import stream_parts
 
-__all__ = ["FunctionModel", "Reply", "ScriptedModel", "call"]
+__all__ = ["FunctionModel", "RecordedModel", "Reply", "ScriptedModel", "call"]
 
 Reply = str | dict[str, Any] | BaseModel | Part | Sequence[Part | str] | Message | ModelResponse | BaseException
 """Text; a dict or pydantic model, sent as JSON; parts; a whole message or response; or an exception to raise."""
 
 _DEFAULT_USAGE = Usage(input_tokens=10, output_tokens=5)
-_words = re.compile(r"\S+\s*|\s+").findall
 _to_json = json.JSONEncoder(ensure_ascii=False, default=to_jsonable_python).encode
 
 
@@ -41,6 +42,7 @@ class FunctionModel(Model):
     provider = "test"
     name = "function"
     retry_delay = 0.0
+    media_types = MEDIA_TYPES
 
     def __init__(
         self,
@@ -61,14 +63,7 @@ class FunctionModel(Model):
         if isinstance(reply, BaseException):
             raise reply
         message = reply.message if isinstance(reply, ModelResponse) else _as_message(reply)
-        calls = 0
-        for part in message.parts:
-            if isinstance(part, ToolCall):
-                await on_delta(Delta("arguments", part.arguments, calls, part.name))
-                calls += 1
-            elif isinstance(part, Text | Thinking):
-                for word in _words(part.text):
-                    await on_delta(Delta("text" if isinstance(part, Text) else "thinking", word))
+        calls = await stream_parts(message, on_delta)
         if isinstance(reply, ModelResponse):
             return reply
         return ModelResponse(message, "tool_calls" if calls else "stop", self._usage)

@@ -15,11 +15,10 @@ DEFAULT_STORE = Path(".loopwright", "runs.db")
 def _model_name(name: str | None) -> str | None:
     """Checked here for the commands that never make the model."""
     if name is not None:
-        from loopwright.models.providers import PROVIDERS
+        from loopwright.models.resolve import PROVIDER_ADVICE, is_model_name
 
-        provider, _, rest = name.partition(":")
-        if provider not in PROVIDERS or not rest:
-            raise UsageError(f"--override-model takes PROVIDER:NAME, with one of {', '.join(PROVIDERS)}")
+        if not is_model_name(name):
+            raise UsageError(f"--override-model takes PROVIDER:NAME, with {PROVIDER_ADVICE}")
     return name
 
 

@@ -79,6 +79,12 @@ def from_any_thread() -> Callable[[Callable[[], T]], T]:
     return lambda call: call() if threading.get_ident() == home else anyio.from_thread.run_sync(call, token=token)
 
 
+def call_soon_from_any_thread() -> Callable[[Callable[[], None]], object]:
+    """A way to schedule a call on the current event loop, from this thread or another, without waiting for it."""
+    loop: Any = anyio.lowlevel.current_token().native_token
+    return loop.call_soon_threadsafe if isinstance(loop, asyncio.AbstractEventLoop) else loop.run_sync_soon  # type: ignore[no-any-return]
+
+
 def is_cancellation(error: BaseException) -> bool:
     """Whether `error` cancels this task, rather than leaking from some other task that it awaited."""
     if not isinstance(error, anyio.get_cancelled_exc_class()):

@@ -30,7 +30,12 @@ def install_command(extra: str) -> str:
         declared = []
     libraries = [name.strip() for name, _, marker in declared if f"'{extra}'" in marker.replace('"', "'")]
     checkout = Path(__file__).parents[2]
-    wanted = " ".join(map(_quoted, libraries or [f"{checkout}[{extra}]"]))
+    return command_to_install(*libraries or [f"{checkout}[{extra}]"])
+
+
+def command_to_install(*requirements: str) -> str:
+    """A command that adds `requirements` to the running Python."""
+    wanted = " ".join(map(_quoted, requirements))
     python = _quoted(sys.executable)
     if importlib.util.find_spec("pip") is None:  # uv makes its environments without pip
         return f"uv pip install --python {python} {wanted}"

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 from loopwright.core.errors import LoopwrightError
 from loopwright.core.messages import Message
@@ -81,6 +82,10 @@ class ContextOverflow(ModelError):
     """The request is larger than the model's context window."""
 
 
+class OutOfCredit(ModelError):
+    """The account has no credit or quota left."""
+
+
 class Model(ABC):
     """A language model. One object may serve many runs at once, on any event loop."""
 
@@ -105,3 +110,22 @@ class Model(ABC):
     def identity(self) -> str:
         """What tells this model from others in a cache key. It must hold no secret."""
         return f"{self.provider}:{self.name}"
+
+    async def _load_libraries(self) -> None:  # noqa: B027  # most models have none
+        """Do the slow imports that the first request would."""
+
+
+class _PydanticAIModel(Protocol):
+    """One of Pydantic AI's model objects, described without importing it."""
+
+    def request_stream(self, *args: Any, **kwargs: Any) -> Any: ...
+
+
+ModelLike = Model | str | _PydanticAIModel | Sequence[Model | str | _PydanticAIModel]
+"""A model, its name, one of Pydantic AI's, or a list of those to try in order."""
+
+
+def is_pydantic_ai_model(value: object) -> bool:
+    """Whether `value` is one of Pydantic AI's models. Nothing is imported."""
+    module = sys.modules.get("pydantic_ai.models")
+    return isinstance(value, getattr(module, "Model", ()))

@@ -16,3 +16,10 @@ class Rate:
         if not match or not unit or not float(match[1]):
             raise ValueError(f"{text!r} is not a rate. Write a number over a time, such as 500/min, 2/s or 1/10s")
         self.interval = float(match[2] or 1) * unit / float(match[1])
+
+    def next_start(self, due: float, now: float) -> float:
+        """When the start after one that was `due` may be.
+
+        A slightly late wake-up keeps the schedule, so fast rates are reached. A long gap earns no burst.
+        """
+        return max(due, now - min(self.interval / 10, 0.002)) + self.interval

@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import Any, NamedTuple, TypedDict
 
 from loopwright.core.errors import UsageError
-from loopwright.core.model import Model
+from loopwright.core.model import Model, ModelLike, is_pydantic_ai_model
 from loopwright.core.opening import StoreLike
 from loopwright.core.store import Store
 from loopwright.core.values import MISSING
@@ -21,15 +21,15 @@ class Source(NamedTuple):
     file: str | None = None
     input: Any = None
     state: Mapping[str, Any] = {}
-    model: Model | str | None = None
+    model: ModelLike | None = None
     modules: Mapping[str, ModuleType] = {}
     """The file's own Python modules, where a store looks first for their classes."""
-    override_model: Model | str | None = None
+    override_model: ModelLike | None = None
 
 
 class _Services(TypedDict, total=False):
     deps: Any
-    model: Model | str | None
+    model: ModelLike | None
 
 
 class RunOptions(_Services, total=False):
@@ -61,7 +61,7 @@ class Request:
     input: Any = MISSING
     state: Mapping[str, Any] | None = None
     deps: Any = None
-    model: Model | str | None = None
+    model: ModelLike | None = None
     store: StoreLike | None = None
     run_id: str | None = None
     resume: bool = False
@@ -80,10 +80,11 @@ def request_of(allowed: Any, options: Mapping[str, Any], **fixed: Any) -> Reques
 
 def check_request(request: Request) -> None:
     """Raise `UsageError` if an option is of the wrong type, or one that is needed is missing."""
+    model = None if is_pydantic_ai_model(request.model) else request.model
     expected: list[tuple[str, Any, Any, str]] = [
         ("state", request.state, Mapping, "a dict"),
         ("answers", request.answers, Mapping, "a dict from each question's id to its answer"),
-        ("model", request.model, Model | str, 'a Model, or a name such as "openai:gpt-5"'),
+        ("model", model, Model | str | list | tuple, 'a Model, a name such as "openai:gpt-6-luna", or a list'),
         ("store", request.store, (str, os.PathLike, Store), 'a path such as "runs.db", or a Store'),
         ("run_id", request.run_id, str, "a string"),
         ("source", request.fork, str, "the id of a run"),

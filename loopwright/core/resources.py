@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from loopwright.core import engine
 
 T = TypeVar("T")
+C = TypeVar("C", bound=AbstractAsyncContextManager[Any])
 
 
 class Resources:
@@ -29,6 +30,14 @@ class Resources:
                 self._closers.append(lambda: close(made))
         resource: T = self._made[key]
         return resource
+
+    async def enter(self, key: Hashable, make: Callable[[], C]) -> C:
+        """Like `get`, for a context manager that is entered now and left when these resources close."""
+        is_new, manager = key not in self._made, self.get(key, make)
+        if is_new:
+            await manager.__aenter__()
+            self._closers.append(lambda: manager.__aexit__(None, None, None))
+        return manager
 
     @property
     def is_usable(self) -> bool:

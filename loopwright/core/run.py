@@ -14,7 +14,7 @@ from loopwright.core.timer import Timer
 
 if TYPE_CHECKING:
     from loopwright.core.journal import Journal
-    from loopwright.core.model import Model
+    from loopwright.core.model import Model, ModelLike
     from loopwright.core.questions import LiveQuestion
     from loopwright.core.rate import Rate
     from loopwright.core.remote import RemoteEngine
@@ -26,11 +26,13 @@ _AGENT_EVENTS = frozenset({events.AgentStarted, events.AgentFinished, events.Age
 class Run:
     """One run's services. None of this is stored."""
 
-    def __init__(self, run_id: str, deps: Any, model: Model | str | None) -> None:
+    def __init__(self, run_id: str, deps: Any, model: ModelLike | None) -> None:
         self.id = run_id
         self.deps = deps
         self.model = model
-        self.override_model: Model | str | None = None
+        self.override_model: ModelLike | None = None
+        self.models: dict[object, Model] = {}
+        """The models that names and lists stand for, each made once."""
         self.clock = Timer()
         self.journal: Journal | None = None
         self.remote: RemoteEngine | None = None
@@ -90,5 +92,4 @@ class Run:
         async with queue:
             while self.halt is None and (wait := next_start[0] - engine.now()) > 0:
                 await engine.sleep(min(wait, 0.25))
-            # A slightly late wake-up keeps the schedule, so fast rates are reached; a long gap earns no burst.
-            next_start[0] = max(next_start[0], engine.now() - min(rate.interval / 10, 0.002)) + rate.interval
+            next_start[0] = rate.next_start(next_start[0], engine.now())

@@ -86,7 +86,7 @@ class Session:
     async def _open(self, store: Store) -> None:
         agent, request, run = self._agent, self._request, self.run
         given = {"file": agent._source.file, "model": request.model, "override_model": agent._source.override_model}
-        details = {name: value for name, value in given.items() if isinstance(value, str)}
+        details = {name: value for name, value in given.items() if _is_names(value)}
         if request.resume:
             opened = await opening.resume(store, agent, run.id, run.answers, request.retry_failed, details)
         elif request.fork is not None:
@@ -211,6 +211,11 @@ class Session:
             ],
             "trace": self.run.telemetry.first_span,
         }
+
+
+def _is_names(value: Any) -> bool:
+    """Whether `value` is a name or a list of names, which a run can remember."""
+    return isinstance(value, str) or (isinstance(value, list | tuple) and all(isinstance(v, str) for v in value))
 
 
 def _preview(value: Any, limit: int | None = 2000) -> str:

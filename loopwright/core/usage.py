@@ -15,7 +15,7 @@ class Usage:
     `cached_tokens` (read from a prompt cache) and `cache_write_tokens` are parts of `input_tokens`. `usd` is None
     once any call has no known price. `estimated_calls` counts the model calls whose provider reported no usage:
     their tokens are estimated from the length of the text. `by_agent` splits the total by the path of the agent
-    that made each call, without iteration numbers.
+    that made each call, without iteration numbers, and `by_model` by the "provider:NAME" that answered.
     """
 
     input_tokens: int = 0
@@ -27,6 +27,7 @@ class Usage:
     tool_calls: int = 0
     estimated_calls: int = 0
     by_agent: Mapping[str, Usage] = field(default_factory=dict, compare=False, repr=False)
+    by_model: Mapping[str, Usage] = field(default_factory=dict, compare=False, repr=False)
 
     @property
     def tokens(self) -> int:
@@ -39,29 +40,34 @@ class Usage:
     def __sub__(self, other: Usage) -> Usage:
         return self if other is NO_USAGE else _sum((self, other._negated()))
 
-    def _by(self, agent: str) -> Usage:
-        """The same figures, as spent by one agent."""
+    def _by(self, agent: str, model: str | None = None) -> Usage:
+        """The same figures, as spent by one agent, and on `model` if that is given."""
         figures = _figures_of(self)
-        return Usage(*figures, {agent: Usage(*figures) if self.by_agent else self})  # type: ignore[call-arg]
+        share = Usage(*figures) if self.by_agent or self.by_model else self
+        return Usage(*figures, {agent: share}, self.by_model if model is None else {model: share})  # type: ignore[call-arg]
 
     def _pack(self) -> dict[str, Any]:
         """Plain JSON, without the zeros."""
         packed = {name: figure for name in _FIGURES if (figure := getattr(self, name)) != 0}
-        shares = {agent: share._pack() for agent, share in self.by_agent.items()}
-        return {**packed, "by_agent": shares} if shares else packed
+        for split in _SPLITS:
+            if shares := getattr(self, split):
+                packed[split] = {key: share._pack() for key, share in shares.items()}
+        return packed
 
     @classmethod
     def _unpack(cls, packed: Mapping[str, Any]) -> Usage:
-        shares = {agent: cls._unpack(share) for agent, share in packed.get("by_agent", {}).items()}
-        return cls(**{**packed, "by_agent": shares})
+        splits = {name: {key: cls._unpack(share) for key, share in packed.get(name, {}).items()} for name in _SPLITS}
+        return cls(**{**packed, **splits})
 
     def _negated(self) -> Usage:
         figures: Any = {name: None if (figure := getattr(self, name)) is None else 0 - figure for name in _FIGURES}
-        return Usage(**figures, by_agent={agent: share._negated() for agent, share in self.by_agent.items()})
+        splits = {name: {key: share._negated() for key, share in getattr(self, name).items()} for name in _SPLITS}
+        return Usage(**figures, **splits)
 
 
 NO_USAGE = Usage()
 _FIGURES = [figure.name for figure in fields(Usage) if figure.compare]
+_SPLITS = ("by_agent", "by_model")
 _figures_of = attrgetter(*_FIGURES)
 _MOST_UNSUMMED = 64
 
@@ -72,7 +78,8 @@ def _sum(parts: Sequence[Usage]) -> Usage:
         return parts[0]
     sent = received = cached = cache_written = model_calls = tool_calls = estimated = 0
     usd: float | None = 0.0
-    shares: dict[str, list[Usage]] = {}
+    agents: dict[str, list[Usage]] = {}
+    models: dict[str, list[Usage]] = {}
     for part in parts:
         sent += part.input_tokens
         received += part.output_tokens
@@ -83,9 +90,12 @@ def _sum(parts: Sequence[Usage]) -> Usage:
         tool_calls += part.tool_calls
         estimated += part.estimated_calls
         for agent in part.by_agent:
-            shares.setdefault(agent, []).append(part.by_agent[agent])
-    by_agent = {agent: _sum(own) for agent, own in shares.items()} if shares else {}
-    return Usage(sent, received, cached, cache_written, usd, model_calls, tool_calls, estimated, by_agent)
+            agents.setdefault(agent, []).append(part.by_agent[agent])
+        for model in part.by_model:
+            models.setdefault(model, []).append(part.by_model[model])
+    by_agent = {agent: _sum(own) for agent, own in agents.items()} if agents else {}
+    by_model = {model: _sum(own) for model, own in models.items()} if models else {}
+    return Usage(sent, received, cached, cache_written, usd, model_calls, tool_calls, estimated, by_agent, by_model)
 
 
 class Need(NamedTuple):

@@ -59,6 +59,8 @@ class Builder:
         self._to_run = to_run
         self._has_unread_imports = False
         self._owners: list[type[Definition]] = []
+        self._models: dict[object, Any] = {}
+        """By their place in a file, so that the agents which `use` one model share its limits."""
         self._depth, self._count = 0, 0.0
 
     def build(self, place: Place, shape: Shape) -> Any:
@@ -100,6 +102,8 @@ class Builder:
             raise ValueError("the point is a decimal mark, and does not group thousands. Write the digits alone")
         if isinstance(value, dict) and shape.kind in _PARTS:
             return self._mapping(place, shape)
+        if isinstance(value, list) and shape.kind == "model":
+            return _adapter(shape.kind).validate_python(self._items(place, shape), context=self.context(place))
         if isinstance(value, list) and shape.of is Condition:
             return self._items(place, shape)
         if isinstance(value, list | dict) and shape.kind not in _PARTS:
@@ -249,7 +253,7 @@ class Builder:
             place.entries()[misfit].report_key(f"{misfit!r} does not apply to this provider: remove it")
             raise Broken
         try:
-            return settings.model()
+            return self._models.setdefault(place.node, settings.model())
         except UsageError as error:
             (place.report if self._to_run or "no API key" not in str(error) else place.warn)(str(error))
             raise Broken from None

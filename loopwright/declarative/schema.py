@@ -87,7 +87,7 @@ class _Writer:
             others += [{"type": "integer"}] if shape.of else []
         else:
             mapping = self.one_of(types_of(shape.of, adk=True), {})
-        if shape.of is Condition:
+        if shape.of is Condition or shape.kind == "model":
             others.append({"type": "array", "items": self.shape(shape)})
         if shape.of is Accumulator:
             untyped = {"not": {"required": ["type"], "properties": {"type": _TEXT}}}

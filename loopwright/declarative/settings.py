@@ -10,9 +10,11 @@ from pydantic import AfterValidator, Field, SecretStr
 
 from loopwright.core.definition import Definition
 from loopwright.core.errors import hint
-from loopwright.core.fields import Count, Delay, Seconds
+from loopwright.core.fields import Count, Delay, Positive, Seconds
 from loopwright.core.model import Model
+from loopwright.models import LimitedModel, Price
 from loopwright.models.providers import PROVIDERS
+from loopwright.models.resolve import is_model_name, model_named
 
 VARIABLE = re.compile(r"\$?\$\{\s*env\.(\w+)(?::-([^}]{0,2000}))?\s*\}")
 
@@ -37,9 +39,9 @@ def with_environment(text: str) -> str:
 
 
 def _named(name: str) -> str:
-    provider, _, rest = name.partition(":")
-    if provider not in PROVIDERS or not rest:
-        raise ValueError(f'write "provider:NAME", with openai for any compatible server.{hint(provider, PROVIDERS)}')
+    if not is_model_name(name):
+        near = hint(name.partition(":")[0], PROVIDERS)
+        raise ValueError(f'write "provider:NAME", with openai for any compatible server.{near}')
     return name
 
 
@@ -61,7 +63,7 @@ class PriceSettings(Definition):
 
 
 class ModelSettings(Definition):
-    """A model with its own server, key or price. `name` is "provider:NAME"."""
+    """A model with its own server, key, price or limits. `name` is "provider:NAME"."""
 
     type: ClassVar[str] = "model"
 
@@ -75,24 +77,25 @@ class ModelSettings(Definition):
     idle_timeout: Seconds | None = None
     max_tokens_field: str | None = None
     prompt_caching: bool | None = None
+    rate: str | None = None
+    concurrency: Positive | None = None
 
     _from_shorthand = classmethod(_as_given)
 
     def misfit(self) -> str | None:
         """A key that was given and that this provider does not take."""
-        other = "max_tokens_field" if self.name.startswith("anthropic:") else "prompt_caching"
-        return None if getattr(self, other) is None else other
+        provider = self.name.partition(":")[0]
+        own = ["headers", "prompt_caching" if provider == "anthropic" else "max_tokens_field"]
+        others = {"headers", "max_tokens_field", "prompt_caching"}.difference(own if provider in PROVIDERS else ())
+        return next((key for key in sorted(others) if getattr(self, key) is not None), None)
 
     def model(self) -> Model:
         """The model itself."""
-        from loopwright.models import AnthropicModel, OpenAIModel, Price
-
         options = {key: value for key, value in self if value is not None}
-        provider, _, name = options.pop("name").partition(":")
+        limits = {key: options.pop(key) for key in ("rate", "concurrency") if key in options}
         if self.api_key is not None:
             options["api_key"] = self.api_key.get_secret_value()
         if self.price is not None:
             options["price"] = Price(**dict(self.price))
-        if provider == "anthropic":
-            return AnthropicModel(name, **options)
-        return OpenAIModel(name, provider=provider, **options)
+        model = model_named(options.pop("name"), **options)
+        return LimitedModel(model, **limits) if limits else model

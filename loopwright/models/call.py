@@ -8,16 +8,17 @@ import random
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-from loopwright.core import engine, events, telemetry
+from loopwright.core import engine, telemetry
 from loopwright.core.agent import BaseAgent
 from loopwright.core.context import Context
 from loopwright.core.errors import UsageError
+from loopwright.core.media import MEDIA_TYPES, label
 from loopwright.core.messages import Message
-from loopwright.core.model import Delta, Model, ModelError, ModelRequest, ModelResponse
+from loopwright.core.model import Model, ModelError, ModelLike, ModelRequest, ModelResponse
 from loopwright.core.signals import Fatal, StepFailed
 from loopwright.core.usage import Need, Usage
-from loopwright.core.values import MISSING
-from loopwright.models.estimate import message_tokens, request_tokens, tokens_in
+from loopwright.models.estimate import message_tokens, request_tokens
+from loopwright.models.listener import Listener, current_listener
 from loopwright.models.resolve import resolve_model
 
 _LONGEST_WAIT = 120.0
@@ -39,7 +40,7 @@ class Ask:
     __slots__ = ("_model", "check", "choice", "request")
 
     def __init__(
-        self, model: Model | str | None, request: ModelRequest, check: Callable[[ModelResponse], Any] | None = None
+        self, model: ModelLike | None, request: ModelRequest, check: Callable[[ModelResponse], Any] | None = None
     ) -> None:
         self.choice = self._model = model
         self.request = request
@@ -47,10 +48,13 @@ class Ask:
 
     def model(self, ctx: Context) -> Model:
         """The model, looked up only when it is needed, so a replay needs no key."""
-        self._model = ctx._scope.run.override_model or self._model
+        run = ctx._scope.run
+        self._model = run.override_model or self._model
         if not isinstance(self._model, Model):
+            choice = self._model or run.model
+            key = choice if isinstance(choice, str) else id(choice)
             try:
-                self._model = resolve_model(self._model or ctx._scope.run.model)
+                self._model = run.models[key] = run.models.get(key) or resolve_model(choice)
             except UsageError as error:
                 raise Fatal(ctx.path, error) from None
         return self._model
@@ -65,26 +69,14 @@ class _ModelCall(BaseAgent):
 
     async def execute(self, input: Ask, ctx: Context) -> ModelResponse:
         model, run = input.model(ctx), ctx._scope.run
-        listener = _Listener(ctx)
+        _require_media_types(model, input.request)
+        listener = Listener(ctx, model, input.request)
         ctx._so_far = listener.text
-        for attempt in itertools.count(1):
-            try:
-                response = await model.respond(input.request, listener.hear)
-                break
-            except BaseException as error:
-                _charge(ctx, model, listener.abandon(input.request))
-                if (wait := _wait_before_retry(model, attempt, error)) is None:
-                    _spend(ctx, Usage(model_calls=1))
-                    if isinstance(error, ModelError) and error.retryable:
-                        raise ModelUnavailable(f"{error} (tried {attempt} time{'s' * (attempt > 1)})") from error
-                    raise
-                listener.fragments.clear()
-                await run.emit(events.Retrying(ctx.path, attempt + 1, wait, str(error)))
-                await engine.sleep(wait)
-        tokens = response.usage or _estimated(input.request, message_tokens(response.message))
-        _charge(ctx, model, tokens, calls=1)
+        response = await _respond(model, input.request, listener)
+        tokens = response.usage or listener.estimated(message_tokens(response.message))
+        listener.charge(tokens, 1, response.cost)
         if run.telemetry.tracer is not None or run.telemetry.metered:
-            run.telemetry.model_replied(model, input.request, response, tokens)
+            run.telemetry.model_replied(listener.model, input.request, response, tokens)
         if input.check is not None:
             try:
                 input.check(response)
@@ -115,47 +107,38 @@ def model_call(**options: Any) -> BaseAgent:
     return _ModelCall(**options)
 
 
-class _Listener:
-    """Passes a reply's fragments on as events, and keeps them in case the reply is cut off."""
-
-    __slots__ = ("_ctx", "fragments")
-
-    def __init__(self, ctx: Context) -> None:
-        self._ctx = ctx
-        self.fragments: list[Delta] = []
-
-    async def hear(self, delta: Delta) -> None:
-        self.fragments.append(delta)
-        run = self._ctx._scope.run
-        if not run.wanted:
-            return
-        if delta.kind == "arguments":
-            await run.emit(events.ToolCallUpdate(self._ctx.path, delta.index, delta.name, "arguments", delta.text))
-        else:
-            await run.emit(
-                (events.TextDelta if delta.kind == "text" else events.ThinkingDelta)(self._ctx.path, delta.text)
-            )
-
-    def text(self) -> Any:
-        return "".join([delta.text for delta in self.fragments if delta.kind == "text"]) or MISSING
-
-    def abandon(self, request: ModelRequest) -> Usage | None:
-        """What a reply that began and did not end probably cost."""
-        return _estimated(request, tokens_in("".join([d.text for d in self.fragments]))) if self.fragments else None
+async def _respond(model: Model, request: ModelRequest, listener: Listener) -> ModelResponse:
+    """The model's reply, after as many retries as it allows."""
+    outer = current_listener.get()
+    current_listener.set(listener)
+    try:
+        for attempt in itertools.count(1):
+            try:
+                response = await model.respond(request, listener.hear)
+                break
+            except BaseException as error:
+                if (wait := _wait_before_retry(model, attempt, error)) is None:
+                    listener.charge_unfinished(calls=1)
+                    if isinstance(error, ModelError) and error.retryable:
+                        raise ModelUnavailable(f"{error} (tried {attempt} time{'s' * (attempt > 1)})") from error
+                    raise
+                await listener.start_again(error, wait)
+                await engine.sleep(wait)
+    finally:
+        current_listener.set(outer)
+    return response
 
 
-def _estimated(request: ModelRequest, output_tokens: int) -> Usage:
-    return Usage(request_tokens(request), output_tokens, estimated_calls=1)
-
-
-def _charge(ctx: Context, model: Model, tokens: Usage | None, calls: int = 0) -> None:
-    if tokens is not None:
-        counts = tokens.input_tokens, tokens.output_tokens, tokens.cached_tokens, tokens.cache_write_tokens
-        _spend(ctx, Usage(*counts, model.price(tokens), calls, 0, tokens.estimated_calls))
-
-
-def _spend(ctx: Context, usage: Usage) -> None:
-    ctx._spent += usage._by(ctx._agent_path.rpartition("/")[0])
+def _require_media_types(model: Model, request: ModelRequest) -> None:
+    if MEDIA_TYPES.issubset(model.media_types):
+        return
+    for message in request.messages:
+        for media in message.media:
+            if media.media_type not in model.media_types:
+                raise ModelError(
+                    f"{model.identity} cannot take {label(media)}. Choose a model that can. "
+                    "A model of your own lists the types that it passes on in `media_types`."
+                )
 
 
 def _wait_before_retry(model: Model, attempt: int, error: BaseException) -> float | None:

@@ -7,20 +7,21 @@ from typing import Annotated, Any
 from pydantic import PlainValidator, ValidationInfo
 
 from loopwright.core.fields import resolved
-from loopwright.core.model import Model
-from loopwright.models.providers import PROVIDERS
+from loopwright.core.model import Model, ModelLike, is_pydantic_ai_model
+from loopwright.models.resolve import PROVIDER_ADVICE, is_model_name
 
 
 def _checked(value: Any, info: ValidationInfo) -> Any:
     if isinstance(value, str) and value.partition(":")[0].endswith(".py"):
         value = resolved(value, info.context)
-    provider, _, name = value.partition(":") if isinstance(value, str) else ("", "", "")
-    if value is None or isinstance(value, Model) or (provider in PROVIDERS and name):
+    if isinstance(value, list | tuple) and value and None not in value:
+        return tuple(_checked(item, info) for item in value)
+    if value is None or isinstance(value, Model) or is_pydantic_ai_model(value):
         return value
-    raise ValueError(
-        f'{value!r} is not a model. Write "provider:NAME" with one of {", ".join(PROVIDERS)}, or give a Model'
-    )
+    if isinstance(value, str) and is_model_name(value):
+        return value
+    raise ValueError(f'{value!r} is not a model. Write "provider:NAME" with {PROVIDER_ADVICE}, or give a Model')
 
 
-ModelChoice = Annotated[Model | str | None, PlainValidator(_checked)]
-"""A model or its name. None leaves the choice to the run."""
+ModelChoice = Annotated[ModelLike | None, PlainValidator(_checked)]
+"""A model, its name, or a list of those to try in order. None leaves the choice to the run."""

@@ -12,7 +12,7 @@ from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 
 from loopwright.core.media import Media
-from loopwright.core.model import ContextOverflow, ModelError
+from loopwright.core.model import ContextOverflow, ModelError, OutOfCredit
 from loopwright.models.providers import Endpoint
 
 _OVERFLOW = re.compile(
@@ -69,7 +69,7 @@ def refusal(
         return ModelError(said, retryable=True)
     # A 402 that names a wait is about spending in flight, and passes.
     if _NO_CREDIT.search(evidence) or (status == 402 and wait is None):
-        return ModelError(f"{said}\nThe account is out of credit or quota. Add some, or choose another model.")
+        return OutOfCredit(f"{said}\nThe account is out of credit or quota. Add some, or choose another model.")
     if status == 413 or (status != 429 and _OVERFLOW.search(evidence)):
         return ContextOverflow(
             f"{said}\nThe request is too large for the model. Shorten the input or the history, lower max_tokens, "

@@ -3,19 +3,27 @@
 from __future__ import annotations
 
 import math
+from importlib import import_module
 
+from loopwright.core import engine
 from loopwright.core.errors import UsageError
 from loopwright.core.media import MEDIA_TYPES
-from loopwright.core.model import Model
+from loopwright.core.model import Model, ModelError
 from loopwright.core.usage import Usage
+from loopwright.models.connections import ssl_context
 from loopwright.models.prices import Price, listed_price
 from loopwright.models.providers import Endpoint
+
+_LONGEST_MESSAGE = 1600
+_loaded: set[tuple[str, ...]] = set()
 
 
 class HttpModel(Model):
     """A named model at an endpoint, with its price and its patience."""
 
     media_types = MEDIA_TYPES
+    _libraries: tuple[str, ...] = ("httpcore2",)
+    """The modules that a request needs, and that are slow to import."""
 
     def __init__(
         self,
@@ -51,3 +59,19 @@ class HttpModel(Model):
 
     def price(self, usage: Usage) -> float | None:
         return self._price.of(usage) if self._price else listed_price(self.name, self._endpoint.public_url, usage)
+
+    async def _load_libraries(self) -> None:
+        if self._libraries not in _loaded:
+            await engine.in_thread(self._load_now)
+
+    def _load_now(self) -> None:
+        for module in self._libraries:
+            import_module(module)
+        ssl_context()
+        self.price(Usage())
+        _loaded.add(self._libraries)
+
+    def _named(self, error: ModelError) -> ModelError:
+        """`error` with this model's name, and without its secrets. Raise it unchained: its cause may quote them."""
+        message = self._endpoint.redact(f"{self.identity} {error}")[:_LONGEST_MESSAGE]
+        return type(error)(message, retryable=error.retryable, retry_after=error.retry_after)

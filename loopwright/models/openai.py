@@ -5,21 +5,18 @@ from __future__ import annotations
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
 from dataclasses import replace
-from importlib import import_module
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
-from loopwright.core import engine
 from loopwright.core.errors import UsageError
-from loopwright.core.model import ContextOverflow, Delta, Model, ModelError, ModelRequest, ModelResponse, OnDelta
-from loopwright.core.usage import Usage
+from loopwright.core.model import Delta, Model, ModelError, ModelRequest, ModelResponse, OnDelta
 from loopwright.models.chat import ollama
 from loopwright.models.chat.reading import Refused, read_reply
 from loopwright.models.chat.reply import Reply
 from loopwright.models.chat.request import encode, request_body
 from loopwright.models.chat.transport import post
 from loopwright.models.chat.unsupported import OptionalFields
-from loopwright.models.connections import http_client, ssl_context
+from loopwright.models.connections import http_client
 from loopwright.models.failures import refusal
 from loopwright.models.http_model import HttpModel
 from loopwright.models.prices import Price
@@ -29,8 +26,6 @@ if TYPE_CHECKING:
     import httpx2
 
 _OPENAI_HOSTS = (".openai.com", ".openai.azure.com")
-_LONGEST_MESSAGE = 1600
-_loaded = False
 
 
 class OpenAIModel(HttpModel):
@@ -68,8 +63,7 @@ class OpenAIModel(HttpModel):
         self.max_tokens_field = max_tokens_field or ("max_completion_tokens" if self._at_openai else "max_tokens")
 
     async def respond(self, request: ModelRequest, on_delta: OnDelta) -> ModelResponse:
-        if not _loaded:
-            await engine.in_thread(self._load)
+        await self._load_libraries()
         async with http_client() as http, aclosing(self._exchange(http, request)) as items:
             async for item in items:
                 if isinstance(item, ModelResponse):
@@ -79,14 +73,6 @@ class OpenAIModel(HttpModel):
         if self._at_ollama and response.usage:
             ollama.warn_if_prompt_was_cut(self.identity, request, response.usage)
         return replace(response, cost=None) if self._price else response
-
-    def _load(self) -> None:
-        """Do the slow, one-time work: imports, certificates and the price list."""
-        global _loaded
-        import_module("httpcore2")
-        ssl_context()
-        self.price(Usage())
-        _loaded = True
 
     async def _exchange(self, http: httpx2.AsyncClient, request: ModelRequest) -> AsyncGenerator[Delta | ModelResponse]:
         # A generator, so that an error from the caller's `on_delta` is never taken for the provider's.
@@ -116,9 +102,3 @@ class OpenAIModel(HttpModel):
                 raise self._named(error) from None
         optional.remember()
         yield response
-
-    def _named(self, error: ModelError) -> ModelError:
-        """`error` with this model's name, and without its secrets. Raise it unchained: its cause may quote them."""
-        message = self._endpoint.redact(f"{self.identity} {error}")[:_LONGEST_MESSAGE]
-        kind = ContextOverflow if isinstance(error, ContextOverflow) else ModelError
-        return kind(message, retryable=error.retryable, retry_after=error.retry_after)

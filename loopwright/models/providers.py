@@ -18,6 +18,10 @@ PROVIDERS = {
 }
 """Each provider's own URL. PROVIDER_BASE_URL overrides it, and PROVIDER_API_KEY holds the key."""
 
+_HEADER_VARIABLES: dict[str, dict[str, str]] = {
+    "openai": {"openai-organization": "OPENAI_ORG_ID", "openai-project": "OPENAI_PROJECT_ID"},
+    "anthropic": {},
+}
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _SECRET_PARAMETER = re.compile(r"key|token|secret|sig|code|pass|auth", re.IGNORECASE)
 _SHORTEST_SECRET = 8
@@ -57,19 +61,25 @@ class Endpoint:
         parts = urlsplit(self.url)
         return parts._replace(path=f"{parts.path.rstrip('/')}/{path}", fragment="").geturl()
 
-    def environment_headers(self) -> dict[str, str]:
-        """The headers that OpenAI's own variables ask for, if they were meant for this host. Names are lower case."""
-        if self.provider != "openai" or not self.uses_environment:
+    def request_headers(self) -> dict[str, str]:
+        """What lets a request in, by names in lower case."""
+        key = {"authorization": f"Bearer {self.key}"} if self.key else {}
+        return self._environment_headers() | key | {name.lower(): value for name, value in self.headers.items()}
+
+    def _environment_headers(self) -> dict[str, str]:
+        """The headers that the variables of the provider's own SDK ask for, if they were meant for this host."""
+        if self.provider not in _HEADER_VARIABLES or not self.uses_environment:
             return {}
         headers = {
             name: self._header_value(variable, os.environ[variable])
-            for name, variable in (("openai-organization", "OPENAI_ORG_ID"), ("openai-project", "OPENAI_PROJECT_ID"))
+            for name, variable in _HEADER_VARIABLES[self.provider].items()
             if os.environ.get(variable)
         }
-        for line in os.environ.get("OPENAI_CUSTOM_HEADERS", "").split("\n"):
+        custom = f"{self.provider.upper()}_CUSTOM_HEADERS"
+        for line in os.environ.get(custom, "").split("\n"):
             name, colon, value = line.partition(":")
             if colon and _HEADER_NAME.fullmatch(name.strip()):
-                headers[name.strip().lower()] = self._header_value("Each header in OPENAI_CUSTOM_HEADERS", value)
+                headers[name.strip().lower()] = self._header_value(f"Each header in {custom}", value)
         headers.pop("authorization", None)  # The key has its own variable.
         return headers
 

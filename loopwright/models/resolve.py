@@ -1,29 +1,53 @@
-"""From a "provider:NAME" string to a model."""
+"""From what is given as `model` to a model."""
 
 from __future__ import annotations
 
 import os
+from typing import Any
 
 from loopwright.core.errors import UsageError
-from loopwright.core.model import Model
+from loopwright.core.model import Model, ModelLike, is_pydantic_ai_model
 from loopwright.models.anthropic import AnthropicModel
-from loopwright.models.openai import OpenAIModel
+from loopwright.models.hosted.model import PydanticAIModel, is_pydantic_ai_provider
+from loopwright.models.hosted.openai import HostedOpenAIModel
 from loopwright.models.providers import PROVIDERS
 
+PROVIDER_ADVICE = f"one of {', '.join(PROVIDERS)}, or another of Pydantic AI's, such as google, azure or bedrock"
 
-def resolve_model(model: Model | str | None) -> Model:
-    """The model that `model` is or names. None means the one named by LOOPWRIGHT_MODEL."""
+
+def resolve_model(model: ModelLike | None) -> Model:
+    """The model that `model` is or names. A list is a `FallbackModel`, and None is what LOOPWRIGHT_MODEL names."""
     if isinstance(model, Model):
         return model
+    if isinstance(model, list | tuple):
+        from loopwright.models.fallback import FallbackModel
+
+        return FallbackModel(model)
+    if is_pydantic_ai_model(model):
+        return PydanticAIModel(model)
     if model is None and not (model := os.environ.get("LOOPWRIGHT_MODEL")):
         raise UsageError(
             'No model is chosen. Pass model="provider:NAME" (such as "ollama:qwen3") to the agent or the run, '
             "give --model on the command line, or set LOOPWRIGHT_MODEL."
         )
-    provider, _, name = model.strip().partition(":") if isinstance(model, str) else ("", "", "")
-    if provider not in PROVIDERS or not name:
+    if not isinstance(model, str) or not is_model_name(model.strip()):
         raise UsageError(
-            f'{model!r} does not name a model. Write "provider:NAME" with one of the providers '
-            f"{', '.join(PROVIDERS)}, or pass a Model."
+            f'{model!r} does not name a model. Write "provider:NAME" with {PROVIDER_ADVICE}, or pass a Model.'
         )
-    return AnthropicModel(name) if provider == "anthropic" else OpenAIModel(name, provider=provider)
+    return model_named(model.strip())
+
+
+def is_model_name(text: str) -> bool:
+    """Whether `text` is "provider:NAME" with a known provider."""
+    provider, _, name = text.partition(":")
+    return bool(name) and (provider in PROVIDERS or is_pydantic_ai_provider(provider))
+
+
+def model_named(text: str, **options: Any) -> Model:
+    """The model for "provider:NAME", with its adapter's options."""
+    provider, _, name = text.partition(":")
+    if provider == "anthropic":
+        return AnthropicModel(name, **options)
+    if provider in PROVIDERS:
+        return HostedOpenAIModel(name, provider=provider, **options)
+    return PydanticAIModel(text, **options)

@@ -46,7 +46,7 @@ def request_body(request: ModelRequest, fields: Json, source: Json) -> Json:
             instructions = f"{instructions}\n\nReply with JSON only, following this schema:\n{schema}".lstrip()
     if instructions:
         body["messages"].insert(0, {"role": "system", "content": instructions})
-    return _overlay(body, request.settings) | {"stream": True}
+    return overlaid(body, request.settings) | {"stream": True}
 
 
 def encode(body: Json) -> bytes:
@@ -65,7 +65,7 @@ def _as_json(value: Any, separators: tuple[str, str] | None = None) -> str:
         raise UsageError(f"The request is not JSON ({error}). Check its settings and schemas.") from None
 
 
-def _overlay(body: Json, settings: Mapping[str, Any]) -> Json:
+def overlaid(body: Json, settings: Mapping[str, Any]) -> Json:
     """`body` with `settings` on top. Objects merge, and None removes a field, for a server that rejects it."""
     for key, value in settings.items():
         if value is None:

@@ -46,7 +46,7 @@ class Stream:
                     engine.cancel_in(scope, self._wait_left)
                     return await anext(self._chunks, b"")
             except (httpx2.RequestError, OSError) as error:
-                raise _network_error(error, self._endpoint, self._idle_timeout) from None
+                raise network_error(error, self._endpoint, self._idle_timeout) from None
             finally:
                 self._wait_left -= engine.now() - start
         raise _silence(self._idle_timeout)
@@ -88,17 +88,14 @@ async def post(http: httpx2.AsyncClient, endpoint: Endpoint, body: bytes, idle_t
     import httpx2
 
     headers = {"accept": "application/json", "content-type": "application/json", "user-agent": "loopwright"}
-    headers |= endpoint.environment_headers()
-    if endpoint.key:
-        headers["authorization"] = f"Bearer {endpoint.key}"
-    headers |= {name.lower(): value for name, value in endpoint.headers.items()}
+    headers |= endpoint.request_headers()
     timeout = httpx2.Timeout(idle_timeout, connect=CONNECT_TIMEOUT)
     url = endpoint.url_for("chat/completions")
     try:
         request = http.build_request("POST", url, content=body, headers=headers, timeout=timeout)
         response = await http.send(request, stream=True)
     except (httpx2.RequestError, OSError) as error:
-        raise _network_error(error, endpoint, idle_timeout) from None
+        raise network_error(error, endpoint, idle_timeout) from None
     stream = Stream(response, endpoint, idle_timeout)
     try:
         yield stream
@@ -111,7 +108,8 @@ def _silence(idle_timeout: float) -> BrokenStream:
     return BrokenStream(message, retryable=True)
 
 
-def _network_error(error: BaseException, endpoint: Endpoint, idle_timeout: float) -> BrokenStream:
+def network_error(error: BaseException, endpoint: Endpoint, idle_timeout: float) -> BrokenStream:
+    """What an error of the HTTP client means, and what to do about it."""
     import httpx2
 
     causes = [error]

@@ -1,0 +1,196 @@
+"""One streamed request to a model of Pydantic AI's."""
+
+from __future__ import annotations
+
+import dataclasses
+import warnings
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import aclosing, suppress
+from typing import Any
+
+import httpx2
+from pydantic_ai import direct, exceptions, models
+from pydantic_ai import messages as pai
+from pydantic_ai.output import OutputObjectDefinition
+from pydantic_ai.tools import ToolDefinition
+
+from loopwright.core import engine
+from loopwright.core.errors import UsageError
+from loopwright.core.messages import Message, ToolCall
+from loopwright.core.model import (
+    ContextOverflow,
+    Delta,
+    FinishReason,
+    ModelError,
+    ModelRequest,
+    ModelResponse,
+    OnDelta,
+    OutOfCredit,
+)
+from loopwright.core.usage import Usage
+from loopwright.models.chat.transport import network_error
+from loopwright.models.failures import refusal
+from loopwright.models.hosted.history import Origin, arguments_of, sendable, to_history, to_message
+from loopwright.models.http_model import HttpModel
+from loopwright.models.schemas import can_be_closed, portable_tool_schema
+
+# Trimming a history or changing instructions is what `memory` and `prepare_step` are for, and the request recovers.
+warnings.filterwarnings("ignore", ".* rejected a replayed thinking block", append=True)
+
+
+async def exchange(
+    owner: HttpModel, model: models.Model, request: ModelRequest, settings: dict[str, Any], on_delta: OnDelta
+) -> ModelResponse:
+    """Make one attempt at `request` for `owner`. `settings` are in Pydantic AI's terms, and beat the request's own."""
+    async with aclosing(_stream(owner, model, request, settings)) as items:
+        async for item in items:
+            if isinstance(item, Delta):
+                await on_delta(item)
+            else:
+                response = item
+    return response
+
+
+def profile_of(model: models.Model) -> Any:
+    """What is known of `model`. One that only chooses among others has no profile."""
+    try:
+        return model.profile
+    except NotImplementedError:
+        return {}
+
+
+async def _stream(
+    owner: HttpModel, model: models.Model, request: ModelRequest, settings: dict[str, Any]
+) -> AsyncGenerator[Delta | ModelResponse]:
+    # A generator, so that an error from the caller's `on_delta` is never taken for the provider's.
+    origin = Origin(model.system, owner._endpoint.public_url)
+    portable = {"temperature": request.temperature, "max_tokens": request.max_tokens, "thinking": request.thinking}
+    chosen: Any = {name: value for name, value in portable.items() if value is not None} | settings
+    if request.tools and request.tool_choice == "none":
+        chosen.setdefault("tool_choice", "none")
+    parameters = _parameters(model, request)
+    try:
+        history = model.prepare_messages(to_history(request.messages, origin, model.base_url), parameters)
+        # The call has a span already, and a second would count its tokens twice.
+        async with direct.model_request_stream(
+            model, history, model_settings=chosen, model_request_parameters=parameters, instrument=False
+        ) as stream:
+            calls: dict[int, Delta] = {}
+            try:
+                async for event in stream:
+                    for delta in _deltas(event, calls):
+                        yield delta
+            except GeneratorExit:
+                await _abandon(stream)
+                raise
+            reply = stream.get()
+        response = _response(owner, reply, origin)
+    except exceptions.UserError as error:
+        raise UsageError(owner._endpoint.redact(f"{owner.identity} cannot take this request: {error}")) from None
+    except UsageError:
+        raise
+    except Exception as error:
+        raise owner._named(_failure(owner, request, error)) from None
+    yield response
+
+
+async def _abandon(stream: models.StreamedResponse) -> None:
+    """Close the connection and read on, which ends the stream's generators. Left to the collector, trio warns."""
+    with engine.CancelScope(shield=True), suppress(Exception):
+        await stream.cancel()
+        async for _ in stream:
+            pass
+
+
+def _parameters(model: models.Model, request: ModelRequest) -> models.ModelRequestParameters:
+    # Strict mode would make a tool's optional arguments required.
+    tools = [
+        ToolDefinition(
+            name=tool.name,
+            description=tool.description,
+            parameters_json_schema=portable_tool_schema(tool.parameters),
+            strict=False,
+        )
+        for tool in request.tools
+    ]
+    instructions = [pai.InstructionPart(sendable(request.instructions))] if request.instructions.strip() else []
+    parameters = models.ModelRequestParameters(function_tools=tools, instruction_parts=instructions)
+    if (schema := request.output_schema) is not None:
+        # Anthropic enforces only closed schemas, under which a free-form object could only ever be empty.
+        is_enforced = profile_of(model).get("supports_json_schema_output") and (
+            model.system != "anthropic" or can_be_closed(schema)
+        )
+        parameters.output_mode = "native" if is_enforced else "prompted"
+        parameters.output_object = OutputObjectDefinition(schema, name="output")
+    return parameters
+
+
+def _deltas(event: pai.ModelResponseStreamEvent, calls: dict[int, Delta]) -> Iterator[Delta]:
+    """The fragment in `event`. `calls` keeps each call's number and name, by its place among the parts."""
+    match event:
+        case pai.PartStartEvent(part=pai.TextPart(content=text)) if text:
+            yield Delta("text", text)
+        case pai.PartDeltaEvent(delta=pai.TextPartDelta(content_delta=text)) if text:
+            yield Delta("text", text)
+        case pai.PartStartEvent(part=pai.ThinkingPart(content=thought)) if thought:
+            yield Delta("thinking", thought)
+        case pai.PartDeltaEvent(delta=pai.ThinkingPartDelta(content_delta=more)) if more:
+            yield Delta("thinking", more)
+        case pai.PartStartEvent(index=index, part=pai.ToolCallPart() as call) if index not in calls:
+            calls[index] = Delta("arguments", arguments_of(call.args), len(calls), call.tool_name)
+            yield calls[index]
+        case pai.PartDeltaEvent(index=index, delta=pai.ToolCallPartDelta(args_delta=args)) if args and index in calls:
+            yield dataclasses.replace(calls[index], text=arguments_of(args))
+
+
+def _response(owner: HttpModel, reply: pai.ModelResponse, origin: Origin) -> ModelResponse:
+    message, details = to_message(reply, origin), reply.provider_details or {}
+    label = details.get("finish_reason")
+    reason: FinishReason
+    if reply.finish_reason in ("length", "content_filter"):
+        reason = reply.finish_reason  # type: ignore[assignment]
+    elif reply.finish_reason == "error" or reply.state == "suspended":
+        raise ModelError(f"gave up on its reply: {label or reply.state}", retryable=True)
+    elif reply.state != "complete" or not (reply.finish_reason or label or reply.provider_url is None):
+        # A model that runs in this process, and so has no URL, cannot be cut off.
+        raise ModelError("closed the stream with no finish reason, so its reply is not whole.", retryable=True)
+    elif message.calls:
+        reason, message = "tool_calls", Message("assistant", tuple(map(_blank_as_empty_object, message.parts)))
+    else:
+        reason = "unknown" if label and not reply.finish_reason else "stop"
+    used = reply.usage
+    usage = Usage(used.input_tokens, used.output_tokens, used.cache_read_tokens, used.cache_write_tokens)
+    cost = details.get("cost") if owner._price is None else None
+    return ModelResponse(
+        message, reason, usage if usage.input_tokens else None, reply.model_name, reply.provider_response_id, cost
+    )
+
+
+def _blank_as_empty_object(part: Any) -> Any:
+    is_blank = isinstance(part, ToolCall) and not part.arguments.strip()
+    return dataclasses.replace(part, arguments="{}") if is_blank else part
+
+
+def _failure(owner: HttpModel, request: ModelRequest, error: BaseException) -> ModelError:
+    """`error` in our terms."""
+    if isinstance(error, exceptions.FallbackExceptionGroup):
+        return _failure(owner, request, error.exceptions[-1])
+    cause: BaseException | None = error
+    while cause is not None:  # the SDKs wrap what the HTTP client raises
+        if isinstance(cause, ModelError):
+            return cause
+        if isinstance(cause, httpx2.RequestError):
+            return network_error(cause, owner._endpoint, owner.idle_timeout)
+        cause = cause.__cause__
+    if not isinstance(error, exceptions.ModelAPIError):
+        return ModelError(f"sent a reply that cannot be read ({type(error).__name__}: {error})", retryable=True)
+    body = error.body or {"message": error.message, "code": error.provider_error_code}
+    status = None if error.in_stream else getattr(error, "status_code", None)
+    media = [item for message in request.messages for item in message.media]
+    refused = refusal(owner._endpoint, owner.name, body, status, getattr(error, "headers", None), media)
+    # Pydantic AI knows more providers' ways of saying these.
+    if isinstance(error, exceptions.ModelContextWindowExceededError):
+        return ContextOverflow(str(refused))
+    if isinstance(error, exceptions.ModelQuotaExceededError):
+        return OutOfCredit(str(refused))
+    return refused

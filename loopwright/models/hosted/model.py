@@ -1,0 +1,143 @@
+"""Any model that Pydantic AI serves."""
+
+from __future__ import annotations
+
+import inspect
+import os
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
+
+from loopwright.core import extras
+from loopwright.core.errors import UsageError
+from loopwright.core.model import Model, ModelRequest, ModelResponse, OnDelta, is_pydantic_ai_model
+from loopwright.core.resources import current_resources
+from loopwright.core.usage import Usage
+from loopwright.models.http_model import HttpModel
+from loopwright.models.prices import Price
+from loopwright.models.providers import Endpoint
+
+if TYPE_CHECKING:
+    from pydantic_ai import models
+
+_SETTING_PREFIXES = ("openai", "anthropic", "google", "gemini", "bedrock")
+"""Beside its provider's own name, these begin the names of a model's settings in Pydantic AI."""
+
+
+class PydanticAIModel(HttpModel):
+    """A model of Pydantic AI's: one of its model objects, or a name such as "google:gemini-3.8-flash".
+
+    For a name, `base_url` and `api_key` replace the provider's own, and a `base_url` gets only the `api_key` given
+    here. An object keeps its own client, so use it on one event loop at a time.
+    """
+
+    _libraries = ("loopwright.models.hosted.exchange",)
+
+    def __init__(
+        self,
+        model: str | models.Model,
+        *,
+        base_url: str | None = None,
+        api_key: str | None = None,
+        price: Price | None = None,
+        retries: int = Model.retries,
+        retry_delay: float = Model.retry_delay,
+        idle_timeout: float = 300.0,
+    ) -> None:
+        if not isinstance(model, str) and not is_pydantic_ai_model(model):
+            raise UsageError(f'PydanticAIModel takes "provider:NAME" or a model of Pydantic AI\'s, not {model!r}.')
+        if not isinstance(model, str) and (base_url or api_key):
+            raise UsageError("A model object has its own address and key: give base_url and api_key to its provider.")
+        self._given = model
+        self._provider_options = {"base_url": base_url} if base_url else {}
+        if base_url or api_key:
+            self._provider_options["api_key"] = api_key or "none"
+        made = self._make()
+        super().__init__(made.model_name, _ProviderEndpoint(made, api_key), price, retries, retry_delay, idle_timeout)
+
+    def price(self, usage: Usage) -> float | None:
+        return super().price(usage) if self._price or self._endpoint.url else None
+
+    async def respond(self, request: ModelRequest, on_delta: OnDelta) -> ModelResponse:
+        await self._load_libraries()
+        from loopwright.models.hosted import exchange
+
+        async with current_resources() as resources:
+            # Entered once for the run, which keeps its connections open until then, and once for this request.
+            async with await resources.enter(self, self._make) as model:
+                return await exchange.exchange(self, model, request, self._settings(model, request.settings), on_delta)
+
+    def _make(self) -> models.Model:
+        from pydantic_ai import exceptions, models
+
+        if not isinstance(self._given, str):
+            return self._given
+        prefix = self._given.partition(":")[0]
+        try:
+            return models.infer_model(self._given, self._provider)
+        except ImportError as error:
+            install = extras.command_to_install(f"pydantic-ai-slim[{_extra_named_in(error) or prefix}]")
+            raise UsageError(f"{prefix} models need their provider's SDK. Install it with: {install}") from None
+        except (exceptions.UserError, ValueError) as error:
+            raise UsageError(f"{self._given} cannot be used: {error}") from None
+
+    def _provider(self, prefix: str) -> Any:
+        from pydantic_ai import providers
+
+        if not self._provider_options:
+            return providers.infer_provider(prefix)
+        provider = providers.infer_provider_class(prefix)
+        if unknown := self._provider_options.keys() - inspect.signature(provider).parameters.keys():
+            raise ValueError(
+                f"its provider takes no {unknown.pop()}. Set it in the environment, or give a model object"
+            )
+        return provider(**self._provider_options)
+
+    def _settings(self, model: models.Model, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Pydantic AI's own settings go by their names, and any other is a field of the request's body."""
+        from pydantic_ai.settings import ModelSettings
+
+        defaults: dict[str, Any] = {"timeout": self.idle_timeout}
+        if any(kind.__name__ == "OpenAIResponsesModel" for kind in type(model).__mro__):
+            defaults["openai_store"] = False
+        settings = defaults | dict(model.settings or {}) | {"max_retries": 0}
+        body = {}
+        for name, value in given.items():
+            name = {"stop": "stop_sequences", "store": "openai_store"}.get(name, name)
+            is_its_own = name in ModelSettings.__annotations__ and not (name == "thinking" and isinstance(value, dict))
+            if is_its_own or name.partition("_")[0] in (model.system, *_SETTING_PREFIXES):
+                settings[name] = [value] if name == "stop_sequences" and isinstance(value, str) else value
+            elif value is not None:
+                body[name] = value
+        return settings | {"extra_body": {**settings.get("extra_body", {}), **body}} if body else settings
+
+
+def is_pydantic_ai_provider(prefix: str) -> bool:
+    """Whether Pydantic AI has a provider of this name, whether or not its SDK is installed."""
+    from pydantic_ai import providers
+
+    try:
+        providers.infer_provider_class(prefix)
+    except ImportError:
+        return True
+    except ValueError:
+        return False
+    return True
+
+
+def _extra_named_in(error: ImportError) -> str:
+    return str(error).partition("pydantic-ai-slim[")[2].partition("]")[0]
+
+
+class _ProviderEndpoint(Endpoint):
+    """The address and key that a provider of Pydantic AI's holds, for messages."""
+
+    def __init__(self, model: models.Model, api_key: str | None) -> None:
+        variables = getattr(model.provider, "credential_env_vars", ())
+        self.provider, self.url, self.headers = model.system, model.base_url or "", {}
+        address = urlsplit(self.url)
+        self.public_url = address._replace(netloc=address.netloc.rpartition("@")[2], query="").geturl().rstrip("/")
+        self.url_variable = "its provider's variable"
+        self.key_source = "api_key=" if api_key else " or ".join(variables) or "the provider"
+        keys = api_key, getattr(getattr(model.provider, "client", None), "api_key", None), *map(os.getenv, variables)
+        self.key = next((key for key in keys if key and isinstance(key, str)), "")

@@ -1,0 +1,70 @@
+"""What `openai:` and `openrouter:` name: Pydantic AI at the provider's own address, and our adapter elsewhere."""
+
+from __future__ import annotations
+
+from typing import Any
+from urllib.parse import urlsplit
+
+from loopwright.core.messages import Thinking
+from loopwright.core.model import ModelRequest, ModelResponse, OnDelta
+from loopwright.models.connections import http_client
+from loopwright.models.openai import OpenAIModel
+
+_LIBRARIES = ("loopwright.models.hosted.exchange", "pydantic_ai.models.openrouter", "openai.resources.responses")
+_TRANSLATED = {
+    "max_completion_tokens": "max_tokens",
+    "max_tokens": "max_tokens",
+    "reasoning_effort": "openai_reasoning_effort",
+    "store": "openai_store",
+    "temperature": "temperature",
+    "top_p": "top_p",
+    "verbosity": "openai_text_verbosity",
+}
+"""Pydantic AI's names for the Chat Completions fields that it renames, or leaves out where a model rejects them."""
+_RESPONSES_FIELDS = {
+    *("include", "max_output_tokens", "max_tool_calls", "metadata", "parallel_tool_calls", "prompt_cache_key"),
+    *("prompt_cache_options", "prompt_cache_retention", "reasoning", "safety_identifier", "service_tier", "text"),
+    *("truncation", "user"),
+}
+
+
+class HostedOpenAIModel(OpenAIModel):
+    """An `OpenAIModel` that leaves a request to Pydantic AI where that knows the server and loses nothing."""
+
+    def __init__(self, name: str, **options: Any) -> None:
+        super().__init__(name, **options)
+        if self.provider == "openrouter":
+            self._is_hosted = not self._endpoint.is_custom
+        else:  # Azure's older addresses, which name a deployment, serve only Chat Completions.
+            is_deployment = "/deployments/" in urlsplit(self._endpoint.url).path
+            self._is_hosted = self._at_openai and not is_deployment and "max_tokens_field" not in options
+        if self._is_hosted:
+            self._libraries = _LIBRARIES
+
+    async def respond(self, request: ModelRequest, on_delta: OnDelta) -> ModelResponse:
+        if not self._is_hosted or not self._can_hand_over(request):
+            return await super().respond(request, on_delta)
+        await self._load_libraries()
+        from loopwright.models.hosted import clients, exchange
+
+        settings: dict[str, Any] = {}
+        overlay = dict(request.settings)
+        if self.provider != "openrouter":
+            settings["openai_store"] = False
+            for field in _TRANSLATED.keys() & {field for field, value in overlay.items() if value is not None}:
+                settings[_TRANSLATED[field]] = overlay.pop(field)
+        async with http_client() as http:
+            return await exchange.exchange(self, clients.openai_model(self, http, overlay), request, settings, on_delta)
+
+    def _can_hand_over(self, request: ModelRequest) -> bool:
+        if self.provider != "openrouter":
+            return all(_has_equivalent(field, value) for field, value in request.settings.items())
+        # Reasoning that our adapter received, as in a run stored in format 1, is in a form that only it sends back.
+        parts = (part for message in request.messages for part in message.parts if isinstance(part, Thinking))
+        return request.settings.get("n") in (None, 1) and not any("reasoning_details" in part.extra for part in parts)
+
+
+def _has_equivalent(field: str, value: Any) -> bool:
+    if field == "tool_choice":  # the form that names a tool differs
+        return not isinstance(value, dict)
+    return value is None or field in _TRANSLATED or field in _RESPONSES_FIELDS

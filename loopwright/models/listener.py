@@ -1,0 +1,71 @@
+"""What a model call keeps while its request is under way."""
+
+from __future__ import annotations
+
+from contextvars import ContextVar
+from typing import Any
+
+from loopwright.core import events
+from loopwright.core.context import Context
+from loopwright.core.model import Delta, Model, ModelRequest
+from loopwright.core.usage import Usage
+from loopwright.core.values import MISSING
+from loopwright.models.estimate import request_tokens, tokens_in
+
+
+class Listener:
+    """Passes a reply's fragments on as events, keeps them in case it is cut off, and counts what it cost."""
+
+    __slots__ = ("_attempt", "_fragments", "_request", "ctx", "model")
+
+    def __init__(self, ctx: Context, model: Model, request: ModelRequest) -> None:
+        self.ctx = ctx
+        self.model = model
+        """The model that is answering. One that chooses among others sets it."""
+        self._request = request
+        self._fragments: list[Delta] = []
+        self._attempt = 1
+
+    async def hear(self, delta: Delta) -> None:
+        """Take in one fragment."""
+        self._fragments.append(delta)
+        ctx, run = self.ctx, self.ctx._scope.run
+        if not run.wanted:
+            return
+        if delta.kind == "arguments":
+            await run.emit(events.ToolCallUpdate(ctx.path, delta.index, delta.name, "arguments", delta.text))
+        else:
+            await run.emit((events.TextDelta if delta.kind == "text" else events.ThinkingDelta)(ctx.path, delta.text))
+
+    def text(self) -> Any:
+        """The reply's text so far, or `MISSING`."""
+        return "".join([delta.text for delta in self._fragments if delta.kind == "text"]) or MISSING
+
+    async def start_again(self, error: BaseException, wait: float) -> None:
+        """Pay for the reply that `error` cut off, and tell readers to discard it."""
+        self.charge_unfinished()
+        self._fragments.clear()
+        self._attempt += 1
+        await self.ctx._scope.run.emit(events.Retrying(self.ctx.path, self._attempt, wait, str(error)))
+
+    def charge_unfinished(self, calls: int = 0) -> None:
+        """Count what a reply that began and did not end probably cost."""
+        if self._fragments:
+            self.charge(self.estimated(tokens_in("".join([delta.text for delta in self._fragments]))), calls)
+        elif calls:
+            self.charge(Usage(), calls, cost=0.0)
+
+    def estimated(self, output_tokens: int) -> Usage:
+        """The tokens of a call that its provider did not count."""
+        return Usage(request_tokens(self._request), output_tokens, estimated_calls=1)
+
+    def charge(self, tokens: Usage, calls: int, cost: float | None = None) -> None:
+        """Count `tokens` against the answering model, at the `cost` that its provider reported or else its price."""
+        ctx, model = self.ctx, self.model
+        counts = tokens.input_tokens, tokens.output_tokens, tokens.cached_tokens, tokens.cache_write_tokens
+        usage = Usage(*counts, model.price(tokens) if cost is None else cost, calls, 0, tokens.estimated_calls)
+        ctx._spent += usage._by(ctx._agent_path.rpartition("/")[0], f"{model.provider}:{model.name}")
+
+
+current_listener: ContextVar[Listener | None] = ContextVar("loopwright_listener", default=None)
+"""The call that a model is answering. It reaches a model through any that wrap it, and is None outside a run."""
