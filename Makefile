@@ -6,11 +6,12 @@ WORKERS ?= 2
 BIN := $(VENV)/bin
 INSTALL := -m pip install --quiet --disable-pip-version-check
 
-.PHONY: help setup example test lint api check-install stress bench
+.PHONY: help setup example test test-vision lint api check-install stress bench
 
 help:
 	@echo "make example        set up, and run the optimiser example"
 	@echo "make test           set up, and run the tests"
+	@echo "make test-vision    have a real vision model, which it installs, read an image"
 	@echo "make lint           check style, types and the direction of imports"
 	@echo "make bench          compare with other frameworks, which it installs in $(PEERS)"
 	@echo "make stress         run a million iterations, and other hard cases"
@@ -25,6 +26,9 @@ example: $(VENV)/.installed
 
 test: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest --numprocesses=$(WORKERS) --dist=worksteal $(ARGS)
+
+test-vision: $(VENV)/.installed-dev
+	$(BIN)/python -m pytest tests/vision/check_reading.py $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
