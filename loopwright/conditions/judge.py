@@ -16,7 +16,7 @@ from loopwright.core.context import Context
 from loopwright.core.errors import LoopwrightError
 from loopwright.core.fields import Count, Positive, Seconds
 from loopwright.core.loop import Loop
-from loopwright.core.media import joined, labelled
+from loopwright.core.media import joined, labelled, warn_of_lost_media
 from loopwright.core.messages import Message
 from loopwright.core.model import ModelRequest, ModelResponse, ThinkingLevel
 from loopwright.core.signals import StepFailed
@@ -115,7 +115,7 @@ class LlmJudge(Condition):
             all_hold=" and every criterion holds" if self.criteria else "",
         )
         return ModelRequest(
-            [Message._from_content(joined(content))],
+            [Message._from_content(warn_of_lost_media(joined(content)))],
             instructions,
             output_schema=self._form.schema,
             temperature=self.temperature,

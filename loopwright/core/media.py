@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import hashlib
+import logging
 import os
 import re
 from collections.abc import Iterable, Mapping
@@ -23,7 +24,7 @@ _SIGNATURES = {
     "application/pdf": rb".{0,1024}%PDF-",
 }
 MEDIA_TYPES = frozenset(_SIGNATURES)
-REPR = re.compile(r"<Media [^<>\n]{0,300}(?:image/\w+|application/pdf), [\d,]+ bytes>")
+_REPR = re.compile(r"<Media [^<>\n]{0,300}(?:image/\w+|application/pdf), [\d,]+ bytes>")
 """What is left of a `Media` that was put into text by `str` or an f-string."""
 
 
@@ -168,6 +169,14 @@ def joined(parts: Iterable[str | Media]) -> Content:
             content[-1] += part
         elif part != "":
             content.append(part)
+    return content
+
+
+def warn_of_lost_media(content: Content) -> Content:
+    """`content`, which a model is about to get, after a warning if it holds a mere description of a `Media`."""
+    if lost := _REPR.search(labelled(content)):
+        advice = "Pass the Media itself, as in [text, media] or ${…}, and not through str() or an f-string"
+        logging.getLogger("loopwright").warning("The model gets only the words %s. %s", lost[0], advice)
     return content
 
 

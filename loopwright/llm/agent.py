@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import logging
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -16,7 +15,7 @@ from loopwright.core.agent import BaseAgent
 from loopwright.core.context import Context
 from loopwright.core.errors import UsageError, hint
 from loopwright.core.fields import Code, Count, Function, PlainFunction, Positive
-from loopwright.core.media import REPR, labelled, media_in
+from loopwright.core.media import labelled, media_in, warn_of_lost_media
 from loopwright.core.messages import Message
 from loopwright.core.model import ModelRequest, ModelResponse, ThinkingLevel, ToolSpec
 from loopwright.core.output_types import OutputType, adapter_for, problems_in
@@ -98,7 +97,7 @@ class LlmAgent(BaseAgent):
             ctx._so_far = lambda: None  # what the check has not passed must not come out as the work so far
         if media := media_in(given := as_content(render(self.instructions, names))):
             raise ValueError(f"`instructions` take only text, and hold {media[0]!r}: put that in the `prompt`")
-        parts = labelled(given), self._form.instructions if self._form else ""
+        parts = labelled(warn_of_lost_media(given)), self._form.instructions if self._form else ""
         instructions = "\n\n".join(filter(None, parts))
         if self._has_loop() or is_conversation(input):
             async with contextlib.AsyncExitStack() as stack:
@@ -134,13 +133,8 @@ class LlmAgent(BaseAgent):
         messages = read_history(expression(self.history)(names) if isinstance(self.history, str) else self.history)
         if is_conversation(prompt):
             messages += read_history(prompt)
-        elif prompt is not None and (text := labelled(content := as_content(prompt))).strip():
-            messages.append(Message._from_content(content))
-            if lost := REPR.search(text):
-                advice = "Pass the Media itself, as in [text, media] or ${…}, and not through str() or an f-string"
-                logging.getLogger("loopwright").warning(
-                    "%s: the model gets only the words %s. %s", ctx.path, lost[0], advice
-                )
+        elif prompt is not None and labelled(content := as_content(prompt)).strip():
+            messages.append(Message._from_content(warn_of_lost_media(content)))
         if not messages or messages[-1].role == "assistant":
             raise ValueError("there is nothing to ask: give the agent an input or a `prompt`")
         if self.memory == "state" and len(messages) > 1:

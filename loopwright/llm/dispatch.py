@@ -15,7 +15,7 @@ from loopwright.core.agent import BaseAgent
 from loopwright.core.context import Context
 from loopwright.core.errors import hint
 from loopwright.core.loop import Loop
-from loopwright.core.media import Content, joined, labelled, media_in, text_or_content
+from loopwright.core.media import Content, joined, labelled, media_in, text_or_content, warn_of_lost_media
 from loopwright.core.messages import ToolCall
 from loopwright.core.signals import LoopExit, StepFailed
 from loopwright.core.templates import as_content
@@ -93,7 +93,7 @@ class Dispatcher:
         started = self._loop.elapsed
         site = ctx._tool_call = CallSite(ctx._agent_path, index, self._calls[index])
         outcome, result = await self._attempt(site, ctx)
-        content = as_content(result)
+        content = warn_of_lost_media(as_content(result))
         text = _cut(labelled(content), self._agent.max_result_chars)
         observation = Observation(site.call, outcome, text, self._loop.elapsed - started, media_in(content))
         self._observed[index] = observation

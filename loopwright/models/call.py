@@ -12,13 +12,13 @@ from loopwright.core import engine, telemetry
 from loopwright.core.agent import BaseAgent
 from loopwright.core.context import Context
 from loopwright.core.errors import UsageError
-from loopwright.core.media import MEDIA_TYPES, label
 from loopwright.core.messages import Message
 from loopwright.core.model import Model, ModelError, ModelLike, ModelRequest, ModelResponse
 from loopwright.core.signals import Fatal, StepFailed
 from loopwright.core.usage import Need, Usage
 from loopwright.models.estimate import message_tokens, request_tokens
 from loopwright.models.listener import Listener, current_listener
+from loopwright.models.media_types import for_model
 from loopwright.models.resolve import resolve_model
 
 _LONGEST_WAIT = 120.0
@@ -69,14 +69,14 @@ class _ModelCall(BaseAgent):
 
     async def execute(self, input: Ask, ctx: Context) -> ModelResponse:
         model, run = input.model(ctx), ctx._scope.run
-        _require_media_types(model, input.request)
-        listener = Listener(ctx, model, input.request)
+        request = for_model(input.request, model)
+        listener = Listener(ctx, model, request)
         ctx._so_far = listener.text
-        response = await _respond(model, input.request, listener)
+        response = await _respond(model, request, listener)
         tokens = response.usage or listener.estimated(message_tokens(response.message))
         listener.charge(tokens, 1, response.cost)
         if run.telemetry.tracer is not None or run.telemetry.metered:
-            run.telemetry.model_replied(listener.model, input.request, response, tokens)
+            run.telemetry.model_replied(listener.model, request, response, tokens)
         if input.check is not None:
             try:
                 input.check(response)
@@ -127,18 +127,6 @@ async def _respond(model: Model, request: ModelRequest, listener: Listener) -> M
     finally:
         current_listener.set(outer)
     return response
-
-
-def _require_media_types(model: Model, request: ModelRequest) -> None:
-    if MEDIA_TYPES.issubset(model.media_types):
-        return
-    for message in request.messages:
-        for media in message.media:
-            if media.media_type not in model.media_types:
-                raise ModelError(
-                    f"{model.identity} cannot take {label(media)}. Choose a model that can. "
-                    "A model of your own lists the types that it passes on in `media_types`."
-                )
 
 
 def _wait_before_retry(model: Model, attempt: int, error: BaseException) -> float | None:

@@ -217,9 +217,7 @@ def _delete(connection: sqlite3.Connection, run: rows.Run) -> None:
 
 def _expire_cache(cutoff: float, connection: sqlite3.Connection) -> None:
     with transaction(connection):
-        holding = (
-            "SELECT DISTINCT key FROM holders JOIN cache ON key = holder AND typeof(holder) = 'text' WHERE written <= ?"
-        )
+        holding = "SELECT key FROM cache WHERE written <= ? AND key IN (SELECT holder FROM holders)"
         for (key,) in connection.execute(holding, [cutoff]).fetchall():
             release(connection, key)
         connection.execute("DELETE FROM cache WHERE written <= ?", [cutoff])

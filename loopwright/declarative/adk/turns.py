@@ -13,6 +13,7 @@ from loopwright.core.errors import hint
 from loopwright.core.messages import Message, ToolCall, ToolResult
 from loopwright.core.model import ModelRequest, ModelResponse, ToolSpec
 from loopwright.core.templates import _parse
+from loopwright.declarative.adk.base import text_only
 from loopwright.declarative.adk.tool_context import Actions
 from loopwright.declarative.adk.tools import AdkCallSite, Outcome, as_data
 from loopwright.declarative.adk.transcript import TRANSFER, Entry, Transcript
@@ -72,6 +73,7 @@ class Turns:
     def _instructions(self, ctx: Context) -> str:
         agent, names = self._agent, ctx._names(None)
         values = [part if isinstance(part, str) else part(names) for part in _parse(agent.instructions)]
+        text_only(values)
         paragraphs = ["".join("" if value is None else str(value) for value in values)]
         paragraphs.append(f"You are the agent called {agent.name}. {agent.description}".strip())
         if self._targets:
