@@ -1,13 +1,17 @@
+import itertools
 import json
 import random
 from dataclasses import asdict
 
+import anyio
 import pytest
 
+from loopwright import LlmAgent
 from loopwright.core.usage import Usage
-from loopwright.models import Message, Text, Thinking, ToolCall, ToolSpec
+from loopwright.models import Message, ModelRequest, Price, Text, Thinking, ToolCall, ToolSpec
+from loopwright.testing import call
 from tests.support.asking import ask, failure
-from tests.support.model_server import DONE, DROP, HANG, chunk, fragment, frames
+from tests.support.model_server import DONE, DROP, HANG, ModelServer, Response, chunk, fragment, frames, http_error
 
 pytestmark = pytest.mark.anyio
 
@@ -226,3 +230,192 @@ async def test_signatures_go_back_to_their_provider_only(server, to, kept):
     _, entry = await sent_back(server, chunk(reasoning="Hm"), f("a", A, id="1"), f(extra_content=extra), to=to)
     assert entry["tool_calls"][0].get("extra_content") == (extra if kept else None)
     assert ("reasoning" in entry) == kept
+
+
+def counted(**fields):
+    return {"choices": [], "usage": {"prompt_tokens": 9, "completion_tokens": 2, **fields}}
+
+
+@pytest.mark.parametrize(
+    ("sent", "thinking", "text"),
+    [
+        ("\n<think>a < b </th</think>\n\nHi <think>x</think>", "a < b </th", "Hi <think>x</think>"),
+        ("<think>\n\n</think>\n\nHi", "", "Hi"),
+        ("<think>never closed </thi", "never closed </thi", ""),
+        (" <thinking>Hi", "", " <thinking>Hi"),
+        ("Use <think>x</think>", "", "Use <think>x</think>"),
+        (" <thi", "", " <thi"),
+    ],
+)
+async def test_a_leading_think_block_is_thinking_however_it_is_split(server, sent, thinking, text):
+    for pieces in (list(sent), *([sent[:cut], sent[cut:]] for cut in range(len(sent)))):
+        server.add(frames(*(chunk(content=piece) for piece in pieces), STOP, DONE))
+        message = (await ask(server.model(), deltas=(deltas := []))).message
+        assert (message.thinking, message.text) == (thinking, text)
+        assert "".join(delta.text for delta in deltas if delta.kind == "text") == text
+
+
+async def test_a_think_block_goes_back_only_beside_tool_calls(server):
+    thought = chunk(content="<think>Hm</think>Hi")
+    assert (await sent_back(server, thought))[1] == {"role": "assistant", "content": "Hi"}
+    assert (await sent_back(server, thought, f("a", A, id="1")))[1]["content"] == "<think>Hm</think>Hi"
+
+
+async def test_reasoning_goes_back_to_its_own_server_only(server):
+    server.add(frames(chunk(reasoning="Hm"), f("a", A, id="1", extra_content={"sig": "sealed"}), STOP, DONE))
+    message = (await ask(server.model())).message
+    with ModelServer(["ok"]) as other:
+        await ask(other.model(), "Hello", message)
+    assert "Hm" not in str(other.requests[0].body) and "sealed" not in str(other.requests[0].body)
+
+
+async def test_reasoning_stored_with_no_server_still_goes_back(server):
+    thinking = Thinking("Hm", {"provider": "openai", "field": "reasoning"})
+    signed = ToolCall("a", A, "1", {"provider": "openai", "extra_content": {"sig": "sealed"}})
+    server.add("ok")
+    await ask(server.model(), "Hello", Message("assistant", (thinking, signed)))
+    entry = server.requests[0].body["messages"][1]
+    assert (entry["reasoning"], entry["tool_calls"][0]["extra_content"]) == ("Hm", {"sig": "sealed"})
+
+
+ONE, TWO = chunk("stop", content="1"), chunk("stop", content="2")
+
+
+@pytest.mark.parametrize(
+    "sent",
+    [
+        [ONE, DROP],
+        [ONE, TWO, DROP],
+        [ONE, TWO, HANG],
+        [ONE, TWO],
+        [ONE, TWO, STOP, DROP],
+        [chunk(content="1"), STOP, chunk(content="2")],
+        [f("a", A), chunk("tool_calls"), f("b", B[:3], index=1), DROP],
+        [chunk(content="1"), counted()],
+        [counted(), chunk(content="1"), DONE],
+    ],
+)
+async def test_a_reply_that_may_have_been_cut_is_retried(server, sent):
+    server.add(frames(*sent))
+    assert (await failure(server.model(idle_timeout=0.2))).retryable
+
+
+@pytest.mark.parametrize(
+    "sent",
+    [
+        [ONE, TWO, DONE],
+        [ONE, TWO, STOP],
+        [chunk(content="1"), TWO],
+        [chunk(content="12"), counted(), DONE],
+        ['{"choices": [{"message": {"content": "12"}, "finish_reason": ""}],\n"usage": {"prompt_tokens": 9}}'],
+    ],
+)
+async def test_unusual_endings_of_a_whole_reply(server, sent):
+    server.add(frames(*sent))
+    response = await ask(server.model())
+    assert (response.message.text, response.finish_reason) == ("12", "stop")
+
+
+async def test_an_unlabelled_reply_that_fills_its_limit_was_cut_off(server):
+    server.add(frames(chunk(content="12"), counted(), DONE))
+    assert (await ask(server.model(), max_tokens=2)).finish_reason == "length"
+
+
+async def test_an_error_that_repeats_the_length_label_is_no_failure(server):
+    server.add(frames(chunk("length", content="1"), counted() | {"error": {"code": 400, "message": "Limit"}}, DONE))
+    response = await ask(server.model())
+    assert (response.finish_reason, response.usage) == ("length", Usage(9, 2))
+
+
+async def test_calls_in_a_reply_that_was_not_streamed(server):
+    calls = [{"function": {"name": "a", "arguments": A}}] * 2
+    server.add(frames(json.dumps({"choices": [{"message": {"tool_calls": calls}, "finish_reason": "tool_calls"}]})))
+    assert (await ask(server.model())).message.calls == [ToolCall("a", A)] * 2
+
+
+@pytest.mark.parametrize("keep_alive", [": waiting\n\n", {"choices": []}, chunk(content=""), f(None, "")])
+async def test_keep_alives_do_not_put_off_the_idle_timeout(server, keep_alive):
+    server.add(Response(itertools.chain([chunk(content="Half")], itertools.repeat(keep_alive))))
+    assert "idle_timeout" in str(await failure(server.model(idle_timeout=0.1)))
+
+
+async def test_a_slow_listener_is_not_the_servers_silence(server):
+    server.add("Hi")
+    response = await server.model(idle_timeout=0.5).respond(ModelRequest([]), lambda delta: anyio.sleep(0.6))
+    assert response.message.text == "Hi"
+
+
+MEGABYTE = "x" * 2**20
+
+
+@pytest.mark.parametrize(
+    ("piece", "status", "words"),
+    [
+        (MEGABYTE, 200, "16 MiB"),
+        (f"data: {MEGABYTE}\n", 200, "16 MiB"),
+        (chunk(content=MEGABYTE), 200, "8,000,000 characters"),
+        (chunk(reasoning_details=[{"data": MEGABYTE}]), 200, "8,000,000 characters"),
+        (f("a", MEGABYTE), 200, "8,000,000 characters"),
+        (MEGABYTE, 400, "HTTP 400"),
+    ],
+    ids=["line", "event", "text", "reasoning", "arguments", "error"],
+)
+async def test_an_endless_body_is_refused(server, piece, status, words):
+    server.add(Response(itertools.repeat(piece), status))
+    error = await failure(server.model())
+    assert words in str(error) and not error.retryable
+    assert server.abandoned.wait(60)
+
+
+async def test_braces_and_escapes_in_arguments_do_not_confuse_calls(server):
+    first = json.dumps({"x": '}\\"{', "y": [{}, {"z": "\\"}]}, indent=1)
+    server.add(frames(f("a"), *(f(None, piece) for piece in first), f("a", B), STOP, DONE))
+    assert [call.arguments for call in (await ask(server.model())).message.calls] == [first, B]
+
+
+@pytest.mark.parametrize(
+    ("frame", "usage", "cost"),
+    [
+        (counted(cost=0.25), Usage(9, 2), 0.25),
+        (counted(cost=0), Usage(9, 2), 0),
+        (counted(cost=0.25, cost_details={"upstream_inference_cost": 0.25}), Usage(9, 2), 0.25),
+        (counted(cost=0.25, is_byok=True, cost_details={"upstream_inference_cost": 1}), Usage(9, 2), 1.25),
+        (counted(cost=0, is_byok=True), Usage(9, 2), None),
+        *((counted(cost=junk), Usage(9, 2), None) for junk in (-1, "1", True, None, {})),
+        (counted(num_cached_tokens=4), Usage(9, 2, 4), None),
+        ({"x_groq": counted()}, Usage(9, 2), None),
+    ],
+)
+async def test_what_the_provider_reports(server, frame, usage, cost):
+    server.add(frames({"id": "", "model": ""}, STOP | {"id": "r1", "model": "m-2026"}, frame | {"id": "stub"}, DONE))
+    response = await ask(server.model())
+    assert (response.id, response.model, response.usage, response.cost) == ("r1", "m-2026", usage, cost)
+
+
+async def test_a_given_price_beats_a_reported_cost(server):
+    server.add(frames(STOP, counted(cost=0.25), DONE))
+    assert (await ask(server.model(price=Price(input=0, output=0)))).cost is None
+
+
+def tool_use_failed(attempt):
+    return {"message": "Tool call validation failed", "code": "tool_use_failed", "failed_generation": attempt}
+
+
+@pytest.mark.parametrize("streamed", [True, False])
+@pytest.mark.parametrize("attempt", ['{"name": "double", "arguments": {"y": 1}}', '<function=double{"x": 1}>'])
+def test_a_call_that_the_server_rejects_goes_back_to_the_model(server, streamed, attempt):
+    def double(x: int) -> int:
+        return 2 * x
+
+    error = {"error": tool_use_failed(attempt)}
+    server.add(frames(chunk(reasoning="Hm"), error) if streamed else http_error(400, body=error))
+    server.add(call("double", x=2), "It is 4.")
+    assert LlmAgent(server.model(retries=0), tools=[double]).run_sync("Double 2").output == "It is 4."
+    told = [entry["content"] for entry in server.requests[-1].body["messages"] if entry["role"] == "tool"]
+    assert told[0].startswith("Error") and told[1:] == ["4"]
+
+
+@pytest.mark.parametrize("attempt", ["", "maybe", '{"name": "a"}'])
+async def test_a_rejected_attempt_that_is_no_call_is_retried(server, attempt):
+    server.add(http_error(400, **tool_use_failed(attempt)))
+    assert (await failure(server.model())).retryable

@@ -7,11 +7,12 @@ from typing import Any
 
 from loopwright.core.model import Delta, ModelError
 from loopwright.models.chat.calls import rejected_call
+from loopwright.models.chat.ending import StreamEnd
 from loopwright.models.chat.reply import Reply
 from loopwright.models.chat.sse import FrameReader
 from loopwright.models.chat.transport import MAX_ERROR_BYTES, BrokenStream, Stream
 from loopwright.models.failures import innermost_error
-from loopwright.models.wire import Json
+from loopwright.models.wire import Json, json_object
 
 
 class Refused(Exception):
@@ -35,12 +36,18 @@ async def read_reply(stream: Stream, reply: Reply) -> AsyncGenerator[Delta]:
                 yield delta
             if reply.size > size:
                 stream.note_progress()
+        end: StreamEnd = "done"
         if reader.done:
             await stream.release()
         else:
             for delta in _feed(reply, reader.close()):
                 yield delta
-        if not reply.ending.is_whole("done" if reader.done else "closed"):
+            if not reply.size and (whole := json_object(reader.stray_text)) and whole.get("choices"):
+                for delta in _feed(reply, _as_frames(whole)):
+                    yield delta
+            else:
+                end = "closed"
+        if not reply.ending.is_whole(end):
             raise _unfinished(reply, reader.stray_text[:MAX_ERROR_BYTES])
     except BrokenStream:
         if not reply.ending.is_whole("broken"):  # Otherwise only the usage is lost.
@@ -54,14 +61,23 @@ async def read_reply(stream: Stream, reply: Reply) -> AsyncGenerator[Delta]:
 
 
 def _feed(reply: Reply, frames: Iterable[Any]) -> Iterator[Delta]:
-    for frame in frames:
-        try:
+    frame = None
+    try:
+        for frame in frames:
             # OpenRouter follows the label "length" with an error that says the same, and holds the usage.
             if (error := _error_in(frame)) and not reply.ending.is_cut_off:
                 raise Refused(error)
             yield from reply.feed(frame)
-        except (AttributeError, KeyError, TypeError):
-            raise ModelError(f"sent a frame of an unknown shape: {frame}", retryable=True) from None
+    except (AttributeError, KeyError, TypeError):
+        raise ModelError(f"sent a frame of an unknown shape: {frame}", retryable=True) from None
+
+
+def _as_frames(whole: Json) -> Iterator[Any]:
+    """The frames of a server that ignored `stream`, and sent its reply as one object."""
+    for choice in whole["choices"]:
+        calls = [call | {"index": index} for index, call in enumerate(choice["message"].get("tool_calls") or ())]
+        yield whole | {"choices": [choice | {"delta": choice["message"] | {"tool_calls": calls}}]}
+    yield {"usage": whole.get("usage")}
 
 
 def _error_in(frame: Json) -> Any:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 from loopwright.core.messages import Message, Part, Text, Thinking, ToolCall
 from loopwright.core.model import Delta, ModelError, ModelResponse
@@ -50,7 +49,7 @@ class Reply:
         deltas: list[Delta] = []
         labels: list[str] = []
         for choice in frame.get("choices") or ():
-            deltas += self._read_delta(choice.get("delta") or _as_delta(choice.get("message") or {}))
+            deltas += self._read_delta(choice.get("delta") or {})
             if label := choice.get("finish_reason"):
                 labels += [str(label) for label in (label, choice.get("native_finish_reason")) if label]
         if reported := frame.get("usage") or (frame.get("x_groq") or {}).get("usage"):
@@ -58,7 +57,7 @@ class Reply:
             self._cost = reported_cost(reported) if "cost" in reported else self._cost
         for key in ("model", "id"):
             if (name := frame.get(key)) and isinstance(name, str):
-                self._names[key] = name
+                self._names.setdefault(key, name)
         self.ending.note(labels, has_content=self.size > size, has_usage=bool(reported))
         if self.size > MAX_REPLY_CHARACTERS:
             raise ModelError(f"sent a reply over the limit of {MAX_REPLY_CHARACTERS:,} characters. Set max_tokens.")
@@ -105,9 +104,3 @@ class Reply:
         for delta in deltas:
             self._content[delta.kind].append(delta.text)
             yield delta
-
-
-def _as_delta(message: Any) -> Json:
-    """The message of a server that did not stream, as a single delta."""
-    calls = [call | {"index": index} for index, call in enumerate(message.get("tool_calls") or ())]
-    return {**message, "tool_calls": calls}

@@ -45,14 +45,11 @@ class FrameReader:
                 yield from self._end_line()
 
     def close(self) -> Iterator[Any]:
-        """The frames left when the stream ends. A server that did not stream sent one: its whole reply."""
+        """The frames left when the stream ends."""
         if self._line:
             yield from self._end_line()
         if (frame := _parse(self._data)) is not _NOT_JSON:
             yield self._take(frame)
-        if isinstance(whole := _parse(self._stray), dict) and whole.get("choices"):
-            self.done = True
-            yield whole
 
     @property
     def stray_text(self) -> str:
