@@ -15,7 +15,6 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from loopwright.core.added_fields import unused_fields
 from loopwright.core.media import Media, label
 
 _DEEPEST = 200
@@ -59,8 +58,7 @@ def _opened(value: Any, around: tuple[int, ...]) -> Any:
     if isinstance(value, BaseModel):
         value = value.model_dump()
     elif dataclasses.is_dataclass(value) and not isinstance(value, type):
-        unused = unused_fields(value)
-        value = {f.name: getattr(value, f.name) for f in dataclasses.fields(value) if f.name not in unused}
+        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if isinstance(value, Mapping):
         entries: dict[str, Any] = {}
         for key, item in value.items():

@@ -110,7 +110,7 @@ def test_a_place_that_takes_only_text_refuses_it(agent, problem):
 
 @pytest.mark.parametrize(("instructions", "value"), [("Read.", A), ("Read ${state.scan}", "Go")])
 def test_an_adk_agent_refuses_it(tmp_path, instructions, value):
-    (tmp_path / "w.yaml").write_text(f"{{type: adk_llm, name: a, instructions: '{instructions}'}}")
+    (tmp_path / "w.yaml").write_text(f"{{type: adk_llm, name: a, state: {{scan: 0}}, instructions: '{instructions}'}}")
     with pytest.raises(RunFailed, match="take only text"):
         load(tmp_path / "w.yaml").run_sync(value, state={"scan": A}, model=ScriptedModel([]))
 
