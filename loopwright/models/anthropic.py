@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,6 +14,7 @@ from loopwright.models.prices import Price
 from loopwright.models.providers import Endpoint
 
 _DEFAULT_MAX_TOKENS = 8192
+_CHECKED = ("thinking", "temperature", "top_p", "top_k")
 _CACHED = ("anthropic_cache_tool_definitions", "anthropic_cache_instructions", "anthropic_cache_messages")
 
 
@@ -47,17 +49,18 @@ class AnthropicModel(HttpModel):
         await self._load_libraries()
         from loopwright.models.hosted import clients, exchange
 
-        # Pydantic AI sees `thinking`, since it decides which other fields are accepted.
         overlay = dict(request.settings)
-        thinking = overlay.pop("thinking") if overlay.get("thinking") else {}
         settings: dict[str, Any] = dict.fromkeys(_CACHED if self.prompt_caching else (), True)
-        if thinking:
-            settings["extra_body"] = {"thinking": thinking}
+        if is_claude := "claude" in self.name:  # Pydantic AI knows which of these a model rejects, alone or together.
+            settings["extra_body"] = {name: overlay.pop(name) for name in _CHECKED if overlay.get(name) is not None}
+        elif request.temperature is not None:  # Claude's rules do not bind another maker's model.
+            overlay.setdefault("temperature", request.temperature)
+            request = dataclasses.replace(request, temperature=None)
         async with http_client() as http:
-            model = clients.anthropic_model(self, http, overlay)
-            # A limit is required. Where the reasoning has no budget of its own, it is left at the model's highest.
-            if request.max_tokens is None and not (
-                request.thinking or model.profile.get("thinking_enabled_by_default")
-            ):
-                settings["max_tokens"] = _DEFAULT_MAX_TOKENS + thinking.get("budget_tokens", 0)
+            model = clients.anthropic_model(self, http, overlay, is_claude=is_claude)
+            # A limit is required. Where reasoning has no budget of its own, it is left at the model's highest.
+            will_think = request.thinking or model.profile.get("thinking_enabled_by_default")
+            if request.max_tokens is None and not will_think:
+                budget = (request.settings.get("thinking") or {}).get("budget_tokens", 0)
+                settings["max_tokens"] = _DEFAULT_MAX_TOKENS + budget
             return await exchange.exchange(self, model, request, settings, on_delta)

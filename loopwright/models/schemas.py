@@ -42,6 +42,14 @@ def portable_tool_schema(schema: Json) -> Json:
     return {"type": "object", "properties": {}} | _without_root_union(portable)
 
 
+def with_schema(instructions: str, schema: Json) -> str:
+    """`instructions` that ask for JSON of `schema`, for a server that will not enforce it."""
+    text = json.dumps(schema, ensure_ascii=False)
+    if text in instructions:
+        return instructions
+    return f"{instructions}\n\nReply with JSON only, following this schema:\n{text}".lstrip()
+
+
 def fits_strict_mode(schema: Json) -> bool:
     """Whether OpenAI's strict mode takes `schema` unchanged."""
     return schema.get("type") == "object" and all(map(_is_strict, _walk(schema)))

@@ -1,4 +1,4 @@
-"""A scripted model server on 127.0.0.1 that speaks the OpenAI and Anthropic protocols.
+"""A scripted model server on 127.0.0.1 that speaks Chat Completions, Responses and Anthropic's Messages.
 
 Each request takes the next reply of the script, in the protocol of the path that it came to:
 
@@ -75,7 +75,8 @@ def turn(*parts, finish=None, usage=(10, 5), then=None):
     finish = finish or ("tool_calls" if any(isinstance(part, ToolCall) for part in parts) else "stop")
 
     def render(request):
-        write = _anthropic_turn if request.path.endswith("/messages") else _openai_turn
+        writers = {"messages": _anthropic_turn, "responses": _responses_turn}
+        write = writers.get(request.path.partition("?")[0].rpartition("/")[2], _openai_turn)
         content, ending = write(parts, finish, usage, f"call_{request.number}_")
         return frames(*content, *([then] if then else ending))
 
@@ -134,6 +135,32 @@ def _anthropic_turn(parts, finish, usage, id_prefix):
     labels = {"stop": "end_turn", "tool_calls": "tool_use", "length": "max_tokens", "content_filter": "refusal"}
     last = {"type": "message_delta", "delta": {"stop_reason": labels.get(finish, finish)}}
     return content, [last | ({"usage": {"output_tokens": usage[1]}} if usage else {}), {"type": "message_stop"}]
+
+
+def _responses_turn(parts, finish, usage, id_prefix):
+    response = {"id": f"resp_{id_prefix}", "model": "scripted", "created_at": 1, "output": [], "status": "in_progress"}
+    content = [{"type": "response.created", "response": response}]
+    for index, part in enumerate(parts):
+        place = {"output_index": index, "item_id": f"{id_prefix}item{index}"}
+        if isinstance(part, ToolCall):
+            item = {"type": "function_call", "name": part.name, "call_id": part.id or f"{id_prefix}{index}"}
+            item, whole, kind = item | {"arguments": ""}, {"arguments": part.arguments}, "function_call_arguments"
+        elif isinstance(part, Thinking):
+            item, whole = {"type": "reasoning", "summary": []}, {"encrypted_content": part.extra.get("signature", "sealed")}
+            place, kind = place | {"summary_index": 0}, "reasoning_summary_text"
+        else:
+            item, whole = {"type": "message", "role": "assistant", "content": [], "phase": "final_answer"}, {}
+            place, kind = place | {"content_index": 0}, "output_text"
+        item["id"] = place["item_id"]
+        content.append({"type": "response.output_item.added", "output_index": index, "item": item})
+        content += [{"type": f"response.{kind}.delta", **place, "delta": piece} for piece in _pieces(part)]
+        content.append({"type": "response.output_item.done", "output_index": index, "item": item | whole})
+    reason = {"length": "max_output_tokens", "content_filter": "content_filter"}.get(finish)
+    status = "incomplete" if reason else "completed"
+    last = response | {"status": status, "incomplete_details": reason and {"reason": reason}}
+    if usage:
+        last["usage"] = {"input_tokens": usage[0], "output_tokens": usage[1], "total_tokens": sum(usage)}
+    return content, [{"type": f"response.{status}", "response": last}]
 
 
 class ModelServer:

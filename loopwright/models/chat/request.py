@@ -11,7 +11,7 @@ from loopwright.core.media import Media
 from loopwright.core.messages import Message, Part, Text, Thinking, ToolCall, ToolResult
 from loopwright.core.model import ModelRequest, ToolSpec
 from loopwright.models.chat.think_tags import CLOSE, OPEN
-from loopwright.models.schemas import fits_strict_mode, portable_tool_schema
+from loopwright.models.schemas import fits_strict_mode, portable_tool_schema, with_schema
 from loopwright.models.wire import Json, joined, json_object
 
 _THINKING_SETTINGS = ("reasoning", "thinking")
@@ -41,9 +41,7 @@ def request_body(request: ModelRequest, fields: Json, source: Json) -> Json:
         body |= {"tools": list(map(_tool, request.tools)), "tool_choice": request.tool_choice}
     instructions = request.instructions
     if request.output_schema is not None and not request.settings.get("response_format", fields.get("response_format")):
-        schema = _as_json(request.output_schema)
-        if schema not in instructions:
-            instructions = f"{instructions}\n\nReply with JSON only, following this schema:\n{schema}".lstrip()
+        instructions = with_schema(instructions, request.output_schema)
     if instructions:
         body["messages"].insert(0, {"role": "system", "content": instructions})
     return overlaid(body, request.settings) | {"stream": True}

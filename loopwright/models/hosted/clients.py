@@ -20,9 +20,10 @@ from loopwright.models.http_model import HttpModel
 _MAX_REPLY_BYTES = 64 * 2**20
 _LAST_EVENTS = (b"event: message_stop", b"event: response.completed", b"data: [DONE]")
 _CLOSING_GRACE = 0.25
+_SDK_HEADERS = ("accept", "content-type", "user-agent", "anthropic-version")
 
 
-def anthropic_model(owner: HttpModel, http: httpx2.AsyncClient, overlay: Mapping[str, Any]) -> models.Model:
+def anthropic_model(owner: HttpModel, http: httpx2.AsyncClient, overlay: Mapping[str, Any], *, is_claude: bool) -> models.Model:
     """A model on the Messages API. `overlay` is merged into each request's body."""
     import anthropic
     from pydantic_ai.models.anthropic import AnthropicModel
@@ -31,7 +32,7 @@ def anthropic_model(owner: HttpModel, http: httpx2.AsyncClient, overlay: Mapping
     # The call has a span already, and a second would count its tokens twice.
     client = anthropic.AsyncAnthropic(**_client_options(owner, http, overlay), open_telemetry=False)
     # Nothing is known of another maker's model on this protocol, so its server gets the schema to enforce.
-    profile: Any = None if "claude" in owner.name else {"supports_json_schema_output": True}
+    profile: Any = None if is_claude else {"supports_json_schema_output": True}
     return AnthropicModel(owner.name, provider=AnthropicProvider(anthropic_client=client), profile=profile)
 
 
@@ -55,6 +56,7 @@ def _client_options(owner: HttpModel, http: httpx2.AsyncClient, overlay: Mapping
         "api_key": "unused",  # Given none, the SDK would look for one in the environment and on disk.
         "base_url": url._replace(query="").geturl(),
         "default_query": dict(parse_qsl(url.query, keep_blank_values=True)),
+        "default_headers": owner._endpoint.headers,
         "http_client": _Gate(owner, http, overlay),
         "timeout": httpx2.Timeout(owner.idle_timeout, connect=CONNECT_TIMEOUT),
         "max_retries": 0,
@@ -82,9 +84,6 @@ class _Gate(httpx2.AsyncClient):
         assert isinstance(response.stream, httpx2.AsyncByteStream)
         response.stream = _BoundedStream(response.stream)
         return response
-
-
-_SDK_HEADERS = ("accept", "content-type", "user-agent", "anthropic-version")
 
 
 class _BoundedStream(httpx2.AsyncByteStream):

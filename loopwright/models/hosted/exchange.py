@@ -32,7 +32,7 @@ from loopwright.models.chat.transport import network_error
 from loopwright.models.failures import refusal
 from loopwright.models.hosted.history import Origin, arguments_of, sendable, to_history, to_message
 from loopwright.models.http_model import HttpModel
-from loopwright.models.schemas import can_be_closed, portable_tool_schema
+from loopwright.models.schemas import can_be_closed, portable_tool_schema, with_schema
 
 # Trimming a history or changing instructions is what `memory` and `prepare_step` are for, and the request recovers.
 warnings.filterwarnings("ignore", ".* rejected a replayed thinking block", append=True)
@@ -51,7 +51,7 @@ async def exchange(
     return response
 
 
-def profile_of(model: models.Model) -> Any:
+def _profile(model: models.Model) -> Any:
     """What is known of `model`. One that only chooses among others has no profile."""
     try:
         return model.profile
@@ -113,15 +113,15 @@ def _parameters(model: models.Model, request: ModelRequest) -> models.ModelReque
         )
         for tool in request.tools
     ]
-    instructions = [pai.InstructionPart(sendable(request.instructions))] if request.instructions.strip() else []
-    parameters = models.ModelRequestParameters(function_tools=tools, instruction_parts=instructions)
+    parameters, instructions = models.ModelRequestParameters(function_tools=tools), request.instructions
     if (schema := request.output_schema) is not None:
         # Anthropic enforces only closed schemas, under which a free-form object could only ever be empty.
-        is_enforced = profile_of(model).get("supports_json_schema_output") and (
-            model.system != "anthropic" or can_be_closed(schema)
-        )
-        parameters.output_mode = "native" if is_enforced else "prompted"
-        parameters.output_object = OutputObjectDefinition(schema, name="output")
+        can_enforce = model.system != "anthropic" or can_be_closed(schema)
+        if can_enforce and _profile(model).get("supports_json_schema_output"):
+            parameters.output_mode, parameters.output_object = "native", OutputObjectDefinition(schema, name="output")
+        else:
+            instructions = with_schema(instructions, schema)
+    parameters.instruction_parts = [pai.InstructionPart(sendable(instructions))] if instructions.strip() else []
     return parameters
 
 

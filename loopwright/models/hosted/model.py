@@ -62,10 +62,9 @@ class PydanticAIModel(HttpModel):
         await self._load_libraries()
         from loopwright.models.hosted import exchange
 
-        async with current_resources() as resources:
-            # Entered once for the run, which keeps its connections open until then, and once for this request.
-            async with await resources.enter(self, self._make) as model:
-                return await exchange.exchange(self, model, request, self._settings(model, request.settings), on_delta)
+        # Entered once for the run, which keeps its connections open until it ends, and once for this request.
+        async with current_resources() as resources, await resources.enter(self, self._make) as model:
+            return await exchange.exchange(self, model, request, self._settings(model, request.settings), on_delta)
 
     def _make(self) -> models.Model:
         from pydantic_ai import exceptions, models
@@ -89,7 +88,7 @@ class PydanticAIModel(HttpModel):
         provider = providers.infer_provider_class(prefix)
         if unknown := self._provider_options.keys() - inspect.signature(provider).parameters.keys():
             raise ValueError(
-                f"its provider takes no {unknown.pop()}. Set it in the environment, or give a model object"
+                f"its provider takes no {unknown.pop()}. Use its variables, or give a model object"
             )
         return provider(**self._provider_options)
 
