@@ -1,3 +1,4 @@
+import base64
 import json
 import shutil
 import subprocess
@@ -8,7 +9,7 @@ import psutil
 import pytest
 
 import loopwright
-from loopwright import RunFailed
+from loopwright import Media, RunFailed, tool
 from loopwright.events import ToolCallUpdate
 from loopwright.guards import Budget
 from loopwright.testing import call
@@ -51,14 +52,126 @@ async def test_results_errors_and_other_content_become_short_text(everything):
     calls = [call("echo", message="héllo 東京"), call("get-sum", a=2, b=3), call("get-sum", a="x")]
     calls += [call("get-tiny-image"), call("get-resource-links", count=1)]
     calls += [call("get-resource-reference", resourceType="Blob", resourceId=1)]
-    echo, total, wrong, image, link, blob = await results_of(Mcp(**everything), calls)
+    await agent_with(Mcp(**everything)).run("go", model=(model := Script(calls)))
+    echo, total, wrong, image, link, blob = model.results
     assert echo == "Echo: héllo 東京"
     assert "is 5" in total
     assert wrong.startswith("McpFailed")
-    assert "[Image, not shown: image/png]" in image
+    assert [media.data[:4] for media in model.requests[-1].messages[-1].results[3].media] == [b"\x89PNG"]
+    assert "# Everything Server" in model.requests[0].instructions
     assert "[Link: " in link
     assert "[Resource, not shown: " in blob
     assert max(map(len, (image, link, blob))) < 400
+
+
+@pytest.fixture(scope="module")
+def awkward_url():
+    with subprocess.Popen([*AWKWARD, "http"], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as server:
+        try:
+            yield f"http://127.0.0.1:{int(server.stdout.readline())}/mcp"
+        finally:
+            server.kill()
+
+
+def text(words):
+    return {"type": "text", "text": words}
+
+
+def offered(model):
+    return [{tool.name for tool in request.tools} & {"unlock", "look"} for request in model.requests]
+
+
+@on_asyncio
+@pytest.mark.parametrize("over", ["stdio", "json", "streamed"])
+async def test_a_result_past_the_limit_fails_only_its_call(awkward_url, over):
+    where = {"command": AWKWARD} if over == "stdio" else {"url": f"{awkward_url}?{over}"}
+    calls = [call("large", mib=33), call("large", mib=2)], call("keywords", ctx="a", self="b")
+    too_large, large, after = await results_of(Mcp(**where, needs_approval=False), *calls)
+    assert "over the limit of 32 MiB" in too_large and "broke" not in too_large
+    assert "of 2,097,152 characters" in large
+    assert after == "a b"
+
+
+@pytest.mark.parametrize(
+    ("content", "structured", "told"),
+    [
+        (["Found one."], {"id": 7}, 'Found one.\n{"id": 7}'),
+        (["7"], {"id": 7}, '7\n{"id": 7}'),
+        (['{ "id": 7 }'], {"id": 7}, '{ "id": 7 }'),
+        (["a", "b"], {"result": ["a", "b"]}, "a\nb"),
+        (["a"], {"result": "b"}, 'a\n{"result": "b"}'),
+        ([], {"result": []}, '{"result": []}'),
+    ],
+)
+async def test_structured_content_is_told_unless_the_text_repeats_it(awkward_url, content, structured, told):
+    result = {"content": [text(words) for words in content], "structuredContent": structured}
+    assert await results_of(Mcp(url=awkward_url, needs_approval=False), call("reply", result=result)) == [told]
+
+
+async def test_a_pdf_is_shown_and_an_image_that_no_model_takes_is_named(awkward_url, store):
+    pdf = b"%PDF-1.7 an invoice"
+    resource = {"uri": "file:///a.pdf", "mimeType": "application/pdf", "blob": base64.b64encode(pdf).decode()}
+    drawing = {"type": "image", "mimeType": "image/svg+xml", "data": base64.b64encode(b"<svg/>").decode()}
+    model = Script(call("reply", result={"content": [{"type": "resource", "resource": resource}, drawing]}))
+    await agent_with(Mcp(url=awkward_url, needs_approval=False)).run("go", model=model, store=store)
+    assert model.requests[-1].messages[-1].media == [Media(pdf)]
+    assert "[Image, not shown: image/svg+xml. Only a PNG" in model.results[0]
+
+
+@on_asyncio
+async def test_an_image_that_is_also_structured_content_is_not_sent_as_text(tmp_path):
+    (tmp_path / "a.png").write_bytes(png := b"\x89PNG\r\n\x1a\n" + bytes(3000))
+    model = Script(call("read_media_file", path=str(tmp_path / "a.png")))
+    await agent_with(Mcp([*reference("filesystem"), str(tmp_path)])).run("go", model=model)
+    assert model.requests[-1].messages[-1].media == [Media(png)]
+    assert len(model.results[0]) < 200
+
+
+async def test_a_refusal_after_connecting_is_explained_for_its_own_call(awkward_url):
+    calls = [call("keywords", ctx=word, self="b") for word in ("refuse-401", "refuse-403", "a")]
+    server = Mcp(url=awkward_url, headers={"Authorization": f"Bearer {SECRET}"}, needs_approval=False)
+    expired, forbidden, fine = await results_of(server, calls)
+    assert "HTTP 401. Check `token_env` or `headers`: the credentials are wrong or have expired" in expired
+    assert "HTTP 403" in forbidden and 'do not permit this (Bearer error="insufficient_scope")' in forbidden
+    assert fine == "a b"
+    assert "neither is set" in (await results_of(Mcp(url=awkward_url, needs_approval=False), calls[0]))[0]
+
+
+@on_asyncio
+@pytest.mark.parametrize("options", [{}, {"checkpoint_interval": 1}])
+async def test_instructions_and_a_changed_list_reach_the_model_and_outlast_a_pause(store, options):
+    def confirm() -> str:
+        return "confirmed"
+
+    server = Mcp(AWKWARD)
+    agent = agent_with(server, tool(confirm, needs_approval=True), instructions="Be brief.", **options)
+    model = Script(call("unlock"), call("look"), call("confirm"), call("look"))
+    paused = await agent.run("go", model=model, store=store)
+    done = await agent.resume(paused.run_id, store=store, model=model, answers={paused.pending[0].id: True})
+    assert done.status == "completed"
+    assert model.results[:3] == ["unlocked", "treasure", "confirmed"]
+    # The last call started the server afresh, and so locked.
+    assert offered(model) == [{"unlock"}, {"look"}, {"look"}, {"look"}, {"unlock"}]
+    [instructions] = {request.instructions for request in model.requests}
+    assert instructions.startswith("Be brief.\n\n") and instructions.endswith("\nUnlock before you look.")
+
+
+async def test_a_notice_of_change_is_heeded_and_a_failed_listing_keeps_the_last(caplog):
+    server = Mcp([sys.executable, AWKWARD[1].replace("mcp_server", "mcp_old_server")], needs_approval=False)
+    await agent_with(server).run("go", model=(model := Script(call("unlock"), call("look"))))
+    assert offered(model) == [{"unlock"}, {"look"}, {"look"}]
+    assert "cannot list the tools of the MCP server: Not available" in caplog.text
+
+
+@on_asyncio
+async def test_a_fork_has_the_tools_of_its_own_turn(store):
+    agent = agent_with(Mcp(AWKWARD))
+    first = await agent.run("go", model=Script(call("unlock"), call("look")), store=store)
+    for turn, names in enumerate([{"unlock"}, {"look"}, {"look"}]):
+        await agent.fork(first.run_id, at=f"agent/{turn}", store=store, model=(model := Script()))
+        assert offered(model) == [names]
+    await agent.fork(first.run_id, at="agent/0", store=store, model=(model := Script(call("none"), call("none"))))
+    assert offered(model) == [{"unlock"}] * 3
 
 
 async def test_cancelling_leaves_no_process(everything):

@@ -40,6 +40,11 @@ def brave(visit):
 
 
 def searxng(visit):
+    """With the limiter on, which takes a request without these headers for a bot's."""
+    accepted, encodings = visit.headers.get("accept", ""), visit.headers.get("accept-encoding", "")
+    is_listed_bot = visit.headers.get("user-agent", "unknown").startswith(("unknown", "Python", "python-requests"))
+    if is_listed_bot or not ("text/html" in accepted and "gzip" in encodings and visit.headers.get("accept-language")):
+        return 429, {}, "Too Many Requests"
     if visit.fields.get("format") != "json":
         return "<html>"
     results = [
@@ -137,7 +142,10 @@ async def test_a_short_rate_limit_is_waited_out_and_a_long_one_is_reported(site,
     [
         ("searxng", (403, {}, "Forbidden"), "search.formats"),
         ("searxng", (404, {}, "Not found"), "check `base_url`"),
-        ("searxng", (429, {}, "Too many"), "rate limit"),
+        ("searxng", (429, {}, "Too many"), "rate limit is 4 JSON searches an hour"),
+        ("searxng", (429, {}, "IP is on BLOCKLIST"), "`pass_ip`"),
+        ("searxng", (302, {"Location": "/"}, ""), "limiter refused"),
+        ("searxng", (429, {"Retry-After": "60"}, "From a proxy"), "It resets in 60 s"),
         ("searxng", as_json({"results": [], "unresponsive_engines": [["bing", "timeout"]]}), "bing: timeout"),
         ("searxng", "<html>Log in</html>", "did not answer as SearXNG does"),
         ("brave", as_json({"unexpected": 1}), "did not answer as Brave does"),

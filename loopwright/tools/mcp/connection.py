@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import logging
 import os
 import re
 import signal
@@ -11,11 +12,14 @@ import sys
 import tempfile
 import uuid
 from collections.abc import AsyncIterator
+from contextvars import ContextVar
 from typing import IO, TYPE_CHECKING, Any, TextIO, cast
 from urllib.parse import urlsplit
 
 from loopwright.core import engine
 from loopwright.core.errors import LoopwrightError, UsageError
+from loopwright.core.media import Media
+from loopwright.tools.mcp.results import read_result
 from loopwright.tools.shared.extras import require
 from loopwright.tools.shared.on_demand import OnDemand, first_cause
 from loopwright.tools.shared.text import hidden, one_line
@@ -28,10 +32,24 @@ if TYPE_CHECKING:
 
 _SECRET_NAME = re.compile(r"key|token|secret|pass|auth|credential|cookie", re.IGNORECASE)
 _MARK = "LOOPWRIGHT_MCP_SERVER"
+_MAX_RESULT_BYTES = 32 * 2**20  # room for the largest `Media` in base64
+_TOO_LARGE = "the call was made, but its result is over the limit of 32 MiB. Ask for less at a time."
 
 
 class McpFailed(LoopwrightError):
     """An MCP server cannot be reached, or says that a call failed."""
+
+
+class _HttpStatus:
+    """How a server last answered one task's requests. The SDK reports every HTTP error in the same words."""
+
+    def __init__(self) -> None:
+        self.code = 0
+        self.challenge = ""
+        _http_status.set(self)
+
+
+_http_status: ContextVar[_HttpStatus] = ContextVar("mcp_http_status")
 
 
 class Connection(OnDemand["Client"]):
@@ -42,15 +60,61 @@ class Connection(OnDemand["Client"]):
         self._server = server
         self._label = f"the MCP server at {origin(server.url)}" if server.url else "the MCP server"
         self._secrets: set[str] = set()
-        self._last_status = 0
+        self._client: Client | None = None
+        self._is_list_stale = False
 
-    async def list_tools(self) -> list[dict[str, Any]]:
-        """The server's tools, as plain data."""
-        client, tools, cursor = await self.get(), {}, None
+    async def describe(self) -> dict[str, Any]:
+        """The server's instructions and tools, as plain data."""
+        client = await self.get()
+        return {"instructions": self._hidden(client.instructions or ""), "tools": await self._list_tools(client)}
+
+    async def relist_tools(self) -> list[dict[str, Any]] | None:
+        """The server's tools, if they may have changed. It never connects."""
+        if (client := self._client) is None:
+            return None
+        # A notice of change can arrive after the result that caused it, so a server that may send one is asked.
+        if self._is_list_stale or getattr(client.server_capabilities.tools, "list_changed", False):
+            try:
+                return await self._list_tools(client)
+            except McpFailed as error:
+                self._is_list_stale = True
+                logging.getLogger("loopwright").warning("The last list of MCP tools stays on offer: %s", error)
+        return None
+
+    async def call(self, name: str, arguments: dict[str, Any]) -> str | list[str | Media]:
+        """A tool's result: text, or a list of text and media."""
+        client, status = await self.get(), _HttpStatus()
+        try:
+            result = await client.call_tool(name, arguments)
+        except Exception as error:
+            if f"exceeded the {_MAX_RESULT_BYTES} byte limit" in str(error):  # the SDK gives it no code of its own
+                raise McpFailed(_TOO_LARGE) from None
+            problem = self._problem(error, status)
+            if self._discard_if_broken(client, error, status):
+                problem = (
+                    f"the connection to {self._label} broke ({problem}), so the call may or may not have had its "
+                    "effect. The next call connects anew, and the server may have forgotten earlier ones."
+                )
+            raise McpFailed(problem) from None
+        if len(result.model_dump_json().encode()) > _MAX_RESULT_BYTES:
+            raise McpFailed(_TOO_LARGE)
+        parts = [self._hidden(part) if isinstance(part, str) else part for part in read_result(result)]
+        text = "\n".join(map(str, parts))
+        if result.is_error:
+            raise McpFailed(text or "the server says that the call failed, but not why")
+        return parts if any(isinstance(part, Media) for part in parts) else text
+
+    async def _list_tools(self, client: Client) -> list[dict[str, Any]]:
+        tools, cursor, status = {}, None, _HttpStatus()
+        self._is_list_stale = False
         with engine.CancelScope() as deadline:
             engine.cancel_in(deadline, self._server.start_timeout)
             while True:
-                page = await client.list_tools(cursor=cursor)
+                try:
+                    page = await client.list_tools(cursor=cursor, cache_mode="refresh")
+                except Exception as error:
+                    self._discard_if_broken(client, error, status)
+                    raise McpFailed(f"cannot list the tools of {self._label}: {self._problem(error, status)}") from None
                 for tool in page.tools:
                     if tool.execution is None or tool.execution.task_support != "required":
                         tools[tool.name] = {
@@ -63,60 +127,69 @@ class Connection(OnDemand["Client"]):
                     return list(tools.values())
         raise McpFailed(f"{self._label} did not list its tools in time: check it, or raise `start_timeout`")
 
-    async def call(self, name: str, arguments: dict[str, Any]) -> str:
-        """A tool's result as text."""
-        client = await self.get()
+    def _discard_if_broken(self, client: Client, error: Exception, status: _HttpStatus) -> bool:
         from mcp import MCPError
         from mcp.types import CONNECTION_CLOSED
 
-        try:
-            result = await client.call_tool(name, arguments)
-        except Exception as error:
-            problem = one_line(hidden(str(error), self._secrets), 1000)
-            if (isinstance(error, MCPError) and error.code == CONNECTION_CLOSED) or self._last_status in (400, 404):
-                self.discard(client)
-                problem = (
-                    f"the connection to {self._label} broke ({problem}), so the call may or may not have had its "
-                    "effect. The next call connects anew, and the server may have forgotten earlier ones."
-                )
-            raise McpFailed(problem) from None
-        parts = [_as_text(block) for block in result.content]
-        if result.structured_content is not None and not any(block.type == "text" for block in result.content):
-            parts.append(json.dumps(result.structured_content, ensure_ascii=False))
-        text = hidden("\n".join(parts), self._secrets)
-        if result.is_error:
-            raise McpFailed(text or "the server says that the call failed, but not why")
-        return text
+        is_broken = (isinstance(error, MCPError) and error.code == CONNECTION_CLOSED) or status.code in (400, 404)
+        if is_broken:
+            self.discard(client)
+        return is_broken
+
+    async def _on_message(self, message: Any) -> None:
+        if getattr(message, "method", None) == "notifications/tools/list_changed":
+            self._is_list_stale = True
 
     @contextlib.asynccontextmanager
     async def _connect(self) -> AsyncIterator[Client]:
         await require("mcp", "mcp")
         from mcp import Client
 
-        self._last_status = 0
+        status = _HttpStatus()
         with tempfile.TemporaryFile("a+b") as log:
             try:
                 with engine.CancelScope() as deadline:
                     engine.cancel_in(deadline, self._server.start_timeout)
-                    async with Client(self._over_http() if self._server.url else self._over_stdio(log)) as client:
+                    transport = self._over_http() if self._server.url else self._over_stdio(log)
+                    async with Client(transport, message_handler=self._on_message) as client:
                         engine.cancel_in(deadline, float("inf"))
-                        yield client
+                        self._client, self._is_list_stale = client, True  # a restarted server may have other tools
+                        try:
+                            yield client
+                        finally:
+                            self._client = None
                         return
                 raise TimeoutError(f"no answer within the `start_timeout` of {self._server.start_timeout:g} s")
             except Exception as error:
                 cause = first_cause(error)
                 if isinstance(cause, UsageError):
                     raise cause from None
-                raise McpFailed(f"cannot connect to {self._label}: {self._explained(cause, log)}") from None
+                raise McpFailed(f"cannot connect to {self._label}: {self._why_not(cause, status, log)}") from None
 
-    def _explained(self, error: BaseException, log: IO[bytes]) -> str:
-        if self._last_status >= 400:
-            cure = "`token_env` or `headers`" if self._last_status in (401, 403) else "`url`"
-            return f"it answered with HTTP {self._last_status}. Check {cure}"
+    def _why_not(self, error: BaseException, status: _HttpStatus, log: IO[bytes]) -> str:
+        if status.code >= 400 and status.code not in (401, 403):
+            return f"it answered with HTTP {status.code}. Check `url`"
         log.seek(max(0, log.seek(0, os.SEEK_END) - 20_000))
-        said = hidden(log.read().decode(errors="replace"), self._secrets).strip()[-1000:]
-        reason = one_line(hidden(str(error), self._secrets), 500) or type(error).__name__
+        said = self._hidden(log.read().decode(errors="replace")).strip()[-1000:]
+        reason = self._problem(error, status)
         return f"{reason}. It last wrote:\n{said}" if said else reason
+
+    def _problem(self, error: BaseException, status: _HttpStatus) -> str:
+        said = one_line(self._hidden(str(error)), 1000) or type(error).__name__
+        if status.code not in (401, 403):
+            return f"{said} (HTTP {status.code})" if status.code >= 400 else said
+        if not (self._server.token_env or self._server.headers):
+            cause = "neither is set, and signing in with OAuth is not supported"
+        elif status.code == 401:
+            cause = "the credentials are wrong or have expired"
+        else:
+            cause = "the credentials do not permit this"
+        detail = one_line(self._hidden(status.challenge), 300) or said
+        return f"the server answered with HTTP {status.code}. Check `token_env` or `headers`: {cause} ({detail})"
+
+    def _hidden(self, text: str) -> str:
+        in_json = {json.dumps(secret, ensure_ascii=False)[1:-1] for secret in self._secrets}
+        return hidden(text, self._secrets | in_json)
 
     @contextlib.asynccontextmanager
     async def _over_stdio(self, log: IO[bytes]) -> AsyncIterator[Any]:
@@ -139,8 +212,9 @@ class Connection(OnDemand["Client"]):
         from mcp.client.streamable_http import streamable_http_client
 
         async def note_status(response: httpx2.Response) -> None:
-            if response.request.method == "POST":  # the SDK reports every HTTP error in the same words
-                self._last_status = response.status_code
+            # The SDK sends each request in the context of the task that made it.
+            if response.request.method == "POST" and (status := _http_status.get(None)):
+                status.code, status.challenge = response.status_code, response.headers.get("www-authenticate", "")
 
         server, url = self._server, self._server.url or ""
         headers = {name: value.get_secret_value().strip() for name, value in server.headers.items()}
@@ -152,7 +226,9 @@ class Connection(OnDemand["Client"]):
         self._secrets |= {urlsplit(url).query, urlsplit(url).password or ""}
         async with (
             httpx2.AsyncClient(headers=headers, timeout=None, event_hooks={"response": [note_status]}) as http,
-            streamable_http_client(url, http_client=http, keep_open_on_network_error=True) as streams,
+            streamable_http_client(
+                url, http_client=http, keep_open_on_network_error=True, max_sse_event_size=_MAX_RESULT_BYTES
+            ) as streams,
         ):
             yield streams
 
@@ -177,16 +253,3 @@ def _end_its_group(mark: str, stack: contextlib.ExitStack) -> None:
         with contextlib.suppress(psutil.Error):
             if child.environ().get(_MARK) == mark:
                 stack.callback(kill, child.pid)
-
-
-def _as_text(block: Any) -> str:
-    """A piece of a result. What is not text is named."""
-    if block.type == "text":
-        return str(block.text)
-    if block.type == "resource_link":
-        return f"[Link: {block.name} {block.uri}]"
-    if block.type == "resource" and hasattr(block.resource, "text"):
-        return f"[Resource: {block.resource.uri}]\n{block.resource.text}"
-    if block.type == "resource":
-        return f"[Resource, not shown: {block.resource.uri}, {block.resource.mime_type or 'binary'}]"
-    return f"[{block.type.capitalize()}, not shown: {getattr(block, 'mime_type', 'unknown format')}]"

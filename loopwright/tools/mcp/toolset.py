@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import hashlib
 import re
 from collections import Counter
@@ -14,7 +15,9 @@ from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_va
 from loopwright.core.context import Context
 from loopwright.core.errors import UsageError, hint
 from loopwright.core.fields import Seconds
+from loopwright.core.media import Media
 from loopwright.llm.tools import Tool
+from loopwright.llm.toolset import LiveTools
 from loopwright.tools.base import LocalPath, _BuiltIn
 from loopwright.tools.mcp.connection import Connection
 from loopwright.tools.shared.urls import WebAddress
@@ -67,16 +70,23 @@ class Mcp(_BuiltIn):
         connection = Connection(self)
         async with connection.available():
             # Recorded, so that a replay meets the same tools and approvals, and needs no server.
-            listed = await ctx.decide(connection.list_tools)
-            names = _valid_names([each["name"] for each in listed], self.prefix)
+            described = await ctx.decide(connection.describe)
+            if isinstance(described, list):  # a run that was stored when only the tools were recorded
+                described = {"instructions": "", "tools": described}
+            names = [each["name"] for each in described["tools"]]
             for name in self.only or ():
                 if name not in names:
                     raise UsageError(f"`only` names {name!r}, which is no tool of the MCP server.{hint(name, names)}")
-            chosen = [each for each in listed if self.only is None or each["name"] in self.only]
-            yield [self._tool(connection, each, names[each["name"]]) for each in chosen]
+            build = functools.partial(self._tools_from, connection)
+            yield LiveTools(described["tools"], build, connection.relist_tools, described["instructions"])
+
+    def _tools_from(self, connection: Connection, listing: list[dict[str, Any]]) -> list[Tool]:
+        names = _valid_names([each["name"] for each in listing], self.prefix)
+        chosen = [each for each in listing if self.only is None or each["name"] in self.only]
+        return [self._tool(connection, each, names[each["name"]]) for each in chosen]
 
     def _tool(self, connection: Connection, listed: dict[str, Any], name: str) -> Tool:
-        async def call(**arguments: Any) -> str:
+        async def call(**arguments: Any) -> str | list[str | Media]:
             return await connection.call(listed["name"], arguments)
 
         make = self._reading if listed["read_only"] else self._changing

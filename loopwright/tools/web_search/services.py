@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import html
 import re
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from loopwright.core import engine
 from loopwright.core.errors import LoopwrightError
@@ -28,6 +28,7 @@ class Service:
 
     name: str
     path: str
+    headers: ClassVar[dict[str, str]] = {"Accept": "application/json"}
 
     def __init__(self, base_url: str, key: str = "") -> None:
         self.url = base_url.rstrip("/").removesuffix(self.path) + self.path
@@ -45,7 +46,7 @@ class Service:
     async def fetch(self, parameters: dict[str, Any]) -> httpx2.Response:
         import httpx2
 
-        headers = {"Accept": "application/json"} | ({"X-Subscription-Token": self.key} if self.key else {})
+        headers = self.headers | ({"X-Subscription-Token": self.key} if self.key else {})
         try:
             # Redirects are not followed, because the key would go with them.
             async with httpx2.AsyncClient(headers=headers, timeout=None) as http:
@@ -110,6 +111,8 @@ class Searxng(Service):
 
     name = "SearXNG"
     path = "/search"
+    # Its limiter refuses a request that does not accept HTML or names no language. English is what it assumes anyway.
+    headers: ClassVar[dict[str, str]] = {"Accept": "application/json, text/html;q=0.1", "Accept-Language": "en"}
 
     def parameters(self, query: str, count: int) -> dict[str, Any]:
         # Unquoted, a word such as `!!g`, `:fr` or `<3` is a command to SearXNG.
@@ -127,6 +130,13 @@ class Searxng(Service):
     def refusal(self, response: httpx2.Response) -> str:
         if response.status_code == 403:
             return "SearXNG refused to answer in JSON: add `json` to `search.formats` in its settings.yml"
+        is_sent_home = response.status_code == 302 and response.headers.get("location") == "/"
+        if is_sent_home or (response.status_code == 429 and _seconds_to_wait(response.headers) is None):
+            return (
+                "SearXNG's limiter refused the search. Its rate limit is 4 JSON searches an hour, refused ones "
+                "included, and it blocks some addresses outright, so go on without searching. To lift it, add this "
+                "machine's address to `pass_ip` in the server's limiter.toml, or set `server.limiter: false`."
+            )
         return super().refusal(response)
 
 
