@@ -92,10 +92,13 @@ Content = list[str | Media]
 
 
 def is_media(data: bytes) -> bool:
-    """Whether data that nobody has named a type for is an image or a PDF, and not text that mentions a signature."""
-    if re.match(rb"%PDF-\d\.\d", data):
-        return True
-    return _type_of(data) not in (None, "application/pdf") and b"\0" in data[:8192]
+    """Whether data that nobody has named a type for is an image or a PDF, and has more of one than a signature."""
+    kind = _type_of(data)
+    if kind == "application/pdf":
+        return bool(re.match(rb"%PDF-\d\.\d", data))
+    if kind == "image/png":
+        return data[12:16] == b"IHDR"
+    return kind is not None and b"\0" in data[:8192]
 
 
 def _type_of(data: bytes) -> str | None:

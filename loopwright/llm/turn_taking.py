@@ -13,7 +13,7 @@ from loopwright.core.context import Context
 from loopwright.core.errors import UsageError, hint
 from loopwright.core.fields import settled
 from loopwright.core.messages import Message
-from loopwright.core.model import Model, ModelResponse
+from loopwright.core.model import ModelLike, ModelResponse
 from loopwright.core.signals import LoopExit
 from loopwright.core.usage import Meter
 from loopwright.llm import memory
@@ -43,7 +43,7 @@ class Step:
     instructions: str
     tools: list[str]
     """The names of the tools on offer."""
-    model: Model | str | None
+    model: ModelLike | None
     turns: list[Turn]
     memory: Any
 

@@ -14,7 +14,7 @@ from loopwright.core import engine, events, leaves, questions
 from loopwright.core.agent import BaseAgent
 from loopwright.core.context import Context
 from loopwright.core.errors import LoopwrightError
-from loopwright.core.model import Model
+from loopwright.core.model import ModelLike
 from loopwright.core.rate import Rate
 from loopwright.core.run import Run
 from loopwright.core.signals import Fatal, Interrupt, Reason, Stopped
@@ -49,7 +49,7 @@ class _CutOff(Interrupt):
 class DispatchingRun(Run):
     """A `Run` that is its own `remote`."""
 
-    def __init__(self, host: Host, run_id: str, model: Model | str | None, settings: dict[str, Any]) -> None:
+    def __init__(self, host: Host, run_id: str, model: ModelLike | None, settings: dict[str, Any]) -> None:
         super().__init__(run_id, None, model)
         self.remote = self
         self.telemetry = WorkflowTelemetry(run_id)

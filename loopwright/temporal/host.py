@@ -10,7 +10,7 @@ from temporalio.worker import Worker
 
 from loopwright.core.agent import BaseAgent
 from loopwright.core.errors import UsageError
-from loopwright.core.model import Model
+from loopwright.core.model import ModelLike
 from loopwright.temporal import engine, steps
 from loopwright.temporal.catalog import Catalog
 from loopwright.temporal.execution import RunWorkflow
@@ -29,7 +29,7 @@ class Host:
     """
 
     def __init__(
-        self, agent: BaseAgent, *, deps: Any = None, model: Model | str | None = None, heartbeat_timeout: float = 20.0
+        self, agent: BaseAgent, *, deps: Any = None, model: ModelLike | None = None, heartbeat_timeout: float = 20.0
     ) -> None:
         if not heartbeat_timeout >= 1:
             raise UsageError(f"heartbeat_timeout must be at least 1 second, not {heartbeat_timeout}")

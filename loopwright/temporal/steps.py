@@ -17,7 +17,7 @@ from loopwright.core.errors import LoopwrightError, UnstorableValue
 from loopwright.core.journal import in_plain_words, usage_in
 from loopwright.core.layers import Layer
 from loopwright.core.loop import Loop
-from loopwright.core.model import Model
+from loopwright.core.model import ModelLike
 from loopwright.core.run import Run
 from loopwright.core.scope import Scope
 from loopwright.core.signals import Fatal
@@ -119,7 +119,7 @@ def _enter_loops(ctx: Context, snapshot: dict[str, Any]) -> None:
     ctx._scope.meter.raise_to(usage_in(snapshot))
 
 
-async def perform(catalog: Catalog, deps: Any, model: Model | str | None, text: str) -> str:
+async def perform(catalog: Catalog, deps: Any, model: ModelLike | None, text: str) -> str:
     """The activity. A leaf's own error is part of its reply, so Temporal retries only the work of a lost worker."""
     message = unpack(text)
     try:
