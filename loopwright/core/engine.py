@@ -82,7 +82,7 @@ def from_any_thread() -> Callable[[Callable[[], T]], T]:
 def call_soon_from_any_thread() -> Callable[[Callable[[], None]], object]:
     """A way to schedule a call on the current event loop, from this thread or another, without waiting for it."""
     loop: Any = anyio.lowlevel.current_token().native_token
-    return loop.call_soon_threadsafe if isinstance(loop, asyncio.AbstractEventLoop) else loop.run_sync_soon  # type: ignore[no-any-return]
+    return loop.call_soon_threadsafe if isinstance(loop, asyncio.AbstractEventLoop) else loop.run_sync_soon
 
 
 def is_cancellation(error: BaseException) -> bool:

@@ -6,7 +6,7 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, TypeGuard
 
 from loopwright.core.errors import LoopwrightError
 from loopwright.core.messages import Message
@@ -86,6 +86,10 @@ class OutOfCredit(ModelError):
     """The account has no credit or quota left."""
 
 
+class MediaRefused(ModelError):
+    """The model does not take an image or a PDF in the request."""
+
+
 class Model(ABC):
     """A language model. One object may serve many runs at once, on any event loop."""
 
@@ -125,7 +129,7 @@ ModelLike = Model | str | _PydanticAIModel | Sequence[Model | str | _PydanticAIM
 """A model, its name, one of Pydantic AI's, or a list of those to try in order."""
 
 
-def is_pydantic_ai_model(value: object) -> bool:
+def is_pydantic_ai_model(value: object) -> TypeGuard[Any]:
     """Whether `value` is one of Pydantic AI's models. Nothing is imported."""
     module = sys.modules.get("pydantic_ai.models")
     return isinstance(value, getattr(module, "Model", ()))

@@ -61,7 +61,7 @@ class Usage:
 
     def _negated(self) -> Usage:
         figures: Any = {name: None if (figure := getattr(self, name)) is None else 0 - figure for name in _FIGURES}
-        splits = {name: {key: share._negated() for key, share in getattr(self, name).items()} for name in _SPLITS}
+        splits: Any = {name: {key: share._negated() for key, share in getattr(self, name).items()} for name in _SPLITS}
         return Usage(**figures, **splits)
 
 

@@ -13,12 +13,12 @@ from loopwright.core.agent import BaseAgent
 from loopwright.core.context import Context
 from loopwright.core.errors import UsageError
 from loopwright.core.messages import Message
-from loopwright.core.model import Model, ModelError, ModelLike, ModelRequest, ModelResponse
-from loopwright.core.signals import Fatal, StepFailed
+from loopwright.core.model import MediaRefused, Model, ModelError, ModelLike, ModelRequest, ModelResponse
+from loopwright.core.signals import Fatal, Reason, StepFailed
 from loopwright.core.usage import Need, Usage
 from loopwright.models.estimate import message_tokens, request_tokens
 from loopwright.models.listener import Listener, current_listener
-from loopwright.models.media_types import for_model
+from loopwright.models.media_types import for_model, without_tool_media
 from loopwright.models.resolve import resolve_model
 
 _LONGEST_WAIT = 120.0
@@ -117,6 +117,11 @@ async def _respond(model: Model, request: ModelRequest, listener: Listener) -> M
                 response = await model.respond(request, listener.hear)
                 break
             except BaseException as error:
+                if isinstance(error, MediaRefused) and (plain := without_tool_media(request)) is not request:
+                    ctx, request = listener.ctx, plain
+                    notice = f"The model is told that it cannot see what a tool returned. {error}"
+                    await ctx._scope.run.warn(ctx.path, ctx._agent_path, Reason("media", notice))
+                    continue
                 if (wait := _wait_before_retry(model, attempt, error)) is None:
                     listener.charge_unfinished(calls=1)
                     if isinstance(error, ModelError) and error.retryable:

@@ -12,7 +12,7 @@ from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 
 from loopwright.core.media import Media
-from loopwright.core.model import ContextOverflow, ModelError, OutOfCredit
+from loopwright.core.model import ContextOverflow, MediaRefused, ModelError, OutOfCredit
 from loopwright.models.providers import Endpoint
 
 _OVERFLOW = re.compile(
@@ -81,7 +81,7 @@ def refusal(
         shown = ", ".join(
             dict.fromkeys(f"{item.name} ({item.media_type})" if item.name else item.media_type for item in media)
         )
-        return ModelError(
+        return MediaRefused(
             f"{said}\nThe model {name!r} did not take {shown[:_LONGEST_QUOTE]}. "
             "Choose a model that reads such media, or convert it."
         )

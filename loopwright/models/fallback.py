@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from loopwright.core.errors import UsageError
 from loopwright.core.model import (
     ContextOverflow,
+    MediaRefused,
     Model,
     ModelError,
     ModelLike,
@@ -17,11 +18,14 @@ from loopwright.core.model import (
 )
 from loopwright.core.usage import Usage
 from loopwright.models.listener import current_listener
+from loopwright.models.media_types import for_model
 from loopwright.models.resolve import resolve_model
+
+_ANOTHER_MAY_DO = (ContextOverflow, OutOfCredit, MediaRefused)
 
 
 class FallbackModel(Model):
-    """Asks the next of `models` when one is down, limited, out of credit or given more than fits its context.
+    """Asks the next of `models` when one is down, limited or out of credit, or cannot take the request's size or media.
 
     Every request starts from the first. When all fail, the whole list is retried as the first model's `retries` say.
     """
@@ -49,23 +53,18 @@ class FallbackModel(Model):
 
     async def respond(self, request: ModelRequest, on_delta: OnDelta) -> ModelResponse:
         listener = current_listener.get()
-        needed = {media.media_type for message in request.messages for media in message.media}
         errors: list[ModelError] = []
         for model in self.models:
-            if not needed.issubset(model.media_types):
-                continue
             if listener is not None:
                 if errors:
                     await listener.start_again(errors[-1], 0.0)
                 listener.model = model
             try:
-                return await model.respond(request, on_delta)
+                return await model.respond(for_model(request, model), on_delta)
             except ModelError as error:
-                if not (error.retryable or isinstance(error, ContextOverflow | OutOfCredit)):
+                if not (error.retryable or isinstance(error, _ANOTHER_MAY_DO)):
                     raise
                 errors.append(error)
-        if not errors:
-            raise ModelError(f"None of {self.identity} takes all of {', '.join(sorted(needed))}. Add one that does.")
         raise _combined(errors) from errors[-1]
 
 
@@ -75,5 +74,5 @@ def _combined(errors: list[ModelError]) -> ModelError:
     if waits := [error.retry_after for error in errors if error.retryable]:
         known = [wait for wait in waits if wait is not None]
         return ModelError(message, retryable=True, retry_after=min(known) if len(known) == len(waits) else None)
-    shared = (kind for kind in (ContextOverflow, OutOfCredit) if all(isinstance(error, kind) for error in errors))
+    shared = (kind for kind in _ANOTHER_MAY_DO if all(isinstance(error, kind) for error in errors))
     return next(shared, ModelError)(message)

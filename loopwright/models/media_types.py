@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Collection
 
 from loopwright.core.media import MEDIA_TYPES, Media, label
 from loopwright.core.messages import Message, Part, ToolResult
-from loopwright.core.model import Model, ModelError, ModelRequest
+from loopwright.core.model import MediaRefused, Model, ModelRequest
 
 
 def for_model(request: ModelRequest, model: Model) -> ModelRequest:
@@ -14,20 +15,29 @@ def for_model(request: ModelRequest, model: Model) -> ModelRequest:
 
     The model itself chose to call the tool, so it is told what it cannot see, and the run goes on.
     """
-    if MEDIA_TYPES.issubset(model.media_types) or not any(message.media for message in request.messages):
+    if MEDIA_TYPES.issubset(model.media_types):
         return request
-    messages = [Message(m.role, tuple([_fitted(part, model) for part in m.parts])) for m in request.messages]
+    for part in (part for message in request.messages for part in message.parts):
+        if isinstance(part, Media) and part.media_type not in model.media_types:
+            raise MediaRefused(
+                f"{model.identity} cannot take {label(part)}. Choose a model that can. "
+                "A model of your own lists the types that it passes on in `media_types`."
+            )
+    return without_tool_media(request, keep=model.media_types)
+
+
+def without_tool_media(request: ModelRequest, keep: Collection[str] = ()) -> ModelRequest:
+    """`request` with a note in place of the media that tools returned, but for the types in `keep`."""
+    results = (result for message in request.messages for result in message.results)
+    if all(media.media_type in keep for result in results for media in result.media):
+        return request
+    messages = [Message(m.role, tuple([_with_only(part, keep) for part in m.parts])) for m in request.messages]
     return dataclasses.replace(request, messages=messages)
 
 
-def _fitted(part: Part, model: Model) -> Part:
-    if isinstance(part, Media) and part.media_type not in model.media_types:
-        raise ModelError(
-            f"{model.identity} cannot take {label(part)}. Choose a model that can. "
-            "A model of your own lists the types that it passes on in `media_types`."
-        )
+def _with_only(part: Part, types: Collection[str]) -> Part:
     if not isinstance(part, ToolResult):
         return part
-    shown = tuple([media for media in part.media if media.media_type in model.media_types])
-    notes = [f"\nNot shown, since you cannot take this type of file: {label(m)}" for m in part.media if m not in shown]
+    shown = tuple([media for media in part.media if media.media_type in types])
+    notes = [f"\nNot shown, since you cannot take this file: {label(m)}" for m in part.media if m not in shown]
     return dataclasses.replace(part, content=part.content + "".join(notes), media=shown)

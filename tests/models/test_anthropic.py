@@ -15,9 +15,6 @@ from tests.support.model_server import HANG, frames
 pytestmark = pytest.mark.anyio
 
 
-BEGIN = {"type": "message_start", "message": {"usage": {}}}
-
-
 def start(index, kind, **fields):
     return {"type": "content_block_start", "index": index, "content_block": {"type": kind, **fields}}
 
@@ -39,7 +36,6 @@ async def body_of(server, *messages, caching=False, **fields):
 async def test_interleaved_blocks_and_a_stream_left_open(server):
     server.add(
         frames(
-            BEGIN,
             start(0, "text", text="Wait"),
             start(1, "tool_use", id="1", name="a"),
             start(2, "tool_use", id="2", name="b", input={}),
@@ -69,7 +65,7 @@ async def test_interleaved_blocks_and_a_stream_left_open(server):
 async def test_thinking_goes_back_whole_and_in_order(server):
     thinking = [add(0, "thinking", thinking="One "), add(0, "thinking", thinking="two")]
     signed = [start(0, "thinking", thinking="", signature=""), *thinking, add(0, "signature", signature="sig")]
-    server.add(frames(BEGIN, *signed, start(1, "redacted_thinking", data="AA"), start(2, "text", text="Hi"), *end()))
+    server.add(frames(*signed, start(1, "redacted_thinking", data="AA"), start(2, "text", text="Hi"), *end()))
     parts = (await ask(server.model("anthropic"))).message.parts
     stored = [type(part)(**json.loads(json.dumps(asdict(part)))) for part in parts]
     foreign = Thinking("Hm", {"provider": "openrouter", "signature": "theirs"})
@@ -91,7 +87,7 @@ async def test_input_tokens_include_the_cache(server):
 
 @pytest.mark.parametrize(("kind", "retryable"), [("overloaded_error", True), ("invalid_request_error", False)])
 async def test_an_error_event(server, kind, retryable):
-    server.add(frames(BEGIN, start(0, "text", text="Hi"), {"type": "error", "error": {"type": kind, "message": "Sorry"}}))
+    server.add(frames(start(0, "text", text="Hi"), {"type": "error", "error": {"type": kind, "message": "Sorry"}}))
     error = await failure(server.model("anthropic"))
     assert error.retryable == retryable
     assert "Sorry" in str(error)

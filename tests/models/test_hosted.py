@@ -118,7 +118,11 @@ def test_reasoning_survives_the_store(server, model, store):
     assert server.refusals == []
     before, after = (request.body.get("input") or request.body["messages"] for request in server.requests[1:])
     assert after[: len(before) - 1] == before[:-1]
-    assert json.dumps(after).count("Let me see") == len(re.findall('"(signature|encrypted_content)"', json.dumps(after))) == 2
+    assert (
+        json.dumps(after).count("Let me see")
+        == len(re.findall('"(signature|encrypted_content)"', json.dumps(after)))
+        == 2
+    )
     if GPT in model:
         assert [item["phase"] for item in after if item.get("type") == "message"] == ["final_answer"]
 
@@ -166,7 +170,9 @@ async def test_media_in_a_prompt_and_in_a_result(server, model):
     server.add("Seen.")
     image, pdf = Media(PNG), Media(b"%PDF-1.7 pages")
     result = Message("tool", (ToolResult("1", "scan", "The scan:", media=(pdf,)),))
-    await ask(resolve_model(model), Message("user", (image,)), Message("assistant", (ToolCall("scan", id="1"),)), result)
+    await ask(
+        resolve_model(model), Message("user", (image,)), Message("assistant", (ToolCall("scan", id="1"),)), result
+    )
     sent = json.dumps(server.requests[0].body)
     assert sent.index(image.base64) < sent.index("The scan:") < sent.index(pdf.base64)
 
@@ -254,7 +260,9 @@ def test_a_model_object():
         yield messages[-1].parts[0].content
 
     model = FunctionModel(stream_function=reply)
-    assert LlmAgent(model).run_sync("Hello").output == LlmAgent().run_sync("Hello", model=model).output == "You said Hello"
+    assert (
+        LlmAgent(model).run_sync("Hello").output == LlmAgent().run_sync("Hello", model=model).output == "You said Hello"
+    )
 
 
 def test_a_missing_sdk_or_key_names_the_cure(monkeypatch):
@@ -282,3 +290,45 @@ def test_the_project_names_no_retired_model():
     texts = [file.read_text(encoding="utf-8") for file in files if file.suffix in (".md", ".py", ".yaml")]
     names = {name for text in texts for name in re.findall(r"\b(?:gpt|claude|gemini)-[\w.-]*\w", text)}
     assert GPT in names and sorted(filter(deprecation, names)) == []
+
+
+@pytest.mark.parametrize("model", ["ollama:blind", f"anthropic:{CLAUDE}"])
+def test_a_model_whose_server_refuses_a_tools_image_is_told_so(server, model, caplog):
+    blind = http_error(400, "This model does not support image input")
+    server.add(call("scan"), blind, "I cannot see it.", blind)
+    agent = LlmAgent(model, tools=[tool(lambda: Media(PNG), name="scan")])
+    assert agent.run_sync("Look").output == "I cannot see it." and "cannot see" in caplog.text
+    last = json.dumps(server.requests[2].body)
+    assert "Not shown" in last and Media(PNG).base64 not in last
+    with pytest.raises(RunFailed, match="did not take image/png"):
+        agent.run_sync(Media(PNG))
+
+
+def test_reasoning_that_was_cut_off_is_not_sent_back(server, model):
+    server.add(turn(Thinking("On and on"), finish="length"), "Short.")
+    assert LlmAgent(model, tools=[add]).run_sync("Count").output == "Short."
+    assert "On and on" not in json.dumps(server.requests[1].body)
+
+
+@pytest.mark.anyio
+async def test_an_open_models_reasoning_is_shown_and_goes_back_as_it_came(server):
+    def with_raw_reasoning(request):
+        events = turn(Thinking("Hm"), "Hi")(request).items
+        return frames(
+            *[event | {"type": event["type"].replace("_summary", ""), "content_index": 0} for event in events]
+        )
+
+    server.add(with_raw_reasoning, "Bye")
+    model = resolve_model(f"openai-responses:{GPT}")
+    reply = (await ask(model)).message
+    await ask(model, "Hello", reply, "Go on")
+    assert reply.thinking == "Hm" and json.dumps(server.requests[1].body).count("Hm") == 1
+
+
+@pytest.mark.anyio
+async def test_openrouters_error_after_the_output_limit_is_that_limit(server):
+    usage = {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 15}
+    last = openrouter_frame(None, usage) | {"error": {"code": 400, "message": "Token limit reached"}}
+    server.add(frames(openrouter_frame("length", content="Half"), last, DONE))
+    response = await ask(resolve_model("openrouter:minimax/any"))
+    assert (response.finish_reason, response.usage.output_tokens) == ("length", 5)

@@ -1,17 +1,19 @@
-"""Both adapters against a real model. `scripts/local-model/serve` starts one."""
+"""The three protocols against a real model. `scripts/local-model/serve` starts one."""
 
 import json
 
 import pytest
 
-from loopwright.models import AnthropicModel, ContextOverflow, Message, OpenAIModel, ToolResult
+from loopwright.models import AnthropicModel, ContextOverflow, Message, OpenAIModel, PydanticAIModel, ToolResult
 from tests.support.asking import WEATHER, ask, failure
 
 pytestmark = pytest.mark.anyio
 
 
-@pytest.fixture
-def model(local_model_url, protocol):
+@pytest.fixture(params=["openai", "anthropic", "responses"])
+def model(local_model_url, request):
+    if (protocol := request.param) == "responses":
+        return PydanticAIModel("openai-responses:smol", base_url=local_model_url)
     if protocol == "anthropic":
         return AnthropicModel("smol", base_url=local_model_url.rstrip("/").removesuffix("/v1"))
     return OpenAIModel("smol", base_url=local_model_url)

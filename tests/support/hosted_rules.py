@@ -44,7 +44,12 @@ class HostedServer(ModelServer):
 def _problem(path, headers, body):
     if "temperature" in body:
         return "Unsupported parameter: 'temperature' is not supported with this model."
-    if path.endswith("/completions") and body.get("tools") and body.get("reasoning_effort") != "none":
+    if (
+        body["model"] == GPT
+        and path.endswith("/completions")
+        and body.get("tools")
+        and body.get("reasoning_effort") != "none"
+    ):
         return "Function tools with reasoning_effort are not supported in /v1/chat/completions. Use /v1/responses."
     if path.endswith("/responses"):
         reasoning = [item for item in body["input"] if item.get("type") == "reasoning"]
@@ -52,7 +57,9 @@ def _problem(path, headers, body):
             return "Item not found. Items are not persisted when `store` is set to false."
     if path.endswith("/messages") and _has_stale_thinking(body):
         binding = body.get("thinking", {}).get("block_binding", {})
-        if binding.get("prefix_mismatch_behavior") != "drop_block" or "binding" not in headers.get("anthropic-beta", ""):
+        if binding.get("prefix_mismatch_behavior") != "drop_block" or "binding" not in headers.get(
+            "anthropic-beta", ""
+        ):
             return _STALE
     return None
 

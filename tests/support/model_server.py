@@ -116,7 +116,9 @@ def _openai_turn(parts, finish, usage, id_prefix):
 
 
 def _anthropic_turn(parts, finish, usage, id_prefix):
-    content = [{"type": "message_start", "message": {"usage": {"input_tokens": usage[0]} if usage else {}}}]
+    content = [
+        {"type": "message_start", "message": {"usage": {"input_tokens": usage[0], "output_tokens": 1} if usage else {}}}
+    ]
     calls = 0
     for index, part in enumerate(parts):
         if isinstance(part, ToolCall):
@@ -146,7 +148,10 @@ def _responses_turn(parts, finish, usage, id_prefix):
             item = {"type": "function_call", "name": part.name, "call_id": part.id or f"{id_prefix}{index}"}
             item, whole, kind = item | {"arguments": ""}, {"arguments": part.arguments}, "function_call_arguments"
         elif isinstance(part, Thinking):
-            item, whole = {"type": "reasoning", "summary": []}, {"encrypted_content": part.extra.get("signature", "sealed")}
+            item, whole = (
+                {"type": "reasoning", "summary": []},
+                {"encrypted_content": part.extra.get("signature", "sealed")},
+            )
             place, kind = place | {"summary_index": 0}, "reasoning_summary_text"
         else:
             item, whole = {"type": "message", "role": "assistant", "content": [], "phase": "final_answer"}, {}

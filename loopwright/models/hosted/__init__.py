@@ -1,4 +1,4 @@
 """Hosted providers, through Pydantic AI's model layer.
 
-`history`, `exchange` and `clients` import Pydantic AI, which takes seconds, so the models import them on first use.
+Only `model` and `openai` are imported up front. The rest need Pydantic AI, whose import takes seconds.
 """

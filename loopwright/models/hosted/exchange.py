@@ -28,6 +28,7 @@ from loopwright.core.model import (
     OutOfCredit,
 )
 from loopwright.core.usage import Usage
+from loopwright.models.chat.reading import Refused
 from loopwright.models.chat.transport import network_error
 from loopwright.models.failures import refusal
 from loopwright.models.hosted.history import Origin, arguments_of, sendable, to_history, to_message
@@ -148,7 +149,7 @@ def _response(owner: HttpModel, reply: pai.ModelResponse, origin: Origin) -> Mod
     label = details.get("finish_reason")
     reason: FinishReason
     if reply.finish_reason in ("length", "content_filter"):
-        reason = reply.finish_reason  # type: ignore[assignment]
+        reason = reply.finish_reason
     elif reply.finish_reason == "error" or reply.state == "suspended":
         raise ModelError(f"gave up on its reply: {label or reply.state}", retryable=True)
     elif reply.state != "complete" or not (reply.finish_reason or label or reply.provider_url is None):
@@ -160,7 +161,7 @@ def _response(owner: HttpModel, reply: pai.ModelResponse, origin: Origin) -> Mod
         reason = "unknown" if label and not reply.finish_reason else "stop"
     used = reply.usage
     usage = Usage(used.input_tokens, used.output_tokens, used.cache_read_tokens, used.cache_write_tokens)
-    cost = details.get("cost") if owner._price is None else None
+    cost = None if owner._price or used.cost is None else float(used.cost)
     return ModelResponse(
         message, reason, usage if usage.input_tokens else None, reply.model_name, reply.provider_response_id, cost
     )
@@ -175,10 +176,13 @@ def _failure(owner: HttpModel, request: ModelRequest, error: BaseException) -> M
     """`error` in our terms."""
     if isinstance(error, exceptions.FallbackExceptionGroup):
         return _failure(owner, request, error.exceptions[-1])
+    media = [item for message in request.messages for item in message.media]
     cause: BaseException | None = error
     while cause is not None:  # the SDKs wrap what the HTTP client raises
         if isinstance(cause, ModelError):
             return cause
+        if isinstance(cause, Refused):
+            return refusal(owner._endpoint, owner.name, cause.error, cause.status, media=media)
         if isinstance(cause, httpx2.RequestError):
             return network_error(cause, owner._endpoint, owner.idle_timeout)
         cause = cause.__cause__
@@ -186,11 +190,10 @@ def _failure(owner: HttpModel, request: ModelRequest, error: BaseException) -> M
         return ModelError(f"sent a reply that cannot be read ({type(error).__name__}: {error})", retryable=True)
     body = error.body or {"message": error.message, "code": error.provider_error_code}
     status = None if error.in_stream else getattr(error, "status_code", None)
-    media = [item for message in request.messages for item in message.media]
     refused = refusal(owner._endpoint, owner.name, body, status, getattr(error, "headers", None), media)
     # Pydantic AI knows more providers' ways of saying these.
     if isinstance(error, exceptions.ModelContextWindowExceededError):
         return ContextOverflow(str(refused))
-    if isinstance(error, exceptions.ModelQuotaExceededError):
+    if isinstance(error, exceptions.ModelQuotaExceededError) and refused.retry_after is None:
         return OutOfCredit(str(refused))
     return refused

@@ -62,8 +62,10 @@ def to_message(response: pai.ModelResponse, origin: Origin) -> Message:
             parts.append(Text(part.content))
             texts.append({"id": part.id, "details": part.provider_details})
         elif isinstance(part, pai.ThinkingPart):
-            extra = origin.stamp(id=part.id, signature=part.signature, details=part.provider_details)
-            parts.append(Thinking(part.content, extra))
+            # Open models on the Responses API give their reasoning itself, in place of a summary.
+            raw = "" if part.content else "".join((part.provider_details or {}).get("raw_content", ()))
+            extra = origin.stamp(id=part.id, signature=part.signature, details=part.provider_details, raw=bool(raw))
+            parts.append(Thinking(part.content or raw, extra))
         elif isinstance(part, pai.ToolCallPart):
             extra = origin.stamp(id=part.id, details=part.provider_details)
             parts.append(ToolCall(part.tool_name, arguments_of(part.args), part.tool_call_id, extra))
@@ -73,7 +75,7 @@ def to_message(response: pai.ModelResponse, origin: Origin) -> Message:
     return Message("assistant", tuple(parts))
 
 
-def arguments_of(args: str | dict[str, Any] | None) -> str:
+def arguments_of(args: object) -> str:
     """A call's arguments as text. Some providers give them parsed."""
     return args if isinstance(args, str) else json.dumps(args, ensure_ascii=False) if args else ""
 
@@ -124,7 +126,10 @@ def _response(message: Message, origin: Origin, url: str | None) -> pai.ModelRes
             signature, marks = extra.get("signature"), _marks(extra, origin)
             if signature or marks:
                 marks["provider_name"] = origin.provider
-                parts.append(pai.ThinkingPart(sendable(part.text), signature=signature, **marks))
+                text = "" if extra.get("raw") else sendable(part.text)
+                parts.append(pai.ThinkingPart(text, signature=signature, **marks))
+    while parts and isinstance(parts[-1], pai.ThinkingPart):  # Providers refuse reasoning that led to nothing.
+        parts.pop()
     if not own:
         return pai.ModelResponse(parts)
     return pai.ModelResponse(parts, provider_name=origin.provider, provider_url=url, provider_details=note.get("reply"))

@@ -13,6 +13,8 @@ from loopwright.core.errors import UsageError
 from loopwright.core.model import Model, ModelRequest, ModelResponse, OnDelta, is_pydantic_ai_model
 from loopwright.core.resources import current_resources
 from loopwright.core.usage import Usage
+from loopwright.models.connections import http_client
+from loopwright.models.hosted.openai import OPENAI_LIBRARIES
 from loopwright.models.http_model import HttpModel
 from loopwright.models.prices import Price
 from loopwright.models.providers import Endpoint
@@ -31,7 +33,7 @@ class PydanticAIModel(HttpModel):
     here. An object keeps its own client, so use it on one event loop at a time.
     """
 
-    _libraries = ("loopwright.models.hosted.exchange",)
+    _libraries: tuple[str, ...] = ("loopwright.models.hosted.exchange",)
 
     def __init__(
         self,
@@ -52,16 +54,26 @@ class PydanticAIModel(HttpModel):
         self._provider_options = {"base_url": base_url} if base_url else {}
         if base_url or api_key:
             self._provider_options["api_key"] = api_key or "none"
-        made = self._make()
-        super().__init__(made.model_name, _ProviderEndpoint(made, api_key), price, retries, retry_delay, idle_timeout)
+        prefix, _, name = model.partition(":") if isinstance(model, str) else ("", "", "")
+        self._is_relayed = prefix == "openai-responses"  # It has the address and key of `openai:`.
+        if self._is_relayed:
+            endpoint, self._libraries = Endpoint("openai", base_url, api_key, {}), OPENAI_LIBRARIES
+        else:
+            made = self._make()
+            name, endpoint = made.model_name, _ProviderEndpoint(made, api_key)
+        super().__init__(name, endpoint, price, retries, retry_delay, idle_timeout)
 
     def price(self, usage: Usage) -> float | None:
         return super().price(usage) if self._price or self._endpoint.url else None
 
     async def respond(self, request: ModelRequest, on_delta: OnDelta) -> ModelResponse:
         await self._load_libraries()
-        from loopwright.models.hosted import exchange
+        from loopwright.models.hosted import clients, exchange
 
+        if self._is_relayed:
+            async with http_client() as http:
+                model = clients.openai_model(self, http, {})
+                return await exchange.exchange(self, model, request, self._settings(model, request.settings), on_delta)
         # Entered once for the run, which keeps its connections open until it ends, and once for this request.
         async with current_resources() as resources, await resources.enter(self, self._make) as model:
             return await exchange.exchange(self, model, request, self._settings(model, request.settings), on_delta)
@@ -87,9 +99,7 @@ class PydanticAIModel(HttpModel):
             return providers.infer_provider(prefix)
         provider = providers.infer_provider_class(prefix)
         if unknown := self._provider_options.keys() - inspect.signature(provider).parameters.keys():
-            raise ValueError(
-                f"its provider takes no {unknown.pop()}. Use its variables, or give a model object"
-            )
+            raise ValueError(f"its provider takes no {unknown.pop()}. Use its variables, or give a model object")
         return provider(**self._provider_options)
 
     def _settings(self, model: models.Model, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -99,7 +109,7 @@ class PydanticAIModel(HttpModel):
         defaults: dict[str, Any] = {"timeout": self.idle_timeout}
         if any(kind.__name__ == "OpenAIResponsesModel" for kind in type(model).__mro__):
             defaults["openai_store"] = False
-        settings = defaults | dict(model.settings or {}) | {"max_retries": 0}
+        settings: dict[str, Any] = defaults | dict(model.settings or {}) | {"max_retries": 0}
         body = {}
         for name, value in given.items():
             name = {"stop": "stop_sequences", "store": "openai_store"}.get(name, name)

@@ -10,7 +10,7 @@ from loopwright.core.model import ModelRequest, ModelResponse, OnDelta
 from loopwright.models.connections import http_client
 from loopwright.models.openai import OpenAIModel
 
-_LIBRARIES = ("loopwright.models.hosted.exchange", "pydantic_ai.models.openrouter", "openai.resources.responses")
+OPENAI_LIBRARIES = ("loopwright.models.hosted.exchange", "pydantic_ai.models.openrouter", "openai.resources.responses")
 _TRANSLATED = {
     "max_completion_tokens": "max_tokens",
     "max_tokens": "max_tokens",
@@ -39,7 +39,7 @@ class HostedOpenAIModel(OpenAIModel):
             is_deployment = "/deployments/" in urlsplit(self._endpoint.url).path
             self._is_hosted = self._at_openai and not is_deployment and "max_tokens_field" not in options
         if self._is_hosted:
-            self._libraries = _LIBRARIES
+            self._libraries = OPENAI_LIBRARIES
 
     async def respond(self, request: ModelRequest, on_delta: OnDelta) -> ModelResponse:
         if not self._is_hosted or not self._can_hand_over(request):
