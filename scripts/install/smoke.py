@@ -96,7 +96,7 @@ def anthropic():
     from loopwright.models import AnthropicModel
 
     AnthropicModel("claude-haiku-4-5", api_key="unused")
-    importlib.import_module("anthropic")  # which the adapter leaves until its first call
+    importlib.import_module("pydantic_ai.models.anthropic")  # which the adapter leaves until its first call
 
 
 def browser():

@@ -50,7 +50,7 @@ class PydanticAIModel(HttpModel):
             raise UsageError(f'PydanticAIModel takes "provider:NAME" or a model of Pydantic AI\'s, not {model!r}.')
         if not isinstance(model, str) and (base_url or api_key):
             raise UsageError("A model object has its own address and key: give base_url and api_key to its provider.")
-        self._given = model
+        self._given: str | models.Model = model
         self._provider_options = {"base_url": base_url} if base_url else {}
         if base_url or api_key:
             self._provider_options["api_key"] = api_key or "none"
