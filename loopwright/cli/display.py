@@ -49,6 +49,8 @@ class Display:
         match event:
             case events.Progress() if self._bars:
                 self._bars.update(event)
+            case events.Event(replayed=True):
+                pass
             case events.Progress():
                 if text := self._milestones.line(event):
                     self.line(text)

@@ -12,7 +12,8 @@ import itertools
 from collections.abc import Awaitable
 from typing import TYPE_CHECKING, Any
 
-from loopwright.core import engine, events, guarding, leaves, questions
+from loopwright.core import engine, events, guarding, leaves, questions, reporting
+from loopwright.core.run import AGENT_EVENTS
 from loopwright.core.signals import Fatal, Interrupt, LoopExit, StepFailed, Stopped
 from loopwright.core.templates import render
 from loopwright.core.timer import Timer
@@ -60,36 +61,59 @@ def failure_at(ctx: Context, error: BaseException) -> StepFailed:
 def _observed(ctx: Context, value: Any) -> Awaitable[Any] | None:
     """The call with its span and events, or None if it has neither."""
     run, plan = ctx._scope.run, ctx._plan
-    if plan.leaf and run.journal is not None and run.journal.has(ctx):
-        return None  # it was seen when it ran
+    has_run = plan.leaf and run.journal is not None and run.journal.has(ctx)  # it was seen when it ran
     is_traced = run.telemetry.tracer is not None and not (run.remote is not None and run.remote.sends(plan.agent))
-    spec = plan.agent._span(ctx, value) if is_traced else None
-    return None if spec is None and not run.wanted else _reported(ctx, value, spec)
+    spec = plan.agent._span(ctx, value) if is_traced and not has_run else None
+    return None if spec is None and not run.wanted else _reported(ctx, value, spec, has_run)
 
 
-async def _reported(ctx: Context, value: Any, spec: SpanSpec | None) -> Any:
+async def _reported(ctx: Context, value: Any, spec: SpanSpec | None, has_run: bool) -> Any:
     run, plan = ctx._scope.run, ctx._plan
     inner = _mapped if plan.has_options else _bare
     with contextlib.nullcontext() if spec is None else run.telemetry.span(spec, ctx.path):
-        if not run.wanted or plan.internal:
+        if plan.internal or run.wanted.isdisjoint(AGENT_EVENTS):
             return await inner(ctx, value)
-        await run.emit(events.AgentStarted(ctx.path, plan.agent.type))
+        has_begun = has_run if plan.leaf else reporting.is_replay(ctx)
+        was_owed = run.journal is not None and ctx._address in run.reports.owed
+        if run.journal is not None and not has_begun:
+            run.reports.owed.add(ctx._address)
+        if not has_run:
+            await run.emit(events.AgentStarted(ctx.path, plan.agent.type, replayed=has_begun or was_owed))
         started = engine.now()
         try:
             output = await inner(ctx, value)
         except StepFailed as failure:
-            await run.emit(events.AgentFailed(ctx.path, failure.summary))
+            replayed = failure._replayed and _was_reported(ctx)
+            await _report_end(ctx, events.AgentFailed(ctx.path, failure.summary, replayed=replayed))
             raise
         except LoopExit as leaving:
             await _announce(ctx, leaving.output, started)
+            raise
+        except BaseException:
+            if run.journal is not None and not reporting.is_retracing(ctx):
+                run.reports.owed.add(ctx._address)
             raise
         await _announce(ctx, output, started)
         return output
 
 
-async def _announce(ctx: Context, output: Any, started: float) -> None:
-    if events.AgentFinished in ctx._scope.run.wanted:
-        await ctx._scope.run.emit(events.AgentFinished(ctx.path, copy_if_possible(output), engine.now() - started))
+def _was_reported(ctx: Context) -> bool:
+    return reporting.is_retracing(ctx) and ctx._address not in ctx._scope.run.reports.owed
+
+
+def _announce(ctx: Context, output: Any, started: float) -> Awaitable[None]:
+    shown = copy_if_possible(output) if events.AgentFinished in ctx._scope.run.wanted else None
+    return _report_end(ctx, events.AgentFinished(ctx.path, shown, engine.now() - started, replayed=_was_reported(ctx)))
+
+
+async def _report_end(ctx: Context, event: events.Event) -> None:
+    run = ctx._scope.run
+    if run.journal is not None and not event.replayed:
+        run.reports.settle_with(event, ctx._address)
+        if type(event) not in run.wanted:
+            run.reports.note_read(event)
+    if not (event.replayed and ctx._plan.leaf):
+        await run.emit(event)
 
 
 async def _mapped(ctx: Context, value: Any) -> Any:

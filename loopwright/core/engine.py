@@ -10,8 +10,10 @@ import math
 import sys
 import threading
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+import types
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Generator
 from contextlib import asynccontextmanager
+from contextvars import copy_context
 from typing import Any, TypeVar
 
 import anyio
@@ -122,6 +124,25 @@ async def alongside(work: Callable[[], Coroutine[Any, Any, None]]) -> AsyncItera
         raise errors[0]
 
 
+@types.coroutine
+def in_own_context(work: Awaitable[T]) -> Generator[Any, Any, T]:
+    """Await `work` with its own copy of the context variables, as a task would, at a fraction of a task's cost."""
+    run, steps = copy_context().run, work.__await__()
+    advance: Callable[[Any], Any] = steps.send
+    given = None
+    try:
+        while True:
+            request = run(advance, given)
+            try:
+                advance, given = steps.send, (yield request)
+            except BaseException as error:
+                advance, given = steps.throw, error
+    except StopIteration as end:
+        return end.value  # type: ignore[no-any-return]
+    finally:
+        given = None  # an error's traceback holds this frame
+
+
 async def on_fresh_stack(work: Callable[[], Awaitable[T]]) -> T:
     """Await `work` in a task of its own, so that deep nesting does not reach Python's recursion limit."""
     outcome: list[T] = []
@@ -134,7 +155,10 @@ async def on_fresh_stack(work: Callable[[], Awaitable[T]]) -> T:
 
 
 class Branches:
-    """Runs `work(0)` to `work(count - 1)`, at most `limit` at once, starting and cancelling them in that order."""
+    """Runs `work(0)` to `work(count - 1)`, at most `limit` at once, starting and cancelling them in that order.
+
+    Branches take turns in a few tasks, and yet none sees a context variable that another has set.
+    """
 
     def __init__(self, work: Callable[[int], Awaitable[None]], count: int, limit: int | None) -> None:
         self._work = work
@@ -195,7 +219,7 @@ class Branches:
                 while (index := self._next) < self._count:
                     self._next += 1
                     self._running[index] = scope
-                    await self._work(index)
+                    await in_own_context(self._work(index))
                     del self._running[index]
                     if self._next < self._count and now() > yield_at:
                         await checkpoint()

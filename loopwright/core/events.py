@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from loopwright.core.results import Pending, Result
@@ -10,9 +10,10 @@ from loopwright.core.results import Pending, Result
 
 @dataclass(frozen=True, slots=True)
 class Event:
-    """The base of all events."""
+    """The base of all events. One that is `replayed` tells again of work from before a resume or a fork."""
 
     path: str
+    replayed: bool = field(default=False, kw_only=True)
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,7 +11,8 @@ from pydantic import BeforeValidator, Field, PlainValidator, ValidationInfo
 
 from loopwright.core.templates import expression
 
-REFERENCE = re.compile(r"[^\s:()\[\]{}'\"][^:()\[\]{}'\"\n]*(?<! ):[A-Za-z_][\w.]*")
+_PYTHON_FILE = r"(?:[A-Za-z]:(?=[\\/]))?[^\s:][^:\n]*\.py"
+REFERENCE = re.compile(rf"(?:{_PYTHON_FILE}|[^\s:()\[\]{{}}'\"][^:()\[\]{{}}'\"\n]*(?<! )):[A-Za-z_][\w.]*")
 """How a workflow file names Python code, as in `steps.py:train`."""
 SECONDS_IN = {"ms": 0.001, "s": 1, "sec": 1, "second": 1, "m": 60, "min": 60, "minute": 60}
 SECONDS_IN |= {"h": 3600, "hr": 3600, "hour": 3600, "d": 86400, "day": 86400}

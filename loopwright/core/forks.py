@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from loopwright.core import calling, engine
+from loopwright.core import calling, engine, reporting
 from loopwright.core.errors import UsageError, WorkflowChanged
 from loopwright.core.journal import usage_in
 from loopwright.core.layers import Layer, Reducer, join
@@ -37,8 +37,8 @@ class Fork:
             raise UsageError(f"first must be from 1 to the number of branches ({len(calls)}), not {first}")
         parent._begin_step()
         self.ctx = parent._aside(parent._numbered("@fork"), parent._scope.metered())
-        self.on_finish: Callable[[int], Awaitable[None]] | None = None
-        """Told how many branches have finished."""
+        self.on_finish: Callable[[int, bool], Awaitable[None]] | None = None
+        """Told how many branches have finished, and whether the last was only replayed."""
         self._parent = parent
         self._calls = calls
         self._first = first
@@ -161,7 +161,7 @@ class Fork:
             if scope.errors or scope.loops:
                 self._scopes[index] = scope
         if self.on_finish is not None:
-            await self.on_finish(len(self._outputs) + len(self._errors))
+            await self.on_finish(len(self._outputs) + len(self._errors), reporting.is_replay(ctx))
 
     def _note_failure(self, index: int, failure: StepFailed) -> None:
         self._errors[index] = failure.path, failure.summary

@@ -92,6 +92,7 @@ async def ask(
         if journal is not None and not unchanged:
             journal.write(ctx, mark, "question", asked)
         answer = await _wait(ctx, LiveQuestion(pending, accept))
+    run.reports.note_answer(ctx)
     if journal is not None and (answer is not False or record_false):
         journal.write(ctx, mark, "answer", {**asked, "answer": answer})
         await journal.commit(ctx)

@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
 from loopwright.core import engine, events
+from loopwright.core.reporting import Reports
 from loopwright.core.signals import Reason, Stopped
 from loopwright.core.telemetry import Telemetry
 from loopwright.core.timer import Timer
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     from loopwright.core.remote import RemoteEngine
 
 logger = logging.getLogger("loopwright")
-_AGENT_EVENTS = frozenset({events.AgentStarted, events.AgentFinished, events.AgentFailed})
+AGENT_EVENTS = frozenset({events.AgentStarted, events.AgentFinished, events.AgentFailed})
 
 
 class Run:
@@ -38,6 +39,7 @@ class Run:
         self.remote: RemoteEngine | None = None
         self.telemetry = Telemetry(run_id)
         self.wanted: frozenset[type[events.Event]] = frozenset()
+        self.reports = Reports()
         self.observed = self.telemetry.tracer is not None
         """Whether each call makes a span or events."""
         self.halt: Reason | None = None
@@ -56,7 +58,7 @@ class Run:
 
     def listen(self, send: Callable[[events.Event], Awaitable[None]], wanted: frozenset[type[events.Event]]) -> None:
         self._send, self.wanted = send, wanted
-        self.observed = self.observed or bool(wanted & _AGENT_EVENTS)
+        self.observed = self.observed or bool(wanted & AGENT_EVENTS)
 
     async def emit(self, event: events.Event) -> None:
         """Hand an event to the listener, waiting if it has fallen behind."""

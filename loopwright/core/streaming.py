@@ -8,9 +8,10 @@ from collections.abc import AsyncIterator, Iterable
 from typing import TYPE_CHECKING, Any
 
 from loopwright.core import engine, events
-from loopwright.core.errors import InvalidAnswer, UsageError, hint
+from loopwright.core.errors import InvalidAnswer, LoopwrightError, UsageError, hint
 from loopwright.core.requests import Request
 from loopwright.core.results import Result
+from loopwright.core.run import AGENT_EVENTS, Run, logger
 from loopwright.core.session import Session
 from loopwright.core.usage import NO_USAGE, Usage
 
@@ -92,6 +93,7 @@ class RunStream:
             self._arrival = self._arrival or engine.Event()
             await self._arrival.wait()
         event = self._backlog.popleft()
+        self._session.run.reports.note_read(event)
         if not isinstance(event, events.RunStarted | events.RunFinished):  # these two never wait for room
             self._room.release()
         return event
@@ -137,6 +139,23 @@ def _kinds(only: Iterable[type[events.Event]] | None) -> frozenset[type[events.E
 
 
 @contextlib.asynccontextmanager
+async def _reports_kept(run: Run) -> AsyncIterator[None]:
+    """Carry the ends of calls that were not read over to the stream that resumes the run."""
+    if run.journal is None or run.wanted.isdisjoint(AGENT_EVENTS):
+        yield
+        return
+    run.reports.load(run.journal)
+    try:
+        yield
+    finally:
+        with engine.CancelScope(shield=True):
+            try:
+                await run.reports.save(run.journal)
+            except LoopwrightError as error:  # it must not hide how the run ended
+                logger.warning("run %s: its unread events will not be sent again: %s", run.id, error)
+
+
+@contextlib.asynccontextmanager
 async def stream(
     agent: BaseAgent, request: Request, only: Iterable[type[events.Event]] | None, wait: bool | None
 ) -> AsyncIterator[RunStream]:
@@ -150,7 +169,7 @@ async def stream(
         elif wait:
             raise UsageError("wait=True needs `Question` among the events in `only`")
     session.run.listen(run._send, kinds)
-    async with session.opened(), engine.alongside(lambda: run._work(agent.name)):
+    async with session.opened(), _reports_kept(session.run), engine.alongside(lambda: run._work(agent.name)):
         try:
             yield run
         finally:

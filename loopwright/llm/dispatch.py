@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from pydantic_core import to_jsonable_python
 
-from loopwright.core import calling
+from loopwright.core import calling, engine
 from loopwright.core.agent import BaseAgent
 from loopwright.core.context import Context
 from loopwright.core.errors import hint
@@ -72,7 +72,7 @@ class Dispatcher:
         self._calls, self._tools, self._sites, self._observed, self._quiet = calls, tools, {}, {}, quiet
         if len(calls) == 1 or sum(getattr(tools.get(call.name), "in_order", False) for call in calls) > 1:
             for index in range(len(calls)):
-                await ctx.call(self._branch, index, key=index)
+                await engine.in_own_context(ctx.call(self._branch, index, key=index))
         else:
             branches = [(self._branch, index, index) for index in range(len(calls))]
             await ctx.gather(branches, concurrency=self._agent.tool_concurrency, reducers=self._agent.reducers)

@@ -20,6 +20,7 @@ from loopwright.core.fields import Function, is_async, settled
 from loopwright.core.media import Content, text_or_content
 from loopwright.core.messages import ToolCall
 from loopwright.core.model import ToolSpec
+from loopwright.core.reporting import is_replay, is_retracing
 from loopwright.core.results import Pending
 from loopwright.core.signals import Interrupt
 from loopwright.core.templates import as_content, as_text
@@ -64,7 +65,10 @@ async def announce(ctx: Context, state: Any, text: Any) -> None:
         site.began = site.began or state == "running"
         if ToolCallUpdate in ctx._scope.run.wanted:
             path = ctx.path if ctx._plan.name == site.call.name else f"{ctx.path}/{escape(site.call.name)}"
-            await ctx._scope.run.emit(ToolCallUpdate(path, site.index, site.call.name, state, as_text(text)))
+            # A call that was refused for its name or its arguments leaves no record.
+            replayed = is_retracing(ctx) if state == "failed" else state != "awaiting_approval" and is_replay(ctx)
+            update = ToolCallUpdate(path, site.index, site.call.name, state, as_text(text), replayed=replayed)
+            await ctx._scope.run.emit(update)
 
 
 class _BaseTool(BaseAgent):

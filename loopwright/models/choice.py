@@ -12,7 +12,7 @@ from loopwright.models.resolve import PROVIDER_ADVICE, is_model_name
 
 
 def _checked(value: Any, info: ValidationInfo) -> Any:
-    if isinstance(value, str) and value.partition(":")[0].endswith(".py"):
+    if isinstance(value, str) and value.rpartition(":")[0].endswith(".py"):
         value = resolved(value, info.context)
     if isinstance(value, list | tuple) and value and None not in value:
         return tuple(_checked(item, info) for item in value)

@@ -30,4 +30,5 @@ def progress(run: LoopRun) -> Progress:
     elapsed = loop.elapsed
     eta = None if remaining is None else remaining * elapsed / done
     stage = loop._stage or run.stage or (None if run._body.internal else run._body.name)
-    return Progress(run.ctx.path, done, total, metric, stage, elapsed, eta)
+    replayed = run.history is not None and run.history.is_replaying(done - 1)
+    return Progress(run.ctx.path, done, total, metric, stage, elapsed, eta, replayed=replayed)

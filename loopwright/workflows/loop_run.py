@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
+from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
 from loopwright.core import calling, engine, guarding
@@ -80,10 +82,12 @@ class LoopRun(LoopState):
         bound = math.inf if self.bound is None else self.bound
         prepares = bool(self.items or self.while_ is not None or self.counters or history or self._can_be_cut)
         observed = run.telemetry.tracer is not None or run.telemetry.metered
-        iterate = self._iterate_observed if observed else self._iterate
+        iterate: Callable[[], Awaitable[Reason | None]] = self._iterate_observed if observed else self._iterate
         if run.journal is not None and not run.journal.compact:
             self._samples = LoopSamples(self, run.journal, iterate)
             iterate = self._samples.iterate
+        if self.items is not None:  # as in a map, one item's context variables must not reach the next
+            iterate = functools.partial(_in_own_context, iterate)
         reports = Progress in run.wanted
         while True:
             if (prepares or loop.iteration >= bound) and (reason := await self._prepare()):
@@ -243,6 +247,10 @@ class LoopRun(LoopState):
     def _is_replaying(self) -> bool:
         """Whether the run had already gone on from here. If so, no change of limits can end the loop here."""
         return self.history is not None and self.history.is_replaying(self.loop.iteration)
+
+
+def _in_own_context(iterate: Callable[[], Awaitable[Reason | None]]) -> Awaitable[Reason | None]:
+    return engine.in_own_context(iterate())
 
 
 def _cause(error: Exception) -> BaseException | None:

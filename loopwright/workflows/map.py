@@ -34,10 +34,10 @@ class MapAgent(BaseAgent):
         _require_same_items(fork.ctx, ctx, items)
         run, started = ctx._scope.run, engine.now()
 
-        async def report(done: int) -> None:
+        async def report(done: int, replayed: bool) -> None:
             elapsed = engine.now() - started
             eta = elapsed / max(done, 1) * (len(items) - done)
-            await run.emit(Progress(ctx.path, done, len(items), None, None, elapsed, eta))
+            await run.emit(Progress(ctx.path, done, len(items), None, None, elapsed, eta, replayed=replayed))
 
         fork.on_finish = report if Progress in run.wanted else None
         return await fork.run(lambda outputs: [outputs.get(index) for index in range(len(items))])
