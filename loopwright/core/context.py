@@ -17,6 +17,7 @@ from loopwright.core.usage import NO_USAGE, Usage
 from loopwright.core.values import MISSING
 
 if TYPE_CHECKING:
+    from loopwright.core.admission import Admission
     from loopwright.core.agent import AgentLike
     from loopwright.core.layers import Reducer
     from loopwright.core.plan import Plan
@@ -43,6 +44,8 @@ class Context:
 
     # A context is made for every call. What most calls never read has its default here, where it costs nothing.
     _read_loop = False
+    _spent_unpriced = False
+    _admission: Admission | None = None
     _abandoned = False
     _is_aside = False
     _active: Context | None = None
@@ -123,6 +126,7 @@ class Context:
         if not self._plan.leaf:
             raise UsageError("only a leaf can call add_usage: move the work into a function step")
         self._spent += usage._by(self._agent_path)
+        self._spent_unpriced |= usage._is_unpriced
 
     def report(self, *, stage: str | None = None, metric: float | None = None) -> None:
         """Say what the nearest loop's next `Progress` event should show."""

@@ -9,8 +9,10 @@ from loopwright.core.timer import Timer
 from loopwright.core.usage import Meter, Need, Usage
 
 if TYPE_CHECKING:
+    from loopwright.core.context import Context
     from loopwright.core.guarding import Sentry
     from loopwright.core.loop import Loop
+    from loopwright.core.reservations import Reservation
 
 
 class Guard(Definition):
@@ -38,12 +40,15 @@ class Guard(Definition):
         """A sentence with the figures if the guard trips, else None."""
         raise NotImplementedError(f"{type(self).__name__} needs a `check` method")
 
-    async def _admit(self, watch: Sentry, need: Need | None) -> str | None:
+    def _claim(self, watch: Sentry, leaf: Context, need: Need | None) -> Reservation | None:
+        """What a leaf that expects to spend `need` must be granted before it is checked."""
+        return None
+
+    async def _admit(self, watch: Sentry, leaf: Context, need: Need | None) -> str | None:
         """`check` before a leaf that expects to spend `need`. It may wait first."""
         return self.check(watch)
 
-    def _reserves(self) -> bool:
-        """Whether `watch.reserved` should hold what running leaves may yet spend."""
+    def _needs_prices(self) -> bool:
         return False
 
     async def _after_leaf(self, watch: Sentry) -> None:

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from loopwright.core import engine, questions
 from loopwright.core.guard import Guard, Watch
-from loopwright.core.signals import Fatal, GuardExit, Reason
+from loopwright.core.reservations import Reservations
+from loopwright.core.signals import Fatal, GuardExit, Paused, Reason
 from loopwright.core.timer import Timer
 from loopwright.core.usage import NO_USAGE, Meter, Need, Usage
 
@@ -25,8 +26,9 @@ class Sentry(Watch):
     def __init__(self, guard: Guard, ctx: Context, mark: str, elapsed: float, loop: Loop | None = None) -> None:
         super().__init__(guard.initialize(), ctx._scope.meter, Timer(elapsed), loop)
         self.guard = guard
-        self.reserved = NO_USAGE
-        self.holders = 0
+        self.reservations = Reservations()
+        self.largest: dict[str, Usage] = {}
+        """The most that one call of each leaf has spent, by the leaf's path in the definition."""
         self.deadline = engine.CancelScope() if guard._time_limit() and guard.action in ("stop", "exit") else None
         self._ctx = ctx
         self._mark = mark
@@ -34,7 +36,8 @@ class Sentry(Watch):
         self._warned = False
         self._exit: Reason | None = None
         self._asking: engine.Lock | None = None
-        self._released: engine.Event | None = None
+        self._paused: Paused | None = None
+        """Set once its question has paused a branch, so that the others pause without asking again."""
         self._has_admitted = False
         self._spent: Usage | None = None
         """All that was spent, where the meter lags because parallel branches have yet to replay their share."""
@@ -43,12 +46,17 @@ class Sentry(Watch):
     def usage(self) -> Usage:
         return self._spent or self._meter.total
 
-    def note_spending(self, usage: Usage) -> None:
-        """Told what a leaf spent that ran rather than replayed."""
-        if self._spent is not None:
+    def note_spending(self, leaf: Context, usage: Usage, *, replayed: bool = False) -> None:
+        """Told what one call of a leaf spent."""
+        self.largest[leaf._agent_path] = self.largest.get(leaf._agent_path, NO_USAGE)._at_least(usage)
+        if self._spent is not None and not replayed:
             self._spent += usage
 
-    def _count_what_is_recorded(self, leaf: Context) -> None:
+    def count_what_is_recorded(self, leaf: Context) -> None:
+        """Before the first leaf that runs, count what parallel branches have yet to replay."""
+        if self._has_admitted:
+            return
+        self._has_admitted = True
         journal = leaf._scope.run.journal
         if journal is not None and journal.resuming and (fork := self._outermost_fork_above(leaf)) is not None:
             self._spent = self._meter.total - fork._scope.meter.total + journal.spent_beneath(fork)
@@ -61,44 +69,24 @@ class Sentry(Watch):
             below = above
         return fork
 
-    async def admit(self, leaf: Context, need: Need | None) -> Usage | None:
-        """Let a leaf start, or raise. Replayed leaves do not ask, so a replay never trips. Return what was reserved."""
-        if not self._has_admitted:
-            self._has_admitted = True
-            self._count_what_is_recorded(leaf)
+    async def admit(self, leaf: Context, need: Need | None) -> None:
+        """Let a leaf start, or raise. Replayed leaves do not ask, so a replay never trips."""
         if self._exit is not None:
             raise GuardExit(self._ctx, self._exit)
-        while (problem := await self._problem_with(need)) is not None:
+        while (problem := await self._problem_with(leaf, need)) is not None:
             if not (self._was_let_go() or await self._act(problem)):
                 break
         self.arm()
-        reserved = need.most if need is not None and self.guard._reserves() else None
-        if reserved is not None:
-            self.reserved += reserved
-            self.holders += 1
-        return reserved
 
-    async def _problem_with(self, need: Need | None) -> str | None:
+    async def _problem_with(self, leaf: Context, need: Need | None) -> str | None:
         try:
-            return self._sentence(await self.guard._admit(self, need))
+            return self._sentence(await self.guard._admit(self, leaf, need))
         except Exception as error:  # as the leaf's own failure it could be retried or passed over, leaving no limit
             raise Fatal(self._ctx.path, error) from None
 
     def _sentence(self, answer: Any) -> str | None:
         """What `check` said. False is no trip, since `spent > limit and "Too much."` gives that."""
         return None if not answer else answer if isinstance(answer, str) else f"The guard {self.guard.type} tripped."
-
-    def release(self, reserved: Usage) -> None:
-        self.holders -= 1
-        self.reserved = self.reserved - reserved if self.holders else NO_USAGE
-        if self._released is not None:
-            self._released.set()
-            self._released = None
-
-    async def next_release(self) -> None:
-        """Wait until a running leaf gives back what it reserved."""
-        self._released = self._released or engine.Event()
-        await self._released.wait()
 
     async def between_iterations(self, replaying: Callable[[], bool]) -> None:
         """Let the loop go on, or raise."""
@@ -138,10 +126,20 @@ class Sentry(Watch):
         self._asking = self._asking or engine.Lock()
         async with self._asking:  # parallel branches share one question
             if mark == self._next_mark:
-                if not await questions.may_go_on(self._ctx, mark, problem):
-                    raise self.trip(problem)
-                self._extend()
+                await self._ask(problem)
         return True
+
+    async def _ask(self, problem: str) -> None:
+        if self._paused is not None:
+            raise Paused(self._paused.pending)
+        try:
+            may_go_on = await questions.may_go_on(self._ctx, self._next_mark, problem)
+        except Paused as paused:
+            self._paused = paused
+            raise
+        if not may_go_on:
+            raise self.trip(problem)
+        self._extend()
 
     @property
     def _next_mark(self) -> str:
@@ -158,6 +156,7 @@ class Sentry(Watch):
     def _extend(self) -> None:
         self.allowances += 1
         self.memory = self.guard.initialize()
+        self.reservations.grant()
 
 
 def elapsed_before(ctx: Context) -> float:

@@ -7,15 +7,15 @@ from collections.abc import Awaitable, Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from loopwright.core import caching, calling, engine, questions
+from loopwright.core.admission import Admission
 from loopwright.core.journal import UNFINISHED, Journal, usage_in
 from loopwright.core.layers import Layer
 from loopwright.core.signals import Fatal, LoopExit, StepFailed, Stopped
-from loopwright.core.usage import NO_USAGE, Usage
+from loopwright.core.usage import NO_USAGE
 from loopwright.core.values import MISSING
 
 if TYPE_CHECKING:
     from loopwright.core.context import Context
-    from loopwright.core.guarding import Sentry
 
 Outcome = dict[str, Any]
 """All that a finished leaf did: its `output`, and any `state` changes, `usage` and loop `exit`."""
@@ -66,7 +66,9 @@ async def _accounted(ctx: Context, value: Any) -> Any:
         if entry.kind != UNFINISHED:
             journal.replay_failure(ctx, entry)
             journal.order.require(ctx, entry.at, is_step=True)
-            scope.meter.add(usage_in(entry.value))
+            scope.meter.add(spent := usage_in(entry.value))
+            for watch in () if spent is NO_USAGE else scope.watches:
+                watch.note_spending(ctx, spent, replayed=True)
             return _apply(ctx, entry.value)
         ctx._spent = usage_in(entry.value)
         scope.meter.add(ctx._spent)
@@ -114,26 +116,16 @@ def _apply(ctx: Context, outcome: Outcome) -> Any:
 async def _admitted(ctx: Context, value: Any, starts: int) -> Outcome:
     """Run the leaf once every guard above has let it in."""
     scope = ctx._scope
-    need = ctx._plan.agent._estimate(value, ctx) if scope.watches else None
-    holding: list[tuple[Sentry, Usage]] = []
-    spent_before = ctx._spent
+    admission = ctx._admission = Admission(ctx, value)
     try:
-        for watch in scope.watches:
-            if scope.run.halt is None and (reserved := await watch.admit(ctx, need)) is not None:
-                holding.append((watch, reserved))
-        if scope.run.halt is not None:
-            raise Stopped(scope.run.halt)
+        await admission.enter()
         if scope.run.remote is None:
             outcome = await _execute(ctx, value, scope.run.journal, starts)
         else:
             outcome = await scope.run.remote.run_leaf(ctx, value, starts)
     finally:
-        if ctx._spent is not spent_before:
-            scope.meter.add(spent := ctx._spent - spent_before)
-            for watch in scope.watches:
-                watch.note_spending(spent)
-        for watch, reserved in holding:
-            watch.release(reserved)
+        ctx._admission = None
+        admission.leave()
     return outcome
 
 

@@ -10,11 +10,12 @@ from typing import Any, Literal, Protocol, TypeGuard
 
 from loopwright.core.errors import LoopwrightError
 from loopwright.core.messages import Message
-from loopwright.core.usage import Usage
+from loopwright.core.usage import LONGEST_REPLY, Usage
 
 FinishReason = Literal["stop", "tool_calls", "length", "content_filter", "unknown"]
 ThinkingLevel = Literal[False, "low", "medium", "high"] | None
 """How much a model reasons before it answers. None leaves that to its provider."""
+_OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,6 +115,11 @@ class Model(ABC):
     def identity(self) -> str:
         """What tells this model from others in a cache key. It must hold no secret."""
         return f"{self.provider}:{self.name}"
+
+    def _longest_reply(self, request: ModelRequest) -> int:
+        """The most output tokens that `request` can be answered with. A setting overrides `max_tokens`."""
+        limits = [request.settings[key] for key in _OUTPUT_LIMITS if key in request.settings] or [request.max_tokens]
+        return max(limit if isinstance(limit, int) and limit > 0 else LONGEST_REPLY for limit in limits)
 
     async def _load_libraries(self) -> None:  # noqa: B027  # most models have none
         """Do the slow imports that the first request would."""

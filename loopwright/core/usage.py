@@ -3,9 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from operator import attrgetter
 from typing import Any, NamedTuple
+
+LONGEST_REPLY = 128_000
+"""The output limit of the large hosted models, which bounds a reply that nothing else does."""
+_NO_COST_GIVEN = float(0)
+"""An object of its own, so that leaving `usd` out can be told from `usd=0.0`, which means free."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,7 +27,7 @@ class Usage:
     output_tokens: int = 0
     cached_tokens: int = 0
     cache_write_tokens: int = 0
-    usd: float | None = 0.0
+    usd: float | None = _NO_COST_GIVEN
     model_calls: int = 0
     tool_calls: int = 0
     estimated_calls: int = 0
@@ -39,6 +44,15 @@ class Usage:
 
     def __sub__(self, other: Usage) -> Usage:
         return self if other is NO_USAGE else _sum((self, other._negated()))
+
+    @property
+    def _is_unpriced(self) -> bool:
+        """Whether it tells of a model's work and leaves out what that cost."""
+        return self.usd is _NO_COST_GIVEN and bool(self.tokens or self.model_calls)
+
+    def _at_least(self, other: Usage) -> Usage:
+        """The greater of each figure. An unknown cost counts as none."""
+        return Usage(*[max(a or 0, b or 0) for a, b in zip(_figures_of(self), _figures_of(other), strict=True)])
 
     def _by(self, agent: str, model: str | None = None) -> Usage:
         """The same figures, as spent by one agent, and on `model` if that is given."""
@@ -57,7 +71,7 @@ class Usage:
     @classmethod
     def _unpack(cls, packed: Mapping[str, Any]) -> Usage:
         splits = {name: {key: cls._unpack(share) for key, share in packed.get(name, {}).items()} for name in _SPLITS}
-        return cls(**{**packed, **splits})
+        return cls(**{"usd": 0.0, **packed, **splits})
 
     def _negated(self) -> Usage:
         figures: Any = {name: None if (figure := getattr(self, name)) is None else 0 - figure for name in _FIGURES}
@@ -77,7 +91,7 @@ def _sum(parts: Sequence[Usage]) -> Usage:
     if len(parts) == 1:
         return parts[0]
     sent = received = cached = cache_written = model_calls = tool_calls = estimated = 0
-    usd: float | None = 0.0
+    usd: float | None = _NO_COST_GIVEN
     agents: dict[str, list[Usage]] = {}
     models: dict[str, list[Usage]] = {}
     for part in parts:
@@ -85,7 +99,8 @@ def _sum(parts: Sequence[Usage]) -> Usage:
         received += part.output_tokens
         cached += part.cached_tokens
         cache_written += part.cache_write_tokens
-        usd = None if usd is None or part.usd is None else usd + part.usd
+        if part.usd is not _NO_COST_GIVEN:
+            usd = None if usd is None or part.usd is None else usd + part.usd
         model_calls += part.model_calls
         tool_calls += part.tool_calls
         estimated += part.estimated_calls
@@ -103,6 +118,12 @@ class Need(NamedTuple):
 
     least: Usage
     most: Usage
+
+    @classmethod
+    def of(cls, usage: Usage) -> Need:
+        """The need of a leaf that declares what it spends."""
+        usage = replace(usage, usd=None) if usage._is_unpriced else usage
+        return cls(usage, usage)
 
 
 class Meter:

@@ -8,22 +8,25 @@ from typing import Any, Self
 
 from pydantic import Field, model_validator
 
+from loopwright.core.context import Context
 from loopwright.core.errors import UsageError
 from loopwright.core.fields import Count
 from loopwright.core.guard import Guard, Watch
 from loopwright.core.guarding import Sentry
+from loopwright.core.reservations import Reservation
 from loopwright.core.signals import Fatal
-from loopwright.core.usage import NO_USAGE, Need, Usage
+from loopwright.core.usage import LONGEST_REPLY, NO_USAGE, Need, Usage
 
 _NAMES = {"tokens": "tokens", "usd": "dollars", "model_calls": "model calls", "tool_calls": "tool calls"}
 _WARN_AT = 0.8
+_NO_NEED = Need(NO_USAGE, NO_USAGE)
 
 
 class Budget(Guard):
     """Trips before a call that would take the spending past a limit, and warns at 80% of one.
 
-    Each call first reserves the most that it is likely to spend. Near a limit, parallel calls thus wait their turn.
-    A reply with no `max_tokens` has no known length, so the last call can pass a token or dollar limit by part of one.
+    Each call first reserves the most that it can spend, and starts only if what is running leaves room for it. So
+    only the last call to start can pass a limit on tokens or dollars. A reply with no `max_tokens` counts as 128,000.
     """
 
     tokens: Count | None = None
@@ -41,37 +44,78 @@ class Budget(Guard):
         return {"warned": False}
 
     def check(self, watch: Watch) -> str | None:
-        return self._excess(watch, NO_USAGE)
+        return self._excess(watch)
 
-    async def _admit(self, watch: Sentry, need: Need | None) -> str | None:
-        if self.usd is not None and (watch.usage.usd is None or (need is not None and need.least.usd is None)):
-            problem = "a dollar budget cannot cover a model with no known price"
-            raise Fatal(watch._ctx.path, UsageError(f"{problem}: give the model a `price`, or limit tokens instead"))
-        while need is not None and watch.holders and self._excess(watch, watch.reserved + need.most):
-            await watch.next_release()
-        return self._excess(watch, NO_USAGE if need is None else _expected(need, watch.usage))
+    def _claim(self, watch: Sentry, leaf: Context, need: Need | None) -> Reservation | None:
+        if self.action == "warn":
+            return None
+        most = _forecast(watch, leaf, need).most
+        if not any(getattr(most, name) for name, _ in self._limits(watch)):
+            return None
+
+        def size() -> Usage | None:
+            expected, most = _forecast(watch, leaf, need)
+            running = watch.reservations
+            # With nothing running no room will come, and the check that follows trips.
+            return None if running.holders and self._excess(watch, running.total + expected, most) else most
+
+        return Reservation(size)
+
+    async def _admit(self, watch: Sentry, leaf: Context, need: Need | None) -> str | None:
+        self._require_price(watch, watch.usage)
+        if need is not None:
+            self._require_price(watch, need.least)
+        return self._excess(watch, *_forecast(watch, leaf, need))
 
     async def _after_leaf(self, watch: Sentry) -> None:
+        self._require_price(watch, watch.usage)
+        if self.action == "warn" and (problem := self._excess(watch)):
+            await watch._act(problem)
         for name, limit in () if watch.memory["warned"] else self._limits(watch):
             if limit and (spent := getattr(watch.usage, name) or 0) >= limit * _WARN_AT:
                 watch.memory["warned"] = True
                 return await watch.warn(f"Spent {spent / limit:.0%} of the budget: {_amount(spent, limit, name)}.")
 
-    def _reserves(self) -> bool:
-        return True
+    def _needs_prices(self) -> bool:
+        return self.usd is not None
+
+    def _require_price(self, watch: Sentry, usage: Usage) -> None:
+        if self.usd is not None and usage.usd is None:
+            problem = "a dollar budget cannot cover a model with no known price"
+            cure = "give the model a `price` or the step's Usage a `usd` (0 if it is free), or limit tokens instead"
+            raise Fatal(watch._ctx.path, UsageError(f"{problem}: {cure}"))
 
     def _limits(self, watch: Watch) -> Iterator[tuple[str, float]]:
         for name in _NAMES:
             if (limit := getattr(self, name)) is not None:
                 yield name, max(limit * watch.allowances, watch.allowances - 1 if name != "usd" or not limit else 0)
 
-    def _excess(self, watch: Watch, more: Usage) -> str | None:
+    def _excess(self, watch: Watch, more: Usage = NO_USAGE, most: Usage = NO_USAGE) -> str | None:
+        """Why there is no room for a call that will probably spend `more`, and may spend `most`."""
         for name, limit in self._limits(watch):
             spent, extra = getattr(watch.usage, name) or 0, getattr(more, name) or 0
-            if spent + extra > limit * (1 + 1e-9):
+            if spent + extra > limit * (1 + 1e-9) or (getattr(most, name) and 0 < spent >= limit * (1 - 1e-9)):
                 needs = f", and the next call needs {'about ' * (name in ('tokens', 'usd'))}{_figure(extra)}"
                 return f"The budget is used up: spent {_amount(spent, limit, name)}{needs if extra else ''}."
         return None
+
+
+def _forecast(watch: Sentry, leaf: Context, need: Need | None) -> Need:
+    """What a leaf will probably spend and the most that it may, from what it declares and what it spent before."""
+    need, path = need or _NO_NEED, leaf._agent_path
+    expected = _expected(need, watch.usage)
+    if (before := watch.largest.get(path)) is not None:
+        calls = Usage(model_calls=before.model_calls, tool_calls=before.tool_calls)
+    elif (before := watch.usage.by_agent.get(path)) is not None:  # a checkpoint keeps only the sum of its calls
+        calls = Usage(model_calls=min(before.model_calls, 1), tool_calls=min(before.tool_calls, 1))
+    else:
+        return Need(expected, need.most._at_least(NO_USAGE))
+    if need.most.tokens or need.most.usd or need.most.model_calls:
+        return Need(expected, need.most._at_least(before))
+    # Short replies so far say nothing of the next one.
+    growth = max(1.0, LONGEST_REPLY * max(calls.model_calls, 1) / before.tokens) if before.tokens else 1.0
+    grown = Usage(round(before.tokens * growth), usd=(before.usd or 0) * growth)
+    return Need(expected._at_least(calls), need.most._at_least(calls + grown))
 
 
 def _expected(need: Need, spent: Usage) -> Usage:

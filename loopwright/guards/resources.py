@@ -8,6 +8,7 @@ from typing import Any, Self
 from pydantic import Field, model_validator
 
 from loopwright.core import engine
+from loopwright.core.context import Context
 from loopwright.core.guard import Guard, Watch
 from loopwright.core.guarding import Sentry
 from loopwright.core.usage import Need
@@ -43,7 +44,7 @@ class Resources(Guard):
         held, limit = psutil.Process().memory_info().rss / 2**20, self.memory_mb * watch.allowances
         return f"The process holds {held:,.0f} MB, over the limit of {limit:,.0f} MB." if held > limit else None
 
-    async def _admit(self, watch: Sentry, need: Need | None) -> str | None:
+    async def _admit(self, watch: Sentry, leaf: Context, need: Need | None) -> str | None:
         sample, now = watch.memory, engine.now()
         if now < sample["due"]:
             return None

@@ -16,14 +16,12 @@ from loopwright.core.messages import Message
 from loopwright.core.model import MediaRefused, Model, ModelError, ModelLike, ModelRequest, ModelResponse
 from loopwright.core.signals import Fatal, Reason, StepFailed
 from loopwright.core.usage import Need, Usage
-from loopwright.models.estimate import message_tokens, request_tokens
+from loopwright.models.estimate import BYTES_PER_TOKEN, message_tokens, request_tokens
 from loopwright.models.listener import Listener, current_listener
 from loopwright.models.media_types import for_model, without_tool_media
 from loopwright.models.resolve import resolve_model
 
 _LONGEST_WAIT = 120.0
-_LONG_REPLY = 4096
-"""The output tokens that a budget reserves for a request with no `max_tokens`."""
 
 
 class ModelUnavailable(ModelError):
@@ -92,9 +90,7 @@ class _ModelCall(BaseAgent):
         model, request = input.model(ctx), input.request
         sent = request_tokens(request)
         least = Usage(sent, 0, model_calls=1)
-        most = Usage(
-            sent * 2, request.max_tokens or _LONG_REPLY, model_calls=1
-        )  # estimates run low on code and numbers
+        most = Usage(sent * BYTES_PER_TOKEN, model._longest_reply(request), model_calls=1)  # a token may be one byte
         return Need(*(dataclasses.replace(usage, usd=model.price(usage)) for usage in (least, most)))
 
     def _cache_key(self, input: Ask, ctx: Context) -> Any:

@@ -9,6 +9,7 @@ from loopwright.core.media import Media
 from loopwright.core.messages import Message, Text, Thinking, ToolCall
 from loopwright.core.model import ModelRequest
 
+BYTES_PER_TOKEN = 4
 _PER_MESSAGE = 4
 _PER_PICTURE = 1000
 """Providers scale an image or a page down, so its tokens hardly depend on its bytes."""
@@ -18,7 +19,7 @@ _BYTES_PER_PAGE = 100_000
 
 def tokens_in(text: str) -> int:
     """About a token for every four bytes of UTF-8, which allows for scripts that take more tokens a character."""
-    return -(-(len(text) if text.isascii() else len(text.encode("utf-8", "replace"))) // 4)
+    return -(-(len(text) if text.isascii() else len(text.encode("utf-8", "replace"))) // BYTES_PER_TOKEN)
 
 
 def message_tokens(message: Message) -> int:

@@ -47,6 +47,8 @@ class Listener:
         self._fragments.clear()
         self._attempt += 1
         await self.ctx._scope.run.emit(events.Retrying(self.ctx.path, self._attempt, wait, str(error)))
+        if self.ctx._admission is not None:
+            await self.ctx._admission.renew()
 
     def charge_unfinished(self, calls: int = 0) -> None:
         """Count what a reply that began and did not end probably cost."""

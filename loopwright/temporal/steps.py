@@ -202,6 +202,7 @@ def _effects(ctx: Context, *, unfinished: bool = False) -> dict[str, Any]:
         "metric": loop and loop._metric,
         "reads": None if reads is None else sorted(reads.seen),
         "read_loop": ctx._read_loop or None,
+        "unpriced": ctx._spent_unpriced or None,
     }
     return {name: effect for name, effect in effects.items() if effect not in (None, {})}
 
@@ -210,6 +211,7 @@ def absorb(ctx: Context, reply: dict[str, Any]) -> None:
     """Leave on the workflow's context what the leaf left on the worker's."""
     ctx._spent += usage_in(reply)
     ctx._read_loop = "read_loop" in reply
+    ctx._spent_unpriced = "unpriced" in reply
     ctx.report(stage=reply.get("stage"), metric=reply.get("metric"))
     if "partial" in reply:
         ctx._so_far = functools.partial(str, reply["partial"])
