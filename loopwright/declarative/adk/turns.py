@@ -6,7 +6,7 @@ import json
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from loopwright.core import calling
+from loopwright.core import calling, engine
 from loopwright.core.agent import BaseAgent
 from loopwright.core.context import Context
 from loopwright.core.errors import hint
@@ -131,7 +131,7 @@ class Turns:
         child = ctx._active = ctx._child(tool, index, ctx._scope)
         child._tool_call = AdkCallSite(ctx._agent_path, index, call)
         try:
-            result = await calling.invoke(child, arguments)
+            result = await engine.in_own_context(calling.invoke(child, arguments))
         except Denied:
             result = {"error": "A person denied this call, so it was not run. Do not repeat it."}
         ctx._active = None
