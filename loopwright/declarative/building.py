@@ -147,7 +147,7 @@ class Builder:
             elif shape.kind != "code":
                 raise ValueError("`${env.NAME}` is for settings, such as a model's. Here its value would be stored")
         if shape.kind in (*_PARTS, "code"):
-            if REFERENCE.fullmatch(text) and (shape.kind != "model" or text.partition(":")[0].endswith(".py")):
+            if REFERENCE.fullmatch(text) and (shape.kind != "model" or text.rpartition(":")[0].endswith(".py")):
                 return self._code(place, shape, text)
             if text.isidentifier() and place.name not in ("metric", "track", "by", "keep"):
                 if shape.kind == "tool" and text in registered(Toolset):

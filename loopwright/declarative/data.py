@@ -41,7 +41,7 @@ def read_data(path: str | os.PathLike[str], *, decimal: Literal[".", ","] | None
         raise UsageError(f"the decimal mark is '.' or ',', not {decimal!r}")
     suffix = file.suffix.lower()
     if by_line or suffix in (".csv", ".tsv"):
-        return read_table(read_text(file), str(file), decimal, by_line)
+        return read_table(read_text(file, keep_endings=not by_line), str(file), decimal, by_line)
     if suffix in (".png", ".jpg", ".jpeg", ".gif", ".webp", ".pdf"):
         return Media(file)
     if suffix in (".yaml", ".yml"):

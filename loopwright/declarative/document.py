@@ -12,6 +12,7 @@ from typing import Any
 import yaml
 
 from loopwright.core.errors import UsageError
+from loopwright.declarative.syntax import DEEPEST, PLAIN, STANDARD, Composer, TooDeep
 from loopwright.declarative.syntax_hints import CURLY_QUOTES, explain_lone_key, explain_syntax
 from loopwright.declarative.text import read_text
 
@@ -22,9 +23,6 @@ def _finite(text: str) -> float:
     return number
 
 
-_STANDARD = "tag:yaml.org,2002:"
-_PLAIN = "?"
-"""The tag of a scalar with neither quotes nor a tag, whose spelling decides its type."""
 # JSON escapes an emoji as two halves, which the last rule joins.
 _SCALARS: list[tuple[str, str, Callable[[str], Any]]] = [
     ("null", r"|~|null|Null|NULL", lambda text: None),
@@ -36,49 +34,10 @@ _SCALARS: list[tuple[str, str, Callable[[str], Any]]] = [
     ("str", r"(?s).*", lambda text: text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")),
 ]
 MOST_BYTES = 1_000_000
-DEEPEST = 100
 MOST_VALUES = 50_000
 """How many values aliases may stand for. A few nested aliases can stand for billions."""
 TOO_DEEP = f"this is nested too deeply: the limit is {DEEPEST} levels"
 _COLON = re.compile(r"\s*:")
-_GAP = re.compile(r"\t[ \t]*")
-
-
-class _TooDeep(yaml.MarkedYAMLError):
-    pass
-
-
-class _Composer(yaml.BaseLoader):
-    _depth = 0
-
-    def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
-        if kind is yaml.ScalarNode and implicit[0]:
-            return _PLAIN
-        return _STANDARD + {yaml.ScalarNode: "str", yaml.SequenceNode: "seq", yaml.MappingNode: "map"}[kind]
-
-    def compose_node(self, parent: Any, index: Any) -> Any:
-        self._depth += 1
-        if self._depth > DEEPEST:
-            raise _TooDeep(problem_mark=parent.start_mark)
-        node = super().compose_node(parent, index)
-        self._depth -= 1
-        return node
-
-    def fetch_flow_collection_start(self, TokenClass: Any) -> None:
-        if self.flow_level >= DEEPEST:  # the scanner reads far ahead of the composer, at a quadratic cost
-            raise _TooDeep(problem_mark=self.get_mark())
-        super().fetch_flow_collection_start(TokenClass)
-
-    def scan_to_next_token(self) -> None:
-        """Also pass over the tabs that YAML 1.2 and JSON allow: all but those that indent a block."""
-        scanner: Any = self
-        while True:
-            super().scan_to_next_token()
-            gap = _GAP.match(scanner.buffer, scanner.pointer)
-            indents = gap and not scanner.buffer[scanner.pointer - scanner.column : scanner.pointer].strip()
-            if not gap or (indents and not self.flow_level and scanner.peek(len(gap[0])) not in "#\n\0"):
-                return
-            scanner.forward(len(gap[0]))
 
 
 class Document:
@@ -96,7 +55,7 @@ class Document:
         self._repeated = 0
         self.aliased: set[yaml.Node] = set()
         try:
-            roots = [root for root in yaml.compose_all(self._text, _Composer) if (root.tag, root.value) != (_PLAIN, "")]
+            roots = [root for root in yaml.compose_all(self._text, Composer) if (root.tag, root.value) != (PLAIN, "")]
             self.root: yaml.Node | None = roots[0] if roots else None
             for extra in roots[1:2]:
                 self.report(extra, "a second document starts here, and a file holds a single document: drop the `---`")
@@ -104,7 +63,7 @@ class Document:
                 self._measure(self.root)
             self.data: Any = None if self.root is None else self._build(self.root, 1)
             return
-        except (_TooDeep, RecursionError) as error:
+        except (TooDeep, RecursionError) as error:
             mark = getattr(error, "problem_mark", None)
             self._note(mark.line if mark else 0, mark.column if mark else 0, TOO_DEEP)
         except yaml.MarkedYAMLError as error:
@@ -184,22 +143,22 @@ class Document:
     def _build(self, node: yaml.Node, depth: int) -> Any:
         if depth > DEEPEST:
             self._give_up(node, TOO_DEEP)
-        kind, inside = node.tag.removeprefix(_STANDARD), depth + 1
+        kind, inside = node.tag.removeprefix(STANDARD), depth + 1
         if isinstance(node, yaml.SequenceNode) and kind == "seq":
             self._entries[node] = {index: (item, item) for index, item in enumerate(node.value)}
             return [self._build(item, inside) for item in node.value]
         if isinstance(node, yaml.MappingNode) and kind == "map":
             return self._mapping(node, inside)
         if isinstance(node, yaml.ScalarNode):
-            if kind == _PLAIN and re.fullmatch("[\u201c\u201e\u2018][^\u201c\u201d]*[\u201c\u201d\u2019]", node.value):
+            if kind == PLAIN and re.fullmatch("[\u201c\u201e\u2018][^\u201c\u201d]*[\u201c\u201d\u2019]", node.value):
                 self.warn(node, CURLY_QUOTES)
             for name, pattern, convert in _SCALARS:
-                if kind in (_PLAIN, name) and re.fullmatch(pattern, node.value):
+                if kind in (PLAIN, name) and re.fullmatch(pattern, node.value):
                     try:
                         return convert(node.value)
                     except ValueError:
                         return self._refuse(node, "this is too large for a number: put it in quotes")
-        tag = node.tag.replace(_STANDARD, "!!")
+        tag = node.tag.replace(STANDARD, "!!")
         return self._refuse(node, f"the tag {tag} is not allowed here. Write plain data, or name code as steps.py:name")
 
     def _mapping(self, node: yaml.MappingNode, inside: int) -> dict[Any, Any]:
@@ -214,7 +173,7 @@ class Document:
                 self.report(key_node, explain_lone_key(key))
             elif key in own:
                 self.report(key_node, f"duplicate key {key!r}: it is also on line {own[key].start_mark.line + 1}")
-            elif key == "<<" and key_node.tag == _PLAIN:
+            elif key == "<<" and key_node.tag == PLAIN:
                 own[key] = key_node
                 sources = zip(value, value_node.value, strict=True) if type(value) is list else [(value, value_node)]
                 for source, source_node in sources:

@@ -22,6 +22,11 @@ _SLIPS = [  # what the parser says, what the line holds, and the cure
     ("alias|cannot start", r"(?:^|[:-] )\s*(?P<at>[*@`%])", "text that starts with this character needs quotes"),
     ("block", r"[:-] +(?P<at>['\"\[{]).*['\"\]}] *[^\s#,\]}]", "quote the whole text, or use a `|` block"),
 ]
+_UNSUPPORTED = [  # valid YAML that is not read: what the parser says, what the line holds, and the cure
+    ("found ':'", r"(?:^|[-?,\[{])\s*(?P<at>):(?:\s|$)", "an entry with no key is not supported. Give it one"),
+    ("unindented block", "^(?P<at>)", "a block that is not indented is not supported. Indent its lines"),
+    ("found '<document end>'", r"^(?P<at>)\.\.\.", "a `...` that ends no content is not supported. Remove it"),
+]
 
 
 def explain_syntax(error: yaml.MarkedYAMLError, lines: list[str]) -> tuple[int, int, str]:
@@ -35,18 +40,21 @@ def explain_syntax(error: yaml.MarkedYAMLError, lines: list[str]) -> tuple[int, 
         if space := re.match(r"[ -]*\w+:(?=\u00a0)", text):  # it joins two lines, so the next one is blamed
             return near, space.end(), f"this is not valid YAML: {SPECIAL_SPACE}"
     text = "".join(lines[line : line + 1])[:500]
-    for symptom, pattern, cure in _SLIPS:
-        if re.search(symptom, said) and (slip := re.search(pattern, text)):
-            return line, slip.start("at"), f"this is not valid YAML: {cure}"
+    for verdict, known in (("", _UNSUPPORTED), ("this is not valid YAML: ", _SLIPS)):
+        for symptom, pattern, cure in known:
+            if re.search(symptom, said) and (slip := re.search(pattern, text)):
+                return line, slip.start("at"), verdict + cure
     if "quoted scalar" in said:
         said = "this quote is never closed"
     elif "simple key" in said:
         said = "a key needs a colon and a space after it, and text of several lines needs indenting"
     elif "flow" in said and error.context_mark:
-        said += f". Close the bracket on line {error.context_mark.line + 1}, and quote text that has any of ,?[]{{}}"
+        said += f". Close the bracket on line {error.context_mark.line + 1}, and quote text that has any of ,[]{{}}"
+    elif "expected '<document start>'" in said:
+        said = "this is outside the file's one document. Check its indentation, and put nothing after `...`"
     elif re.search("block|mapping values", said):
         said += ". Check that this line is indented like its siblings, and that the key above has `: `"
-    return line, column, f"this is not valid YAML: {said}"
+    return line, column, f"cannot read this YAML: {said}"  # a few rare forms are valid, and still end up here
 
 
 def explain_lone_key(key: object) -> str:

@@ -44,6 +44,8 @@ class _Row(NamedTuple):
     text: str
     cells: list[str]
     problem: str | None = None
+    quoted: dict[int, str] | None = None
+    """By column, the cells whose quotes hold the white space that `cells` is stripped of."""
 
     @property
     def width(self) -> int:
@@ -54,7 +56,7 @@ def read_table(text: str, source: str, decimal: str | None, by_line: bool) -> li
     """The rows under the header. See `read_data`."""
     if text.startswith("```"):
         raise UsageError(f"{source}, line 1: {FENCE}")
-    if declared := re.match(r'"?sep=(.)"?[,;]*(?=\n)', text):
+    if declared := re.match(r'"?sep=(.)"?[,;]*(?=[\r\n])', text):
         text = text[declared.end() :]
     delimiter = declared[1] if declared else max("\t;,|", key=lambda each: _fit(text, each))
     rows = list(_rows(text, delimiter, by_line))
@@ -71,7 +73,7 @@ def read_table(text: str, source: str, decimal: str | None, by_line: bool) -> li
     if not by_line:
         _warn_of_surprises(good, names, numeric, source)
     values: dict[int, dict[str, Any]] = {row.line: {} for row in good}
-    for name, column, is_numeric, own in zip(names, columns, numeric, shown, strict=True):
+    for index, (name, column, is_numeric, own) in enumerate(zip(names, columns, numeric, shown, strict=True)):
         marks = {decimal} if decimal else own or set(in_file)
         booleans = _BOOLEANS if by_line or all(cell.lower() in _BOOLEANS for cell in column if cell) else {}
         for row, cell in zip(good, column, strict=True):
@@ -82,7 +84,8 @@ def read_table(text: str, source: str, decimal: str | None, by_line: bool) -> li
                     f"{source}, line {row.line}: {name} is {cell!r}, which could be {' or '.join(map(str, fitting))}. "
                     "Name the decimal mark with --decimal (in Python, decimal=)"
                 )
-            values[row.line][name] = fitting.pop() if fitting else booleans.get(cell.lower(), cell or None)
+            whole = row.quoted.get(index, cell) if row.quoted else cell
+            values[row.line][name] = fitting.pop() if fitting else booleans.get(cell.lower(), whole or None)
     if not by_line:
         _warn_of_date_serials(good, values, names, source)
         return list(values.values())
@@ -92,15 +95,23 @@ def read_table(text: str, source: str, decimal: str | None, by_line: bool) -> li
 def _rows(text: str, delimiter: str, by_line: bool) -> Iterator[_Row]:
     """The rows that are not empty."""
     for before, part in enumerate(text.split("\n") if by_line else [text]):
-        reader = csv.reader(io.StringIO(part.rstrip(" ")), delimiter=delimiter, skipinitialspace=True, strict=True)
+        lines = io.StringIO(part.rstrip(" "), newline="").readlines()
+        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
         line, shown = before + 1, part.strip() if by_line else ""
         try:
-            for cells in reader:
-                if any(cells := [cell.strip() for cell in cells]):
-                    yield _Row(line, shown, cells)
+            for whole in reader:
+                if any(cells := [cell.strip() for cell in whole]):
+                    written = lines[line - before - 1 : reader.line_num]
+                    yield _Row(line, shown, cells, quoted=None if cells == whole else _quoted(whole, "".join(written)))
                 line = before + reader.line_num + 1
         except csv.Error as error:
             yield _Row(line, shown, [], f"{error}: check the quotes")
+
+
+def _quoted(cells: list[str], written: str) -> dict[int, str]:
+    return {
+        at: cell for at, cell in enumerate(cells) if cell.strip() and '"' + cell.replace('"', '""') + '"' in written
+    }
 
 
 def _fit(text: str, delimiter: str) -> tuple[int, bool]:
@@ -113,7 +124,7 @@ def _fit(text: str, delimiter: str) -> tuple[int, bool]:
 
 
 def _has_only_numbers(text: str) -> bool:
-    return all(_readings(line.strip()) for line in text.strip().split("\n", _SAMPLE)[1:_SAMPLE] if line.strip())
+    return all(_readings(line.strip()) for line in re.split(r"[\r\n]\s*", text.strip(), maxsplit=_SAMPLE)[1:_SAMPLE])
 
 
 def _header(rows: list[_Row], source: str) -> _Row:

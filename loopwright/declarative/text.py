@@ -9,8 +9,8 @@ from pathlib import Path
 from loopwright.core.errors import UsageError
 
 
-def read_text(path: Path, most_bytes: int | None = None) -> str:
-    """A text file, in UTF-8 or UTF-16 and with any kind of line ending."""
+def read_text(path: Path, most_bytes: int | None = None, *, keep_endings: bool = False) -> str:
+    """A text file, in UTF-8 or UTF-16. Any kind of line ending becomes a line feed, unless `keep_endings`."""
     try:
         with path.open("rb") as file:
             data = file.read(-1 if most_bytes is None else most_bytes + 1)
@@ -18,10 +18,10 @@ def read_text(path: Path, most_bytes: int | None = None) -> str:
         raise UsageError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
     if most_bytes is not None and len(data) > most_bytes:
         raise UsageError(f"{path}:1:1: the limit is {most_bytes:,} bytes a file. Give large data with --input-file")
-    return decode(data, str(path))
+    return decode(data, str(path), keep_endings=keep_endings)
 
 
-def decode(data: bytes, name: str) -> str:
+def decode(data: bytes, name: str, *, keep_endings: bool = False) -> str:
     """The text in `data`, which came from `name`."""
     if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
         encoding = "utf-32"
@@ -34,4 +34,5 @@ def decode(data: bytes, name: str) -> str:
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise UsageError(f"{name}:{line}: this is neither UTF-8 nor UTF-16. Save it as UTF-8") from None
-    return re.sub(r"\r\n?", "\n", text.lstrip("\ufeff").removesuffix("\x1a"))
+    text = text.lstrip("\ufeff").removesuffix("\x1a")
+    return text if keep_endings else re.sub(r"\r\n?", "\n", text)
