@@ -13,6 +13,7 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
     "ModelRequest": {"thinking": None},
     "ModelResponse": {"model": None, "id": None, "cost": None},
     "Usage": {"by_model": {}},
+    "FunctionAgent": {"spends": None},
     "LlmAgent": {"thinking": None},
     "LlmJudge": {"thinking": None},
 }

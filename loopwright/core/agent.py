@@ -163,9 +163,11 @@ class BaseAgent(Definition):
         name_children(self)
         if not self.leaf and not self._has_leaf_options() and (self.cache or not self.repeatable):
             raise ValueError("`cache` and `repeatable` are for leaves: set them on the steps inside")
-        if (guard := next((g for g in self.guards if g._needs_loop), None)) and not self._has_loop():
+        for_loops = (g for g in self.guards if g._needs_loop and not (g._counts_items() and self._passes_over_items()))
+        if (guard := next(for_loops, None)) and not self._has_loop():
             what = "the action `exit`" if guard.action == "exit" else f"the guard `{guard.type}`"
-            raise ValueError(f"{what} applies to a loop, and {self.name} holds none")
+            to = "a loop, or a map with continue_on_error" if guard._counts_items() else "a loop"
+            raise ValueError(f"{what} applies to {to}, and {self.name} holds none")
 
     async def _run(self, request: Request) -> Result:
         session = Session(self, request)
@@ -218,6 +220,9 @@ class BaseAgent(Definition):
 
     def _has_loop(self) -> bool:
         return any(child._has_loop() for child in self._children())
+
+    def _passes_over_items(self) -> bool:
+        return any(child._passes_over_items() for child in self._children())
 
     def _is_anonymous_sequence(self) -> bool:
         return False

@@ -13,6 +13,7 @@ from loopwright.core.layers import Layer, Reducer, join
 from loopwright.core.results import PassedError
 from loopwright.core.scope import Lane, Scope
 from loopwright.core.signals import Fatal, GuardExit, Interrupt, LoopExit, Paused, StepFailed, Stopped
+from loopwright.core.trial import failure_of_all
 from loopwright.core.values import MISSING, copy_value
 
 if TYPE_CHECKING:
@@ -39,12 +40,13 @@ class Fork:
         self.ctx = parent._aside(parent._numbered("@fork"), parent._scope.metered())
         self.on_finish: Callable[[int, bool], Awaitable[None]] | None = None
         """Told how many branches have finished, and whether the last was only replayed."""
+        self.on_error: Callable[[int, str], None] | None = None
+        """Told the index and the error of each branch that is passed over, unless it is only replayed."""
         self._parent = parent
         self._calls = calls
         self._first = first
         self._reducers = reducers
         self._continue_on_error = continue_on_error
-        self._branches = engine.Branches(self._run_branch, len(calls), concurrency)
         self._contexts: dict[int, Context] = {}
         """The branches that have started, and have no output yet."""
         self._layers: dict[int, tuple[str, Layer]] = {}
@@ -56,6 +58,13 @@ class Fork:
         self._errors: dict[int, tuple[str, str]] = {}
         self._signals: dict[int, Interrupt] = {}
         self._failures: list[StepFailed] = []
+        self._trial = parent._scope.run.trials.of(self.ctx) if continue_on_error else None
+        self._refused: dict[int, StepFailed] = {}
+        """Failures that are left unrecorded during the trial, so that resuming tries their branches again."""
+        self._gave_up: StepFailed | None = None
+        """The refusal that kept a branch from starting."""
+        run_branch = self._run_branch if self._trial is None else self._run_on_trial
+        self._branches = engine.Branches(run_branch, len(calls), concurrency)
         self._failed = False
         self._stopped = False
         self._winners: list[int] | None = None
@@ -112,6 +121,7 @@ class Fork:
         if self._failed:
             self._failures[0]._origins.append((ctx, ctx._scope.meter.total))
             raise self._failures[0]
+        await self._end_trial()
         if not self._won and (self._winners is None or len(self._outputs) < len(self._winners)):
             self._raise_interrupt()
         elif entry:
@@ -124,6 +134,30 @@ class Fork:
                 "usage": journal.settle_usage(ctx, ctx._scope.meter.total),
             }
             journal.write(ctx, "", "race", race)
+
+    async def _end_trial(self) -> None:
+        trial, refusal = self._trial, self._gave_up
+        if trial is None:
+            return
+        if self._refused and len(self._refused) == len(self._calls) and not await trial.passes():
+            refusal = self._refused[0]
+        if refusal is not None:
+            raise failure_of_all(refusal, self.ctx) from refusal.__cause__
+        if trial.passed or not self._signals:
+            self._pass_over_refused()
+
+    async def _run_on_trial(self, index: int) -> None:
+        trial = self._trial
+        assert trial is not None
+        if index and trial.is_due and not await trial.passes() and self._refused:
+            self._gave_up = self._gave_up or self._refused[min(self._refused)]
+            self._cancel()
+            return
+        trial.start()
+        try:
+            await self._run_branch(index)
+        finally:
+            trial.end()
 
     async def _run_branch(self, index: int) -> None:
         call, scope = self._calls[index], self.ctx._scope.isolated()
@@ -152,6 +186,9 @@ class Fork:
             output = MISSING
         if output is not MISSING and not (self._failed or self._won):
             self._outputs[index] = output
+            if self._trial is not None:
+                self._trial.succeed()
+                self._pass_over_refused()
             if self._won:
                 self._cancel()
             del self._contexts[index]  # a wide map should hold on to no more than it must
@@ -166,12 +203,22 @@ class Fork:
     def _note_failure(self, index: int, failure: StepFailed) -> None:
         self._errors[index] = failure.path, failure.summary
         if self._continue_on_error:
-            self._contexts[index]._handled(failure, passed_over=True)
+            if self._trial is not None and self._trial.counts(failure):
+                self._refused[index] = failure
+            else:
+                self._contexts[index]._handled(failure, passed_over=True)
+            if self.on_error is not None and not failure._replayed:
+                self.on_error(index, failure.summary)
             return
         self._failures.append(failure)
         if len(self._calls) - len(self._errors) < (self._first or len(self._calls)):
             self._failed = True
             self._cancel()
+
+    def _pass_over_refused(self) -> None:
+        for index, failure in self._refused.items():
+            self._contexts[index]._handled(failure, passed_over=True)
+        self._refused.clear()
 
     def _cancel(self) -> None:
         self._branches.cancel()

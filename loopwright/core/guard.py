@@ -61,6 +61,10 @@ class Guard(Definition):
     def _iteration_limit(self) -> int | None:
         return None
 
+    def _counts_items(self) -> bool:
+        """Whether it guards the maps beneath an agent that holds no loop."""
+        return False
+
     @property
     def _needs_loop(self) -> bool:
         return self.per_iteration or self.action == "exit"

@@ -38,6 +38,7 @@ class Sentry(Watch):
         self._asking: engine.Lock | None = None
         self._paused: Paused | None = None
         """Set once its question has paused a branch, so that the others pause without asking again."""
+        self._unanswered: str | None = None
         self._has_admitted = False
         self._spent: Usage | None = None
         """All that was spent, where the meter lags because parallel branches have yet to replay their share."""
@@ -80,7 +81,7 @@ class Sentry(Watch):
 
     async def _problem_with(self, leaf: Context, need: Need | None) -> str | None:
         try:
-            return self._sentence(await self.guard._admit(self, leaf, need))
+            return self._unanswered or self._sentence(await self.guard._admit(self, leaf, need))
         except Exception as error:  # as the leaf's own failure it could be retried or passed over, leaving no limit
             raise Fatal(self._ctx.path, error) from None
 
@@ -88,9 +89,17 @@ class Sentry(Watch):
         """What `check` said. False is no trip, since `spent > limit and "Too much."` gives that."""
         return None if not answer else answer if isinstance(answer, str) else f"The guard {self.guard.type} tripped."
 
+    def take_up_question(self) -> None:
+        """For a guard that counts no replayed work: pass the trips that were let go, and stand by an unanswered one."""
+        while self._was_let_go():
+            pass
+        journal = self._ctx._scope.run.journal
+        if entry := journal and journal.read(self._ctx, self._next_mark):
+            self._unanswered = entry.value["question"].removesuffix(questions.GO_ON)
+
     async def between_iterations(self, replaying: Callable[[], bool]) -> None:
         """Let the loop go on, or raise."""
-        while (problem := self._sentence(self.guard.check(self))) is not None:
+        while (problem := self._unanswered or self._sentence(self.guard.check(self))) is not None:
             if not self._was_let_go() and (replaying() or not await self._act(problem)):
                 break
 
@@ -155,6 +164,7 @@ class Sentry(Watch):
 
     def _extend(self) -> None:
         self.allowances += 1
+        self._unanswered = None
         self.memory = self.guard.initialize()
         self.reservations.grant()
 
@@ -178,7 +188,7 @@ def start_watches(ctx: Context, guards: Sequence[Guard], elapsed: float, loop: L
         Sentry(guard, ctx, f"{owner}-{guard.type}{kinds[:index].count(guard.type) or ''}", elapsed, loop)
         for index, guard in enumerate(guards)
     ]
-    ctx._scope.watches += tuple(watch for watch in watches if not watch.guard.per_iteration)
+    ctx._scope.watches += tuple(watch for watch in watches if loop is None or not watch.guard.per_iteration)
     ctx._scope.timers += tuple(watch._timer for watch in watches)
     return watches
 
@@ -201,7 +211,11 @@ async def guarded(ctx: Context, guards: Sequence[Guard], work: Callable[[Context
     """Do `work` under an agent's guards. Those that need a loop are left for the nearest loops beneath."""
     for_loops = tuple(guard for guard in guards if guard._needs_loop)
     own = [guard for guard in guards if not guard._needs_loop]
-    scope = ctx._scope.but(loop_guards=ctx._scope.loop_guards + for_loops, meter=Meter(ctx._scope.meter))
+    scope = ctx._scope.but(meter=Meter(ctx._scope.meter))
+    if for_loops and not ctx._plan.agent._has_loop():
+        scope.map_guards += for_loops
+    else:
+        scope.loop_guards += for_loops
     inner = ctx._active = ctx._aside("", scope)
     watches = start_watches(inner, own, elapsed_before(inner) if own else 0.0)
     return await within_deadlines(inner, watches, lambda: work(inner))

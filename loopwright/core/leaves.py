@@ -10,7 +10,7 @@ from loopwright.core import caching, calling, engine, questions
 from loopwright.core.admission import Admission
 from loopwright.core.journal import UNFINISHED, Journal, usage_in
 from loopwright.core.layers import Layer
-from loopwright.core.signals import Fatal, LoopExit, StepFailed, Stopped
+from loopwright.core.signals import Fatal, LoopExit, StepFailed, Stopped, type_name
 from loopwright.core.usage import NO_USAGE
 from loopwright.core.values import MISSING
 
@@ -104,6 +104,9 @@ async def _accounted(ctx: Context, value: Any) -> Any:
 
 
 def _apply(ctx: Context, outcome: Outcome) -> Any:
+    loop = None if ctx._plan.repeatable else ctx._scope.loop
+    while loop is not None:
+        loop._cannot_repeat, loop = True, loop._outer
     if "state" in outcome:
         ctx._scope.state.apply(outcome["state"])
     if "exit" in outcome and ctx._exit is None:
@@ -161,7 +164,7 @@ async def _execute(
     except BaseException as error:
         if journal is not None:
             failed, ctx._seconds = _is_failure(error), engine.now() - started
-            note = {"error": f"{type(error).__name__}: {error}"} if failed else {}
+            note = {"error": f"{type_name(error)}: {error}"} if failed else {}
             _note_unfinished(ctx, journal, starts=starts, unknown=risky and began and not failed, **note)
         raise
 

@@ -42,6 +42,8 @@ class Loop:
         self._before = True
         """Whether the loop is deciding on the coming iteration, rather than looking at the last."""
         self._between: tuple[str, Context] | None = None
+        self._cannot_repeat = False
+        """Whether a stored step that is not repeatable has finished in it."""
         self._stage: str | None = None
         self._metric: float | None = None
         self._unmet: Callable[[], str] = str

@@ -83,12 +83,22 @@ class ContextOverflow(ModelError):
     """The request is larger than the model's context window."""
 
 
-class OutOfCredit(ModelError):
+class ModelUnusable(ModelError):
+    """No request will succeed until the key, the account, the model's name or its address is put right."""
+
+    _reported_as = "ModelError"
+
+
+class OutOfCredit(ModelUnusable):
     """The account has no credit or quota left."""
+
+    _reported_as = "ModelError"
 
 
 class MediaRefused(ModelError):
     """The model does not take an image or a PDF in the request."""
+
+    _reported_as = "ModelError"
 
 
 class Model(ABC):

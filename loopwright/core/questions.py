@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 Check = Callable[[Any], Any]
 """Returns the answer to use, or raises `ValueError` saying what is wrong with it."""
+GO_ON = " Go on?"
+"""What a guard's question adds to its problem."""
 
 
 class LiveQuestion:
@@ -190,7 +192,7 @@ def _yes_or_no(answer: Any) -> bool:
 
 async def may_go_on(ctx: Context, mark: str, problem: str) -> bool:
     """Whether a person lets the run go past a guard."""
-    return bool(await ask(ctx, mark, "guard", f"{problem} Go on?", None, _yes_or_no))
+    return bool(await ask(ctx, mark, "guard", problem + GO_ON, None, _yes_or_no))
 
 
 async def unknown_outcome(ctx: Context, value: Any, starts: int) -> dict[str, Any] | None:

@@ -12,6 +12,7 @@ from loopwright.core.reporting import Reports
 from loopwright.core.signals import Reason, Stopped
 from loopwright.core.telemetry import Telemetry
 from loopwright.core.timer import Timer
+from loopwright.core.trial import Trials
 
 if TYPE_CHECKING:
     from loopwright.core.journal import Journal
@@ -51,6 +52,7 @@ class Run:
         """The questions that wait for a live answer, or None if a question pauses the run."""
         self.cache: dict[str, Any] = {}
         self.forks = 0
+        self.trials = Trials()
         self.yield_at = engine.now() + engine.TIME_SLICE
         self._send: Callable[[events.Event], Awaitable[None]] | None = None
         self._paces: dict[Rate, tuple[engine.Lock, list[float]]] = {}

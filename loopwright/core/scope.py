@@ -30,10 +30,22 @@ class Scope:
     """Shared by a call and those beneath it, until one of them needs a variant.
 
     `state`, `errors` and `loops` collect the work's effects. `watches` are asked before each leaf, and `loop_guards`
-    wait for the nearest loop.
+    wait for the nearest loop. `map_guards` are those of an agent that holds no loop.
     """
 
-    __slots__ = ("errors", "lane", "loop", "loop_guards", "loops", "meter", "run", "state", "timers", "watches")
+    __slots__ = (
+        "errors",
+        "lane",
+        "loop",
+        "loop_guards",
+        "loops",
+        "map_guards",
+        "meter",
+        "run",
+        "state",
+        "timers",
+        "watches",
+    )
 
     def __init__(self, run: Run, state: Layer) -> None:
         self.run = run
@@ -44,6 +56,7 @@ class Scope:
         self.lane = Lane()
         self.loop: Loop | None = None
         self.loop_guards: tuple[Guard, ...] = ()
+        self.map_guards: tuple[Guard, ...] = ()
         self.watches: tuple[Sentry, ...] = ()
         self.timers: tuple[Timer, ...] = (run.clock,)
 
@@ -62,7 +75,7 @@ class Scope:
         twin = object.__new__(Scope)
         twin.state, twin.errors, twin.loops = state, errors, loops
         twin.run, twin.meter, twin.lane = self.run, self.meter, self.lane
-        twin.loop, twin.loop_guards = self.loop, self.loop_guards
+        twin.loop, twin.loop_guards, twin.map_guards = self.loop, self.loop_guards, self.map_guards
         twin.watches, twin.timers = self.watches, self.timers
         return twin
 

@@ -20,6 +20,12 @@ class Reason(NamedTuple):
     message: str
 
 
+def type_name(error: BaseException) -> str:
+    """An error's `error_type`. A class that was split off from another keeps the name that programs compare with."""
+    name: str = vars(type(error)).get("_reported_as", type(error).__name__)
+    return name
+
+
 class StepFailed(LoopwrightError):
     """What `ctx.call` raises when a step beneath it fails.
 
@@ -40,7 +46,8 @@ class StepFailed(LoopwrightError):
 
     @classmethod
     def _of(cls, path: str, error: BaseException) -> StepFailed:
-        failure = cls(path, [kind.__name__ for kind in type(error).__mro__[:-1]], str(error))
+        kinds = dict.fromkeys([type_name(error), *(kind.__name__ for kind in type(error).__mro__[:-1])])
+        failure = cls(path, list(kinds), str(error))
         failure.__cause__ = error
         return failure
 

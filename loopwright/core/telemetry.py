@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from loopwright.core.media import Media
 from loopwright.core.messages import Message, Text, Thinking, ToolCall, ToolResult
-from loopwright.core.signals import Fatal, StepFailed
+from loopwright.core.signals import Fatal, StepFailed, type_name
 
 if TYPE_CHECKING:
     from loopwright.core.model import Model, ModelRequest, ModelResponse
@@ -91,7 +91,7 @@ class Span:
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
         failure = error.failure if isinstance(error, Fatal) else error
         if isinstance(failure, Exception):
-            named = failure.error_type if isinstance(failure, StepFailed) else type(failure).__name__
+            named = failure.error_type if isinstance(failure, StepFailed) else type_name(failure)
             self.span.set_attribute("error.type", named)
             self.span.set_status(self._telemetry.trace.StatusCode.ERROR, str(failure))
             self.span.record_exception(failure.__cause__ or failure)

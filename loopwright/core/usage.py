@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -118,12 +118,6 @@ class Need(NamedTuple):
 
     least: Usage
     most: Usage
-
-    @classmethod
-    def of(cls, usage: Usage) -> Need:
-        """The need of a leaf that declares what it spends."""
-        usage = replace(usage, usd=None) if usage._is_unpriced else usage
-        return cls(usage, usage)
 
 
 class Meter:

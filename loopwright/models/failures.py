@@ -12,7 +12,7 @@ from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 
 from loopwright.core.media import Media
-from loopwright.core.model import ContextOverflow, MediaRefused, ModelError, OutOfCredit
+from loopwright.core.model import ContextOverflow, MediaRefused, ModelError, ModelUnusable, OutOfCredit
 from loopwright.models.providers import Endpoint
 
 _OVERFLOW = re.compile(
@@ -25,6 +25,7 @@ _NO_CREDIT = re.compile(
     re.IGNORECASE,
 )
 _BAD_KEY = re.compile(r"invalid_api_key|API_KEY_INVALID|API key not valid|pass a valid API key")
+_FLAGGED = re.compile(r"moderation|flagged|content[ _](policy|filter)", re.IGNORECASE)
 _UNKNOWN_MODEL = re.compile(r"model_not_found|not a valid model")
 _ABOUT_MEDIA = re.compile(
     r"image|\bvision|multi-?modal|\bpdf|\bfile|\bdocument\b|(media|mime|content)[ _](type|block|part)"
@@ -76,7 +77,8 @@ def refusal(
             "or choose a model with a larger context window."
         )
     if status in (401, 403) or _BAD_KEY.search(evidence):
-        return ModelError(f"{said}\nCheck that {endpoint.key_source} gives a valid key that may use this model.")
+        kind = ModelError if status == 403 and _FLAGGED.search(evidence) else ModelUnusable
+        return kind(f"{said}\nCheck that {endpoint.key_source} gives a valid key that may use this model.")
     if media and _is_about_media(quote.replace(name, ""), status):
         shown = ", ".join(
             dict.fromkeys(f"{item.name} ({item.media_type})" if item.name else item.media_type for item in media)
@@ -86,12 +88,12 @@ def refusal(
             "Choose a model that reads such media, or convert it."
         )
     if "/v1/responses" in quote and status in (400, 404):
-        return ModelError(f'{said}\nTo use the Responses API, give the model as "openai-responses:{name}".')
+        return ModelUnusable(f'{said}\nTo use the Responses API, give the model as "openai-responses:{name}".')
     if status == 404 or _UNKNOWN_MODEL.search(evidence):
         pull = f" To download it, run: ollama pull {name}" if endpoint.provider == "ollama" else ""
-        return ModelError(f"{said}\nCheck the model's name, {name!r}, and the path of the base URL.{pull}")
+        return ModelUnusable(f"{said}\nCheck the model's name, {name!r}, and the path of the base URL.{pull}")
     if status < 400:
-        return ModelError(f"{said}\nRedirects are not followed. Give the server's final address as the base URL.")
+        return ModelUnusable(f"{said}\nRedirects are not followed. Give the server's final address as the base URL.")
     return ModelError(said, retryable=status in (402, 408, 409, 429) or status >= 500, retry_after=wait)
 
 

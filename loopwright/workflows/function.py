@@ -16,15 +16,21 @@ from loopwright.core.caching import CodeDigest
 from loopwright.core.context import Context
 from loopwright.core.definition import may_read
 from loopwright.core.fields import Function, is_async, settled
+from loopwright.core.spends_option import Spends, declared_need
+from loopwright.core.usage import Need
 
 
 class FunctionAgent(BaseAgent):
-    """Calls `call(input)` or `call(input, ctx)`. A sync function runs in a thread, unless `inline`."""
+    """Calls `call(input)` or `call(input, ctx)`. A sync function runs in a thread, unless `inline`.
+
+    `spends` is the most that one call reports with `ctx.add_usage`. A budget reserves it before the call.
+    """
 
     leaf: ClassVar[bool] = True
 
     call: Function = Field(kw_only=False)
     inline: bool = False
+    spends: Spends = None
 
     def model_post_init(self, context: Any, /) -> None:
         super().model_post_init(context)
@@ -66,6 +72,9 @@ class FunctionAgent(BaseAgent):
     def _span(self, ctx: Context, input: Any) -> telemetry.SpanSpec | None:
         is_loop_body = ctx._scope.loop is not None and ctx._parent is ctx._scope.loop._ctx
         return None if is_loop_body else telemetry.agent_span(self.name)  # the iteration's span says it all
+
+    def _estimate(self, input: Any, ctx: Context) -> Need | None:
+        return declared_need(self)
 
     def _cache_key(self, input: Any, ctx: Context) -> Any:
         return self.__dict__["_definition"].value, self.version, input

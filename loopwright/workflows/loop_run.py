@@ -20,6 +20,7 @@ from loopwright.workflows.loop_history import LoopHistory
 from loopwright.workflows.loop_progress import progress
 from loopwright.workflows.loop_samples import LoopSamples
 from loopwright.workflows.loop_state import LoopState
+from loopwright.workflows.loop_trial import LoopTrial
 
 if TYPE_CHECKING:
     from loopwright.workflows.loop import LoopAgent
@@ -33,6 +34,7 @@ class LoopRun(LoopState):
         journal = self.scope.run.journal
         self.history = None if journal is None else LoopHistory(self, journal)
         self._samples: LoopSamples | None = None
+        self._trial: LoopTrial | None = None
         self._body = calling.plan_of(agent.body)
         self._can_be_cut = len(self.counters) < len(self.watches)
         self._tests_until = self.until is not None and self.until.type != "fixed"
@@ -44,11 +46,15 @@ class LoopRun(LoopState):
         reason, output = None, MISSING
         try:
             reason, leaving = await self._reach_the_end()
+            if self._trial is not None:
+                await self._trial.judge(self.ctx, ended=True)
             output = self._accumulated()
         except Stopped as signal:
             reason = signal.reason
             raise
         finally:
+            if self._trial is not None:
+                self._trial.trial.end()
             if self._samples is not None:
                 self._samples.flush()
             output = self._finish(reason, self._provisional() if output is MISSING else output)
@@ -68,6 +74,7 @@ class LoopRun(LoopState):
                     await stack.enter_async_context(self.items.reading(ahead))
                 if self.history is not None:
                     await self.history.restore()
+                self._join_trial()
                 return await guarding.within_deadlines(self.ctx, self.watches, self._repeat), None
         except LoopExit as signal:
             count = f"{self.loop.iteration:,} iteration{'s' * (self.loop.iteration != 1)}"
@@ -76,6 +83,16 @@ class LoopRun(LoopState):
             if signal.owner is not self.ctx:
                 raise
             return await self._cut_short(signal.reason), None
+
+    def _join_trial(self) -> None:
+        trials = self.scope.run.trials
+        if self.has_output:  # from a checkpoint
+            trials.pass_beneath(self.ctx)
+        if self.agent.continue_on_error and (trial := trials.of(self.ctx)) is not None:
+            trial.start()
+            self._trial = LoopTrial(trial, self.loop)
+            if self.has_output:
+                trial.succeed()
 
     async def _repeat(self) -> Reason:
         loop, run, history = self.loop, self.scope.run, self.history
@@ -97,17 +114,19 @@ class LoopRun(LoopState):
             except StepFailed as failure:
                 if not (self.agent.continue_on_error and loop._before):
                     raise
-                self._pass_over(failure)
+                await self._pass_over(failure)
                 reason = None
             except LoopExit:
                 if reports:
                     await run.emit(progress(self))
                 raise
+            if self._trial is not None and self.has_output:
+                self._trial.trial.succeed()
             if reports and not (history and history.is_replaying(loop.iteration - 1)):
                 await run.emit(progress(self))
             if reason:
                 return reason
-            if history is not None:
+            if history is not None and not (self._trial and self._trial.is_open):
                 history.offer_checkpoint()
 
     async def _prepare(self) -> Reason | None:
@@ -226,8 +245,11 @@ class LoopRun(LoopState):
             raise TypeError(f"`adapt` must return the next params as a dict, not {type(params).__name__}")
         self.loop.params = copy_value(params)
 
-    def _pass_over(self, failure: StepFailed) -> None:
+    async def _pass_over(self, failure: StepFailed) -> None:
         loop = self.loop
+        if self._trial is not None:
+            self._trial.note(failure)
+            await self._trial.judge(self.ctx, ended=False)
         assert self.ctx._active is not None
         self.ctx._active._handled(failure, passed_over=True)
         self._settle()

@@ -23,6 +23,8 @@ _END_OF_BODY_WAIT = 0.5
 class BrokenStream(ModelError):
     """The connection failed, or the server fell silent."""
 
+    _reported_as = "ModelError"
+
 
 class Stream:
     """A response whose body is read piece by piece, and may be left part-way."""
