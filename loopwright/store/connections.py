@@ -13,6 +13,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from loopwright.core.errors import StoreError
+from loopwright.store import failures
 from loopwright.store.owners import Owners
 
 SLOW_COMMIT = 0.002
@@ -52,11 +53,22 @@ def transaction(connection: sqlite3.Connection) -> Iterator[None]:
             connection.execute("ROLLBACK")
 
 
+def identity_of(path: str) -> tuple[int, int] | None:
+    """What tells the file at `path` from any other, or None if there is none."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
+
+
 class Channel:
     """A connection that opens on first use. Its user holds `mutex`."""
 
     def __init__(self, path: Path) -> None:
         self.mutex = threading.Lock()
+        self.log_identity: tuple[int, int] | None = None
+        """Of the write-ahead log that the connection writes to. SQLite removes a log only once all have closed."""
         self._path = path
         self._connection: sqlite3.Connection | None = None
         self._synchronous: str | None = None
@@ -80,7 +92,7 @@ class Channel:
         """Close the connection until it is next needed."""
         if self._connection is not None:
             self._connection.close()
-            self._connection = self._synchronous = None
+            self._connection = self._synchronous = self.log_identity = None
 
 
 class SharedFile:
@@ -98,6 +110,7 @@ class SharedFile:
         """A moving average. The disk counts as slow until it has been timed."""
         self.last_commit = 0.0
         self._identity = identity
+        self._names = str(path), f"{path}-wal"
         self._users = 0
 
     @staticmethod
@@ -116,6 +129,18 @@ class SharedFile:
             file = _registry.get(identity) or _registry.setdefault(identity, SharedFile(path, identity))
             file._users += 1
             return file
+
+    def require_in_place(self, connection: sqlite3.Connection) -> None:
+        """Raise unless what `connection` has committed can be found by path. SQLite writes on to a deleted file."""
+        database, log = map(identity_of, self._names)
+        if database != self._identity:
+            # A log stays under the old name, where the moved file would miss it and a new file would be spoilt by it.
+            with suppress(sqlite3.Error):
+                connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+            raise failures.gone(self.path)
+        self.writer.log_identity = self.writer.log_identity or log
+        if log != self.writer.log_identity:
+            raise failures.log_gone(self.path)
 
     def release(self) -> None:
         """Close everything if this was the last user."""

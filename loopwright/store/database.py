@@ -99,7 +99,8 @@ class Database:
             if file.damage:
                 raise StoreError(file.damage)
             started = engine.now()
-            work(file.writer.open(self._synchronous))
+            work(connection := file.writer.open(self._synchronous))
+            file.require_in_place(connection)
             file.last_commit = ended = engine.now()
             file.commit_seconds += (ended - started - file.commit_seconds) / 4
             return True

@@ -56,6 +56,22 @@ def damaged(path: Path, how: str) -> StoreError:
     return StoreError(f"The store {path} {_DAMAGED.format(error=how)}")
 
 
+def gone(path: Path) -> StoreError:
+    """The error for a file that is no longer where it was opened."""
+    return StoreError(
+        f"The store {path} was deleted, moved or replaced while it was open. "
+        "If it was moved, close it and resume from its new path. Keep it out of folders that get cleaned."
+    )
+
+
+def log_gone(path: Path) -> StoreError:
+    """The error for a write-ahead log that is no longer beside its file."""
+    return StoreError(
+        f"The store {path} lost its log: {path.name}-wal was deleted, moved or replaced while it was open. "
+        "Close the store in every program that uses it, and resume. The log holds the latest commits, so leave it be."
+    )
+
+
 def locked(path: Path, seconds: float) -> StoreError:
     """The error for a file that stayed busy."""
     return StoreError(
