@@ -16,6 +16,9 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
     "FunctionAgent": {"spends": None},
     "LlmAgent": {"thinking": None},
     "LlmJudge": {"thinking": None},
+    "Progress": {"replayed": False},
+    "GuardWarning": {"replayed": False},
+    "Retrying": {"replayed": False},
 }
 
 

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from loopwright.core import engine, events, guarding, leaves, questions, reporting
 from loopwright.core.run import AGENT_EVENTS
-from loopwright.core.signals import Fatal, Interrupt, LoopExit, StepFailed, Stopped
+from loopwright.core.signals import Fatal, Interrupt, LoopExit, StepFailed, Stopped, type_name
 from loopwright.core.templates import render
 from loopwright.core.timer import Timer
 from loopwright.core.values import copy_if_possible, copy_value
@@ -54,7 +54,7 @@ def failure_at(ctx: Context, error: BaseException) -> StepFailed:
     """`error` as the failure of this call, unless it is already that of a call beneath."""
     if isinstance(error, StepFailed):
         return error
-    ctx._scope.run.telemetry.step_failed(ctx._agent_path, type(error).__name__)
+    ctx._scope.run.telemetry.step_failed(ctx._agent_path, type_name(error))
     return StepFailed._of(ctx.path, error)
 
 
@@ -71,7 +71,10 @@ async def _reported(ctx: Context, value: Any, spec: SpanSpec | None, has_run: bo
     run, plan = ctx._scope.run, ctx._plan
     inner = _mapped if plan.has_options else _bare
     with contextlib.nullcontext() if spec is None else run.telemetry.span(spec, ctx.path):
-        if plan.internal or run.wanted.isdisjoint(AGENT_EVENTS):
+        wanted = not run.wanted.isdisjoint(AGENT_EVENTS)
+        if wanted and plan.leaf and run.journal is not None:
+            run.reports.note_leaf(ctx)
+        if plan.internal or not wanted:
             return await inner(ctx, value)
         has_begun = has_run if plan.leaf else reporting.is_replay(ctx)
         was_owed = run.journal is not None and ctx._address in run.reports.owed
@@ -83,7 +86,7 @@ async def _reported(ctx: Context, value: Any, spec: SpanSpec | None, has_run: bo
         try:
             output = await inner(ctx, value)
         except StepFailed as failure:
-            replayed = failure._replayed and _was_reported(ctx)
+            replayed = not failure._origins and _was_reported(ctx)  # one with origins has yet to be recorded
             await _report_end(ctx, events.AgentFailed(ctx.path, failure.summary, replayed=replayed))
             raise
         except LoopExit as leaving:
@@ -109,7 +112,7 @@ def _announce(ctx: Context, output: Any, started: float) -> Awaitable[None]:
 async def _report_end(ctx: Context, event: events.Event) -> None:
     run = ctx._scope.run
     if run.journal is not None and not event.replayed:
-        run.reports.settle_with(event, ctx._address)
+        run.reports.settle_with(event, ctx)
         if type(event) not in run.wanted:
             run.reports.note_read(event)
     if not (event.replayed and ctx._plan.leaf):

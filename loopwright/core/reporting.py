@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from typing import TYPE_CHECKING
+from weakref import WeakSet
 
 from loopwright.core.store import Record
 
@@ -11,7 +12,7 @@ if TYPE_CHECKING:
     from loopwright.core.events import Event
     from loopwright.core.journal import Journal
 
-_ADDRESS = "@unreported"
+_ADDRESS = "@reports"
 
 
 def is_retracing(ctx: Context) -> bool:
@@ -24,8 +25,8 @@ def is_retracing(ctx: Context) -> bool:
 
 def is_replay(ctx: Context) -> bool:
     """Whether all that the call has done so far was recorded before the run resumed."""
-    journal = ctx._scope.run.journal
-    return journal is not None and is_retracing(ctx) and journal.has(ctx)
+    run = ctx._scope.run
+    return run.journal is not None and is_retracing(ctx) and (ctx._address in run.reports.bare or run.journal.has(ctx))
 
 
 class Reports:
@@ -34,18 +35,29 @@ class Reports:
     def __init__(self) -> None:
         self.owed: set[str] = set()
         """The addresses of the calls that have begun, and whose end the stream's reader has not taken."""
+        self.bare: set[str] = set()
+        """Of the calls that ended in an earlier sitting with no leaf beneath them, and so may have left no record."""
         self.answered: set[str] = set()
         """The addresses at and above each question that was answered in this sitting."""
         self._unread: dict[int, tuple[Event, str]] = {}
+        self._above_leaves: WeakSet[Context] = WeakSet()
+        self._newly_bare: set[str] = set()
+
+    def note_leaf(self, ctx: Context | None) -> None:
+        while ctx is not None and ctx not in self._above_leaves:
+            self._above_leaves.add(ctx)
+            ctx = ctx._parent
 
     def note_answer(self, ctx: Context | None) -> None:
         while ctx is not None:
             self.answered.add(ctx._address)
             ctx = ctx._parent
 
-    def settle_with(self, event: Event, address: str) -> None:
-        """Owe the call at `address` until `event` is read."""
-        self.owed.add(address)
+    def settle_with(self, event: Event, ctx: Context) -> None:
+        """Owe the call's end until `event` is read."""
+        self.owed.add(address := ctx._address)
+        if ctx not in self._above_leaves:
+            self._newly_bare.add(address)
         self._unread[id(event)] = event, address
 
     def note_read(self, event: Event) -> None:
@@ -54,10 +66,10 @@ class Reports:
 
     def load(self, journal: Journal) -> None:
         if journal.resuming and (record := journal.log.get(_ADDRESS)) is not None:
-            self.owed = set(journal.store.decode(record.data))
+            self.owed, self.bare = map(set, journal.store.decode(record.data))
             journal.log.drop(_ADDRESS)  # after a crash it would be out of date
 
     async def save(self, journal: Journal) -> None:
-        if self.owed:
-            journal.log.put(Record(_ADDRESS, "unreported", "", 0.0, 0.0, journal.store.encode(sorted(self.owed))))
+        if any(value := [sorted(self.owed), sorted(self.bare | self._newly_bare)]):
+            journal.log.put(Record(_ADDRESS, "reports", "", 0.0, 0.0, journal.store.encode(value)))
         await journal.log.commit()

@@ -2,6 +2,7 @@
 
 import itertools
 import time
+from contextvars import ContextVar
 from dataclasses import dataclass
 
 import anyio
@@ -374,3 +375,21 @@ async def test_a_run_id_is_used_once(engine, request):
             await runner.run(1, run_id=request.node.name)
         with pytest.raises(UnknownRun):
             await runner.resume("never-started")
+
+
+tenant = ContextVar("tenant", default="nobody")
+
+
+class Swap(BaseAgent):
+    """A composite, so that it runs in the workflow itself."""
+
+    async def execute(self, input, ctx):
+        before = tenant.get()
+        tenant.set(input)
+        await ctx.call(double, input)
+        return before, tenant.get()
+
+
+async def test_a_context_variable_stays_with_its_item(engine):
+    async with engine(MapAgent(Swap(), concurrency=2)) as runner:
+        assert (await runner.run(list("abcd"))).output == [("nobody", name) for name in "abcd"]
