@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from typing import Any
+from typing import Any, get_args
 
 from loopwright.accumulators import Accumulator
 from loopwright.conditions import Condition
@@ -98,7 +98,8 @@ class _Writer:
         keys, properties = keys_of(member), {}
         for name, key in keys.items():
             schema = self.shape(key.shape)
-            takes_null = schema and member.model_fields[key.field].default is None
+            field = member.model_fields[key.field]
+            takes_null = schema and (field.default is None or type(None) in get_args(field.annotation))
             properties[name] = {"anyOf": [*schema.get("anyOf", [schema]), {"type": "null"}]} if takes_null else schema
         return {
             "description": inspect.cleandoc(member.__doc__ or "").partition("\n\n")[0],

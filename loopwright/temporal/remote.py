@@ -190,4 +190,4 @@ class Remote:
 def _check(request: Request, model: Any) -> None:
     check_request(request)
     if model is not None and not isinstance(model, str):
-        raise UsageError("only one model's name can be sent: give a Model, or a list, to the worker's Host")
+        raise UsageError("only one model's name can be sent: give a Model to the worker's Host, and a list too")
