@@ -383,13 +383,15 @@ tenant = ContextVar("tenant", default="nobody")
 class Swap(BaseAgent):
     """A composite, so that it runs in the workflow itself."""
 
+    step: BaseAgent
+
     async def execute(self, input, ctx):
         before = tenant.get()
         tenant.set(input)
-        await ctx.call(double, input)
+        await ctx.call(self.step, input)
         return before, tenant.get()
 
 
 async def test_a_context_variable_stays_with_its_item(engine):
-    async with engine(MapAgent(Swap(), concurrency=2)) as runner:
+    async with engine(MapAgent(Swap(step=double), concurrency=2)) as runner:
         assert (await runner.run(list("abcd"))).output == [("nobody", name) for name in "abcd"]
