@@ -13,7 +13,7 @@ from loopwright.core.layers import Layer, Reducer, join
 from loopwright.core.results import PassedError
 from loopwright.core.scope import Lane, Scope
 from loopwright.core.signals import Fatal, GuardExit, Interrupt, LoopExit, Paused, StepFailed, Stopped
-from loopwright.core.trial import failure_of_all
+from loopwright.core.trial import failure_of_all, take_back
 from loopwright.core.values import MISSING, copy_value
 
 if TYPE_CHECKING:
@@ -59,12 +59,11 @@ class Fork:
         self._signals: dict[int, Interrupt] = {}
         self._failures: list[StepFailed] = []
         self._trial = parent._scope.run.trials.of(self.ctx) if continue_on_error else None
-        self._refused: dict[int, StepFailed] = {}
-        """Failures that are left unrecorded during the trial, so that resuming tries their branches again."""
-        self._gave_up: StepFailed | None = None
-        """The refusal that kept a branch from starting."""
-        run_branch = self._run_branch if self._trial is None else self._run_on_trial
-        self._branches = engine.Branches(run_branch, len(calls), concurrency)
+        self._refused: list[StepFailed] = []
+        self._refusal: StepFailed | None = None
+        """The first that was not replayed. Replayed ones alone decide nothing."""
+        self._gave_up = False
+        self._branches = engine.Branches(self._run_branch, len(calls), concurrency)
         self._failed = False
         self._stopped = False
         self._winners: list[int] | None = None
@@ -136,28 +135,11 @@ class Fork:
             journal.write(ctx, "", "race", race)
 
     async def _end_trial(self) -> None:
-        trial, refusal = self._trial, self._gave_up
-        if trial is None:
+        if self._trial is None or self._refusal is None:
             return
-        if self._refused and len(self._refused) == len(self._calls) and not await trial.passes():
-            refusal = self._refused[0]
-        if refusal is not None:
-            raise failure_of_all(refusal, self.ctx) from refusal.__cause__
-        if trial.passed or not self._signals:
-            self._pass_over_refused()
-
-    async def _run_on_trial(self, index: int) -> None:
-        trial = self._trial
-        assert trial is not None
-        if index and trial.is_due and not await trial.passes() and self._refused:
-            self._gave_up = self._gave_up or self._refused[min(self._refused)]
-            self._cancel()
-            return
-        trial.start()
-        try:
-            await self._run_branch(index)
-        finally:
-            trial.end()
+        if self._gave_up or (len(self._refused) == len(self._calls) and not await self._trial.passes()):
+            take_back(self.ctx, self._refused)
+            raise failure_of_all(self._refusal, self.ctx) from self._refusal.__cause__
 
     async def _run_branch(self, index: int) -> None:
         call, scope = self._calls[index], self.ctx._scope.isolated()
@@ -168,6 +150,11 @@ class Fork:
             return
         if self._stopped and not _may_have_begun(ctx):
             return  # begun now, it would start its clocks, or win a race against a branch that stands still
+        if (trial := self._trial) is not None:
+            if index and trial.is_due and not _may_have_begun(ctx) and not await trial.passes() and self._refusal:
+                self._gave_up = True
+                return self._cancel()
+            trial.start()
         self._contexts[index] = ctx
         if not scope.run.cancelled:
             # `Branches` yields between starts. A branch that yielded again before its first step could be overtaken.
@@ -184,11 +171,13 @@ class Fork:
             if not (self._failed or self._won):  # else it arose in cleaning up, and must not hide the real outcome
                 self._note_failure(index, failure)
             output = MISSING
+        finally:
+            if trial is not None:
+                trial.end()
         if output is not MISSING and not (self._failed or self._won):
             self._outputs[index] = output
-            if self._trial is not None:
-                self._trial.succeed()
-                self._pass_over_refused()
+            if trial is not None:
+                trial.succeed()
             if self._won:
                 self._cancel()
             del self._contexts[index]  # a wide map should hold on to no more than it must
@@ -204,9 +193,9 @@ class Fork:
         self._errors[index] = failure.path, failure.summary
         if self._continue_on_error:
             if self._trial is not None and self._trial.counts(failure):
-                self._refused[index] = failure
-            else:
-                self._contexts[index]._handled(failure, passed_over=True)
+                self._refused.append(failure)
+                self._refusal = self._refusal or (None if failure._replayed else failure)
+            self._contexts[index]._handled(failure, passed_over=True)
             if self.on_error is not None and not failure._replayed:
                 self.on_error(index, failure.summary)
             return
@@ -214,11 +203,6 @@ class Fork:
         if len(self._calls) - len(self._errors) < (self._first or len(self._calls)):
             self._failed = True
             self._cancel()
-
-    def _pass_over_refused(self) -> None:
-        for index, failure in self._refused.items():
-            self._contexts[index]._handled(failure, passed_over=True)
-        self._refused.clear()
 
     def _cancel(self) -> None:
         self._branches.cancel()

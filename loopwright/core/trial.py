@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 from loopwright.core import engine
+from loopwright.core.journal import LEAF_KINDS, UNFINISHED
 from loopwright.core.model import ModelError, ModelUnusable
 from loopwright.core.signals import StepFailed
 
@@ -47,8 +50,8 @@ class Trial:
         self._settle()
 
     def counts(self, failure: StepFailed) -> bool:
-        """Note an item's failure, and say whether it tells against the model. A replayed one says nothing of it now."""
-        is_refusal = not (self.passed or failure._replayed) and _KINDS.issubset(failure._kinds)
+        """Note an item's failure, and say whether it is a refusal that tells against the model."""
+        is_refusal = not self.passed and _KINDS.issubset(failure._kinds)
         self._refusals += is_refusal
         return is_refusal
 
@@ -90,3 +93,19 @@ def failure_of_all(refusal: StepFailed, ctx: Context) -> StepFailed:
     failure.__cause__ = refusal.__cause__
     failure._origins = [(ctx, ctx._scope.meter.total)]
     return failure
+
+
+def take_back(ctx: Context, refusals: Collection[StepFailed], *, after: int | None = None) -> None:
+    """Undo the records of `refusals`, and of a loop's iterations `after` one, so that resuming tries them again."""
+    if (journal := ctx._scope.run.journal) is None:
+        return
+    paths = {refusal.path for refusal in refusals}
+    for record in journal.log.beneath(ctx._address):
+        value = journal.store.decode(record.data) if record.kind in LEAF_KINDS else {}
+        iteration = re.match(r"/(\d+)(?=[/@]|$)", record.address.removeprefix(ctx._address))
+        is_later = after is not None and iteration is not None and int(iteration[1]) > after
+        if is_later or (record.kind == "passed_over" and value["error"]["path"] in paths):
+            if facts := {name: value[name] for name in ("usage", "unknown", "starts") if value.get(name)}:
+                journal.log.put(record._replace(kind=UNFINISHED, data=journal.store.encode({**facts, "undone": True})))
+            else:
+                journal.log.drop(record.address)
