@@ -40,8 +40,8 @@ class Fork:
         self.ctx = parent._aside(parent._numbered("@fork"), parent._scope.metered())
         self.on_finish: Callable[[int, bool], Awaitable[None]] | None = None
         """Told how many branches have finished, and whether the last was only replayed."""
-        self.on_error: Callable[[int, str], None] | None = None
-        """Told the index and the error of each branch that is passed over, unless it is only replayed."""
+        self.on_error: Callable[[int, StepFailed], None] | None = None
+        """Told the index and the failure of each branch that is passed over."""
         self._parent = parent
         self._calls = calls
         self._first = first
@@ -196,8 +196,8 @@ class Fork:
                 self._refused.append(failure)
                 self._refusal = self._refusal or (None if failure._replayed else failure)
             self._contexts[index]._handled(failure, passed_over=True)
-            if self.on_error is not None and not failure._replayed:
-                self.on_error(index, failure.summary)
+            if self.on_error is not None:
+                self.on_error(index, failure)
             return
         self._failures.append(failure)
         if len(self._calls) - len(self._errors) < (self._first or len(self._calls)):

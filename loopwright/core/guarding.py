@@ -89,13 +89,14 @@ class Sentry(Watch):
         """What `check` said. False is no trip, since `spent > limit and "Too much."` gives that."""
         return None if not answer else answer if isinstance(answer, str) else f"The guard {self.guard.type} tripped."
 
-    def take_up_question(self) -> None:
-        """For a guard that counts no replayed work: pass the trips that were let go, and stand by an unanswered one."""
+    def take_up_trips(self) -> bool:
+        """Pass the recorded trips that were let go, and stand by an unanswered one. Return whether there were any."""
         while self._was_let_go():
             pass
         journal = self._ctx._scope.run.journal
         if entry := journal and journal.read(self._ctx, self._next_mark):
             self._unanswered = entry.value["question"].removesuffix(questions.GO_ON)
+        return self.allowances > 1 or self._unanswered is not None
 
     async def between_iterations(self, replaying: Callable[[], bool]) -> None:
         """Let the loop go on, or raise."""

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from pydantic import Field
 
-from loopwright.core import engine, guarding
+from loopwright.core import engine
 from loopwright.core.agent import AgentLike, BaseAgent
 from loopwright.core.context import Context
 from loopwright.core.events import Progress
@@ -15,6 +15,7 @@ from loopwright.core.fingerprint import fingerprint
 from loopwright.core.forks import Fork
 from loopwright.guards import Failures
 from loopwright.workflows.items import Items, Over, changed_item
+from loopwright.workflows.map_failures import MapFailures
 
 
 class MapAgent(BaseAgent):
@@ -33,7 +34,8 @@ class MapAgent(BaseAgent):
         calls = [(self.body, item, index) for index, item in enumerate(items)]
         fork = Fork(ctx, calls, self.concurrency, None, self.reducers, self.continue_on_error)
         _require_same_items(fork.ctx, ctx, items)
-        watches = _watch_failures(fork) if self.continue_on_error else []
+        guards = [guard for guard in ctx._scope.map_guards if isinstance(guard, Failures)]
+        failures = MapFailures(fork, guards) if guards and self.continue_on_error else None
         run, started = ctx._scope.run, engine.now()
 
         async def report(done: int, replayed: bool) -> None:
@@ -43,26 +45,12 @@ class MapAgent(BaseAgent):
 
         fork.on_finish = report if Progress in run.wanted else None
         output = await fork.run(lambda outputs: [outputs.get(index) for index in range(len(items))])
-        for watch in watches:  # no leaf was left to be refused if every item had started
-            await watch.between_iterations(lambda: False)
+        if failures is not None:
+            await failures.check()
         return output
 
     def _passes_over_items(self) -> bool:
         return self.continue_on_error or super()._passes_over_items()
-
-
-def _watch_failures(fork: Fork) -> list[guarding.Sentry]:
-    guards = [guard for guard in fork.ctx._scope.map_guards if isinstance(guard, Failures)]
-    watches = guarding.start_watches(fork.ctx, guards, 0.0)
-    for watch in watches:
-        watch.take_up_question()
-
-    def observe(index: int, error: str) -> None:
-        for guard, watch in zip(guards, watches, strict=True):
-            guard._observe_item(watch.memory, index, error)
-
-    fork.on_error = observe
-    return watches
 
 
 def _require_same_items(fork: Context, ctx: Context, items: list[Any]) -> None:

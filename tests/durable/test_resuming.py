@@ -310,7 +310,7 @@ def test_the_items_that_wait_when_a_run_stops_have_not_begun(store):
     def workflow(tokens):
         return MapAgent(LoopAgent(spend, until=Fixed(1)), concurrency=1, guards=[Budget(tokens=tokens)])
 
-    assert workflow(1).run_sync([0] * 6, store=store, run_id="r").status == "stopped"
+    assert workflow(2).run_sync([0] * 6, store=store, run_id="r").status == "stopped"
     with SqliteStore(store) as opened:  # a loop's `elapsed`, and its `Duration`, count from this record
         begun = [record.address for record in opened.records("r") if record.address.endswith("loop@started")]
     assert [address.split("/")[-2] for address in begun] == ["0", "1", "2"]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from loopwright import FunctionAgent, LlmAgent, LoopAgent, MapAgent, RunFailed, SequentialAgent, Usage
+from loopwright import FunctionAgent, LlmAgent, LoopAgent, MapAgent, RunFailed, Usage
 from loopwright.accumulators import Collect
 from loopwright.core.model import OutOfCredit
 from loopwright.guards import Budget, Failures
@@ -34,7 +34,7 @@ async def test_a_dollar_budget_refuses_usage_with_no_cost(engine):
 
 @pytest.mark.parametrize(("kind", "options"), [(MapAgent, {}), (LoopAgent, {"accumulator": Collect()})])
 async def test_no_credit_fails_the_run_and_resuming_loses_no_item(engine, kind, options):
-    rows, credit, sent = [f"row{n}" for n in range(12)], [], []
+    rows, credit, sent = [f"row{n}" for n in range(3)], [], []
 
     async def reply(request):
         sent.append(request)
@@ -42,11 +42,11 @@ async def test_no_credit_fails_the_run_and_resuming_loses_no_item(engine, kind, 
             raise OutOfCredit("no credit")
         return request.messages[0].text
 
-    body = SequentialAgent([strip, LlmAgent(FunctionModel(reply))])
+    body = LlmAgent(FunctionModel(reply))
     async with engine(kind(body, over="input", continue_on_error=True, **options)) as runner:
         with pytest.raises(RunFailed, match="ModelError: no credit") as failed:
             await runner.run(rows)
-        assert 10 <= len(sent) <= 12
+        assert len(sent) == 3
         credit.append(1)
         result = await runner.resume(failed.value.result.run_id)
     assert (result.output, result.errors) == (rows, [])
