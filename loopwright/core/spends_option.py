@@ -1,8 +1,9 @@
-"""The `spends` option of functions and tools."""
+"""The `spends` option of functions."""
 
 from __future__ import annotations
 
 import dataclasses
+import inspect
 import math
 from collections.abc import Mapping
 from typing import Annotated, Any
@@ -33,8 +34,14 @@ def _usage(value: Any) -> Usage | None:
 Spends = Annotated[Usage | None, PlainValidator(_usage)]
 
 
-def declared_need(agent: Any, besides: Usage = NO_USAGE) -> Need:
+def keep_own_method(agent: Any) -> None:
+    """Pydantic takes a subclass's method of this name for the field's default, which would hide it on the instance."""
+    if inspect.isfunction(vars(agent).get("spends")):
+        vars(agent)["spends"] = vars(agent)["spends"].__get__(agent)
+
+
+def declared_need(agent: Any) -> Need:
     """What a budget reserves for `agent`. A subclass's own field of that name, with another type, is not the option."""
     spends = agent.spends if isinstance(agent.spends, Usage) else NO_USAGE
-    total = (dataclasses.replace(spends, usd=None) if spends._is_unpriced else spends) + besides
+    total = dataclasses.replace(spends, usd=None) if spends._is_unpriced else spends
     return Need(total, total)

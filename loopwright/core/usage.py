@@ -52,7 +52,8 @@ class Usage:
 
     def _at_least(self, other: Usage) -> Usage:
         """The greater of each figure. An unknown cost counts as none."""
-        return Usage(*[max(a or 0, b or 0) for a, b in zip(_figures_of(self), _figures_of(other), strict=True)])
+        figures: Any = [max(a or 0, b or 0) for a, b in zip(_figures_of(self), _figures_of(other), strict=True)]
+        return Usage(*figures)
 
     def _by(self, agent: str, model: str | None = None) -> Usage:
         """The same figures, as spent by one agent, and on `model` if that is given."""

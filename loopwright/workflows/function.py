@@ -16,7 +16,7 @@ from loopwright.core.caching import CodeDigest
 from loopwright.core.context import Context
 from loopwright.core.definition import may_read
 from loopwright.core.fields import Function, is_async, settled
-from loopwright.core.spends_option import Spends, declared_need
+from loopwright.core.spends_option import Spends, declared_need, keep_own_method
 from loopwright.core.usage import Need
 
 
@@ -36,6 +36,7 @@ class FunctionAgent(BaseAgent):
         super().model_post_init(context)
         if inspect.isasyncgenfunction(self.call) or inspect.isgeneratorfunction(self.call):
             raise ValueError(f"{self.name} is a generator, so its body would not run: return a value, or use `over=`")
+        keep_own_method(self)
         self.__dict__["_step"] = _with_both(self.call, self.name)
         self.__dict__["_definition"] = CodeDigest(self.call) if self.cache else None
 
