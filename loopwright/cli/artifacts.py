@@ -20,7 +20,7 @@ from typer import Argument, Option
 from loopwright.cli import options
 from loopwright.cli.options import DEFAULT_STORE
 from loopwright.cli.terminal import Terminal, counted, one_line, table
-from loopwright.cli.to_json import to_json
+from loopwright.core.conversion import to_json
 from loopwright.core.errors import LoopwrightError, UsageError
 from loopwright.tools import Artifact, ArtifactInfo, ArtifactStore
 

@@ -8,9 +8,9 @@ from typing import Any
 
 from loopwright.cli.display import Display
 from loopwright.cli.terminal import Terminal
-from loopwright.cli.to_json import to_text
 from loopwright.cli.values import YES_OR_NO, json_or_text
 from loopwright.core import engine
+from loopwright.core.conversion import to_text
 from loopwright.core.errors import InvalidAnswer
 from loopwright.core.fields import settled
 from loopwright.core.results import Pending

@@ -14,7 +14,7 @@ from typer import Option
 from loopwright.cli import options
 from loopwright.cli.scenarios import Scenario, plain, scenarios
 from loopwright.cli.terminal import Terminal, one_line
-from loopwright.cli.to_json import to_json
+from loopwright.core.conversion import to_json
 from loopwright.core.errors import LoopwrightError
 
 _REPEATS = 3

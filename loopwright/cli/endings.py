@@ -14,7 +14,7 @@ from typing import Any
 
 from loopwright.cli.options import DEFAULT_STORE
 from loopwright.cli.terminal import Terminal, counted, duration, one_line
-from loopwright.cli.to_json import to_text
+from loopwright.core.conversion import to_text
 from loopwright.core.results import Result
 from loopwright.core.usage import Usage
 

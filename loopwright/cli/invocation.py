@@ -13,9 +13,9 @@ from loopwright.cli import endings
 from loopwright.cli.exporting import exporting
 from loopwright.cli.following import Start, follow
 from loopwright.cli.terminal import Terminal
-from loopwright.cli.to_json import to_json, to_text
 from loopwright.cli.tracebacks import own_traceback
 from loopwright.core.agent import BaseAgent
+from loopwright.core.conversion import JsonConverter, UnconvertibleValue
 from loopwright.core.errors import InvalidAnswer, LoopwrightError, RunFailed, UnstorableValue, UsageError
 from loopwright.core.results import Result
 from loopwright.declarative import load
@@ -73,13 +73,23 @@ class Invocation:
                     self._report(refusal.result)
                 raise
             else:
-                self._report(result)
+                if not self._report(result) and result.status == "completed":
+                    raise typer.Exit(EXIT_CODES["failed"])
         raise typer.Exit(EXIT_CODES[result.status])
 
-    def _report(self, result: Result) -> None:
+    def _report(self, result: Result) -> bool:
+        """Print the result, and return whether its output could be written whole."""
+        gaps: list[UnconvertibleValue] = []
+        converter = JsonConverter(gaps=gaps, last_reader=True)
+        is_printed = self.as_json or (result.output is not None and result.status not in ("failed", "paused"))
+        output = converter.data(result.output) if is_printed else None
+        is_whole = not gaps
         if self.as_json:
-            self.terminal.output(to_json(endings.whole(result)))
-        elif result.output is not None and result.status not in ("failed", "paused"):
-            self.terminal.output(to_text(result.output))
+            self.terminal.output(converter.json(endings.whole(result)))
+        elif is_printed:
+            self.terminal.output(converter.text(output))
         if result.status != "completed" or result.errors or not self.quiet:
             endings.summarize(self.terminal, result, self.file, self.store, self.allow_import, self.remote)
+        for stand_in, gap in {gap.stand_in: gap for gap in gaps}.items():
+            self.terminal.say(f"What was printed has {stand_in} in place of data, since {gap}.", "red")
+        return is_whole

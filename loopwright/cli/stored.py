@@ -16,8 +16,8 @@ from loopwright.cli import endings, options
 from loopwright.cli.options import DEFAULT_STORE
 from loopwright.cli.remote import Server
 from loopwright.cli.terminal import Terminal, counted, duration, harmless, one_line, table
-from loopwright.cli.to_json import to_json
 from loopwright.core.context import path_of
+from loopwright.core.conversion import to_json
 from loopwright.core.errors import UsageError
 from loopwright.core.fields import parse_seconds
 from loopwright.core.store import RunInfo

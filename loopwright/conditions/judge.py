@@ -13,6 +13,7 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, StrictB
 from loopwright.conditions.base import Condition, Outlook
 from loopwright.core.agent import BaseAgent
 from loopwright.core.context import Context
+from loopwright.core.conversion import as_content
 from loopwright.core.errors import LoopwrightError
 from loopwright.core.fields import Count, Positive, Seconds
 from loopwright.core.loop import Loop
@@ -20,7 +21,7 @@ from loopwright.core.media import joined, labelled, warn_of_lost_media
 from loopwright.core.messages import Message
 from loopwright.core.model import ModelRequest, ModelResponse, ThinkingLevel
 from loopwright.core.signals import StepFailed
-from loopwright.core.templates import TextTemplate, as_content, render
+from loopwright.core.templates import TextTemplate, render
 from loopwright.models.call import Ask, ModelUnavailable, ask_until_valid, model_call, require_whole
 from loopwright.models.choice import ModelChoice
 from loopwright.models.structured import Structured

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from loopwright.core import calling, engine, opening
 from loopwright.core.context import Context
+from loopwright.core.conversion import preview
 from loopwright.core.errors import InvalidAnswer, LoopwrightError, RunFailed, UsageError
 from loopwright.core.journal import Journal
 from loopwright.core.layers import Layer
@@ -23,7 +24,6 @@ from loopwright.core.run import Run, logger
 from loopwright.core.scope import Scope
 from loopwright.core.signals import Fatal, Paused, Reason, StepFailed, Stopped
 from loopwright.core.store import Store, own_modules
-from loopwright.core.templates import as_text
 from loopwright.core.timer import Timer
 from loopwright.core.values import MISSING, UncopyableValue, copy_value
 
@@ -204,9 +204,9 @@ class Session:
             "errors": len(result.errors),
             "usage": dataclasses.asdict(result.usage),
             "elapsed": result.elapsed,
-            "output": _preview(result.output),
+            "output": preview(result.output, 2000),
             "pending": [
-                {"id": p.id, "path": p.path, "kind": p.kind, "question": p.question, "input": _preview(p.input, None)}
+                {"id": p.id, "path": p.path, "kind": p.kind, "question": p.question, "input": preview(p.input)}
                 for p in result.pending
             ],
             "trace": self.run.telemetry.first_span,
@@ -216,14 +216,6 @@ class Session:
 def _is_names(value: Any) -> bool:
     """Whether `value` is a name or a list of names, which a run can remember."""
     return isinstance(value, str) or (isinstance(value, list | tuple) and all(isinstance(v, str) for v in value))
-
-
-def _preview(value: Any, limit: int | None = 2000) -> str:
-    try:
-        text = as_text(value[:limit] if type(value) is list else value)
-    except Exception:
-        text = f"<{type(value).__name__}>"
-    return text if limit is None or len(text) <= limit else f"{text[:limit]}…"
 
 
 async def _close(store: Any) -> None:

@@ -3,22 +3,19 @@
 from __future__ import annotations
 
 import ast
-import dataclasses
-import enum
 import functools
 import itertools
-import json
 import re
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel
+from pydantic import AfterValidator
 
-from loopwright.core.added_fields import unused_fields
+from loopwright.core.conversion import as_content
 from loopwright.core.errors import ExpressionError
 from loopwright.core.expressions import Expression
-from loopwright.core.media import Content, Media, joined, labelled, substituted, text_or_content
-from loopwright.core.values import Log, copy_value
+from loopwright.core.media import joined, text_or_content
+from loopwright.core.values import copy_value
 
 Names = Mapping[str, Any]
 _OPENING = re.compile(r"\$?\$\{")
@@ -94,61 +91,6 @@ def _each_text(template: Any, change: Callable[[str], Any]) -> Any:
     if type(template) is tuple:
         return tuple([_each_text(item, change) for item in template])
     return copy_value(template)
-
-
-def as_text(value: Any) -> str:
-    """A value as a person should read it: text as it is, structured data as JSON, and media as short labels."""
-    return value if type(value) is str else labelled(as_content(value))
-
-
-def as_content(value: Any) -> Content:
-    """A value as a model should see it: text as it is, structured data as JSON, and media in their places."""
-    if isinstance(value, enum.Enum):
-        return as_content(value.value)
-    if isinstance(value, str | Media):
-        return [value]
-    if _is_content(value):
-        content: Content = []
-        for part in value:
-            content += ["\n", part] if content and isinstance(part, str) and isinstance(content[-1], str) else [part]
-        return joined(content)
-    media: dict[str, Media] = {}
-    plain = _as_json(value, media)
-    if media:
-        return substituted(json.dumps(plain, ensure_ascii=False), media)
-    return [json.dumps(plain, ensure_ascii=False) if isinstance(plain, dict | list) else str(value)]
-
-
-def _is_content(value: Any) -> bool:
-    return (
-        type(value) in (list, tuple, Log)
-        and all(isinstance(part, str | Media) for part in value)
-        and any(isinstance(part, Media) for part in value)
-    )
-
-
-def _as_json(value: Any, media: dict[str, Media]) -> Any:
-    """`value` as plain data. Each `Media` is put into `media`, under the key that takes its place."""
-    if isinstance(value, enum.Enum):
-        return _as_json(value.value, media)
-    if value is None or isinstance(value, str | int | float):
-        return value
-    if isinstance(value, Media):
-        media[key := f"\ue000{value.digest}{value.name.encode(errors='replace').hex()}\ue001"] = value
-        return key
-    if isinstance(value, BaseModel):
-        return _as_json(value.model_dump(), media)
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        unused = unused_fields(value)
-        names = [field.name for field in dataclasses.fields(value) if field.name not in unused]
-        return {name: _as_json(getattr(value, name), media) for name in names}
-    if isinstance(value, Mapping):
-        return {str(key): _as_json(item, media) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_as_json(item, media) for item in value]
-    if isinstance(value, set | frozenset):
-        return sorted([_as_json(item, media) for item in value], key=str)
-    return _as_json(value.tolist(), media) if hasattr(value, "tolist") else str(value)
 
 
 def _checked(template: Any) -> Any:

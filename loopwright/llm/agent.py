@@ -13,16 +13,18 @@ from loopwright.conditions.base import as_condition
 from loopwright.core import telemetry
 from loopwright.core.agent import BaseAgent
 from loopwright.core.context import Context
+from loopwright.core.conversion import as_content
 from loopwright.core.errors import UsageError, hint
 from loopwright.core.fields import Code, Count, Function, PlainFunction, Positive
 from loopwright.core.media import labelled, media_in, warn_of_lost_media
 from loopwright.core.messages import Message
 from loopwright.core.model import ModelRequest, ModelResponse, ThinkingLevel, ToolSpec
 from loopwright.core.output_types import OutputType, adapter_for, problems_in
-from loopwright.core.templates import TextTemplate, as_content, expression, render
+from loopwright.core.templates import TextTemplate, expression, render
 from loopwright.core.values import MISSING
 from loopwright.llm.conditions import ToolCalled
-from loopwright.llm.conversation import History, is_conversation, read_history
+from loopwright.llm.conversation import History, read_history
+from loopwright.llm.dumped_messages import is_conversation
 from loopwright.llm.hooks import checked, checked_content
 from loopwright.llm.replay import steady
 from loopwright.llm.tool_loop import ToolLoop

@@ -15,8 +15,9 @@ from loopwright.core.guard import Guard
 from loopwright.core.media import joined, text_or_content
 from loopwright.core.output_types import OutputType
 from loopwright.core.usage import Need
-from loopwright.llm.signatures import Form, is_context, parameters_of
-from loopwright.llm.tools import ONE_CALL, CallSite, _BaseTool, announce, result_content
+from loopwright.llm.results import result_content, whole_result
+from loopwright.llm.signatures import Form, hint_of, is_context, parameters_of
+from loopwright.llm.tools import ONE_CALL, CallSite, _BaseTool, announce
 from loopwright.workflows.function import FunctionAgent
 from loopwright.workflows.loop import LoopAgent
 from loopwright.workflows.map import MapAgent
@@ -50,7 +51,7 @@ class AgentTool(_BaseTool):
         inner = ctx._active = Context(ctx, self.agent._plan, "@agent", ctx._scope)
         inner._is_aside = True  # the tool has given the path its name
         scope, earlier = ctx._scope, len(ctx._scope.errors)
-        content = result_content(await calling.invoke(inner, input["input"]))
+        content = result_content(await whole_result(await calling.invoke(inner, input["input"])))
         # The model sees only this text, and must not take unfinished work for the whole.
         caveats = []
         if (loop := scope.loops.get(inner._agent_path)) is not None and loop.stop_reason in Guard._members:
@@ -84,8 +85,8 @@ class AgentTool(_BaseTool):
 def _input_type(agent: Any) -> Any:
     if agent.input_mapping is None and getattr(agent, "over", None) is None:
         if isinstance(agent, FunctionAgent):
-            kinds = [parameter.annotation for parameter in parameters_of(agent.call) if not is_context(parameter)]
-            return kinds[0] if kinds else Any
+            takers = [parameter for parameter in parameters_of(agent.call) if not is_context(parameter)]
+            return hint_of(takers[0]) if takers else Any
         if isinstance(agent, SequentialAgent | ParallelAgent | LoopAgent):
             return _input_type(next(agent._children()))
         if isinstance(agent, MapAgent):

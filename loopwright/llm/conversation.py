@@ -9,10 +9,11 @@ from typing import Annotated, Any
 from pydantic import AfterValidator
 
 from loopwright.core.media import media_in
-from loopwright.core.messages import Message, Text, ToolCall
-from loopwright.core.templates import as_content, expression
+from loopwright.core.messages import Message, ToolCall
+from loopwright.core.templates import expression
 from loopwright.core.values import copy_value
 from loopwright.llm.arguments import parse_arguments
+from loopwright.llm.dumped_messages import is_conversation, read_messages
 from loopwright.models.estimate import message_tokens
 
 
@@ -27,15 +28,6 @@ def _expression_or_messages(history: Any) -> Any:
 History = Annotated[Any, AfterValidator(_expression_or_messages)]
 
 
-def is_conversation(value: Any) -> bool:
-    """Whether `value` is a list of messages, or of dicts with just `role` and `content`."""
-    return (
-        isinstance(value, list | tuple)
-        and bool(value)
-        and all(isinstance(m, Message) or (isinstance(m, dict) and m.keys() == {"role", "content"}) for m in value)
-    )
-
-
 def read_history(value: Any) -> list[Message]:
     """The messages that a user gave, refused unless each call has exactly one result."""
     if not is_conversation(value):
@@ -44,7 +36,7 @@ def read_history(value: Any) -> list[Message]:
         raise ValueError(
             '`history` is a list of messages, such as result.messages or [{"role": "user", "content": ...}]'
         )
-    messages = [item if isinstance(item, Message) else _from_dict(item) for item in value]
+    messages = read_messages(value)
     if any(message.role != "user" and media_in(message.parts) for message in messages):
         raise ValueError("in the history, Media belongs in a user's message, or in the `media` of a ToolResult")
     for before, after in zip([None, *messages], [*messages, None], strict=True):
@@ -52,16 +44,6 @@ def read_history(value: Any) -> list[Message]:
         if sorted(asked) != sorted(result.call_id for result in (after.results if after else ())):
             raise ValueError("in the history, each tool call needs exactly one result, in the very next message")
     return messages
-
-
-def _from_dict(item: dict[str, Any]) -> Message:
-    if item["role"] == "user" and media_in(content := as_content(item["content"])):
-        return Message._from_content(content)
-    if item["role"] not in ("user", "assistant") or not isinstance(item["content"], str):
-        raise ValueError(
-            "a message's role is user or assistant, and its content is text. Put the rest in `instructions`"
-        )
-    return Message(item["role"], (Text(item["content"]),))
 
 
 def with_distinct_ids(reply: Message, used: set[str]) -> Message:

@@ -4,25 +4,23 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import json
 from collections.abc import Awaitable, Callable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
-
-from pydantic_core import to_jsonable_python
 
 from loopwright.core import calling, engine
 from loopwright.core.agent import BaseAgent
 from loopwright.core.context import Context
+from loopwright.core.conversion import Converter, as_content
 from loopwright.core.errors import hint
 from loopwright.core.loop import Loop
 from loopwright.core.media import Content, joined, labelled, media_in, text_or_content, warn_of_lost_media
 from loopwright.core.messages import ToolCall
 from loopwright.core.signals import LoopExit, StepFailed
-from loopwright.core.templates import as_content
 from loopwright.core.values import MISSING, same
 from loopwright.llm.arguments import parse_arguments
 from loopwright.llm.hooks import Blocked, call_hook, checked, checked_content
 from loopwright.llm.replay import steady
+from loopwright.llm.results import ToolConverter
 from loopwright.llm.tools import CallSite, Denied, _BaseTool, announce
 from loopwright.llm.turns import Observation, Outcome
 
@@ -139,12 +137,13 @@ class Dispatcher:
             return "denied", "A person denied this call, so it was not run. Do not repeat it.", MISSING
         except LoopExit as leaving:
             self.exit = min(self.exit or leaving, leaving, key=lambda signal: signal.loop._depth)
-            return "done", "The loop has ended." if leaving.output is None else leaving.output, child._edited
+            # The output is the loop's, and only a note of it stays in the conversation.
+            said = "The loop has ended." if leaving.output is None else leaving.output
+            return "done", text_or_content(Converter(gaps=[]).content(said)), child._edited
 
 
 def _with_arguments(call: ToolCall, arguments: dict[str, Any]) -> ToolCall:
-    plain = to_jsonable_python(arguments, bytes_mode="base64", fallback=str)
-    return dataclasses.replace(call, arguments=json.dumps(plain, ensure_ascii=False))
+    return dataclasses.replace(call, arguments=labelled(ToolConverter(gaps=[]).content(arguments)))
 
 
 async def _revalidating(

@@ -10,10 +10,10 @@ from typing import Any, ClassVar
 from loopwright.core import engine
 from loopwright.core.agent import BaseAgent
 from loopwright.core.context import Context
+from loopwright.core.conversion import as_content
 from loopwright.core.errors import LoopwrightError
 from loopwright.core.fields import is_async, settled
 from loopwright.core.media import Content, attached, labelled, media_in
-from loopwright.core.templates import as_content
 from loopwright.core.values import copy_value
 
 _NO_REASON = "the check of your work failed"

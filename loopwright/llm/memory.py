@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import functools
-import json
 from collections.abc import Mapping
 from typing import Any
 
 from pydantic import BaseModel
 
-from loopwright.core.media import joined, media_in, substituted
+from loopwright.core.conversion import Converter, as_text
+from loopwright.core.media import joined
 from loopwright.core.messages import Message
-from loopwright.core.templates import as_content, as_text
 from loopwright.llm.arguments import parse_arguments
 from loopwright.llm.tools import Tool
 from loopwright.llm.turns import Observation, Turn
@@ -100,8 +99,6 @@ def _clipped(text: str, limit: int = _LONGEST) -> str:
 
 def view(state: BaseModel, task: Message, last: Turn | None) -> list[Message]:
     """All that the model is shown in one turn."""
-    # Not `model_dump_json`, which fails on the lone surrogates in a file name that is not Unicode.
-    shown = json.dumps(state.model_dump(mode="json"), ensure_ascii=False, separators=(",", ":"))
-    content = substituted(shown, {media.data_url: media for media in media_in(as_content(state))})
+    content = Converter().content(state, separators=(",", ":"))
     opening = Message._from_content(joined(["Working state:\n", *content, "\n\nTask:\n", *task._content]))
     return [opening] if last is None else [opening, *last.messages[last.notice is not None :]]

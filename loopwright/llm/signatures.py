@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import inspect
+import json
 import math
+import re
+import types
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
@@ -17,6 +21,9 @@ from pydantic.json_schema import GenerateJsonSchema
 from loopwright.core.context import Context
 from loopwright.core.output_types import problems_in
 from loopwright.core.values import ATOMS
+from loopwright.llm.docstrings import docstring_of, move_notes
+
+_SURPLUS = ("extra_forbidden", "unexpected_keyword_argument")
 
 
 class _Untitled(GenerateJsonSchema):
@@ -31,7 +38,7 @@ class Form:
 
     def __init__(self, fields: dict[str, tuple[Any, Any]], *, open_ended: bool = False) -> None:
         # Aliases let a parameter have any name, including those that pydantic keeps for itself.
-        self._names = {f"p{index}": name for index, name in enumerate(fields)}
+        self._names = {f"argument {index}": name for index, name in enumerate(fields)}
         aliased: Any = {
             key: (Annotated[fields[name][0], Field(alias=name)], fields[name][1]) for key, name in self._names.items()
         }
@@ -44,17 +51,65 @@ class Form:
     def read(self, arguments: dict[str, Any]) -> dict[str, Any]:
         """The values, converted and with their defaults, or raise `ValueError` saying what is wrong."""
         try:
-            values = self._model.model_validate(arguments)
+            values = self._validate(arguments)
         except ValidationError as error:
             raise ValueError(problems_in(error)) from None
         except Exception as error:  # from a user's validator, which pydantic lets through
             raise ValueError(f"{type(error).__name__}: {error}") from error
-        named = {
-            name: getattr(values, key) for key, name in self._names.items() if name in arguments or name in self._kept
-        }
-        if name := next((name for name in arguments if _holds_nan(named.get(name))), None):
+        given = values.model_fields_set
+        named = {name: getattr(values, key) for key, name in self._names.items() if key in given or name in self._kept}
+        if name := next((name for key, name in self._names.items() if key in given and _holds_nan(named[name])), None):
             raise ValueError(f"{name}: NaN is not a number")
         return named | (values.model_extra or {})
+
+    def _validate(self, arguments: dict[str, Any]) -> Any:
+        """The values are Python's if a check or a person edited them, and a strict type takes JSON only as JSON."""
+        try:
+            return self._model.model_validate(arguments, by_name=True)
+        except ValidationError as error:
+            try:
+                data = json.loads(json.dumps(arguments, ensure_ascii=False).encode())
+            except (TypeError, ValueError):
+                raise error from None
+            for problem in error.errors():
+                if problem["type"] in _SURPLUS and problem["loc"][1:] and problem["loc"][-1] in self._derived:
+                    _remove(data, problem["loc"])
+        return self._model.model_validate_json(
+            json.dumps(data), strict=False if self._fits(data) else None, by_name=True
+        )
+
+    def _fits(self, data: Any) -> bool:
+        """Whether the schema allows `data`. Strict types do not allow all that it does, such as 1.0 for an integer."""
+        from jsonschema import Draft202012Validator
+
+        try:
+            return bool(Draft202012Validator(self.schema).is_valid(data))
+        except re.error:  # pydantic's patterns are not Python's
+            return False
+
+    @functools.cached_property
+    def _derived(self) -> set[str]:
+        return set(_derived_fields(self._model.__pydantic_core_schema__))
+
+
+def _derived_fields(schema: Any) -> Iterator[str]:
+    """The fields that a value works out for itself. A result shows them, so a model may well pass them back."""
+    if isinstance(schema, dict):
+        if schema.get("type") == "computed-field":
+            yield schema["property_name"]
+        elif schema.get("type") == "dataclass" and "cls" in schema:
+            yield from (field.name for field in dataclasses.fields(schema["cls"]) if not field.init)
+        schema = list(schema.values())
+    for part in schema if isinstance(schema, list | tuple) else ():
+        yield from _derived_fields(part)
+
+
+def _remove(data: Any, place: tuple[int | str, ...]) -> None:
+    for step in place[:-1]:
+        with contextlib.suppress(LookupError, TypeError):  # a step may name a member of a union
+            data = data[step]
+    if isinstance(data, dict):
+        data.pop(place[-1], None)
 
 
 def _holds_nan(value: Any) -> bool:
@@ -75,21 +130,42 @@ def _is_shown(default: Any) -> bool:
     return type(default) in ATOMS or isinstance(default, FieldInfo | list | dict | tuple)
 
 
+@dataclasses.dataclass(frozen=True)
+class _Unresolved:
+    """A hint that names what is not there at run time. It matters only if it is needed for a schema."""
+
+    reason: str
+
+
 def parameters_of(function: Callable[..., Any]) -> list[inspect.Parameter]:
-    """The parameters that a caller may fill, with their type hints resolved."""
+    """The parameters that a caller may fill, with their type hints resolved where they can be."""
     target = function.func if isinstance(function, functools.partial) else function
     bound = function.keywords if isinstance(function, functools.partial) else {}
-    try:
-        hints = typing.get_type_hints(
-            target if inspect.isroutine(target) else type(target).__call__, include_extras=True
-        )
-    except NameError as error:
-        raise ValueError(f"a type hint cannot be resolved ({error}): define or import it at module level") from None
+    target = inspect.unwrap(target)
+    names = getattr(inspect.unwrap(target if inspect.isroutine(target) else type(target).__call__), "__globals__", {})
+    names = names | {variable.__name__: variable for variable in getattr(target, "__type_params__", ())}
     return [
-        parameter.replace(annotation=hints.get(parameter.name, Any))
+        parameter.replace(annotation=_resolve(parameter.annotation, names))
         for parameter in inspect.signature(function).parameters.values()
         if parameter.kind is not parameter.VAR_POSITIONAL and parameter.name not in bound
     ]
+
+
+def _resolve(hint: Any, names: dict[str, Any]) -> Any:
+    if hint is inspect.Parameter.empty:
+        return Any
+    try:
+        holder = types.SimpleNamespace(__annotations__={"hint": hint})
+        return typing.get_type_hints(holder, names, {}, include_extras=True)["hint"]
+    except (NameError, AttributeError, TypeError, SyntaxError) as error:
+        return Context if hint in ("Context", "loopwright.Context") else _Unresolved(str(error))
+
+
+def hint_of(parameter: inspect.Parameter) -> Any:
+    """The type of one of `parameters_of`, or raise `ValueError`."""
+    if isinstance(hint := parameter.annotation, _Unresolved):
+        raise ValueError(f"a type hint cannot be resolved ({hint.reason}): define or import it at module level")
+    return hint
 
 
 def is_context(parameter: inspect.Parameter) -> bool:
@@ -101,20 +177,12 @@ class Signature:
     """How to describe a function to a model, and how to call it."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        from docstring_parser import parse
-
         self._function = function
         parameters = parameters_of(function)
-        documented = parse(inspect.getdoc(function.func if isinstance(function, functools.partial) else function) or "")
-        self.description = (documented.description or "").strip()
-        notes = {note.arg_name: note.description for note in documented.params}
         self._context = next((p.name for p in parameters if is_context(p)), None)
         self._positional = [p for p in parameters if p.kind is p.POSITIONAL_ONLY]
         fields = {
-            p.name: (
-                Annotated[p.annotation, Field(description=notes[p.name])] if notes.get(p.name) else p.annotation,
-                ... if p.default is p.empty else p.default,
-            )
+            p.name: (hint_of(p), ... if p.default is p.empty else p.default)
             for p in parameters
             if p.name != self._context and p.kind is not p.VAR_KEYWORD
         }
@@ -125,6 +193,7 @@ class Signature:
             raise ValueError(
                 f"a model can pass only what JSON can carry; take the rest from ctx.deps ({reason})"
             ) from None
+        self.description = move_notes(docstring_of(function), self.form.schema["properties"])
 
     def call(self, arguments: dict[str, Any], ctx: Context) -> Any:
         named = dict(arguments) if self._context is None else {**arguments, self._context: ctx}

@@ -14,18 +14,19 @@ from loopwright.core import engine, telemetry
 from loopwright.core.agent import BaseAgent
 from loopwright.core.caching import CodeDigest
 from loopwright.core.context import Context, escape
+from loopwright.core.conversion import preview
 from loopwright.core.errors import hint
 from loopwright.core.events import ToolCallUpdate
-from loopwright.core.fields import Function, is_async, settled
-from loopwright.core.media import Content, text_or_content
+from loopwright.core.fields import Function, is_async
+from loopwright.core.media import text_or_content
 from loopwright.core.messages import ToolCall
 from loopwright.core.model import ToolSpec
 from loopwright.core.reporting import is_replay, is_retracing
 from loopwright.core.results import Pending
 from loopwright.core.signals import Interrupt
-from loopwright.core.templates import as_content, as_text
 from loopwright.core.usage import Need, Usage
 from loopwright.llm.arguments import canonical_arguments
+from loopwright.llm.results import result_content, whole_result
 from loopwright.llm.signatures import Signature
 
 ONE_CALL = Usage(tool_calls=1)
@@ -67,7 +68,7 @@ async def announce(ctx: Context, state: Any, text: Any) -> None:
             path = ctx.path if ctx._plan.name == site.call.name else f"{ctx.path}/{escape(site.call.name)}"
             # A call that was refused for its name or its arguments leaves no record.
             replayed = is_retracing(ctx) if state == "failed" else state != "awaiting_approval" and is_replay(ctx)
-            update = ToolCallUpdate(path, site.index, site.call.name, state, as_text(text), replayed=replayed)
+            update = ToolCallUpdate(path, site.index, site.call.name, state, preview(text), replayed=replayed)
             await ctx._scope.run.emit(update)
 
 
@@ -163,7 +164,7 @@ class Tool(_BaseTool):
             result = await engine.in_thread(self._signature.call, input, ctx)
         else:
             result = self._signature.call(input, ctx)
-        output = text_or_content(result_content(await settled(result)))
+        output = text_or_content(result_content(await whole_result(result, in_thread=self._is_blocking)))
         ctx._scope.run.telemetry.tool_returned(output)
         return output
 
@@ -193,8 +194,3 @@ class Tool(_BaseTool):
 
     def _cache_key(self, input: Any, ctx: Context) -> Any:
         return self.__dict__["_definition"].value, self.version, input
-
-
-def result_content(result: Any) -> Content:
-    """What a model is told that a tool returned."""
-    return ["(no output)"] if result is None or (isinstance(result, str) and not result) else as_content(result)

@@ -9,11 +9,11 @@ from fastapi.responses import StreamingResponse
 
 from loopwright.core import engine
 from loopwright.core.agent import BaseAgent
+from loopwright.core.conversion import preview
 from loopwright.core.errors import RunConflict, UsageError
 from loopwright.core.messages import Message
-from loopwright.core.model import Model
+from loopwright.core.model import ModelLike
 from loopwright.core.store import RunInfo, Store
-from loopwright.core.templates import as_text
 from loopwright.debugger.summary import overview, summarize
 from loopwright.llm import LlmAgent
 from loopwright.server.runs import Runs, Workflows, require_accepted
@@ -29,7 +29,7 @@ def _chats(agent: BaseAgent) -> bool:
     return agent.prompt == "${input}" and agent.memory == "conversation"
 
 
-def run_routes(workflows: Workflows, runs: Runs, store: Store, model: Model | str | None, deps: Any) -> APIRouter:
+def run_routes(workflows: Workflows, runs: Runs, store: Store, model: ModelLike | None, deps: Any) -> APIRouter:
     """The routes under `/api`. A run's id may hold slashes, so the plain `/runs/{run_id}` comes last."""
     router = APIRouter()
     services: dict[str, Any] = {"store": store, "model": model, "deps": deps}
@@ -73,7 +73,7 @@ def run_routes(workflows: Workflows, runs: Runs, store: Store, model: Model | st
                     "name": name,
                     "description": agent.description,
                     "chat": _chats(agent),
-                    "input": None if agent._source.input is None else as_text(agent._source.input),
+                    "input": None if agent._source.input is None else preview(agent._source.input),
                 }
                 for name, agent in workflows.by_name.items()
             ]

@@ -15,12 +15,12 @@ from anyio.abc import TaskGroup, TaskStatus
 
 from loopwright.core import events
 from loopwright.core.agent import BaseAgent
+from loopwright.core.conversion import preview
 from loopwright.core.errors import InvalidAnswer, RunFailed, UsageError, hint
 from loopwright.core.results import Pending
 from loopwright.core.run import logger
 from loopwright.core.store import RunInfo
 from loopwright.core.streaming import RunStream
-from loopwright.core.templates import as_text
 from loopwright.debugger.reading import shown
 from loopwright.debugger.summary import totals
 from loopwright.server.feed import Feed
@@ -158,18 +158,11 @@ def _plain(event: events.Event) -> dict[str, Any]:
         fields = _question(event.pending)
     elif isinstance(event, events.RunFinished):
         result = fields.pop("result")
-        fields |= {"status": result.status, "message": result.message, "output": shown(_text(result.output), 10**6)}
+        fields |= {"status": result.status, "message": result.message, "output": shown(preview(result.output), 10**6)}
     finite = {name: None if isinstance(v, float) and not math.isfinite(v) else v for name, v in fields.items()}
     return {"type": type(event).__name__, **finite}
 
 
 def _question(pending: Pending) -> dict[str, Any]:
     facts = {name: getattr(pending, name) for name in ("id", "path", "kind", "question")}
-    return {**facts, "input": _text(pending.input)}
-
-
-def _text(value: Any) -> str:
-    try:
-        return as_text(value)
-    except Exception:  # a user's class can fail in any way
-        return f"<{type(value).__name__}>"
+    return {**facts, "input": preview(pending.input)}

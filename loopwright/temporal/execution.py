@@ -13,10 +13,11 @@ from temporalio.exceptions import ApplicationError
 
 from loopwright.core import engine, events
 from loopwright.core.context import Context, path_of
+from loopwright.core.conversion import preview
 from loopwright.core.errors import InvalidAnswer, LoopwrightError, RunFailed, WorkflowChanged, hint
 from loopwright.core.requests import Request
 from loopwright.core.results import Result
-from loopwright.core.session import Session, _Ending, _preview
+from loopwright.core.session import Session, _Ending
 from loopwright.core.store import Store
 from loopwright.temporal import tracing
 from loopwright.temporal.dispatching import DispatchingRun
@@ -196,7 +197,7 @@ class RunWorkflow:
                         "path": p.path,
                         "kind": p.kind,
                         "question": p.question,
-                        "input": _preview(p.input, None),
+                        "input": preview(p.input),
                     }
                     for p in (question.pending for question in self._waiting().values())
                 ],

@@ -14,6 +14,7 @@ from loopwright.core import engine, telemetry
 from loopwright.core.agent import BaseAgent
 from loopwright.core.caching import CodeDigest
 from loopwright.core.context import Context
+from loopwright.core.conversion import read_all, read_all_async
 from loopwright.core.definition import may_read
 from loopwright.core.fields import Function, is_async, settled
 from loopwright.core.spends_option import Spends, declared_need, keep_own_method
@@ -37,7 +38,8 @@ class FunctionAgent(BaseAgent):
         if inspect.isasyncgenfunction(self.call) or inspect.isgeneratorfunction(self.call):
             raise ValueError(f"{self.name} is a generator, so its body would not run: return a value, or use `over=`")
         keep_own_method(self)
-        self.__dict__["_step"] = _with_both(self.call, self.name)
+        step = _with_both(self.call, self.name)
+        self.__dict__["_step"] = _running_generators(step) if _wraps_generator(self.call) else step
         self.__dict__["_definition"] = CodeDigest(self.call) if self.cache else None
 
     async def execute(self, input: Any, ctx: Context) -> Any:
@@ -79,6 +81,27 @@ class FunctionAgent(BaseAgent):
 
     def _cache_key(self, input: Any, ctx: Context) -> Any:
         return self.__dict__["_definition"].value, self.version, input
+
+
+def _wraps_generator(function: Callable[..., Any]) -> bool:
+    inner = inspect.unwrap(function.func if isinstance(function, functools.partial) else function)
+    return inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner)
+
+
+def _running_generators(step: Callable[[Any, Context], Any]) -> Callable[[Any, Context], Any]:
+    """`step`, with a generator that it gives read into a list. Only a call shows whether its decorator does that."""
+
+    async def finish(pending: Any) -> Any:
+        output = await settled(pending)
+        if inspect.isasyncgen(output):
+            return await read_all_async(output)
+        return read_all(output) if inspect.isgenerator(output) else output
+
+    def run(input: Any, ctx: Context) -> Any:
+        output = step(input, ctx)
+        return read_all(output) if inspect.isgenerator(output) else finish(output)
+
+    return run
 
 
 def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter] | None:

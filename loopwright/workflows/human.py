@@ -9,8 +9,9 @@ from pydantic import Field, ValidationError, model_validator
 from loopwright.core import questions
 from loopwright.core.agent import BaseAgent
 from loopwright.core.context import Context
+from loopwright.core.conversion import as_text
 from loopwright.core.output_types import OutputType, adapter_for, problems_in
-from loopwright.core.templates import TextTemplate, as_text, render
+from loopwright.core.templates import TextTemplate, render
 
 
 class HumanAgent(BaseAgent):

@@ -17,6 +17,7 @@ from loopwright.core.errors import LoopwrightError, WorkflowChanged
 from loopwright.core.fields import computed, is_async
 from loopwright.core.leaves import reading_outside
 from loopwright.core.signals import Fatal
+from loopwright.core.tables import Rows, is_a, is_table
 from loopwright.core.templates import expression
 from loopwright.core.values import MISSING, copy_value
 
@@ -56,7 +57,9 @@ def _not_items(value: Any) -> str | None:
         return "the items are a dict: choose its .keys(), .values() or .items(), or the key that holds the list"
     if isinstance(value, BaseModel) and type(value).__iter__ is BaseModel.__iter__:
         return f"the items are a {type(value).__name__}: choose the field that holds the list, as in `over: input.rows`"
-    if not isinstance(value, Iterable | AsyncIterable):
+    if is_a(value, "polars", "LazyFrame"):
+        return "the items are a LazyFrame, which holds no rows yet: call its collect()"
+    if not (isinstance(value, Iterable | AsyncIterable) or is_table(value)):
         return f"the items must be a list or another iterable, not {'None' if value is None else type(value).__name__}"
     return None
 
@@ -79,6 +82,8 @@ class Items:
             raise TypeError(problem)
         if isinstance(source, set | frozenset):  # a set's order differs between processes, and resuming needs one
             source = _in_order(source)
+        elif is_table(source):  # left to itself, it gives its columns
+            source = Rows(source)
         self.size = len(source) if isinstance(source, Sized) else None
         self.taken = 0
         self._ctx = ctx

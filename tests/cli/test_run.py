@@ -224,6 +224,7 @@ def test_json_is_valid_whatever_the_output_holds(loopwright, folder):
         *(["<circular>"], "<Broken>", "\ud800\x1b\x9b", hex(16**5000)),
     ]
     assert {"run_id", "status", "message", "stop_reason", "state", "usage", "errors", "loops"} <= set(outcome.json)
+    assert (outcome.code, "<circular> in place of data" in outcome.err) == (1, True)
     assert json.loads(loopwright("run", "w.yaml", "--no-store").out) == outcome.json["output"]
     stored = loopwright("run", "w.yaml")
     assert (stored.code, "--no-store" in stored.err) == (1, True)

@@ -9,8 +9,8 @@ from pydantic import AfterValidator
 
 from loopwright.core.agent import BaseAgent
 from loopwright.core.context import Context
-from loopwright.core.media import labelled, media_in
-from loopwright.core.templates import as_content
+from loopwright.core.conversion import as_content
+from loopwright.core.media import Content, labelled, media_in
 from loopwright.core.values import MISSING
 from loopwright.declarative.adk.transcript import Transcript
 
@@ -37,7 +37,12 @@ class _AdkAgent(BaseAgent):
 
 def text_only(value: Any) -> str:
     """`value` as text for the conversation, which has no place for media."""
-    if media := media_in(content := as_content(value)):
+    return without_media(as_content(value))
+
+
+def without_media(content: Content) -> str:
+    """The text of `content`, which is refused if it holds more."""
+    if media := media_in(content):
         raise ValueError(f"adk_* agents take only text, and were given {media[0]!r}: use an `llm` agent for Media")
     return labelled(content)
 

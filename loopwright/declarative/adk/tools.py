@@ -14,14 +14,16 @@ from pydantic import AfterValidator, BaseModel
 from loopwright.core import calling, engine
 from loopwright.core.agent import BaseAgent
 from loopwright.core.context import Context
+from loopwright.core.conversion import as_text
 from loopwright.core.errors import UsageError
-from loopwright.core.fields import Function, settled
+from loopwright.core.fields import Function
 from loopwright.core.output_types import adapter_for
-from loopwright.core.templates import as_text
-from loopwright.declarative.adk.base import STAND_IN, Member, text_only
+from loopwright.declarative.adk.base import STAND_IN, Member, without_media
 from loopwright.declarative.adk.tool_context import Actions, ToolContext, ToolState, exit_loop, taking_ctx
 from loopwright.declarative.adk.transcript import Transcript
 from loopwright.llm.agent_tool import _COUNT
+from loopwright.llm.docstrings import docstring_of
+from loopwright.llm.results import result_content, whole_result
 from loopwright.llm.signatures import Form, Signature
 from loopwright.llm.tools import ONE_CALL, CallSite, Tool, _BaseTool, announce
 from loopwright.models.structured import Structured
@@ -42,7 +44,8 @@ class Outcome:
     @classmethod
     def of(cls, result: Any, actions: Actions | None = None, reply: str = "") -> Outcome:
         """The outcome of a tool that returned `result`. A model is always told a JSON object."""
-        return cls(text_only(result if isinstance(result, dict) else {"result": result}), actions or Actions(), reply)
+        content = result_content(result if isinstance(result, dict) else {"result": result})
+        return cls(without_media(content), actions or Actions(), reply)
 
 
 def as_data(kind: Any, value: Any) -> Any:
@@ -67,6 +70,7 @@ class AdkFunction(Tool):
     def model_post_init(self, context: Any, /) -> None:
         if not inspect.isroutine(self.call):
             raise ValueError(f"only functions are carried over as tools, and this is a {type(self.call).__name__}")
+        self.__dict__["description"] = self.description or docstring_of(self.call)  # ADK sends it whole
         super().model_post_init(context)
 
     async def execute(self, input: Any, ctx: Context) -> Any:
@@ -79,7 +83,7 @@ class AdkFunction(Tool):
             result = await engine.in_thread(self._signature.call, input, context)
         else:
             result = self._signature.call(input, context)
-        return Outcome.of(await settled(result), context.actions)
+        return Outcome.of(await whole_result(result, in_thread=self._is_blocking), context.actions)
 
     @cached_property
     def _signature(self) -> Signature:

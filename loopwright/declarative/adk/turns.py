@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING, Any
 from loopwright.core import calling, engine
 from loopwright.core.agent import BaseAgent
 from loopwright.core.context import Context
+from loopwright.core.conversion import Converter
 from loopwright.core.errors import hint
 from loopwright.core.messages import Message, ToolCall, ToolResult
 from loopwright.core.model import ModelRequest, ModelResponse, ToolSpec
 from loopwright.core.templates import _parse
+from loopwright.core.values import same
 from loopwright.declarative.adk.base import text_only
 from loopwright.declarative.adk.tool_context import Actions
 from loopwright.declarative.adk.tools import AdkCallSite, Outcome, as_data
@@ -73,8 +75,7 @@ class Turns:
     def _instructions(self, ctx: Context) -> str:
         agent, names = self._agent, ctx._names(None)
         values = [part if isinstance(part, str) else part(names) for part in _parse(agent.instructions)]
-        text_only(values)
-        paragraphs = ["".join("" if value is None else str(value) for value in values)]
+        paragraphs = ["".join(map(_inserted, values))]
         paragraphs.append(f"You are the agent called {agent.name}. {agent.description}".strip())
         if self._targets:
             listed = "".join(f"\n- {name}: {target.description}" for name, target in self._targets.items())
@@ -148,3 +149,9 @@ class Turns:
         assert self._form is not None
         data = as_data(self._agent.output_type, self._form.read(arguments))
         return Outcome.of(data, reply=json.dumps(data, ensure_ascii=False))
+
+
+def _inserted(value: Any) -> str:
+    """A value in instructions. ADK writes plain data as Python does."""
+    text = "" if value is None else text_only(value)
+    return str(value) if isinstance(value, dict | list) and same(Converter().data(value), value) else text
