@@ -8,9 +8,11 @@ from weakref import WeakKeyDictionary
 
 from loopwright.core.errors import LoopwrightError, UnstorableValue, WorkflowChanged
 from loopwright.core.ordering import Order
+from loopwright.core.patches import Patches
 from loopwright.core.signals import Fatal, StepFailed
 from loopwright.core.store import Record, RunLog, Store, encode_entry
 from loopwright.core.usage import NO_USAGE, Usage
+from loopwright.core.values import copy_value
 
 if TYPE_CHECKING:
     from loopwright.core.context import Context
@@ -23,6 +25,7 @@ LEAF_KINDS = ("done", UNFINISHED, *FAILURES)
 CHECKPOINT = "/@checkpoint"
 _BY_CHANCE = frozenset({"race", *FAILURES})
 _CONCLUSIONS = frozenset({"decision", "race", "end"})
+_LATER_ATTEMPTS = ("/@try", "/@fallback")
 _ROW_BYTES = 64
 
 
@@ -48,8 +51,7 @@ class Journal:
         self.log = log
         self.resuming = resuming
         self.compact = compact
-        self.patches: dict[str, dict[str, Any]] = {}
-        """A fork's changes to the state, by the address where each takes effect."""
+        self.patches: Patches | None = None
         self.order = Order()
         self.risks: WeakKeyDictionary[Context, dict[str, Any]] = WeakKeyDictionary()
         """The `starts` and `unknown` of leaves that are not repeatable, which the record of a failure must keep."""
@@ -132,9 +134,10 @@ class Journal:
         return counted._pack()
 
     def spent_beneath(self, ctx: Context) -> Usage:
-        """What the records beneath a call say was spent, replayed or not."""
+        """What the records beneath a call say was spent, replayed or not. Its later attempts count their own."""
         try:
-            return self._spent_in(self.log.beneath(ctx._address))
+            records, start = self.log.beneath(ctx._address), len(ctx._address)
+            return self._spent_in([each for each in records if not each.address.startswith(_LATER_ATTEMPTS, start)])
         except LoopwrightError as error:
             raise Fatal(ctx.path, error) from None
 
@@ -166,14 +169,8 @@ class Journal:
 
     def apply_patch(self, ctx: Context, suffix: str = "") -> None:
         """Change the state if this is the first call at or beneath a fork's starting point."""
-        address = ctx._address + suffix
-        for point in [point for point in self.patches if is_within(address, point)]:
-            ctx._scope.state.apply({"set": self.patches.pop(point)})
-
-
-def is_within(address: str, point: str) -> bool:
-    """Whether `address` belongs to the call at `point`."""
-    return address.startswith(point) and address[len(point) : len(point) + 1] in ("", "/", "@")
+        for changes in self.patches.due_at(ctx._address + suffix) if self.patches else ():
+            ctx._scope.state.apply({"set": copy_value(changes)})
 
 
 def in_plain_words(error: UnstorableValue) -> UnstorableValue:

@@ -5,16 +5,17 @@ from __future__ import annotations
 import importlib
 import os
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from loopwright.core import engine
 from loopwright.core.context import path_of
 from loopwright.core.errors import InvalidAnswer, StoreError, UnstorableValue, UsageError, hint
-from loopwright.core.journal import LEAF_KINDS, UNFINISHED, in_plain_words, is_within
+from loopwright.core.journal import LEAF_KINDS, UNFINISHED, in_plain_words
 from loopwright.core.lookalikes import likenesses, moves
-from loopwright.core.outline import outline, require_fit, require_unmoved
-from loopwright.core.rewinding import find_point, following
+from loopwright.core.outline import outline, require_fit, require_unmoved, walk
+from loopwright.core.patches import Patches
+from loopwright.core.rewinding import Changes, History
 from loopwright.core.store import Record, RunLog, Store, encode_entry
 
 if TYPE_CHECKING:
@@ -34,7 +35,7 @@ class Opened:
     input: Any
     state: dict[str, Any]
     resuming: bool = False
-    patches: dict[str, dict[str, Any]] = field(default_factory=dict)
+    patches: Patches | None = None
 
 
 async def open_store(path: str | os.PathLike[str], *, create: bool) -> Any:
@@ -100,16 +101,16 @@ async def resume(
         start = _read(store, log.get("@start"))
         _require_same_shape(store, agent, log.get, lambda: _lazily(log), forking=False, compact=details["compact"])
         _require_pending(store, log, answers)
+        changes = _read(store, patches) if (patches := log.get("@patches")) else {}
         if retry_failed:
             _require_history(details, "retry_failed")
-            _forget_failures(store, log)
+            changes = _forget_failures(store, agent, log, changes)
         for record in _shape_records(store, agent):
             if (stored := log.get(record.address)) is None or stored.data != record.data:
                 log.put(record)
         log.update("running", details)
         await log.commit()
-        patches = log.get("@patches")
-        return Opened(log, details, start["input"], start["state"], True, _read(store, patches) if patches else {})
+        return Opened(log, details, start["input"], start["state"], True, Patches(changes) if changes else None)
     except BaseException:
         log.close()
         raise
@@ -133,18 +134,26 @@ def _require_history(details: dict[str, Any], wish: str) -> None:
         raise UsageError(f"{wish} needs the run's whole history, and this run kept only what resuming needs")
 
 
-def _forget_failures(store: Store, log: RunLog) -> None:
-    records = list(log.records())
-    failures = [(position, record.address) for position, record in enumerate(records) if record.kind == "passed_over"]
-    for position in sorted(following(records, failures)):
-        record = records[position]
+def _history(agent: BaseAgent, records: list[Record]) -> History:
+    return History(records, {path for path, each, _ in walk(agent) if each._plan.foreign and not each._plan.repeats})
+
+
+def _forget_failures(store: Store, agent: BaseAgent, log: RunLog, changes: Changes) -> Changes:
+    """Undo what follows from the failures that were passed over. Return the fork's `changes` as they now stand."""
+    history = _history(agent, list(log.records()))
+    moved, dropped = history.reopened(changes, history.following(history.failures()))
+    if list(moved) != list(changes):
+        log.put(_run_record(store, "patches", moved))
+    for position in sorted(dropped):
+        record = history.records[position]
         value = store.decode(record.data) if record.kind in LEAF_KINDS else {}
         # What was spent stays spent, and what is unknown, unknown. An answer about one start must not serve another.
         if value.get("usage") or value.get("unknown") or value.get("starts", 0) > 1:
             facts = {name: value[name] for name in ("usage", "unknown", "starts") if name in value}
-            log.put(record._replace(kind=UNFINISHED, data=store.encode(facts)))
+            log.put(record._replace(kind=UNFINISHED, data=store.encode({**facts, "undone": True})))
         else:
             log.drop(record.address)
+    return moved
 
 
 async def fork(
@@ -154,32 +163,33 @@ async def fork(
     earlier = store.info(source).details
     _require_history(earlier, "a fork")
     records = list(store.records(source))
-    position, point = find_point(records, at)
-    dropped = following(records, [(position, point)])
+    history = _history(agent, records)
+    point = history.find(at, store)
+    dropped = history.from_start_of(point)
     kept = [record for index, record in enumerate(records) if record.agent and index not in dropped]
     kept = [record for record in kept if record.kind != "question"]  # asked again, under ids of the new run's own
     about = {record.address: record for record in records if not record.agent}
     _require_same_shape(store, agent, about.get, lambda: kept, forking=True, compact=False)
     if state:
-        _require_step(agent, at)
-    patches = {
-        address: changes
-        for address, changes in (_read(store, about["@patches"]) if "@patches" in about else {}).items()
-        if is_within(point, address) or any(is_within(record.address, address) for record in kept)
-    }
+        _require_step(agent, _read(store, about["@outline"]), at)
+    changes = history.inherited(_read(store, about["@patches"]) if "@patches" in about else {}, point, dropped)
     if state:
-        patches[point] = {**patches.get(point, {}), **state}
+        changes[point.address] = {**changes.pop(point.address, {}), **state}
     start = _read(store, about.get("@start"))
     inherited: dict[str, Any] = {key: earlier[key] for key in ("model", "override_model", "file") if key in earlier}
     elapsed = max((record.at for record in kept), default=0.0)
-    details = {**inherited, **details, "compact": False, "elapsed": elapsed, "forked_from": [source, path_of(point)]}
-    first = [about["@start"], *_shape_records(store, agent), _run_record(store, "patches", patches)]
+    origin = [source, path_of(point.address)]
+    details = {**inherited, **details, "compact": False, "elapsed": elapsed, "forked_from": origin}
+    first = [about["@start"], *_shape_records(store, agent), _run_record(store, "patches", changes)]
     log = await store.create(run_id, agent.name, details, [*first, *kept])
-    return Opened(log, details, start["input"], start["state"], True, store.decode(first[-1].data))
+    return Opened(
+        log, details, start["input"], start["state"], True, Patches(store.decode(first[-1].data)) if changes else None
+    )
 
 
-def _require_step(agent: BaseAgent, at: str) -> None:
-    name = next(part for part in reversed(at.strip("/").split("/")) if not part.isdigit())
+def _require_step(agent: BaseAgent, stored: list[Any], at: str) -> None:
+    declared = {path.rpartition("/")[2] for path, *_ in stored}  # a model's call, say, is part of its agent
+    name = next(part for part in reversed(at.strip("/").split("/")) if part in declared)
     if agent._plan.foreign or any(node.path.endswith(f"/{name}") or node.path == name for node in outline(agent)):
         return
     raise UsageError(f"the state changes at {at}, but this workflow has no such step. Fork from one that it has")

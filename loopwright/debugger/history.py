@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from loopwright.core.context import path_of
-from loopwright.core.journal import CHECKPOINT, FAILURES, LEAF_KINDS, UNFINISHED, is_within, usage_in
+from loopwright.core.journal import CHECKPOINT, FAILURES, LEAF_KINDS, UNFINISHED, usage_in
+from loopwright.core.patches import is_within
 from loopwright.core.store import Record
 from loopwright.core.usage import Usage
 from loopwright.debugger.reading import read

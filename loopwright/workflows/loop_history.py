@@ -25,6 +25,8 @@ class LoopHistory:
         self._checkpoints = Checkpoints(run.ctx, journal, run.agent.checkpoint_interval)
         self._end = entry.value if (entry := journal.read(run.ctx, "/@end")) else None
         self._items_digest = ""
+        self._approached = -1
+        """The last iteration that the loop set out to begin."""
 
     def is_replaying(self, iteration: int) -> bool:
         """Whether this iteration had begun before the run resumed."""
@@ -37,11 +39,13 @@ class LoopHistory:
 
     def before_iteration(self) -> Reason | None:
         """The recorded end, if it is here. What followed it rests on it, so it holds whatever the limits are now."""
-        if self._end is not None and self.ends_here():
-            self._run.scope.meter.raise_to(usage_in(self._end))
-            return Reason(*self._end["reason"])
-        if self._journal.patches:
-            self._journal.apply_patch(self._ctx, f"/{self._run.loop.iteration}")
+        end = self._end if self.ends_here() else None
+        if self._journal.patches and (end is None or end.get("approached", True)):
+            self._approached = self._run.loop.iteration
+            self._journal.apply_patch(self._ctx, f"/{self._approached}")
+        if end is not None:
+            self._run.scope.meter.raise_to(usage_in(end))
+            return Reason(*end["reason"])
         return None
 
     def record_end(self, reason: Reason) -> None:
@@ -50,6 +54,8 @@ class LoopHistory:
             was_cut = any(watch._exit is not None and not watch.guard.per_iteration for watch in self._run.watches)
             usage = self._journal.settle_usage(self._ctx, spent) if was_cut else spent._pack()
             end = {"iterations": self._run.loop.iteration, "reason": list(reason), "usage": usage}
+            if self._journal.patches:  # a fork's change at the next iteration is replayed only if it was made
+                end["approached"] = self._approached == self._run.loop.iteration
             self._journal.write(self._ctx, "/@end", "end", end)
 
     def note_items(self, items: list[Any]) -> None:

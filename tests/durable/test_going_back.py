@@ -3,7 +3,7 @@
 import anyio
 import pytest
 
-from loopwright import FunctionAgent, LoopAgent, MapAgent, ParallelAgent, SequentialAgent, Usage, UsageError
+from loopwright import FunctionAgent, LoopAgent, MapAgent, ParallelAgent, Retry, SequentialAgent, Usage, UsageError
 from loopwright.accumulators import Collect
 from loopwright.conditions import Fixed
 from loopwright.guards import MaxIterations
@@ -70,6 +70,50 @@ def test_a_fork_in_one_branch_keeps_the_others_and_asks_again(steps, store):
     [pending] = agent.fork_sync("r", at="top/parallel/a", store=store, run_id="f").pending
     assert agent.resume_sync("f", store=store, answers={pending.id: 5}).output == {"a": 6, "b": 1}
     assert steps == {"a": 1, "last": 1}
+
+
+def test_a_fork_after_retry_failed_keeps_what_came_before_its_point(store):
+    async def look(value, ctx):
+        ctx.add_usage(Usage(input_tokens=1))
+        return value
+
+    async def pay(order, ctx):
+        if order in ctx.deps["down"]:
+            raise ConnectionError("down")
+        ctx.deps["paid"].append(order)
+
+    world = {"down": "A", "looks": 3, "paid": []}
+    looks = LoopAgent(look, until=lambda loop: loop.iteration == world["looks"], name="looks")
+    agent = LoopAgent(SequentialAgent([looks, pay]), over=list("ABCD"), continue_on_error=True, name="orders")
+    agent.run_sync(None, store=store, run_id="r", deps=world)
+    world.update(down="", looks=1)
+    agent.resume_sync("r", store=store, deps=world, retry_failed=True)
+    world.update(paid=[])
+    agent.fork_sync("r", at="orders/3", store=store, deps=world)
+    assert world["paid"] == ["D"]
+    with pytest.raises(UsageError, match="no step or iteration"):  # only the work that was undone got there
+        agent.fork_sync("r", at="orders/3/looks/2", store=store, deps=world)
+
+
+@pytest.mark.parametrize("flaky", ["fetch", "send"])
+def test_a_fork_changes_the_state_in_whichever_attempt_gets_to_its_point(flaky, store):
+    def step(name):
+        async def work(item, ctx):
+            if ctx.deps.get((name, item)):
+                ctx.deps[name, item] -= 1
+                raise ConnectionError("down")
+            return item * ctx.state["rate"] if name == "price" else item
+
+        return FunctionAgent(work, name=name)
+
+    body = SequentialAgent([step("fetch"), step("price"), step("send")], name="one", retry=Retry(1, delay=0))
+    agent = LoopAgent(body, over=[1, 2], accumulator=Collect(), continue_on_error=True, name="bill")
+    agent.run_sync(None, state={"rate": 1}, store=store, run_id="r", deps={("fetch", 1): 2, (flaky, 2): 1})
+    options = {"state": {"rate": 10}, "store": store}
+    assert agent.fork_sync("r", at="bill/1/one/price", run_id="f", deps={}, **options).output == [20]
+    assert agent.resume_sync("f", store=store, deps={}, retry_failed=True).output == [1, 20]
+    agent.run_sync(None, state={"rate": 1}, store=store, run_id="smooth", deps={})
+    assert agent.fork_sync("smooth", at="bill/1/one/price", deps={("send", 20): 1}, **options).output == [1, 20]
 
 
 def test_a_fork_needs_a_point_that_the_run_reached(steps, store):
