@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from loopwright.core.agent import BaseAgent
 from loopwright.core.errors import UsageError
-from loopwright.core.model import Model
+from loopwright.core.model import ModelLike
 from loopwright.core.requests import Source
 from loopwright.declarative.building import AGENT, MODEL, Builder, TooLarge
 from loopwright.declarative.document import TOO_DEEP, Document
@@ -36,7 +36,7 @@ def load(
     *,
     allow_import: Iterable[str] = (),
     state_keys: Iterable[str] | None = (),
-    override_model: Model | str | None = None,
+    override_model: ModelLike | None = None,
 ) -> BaseAgent:
     """The workflow in a YAML file. All its mistakes are raised together, as one `UsageError`, and warnings are logged.
 
@@ -62,7 +62,7 @@ def check(
     *,
     run_code: bool,
     to_run: bool,
-    override_model: Model | str | None = None,
+    override_model: ModelLike | None = None,
 ) -> Checked:
     """Read a workflow, or raise all its mistakes."""
     document = Document(path)

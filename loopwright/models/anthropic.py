@@ -60,7 +60,7 @@ class AnthropicModel(HttpModel):
             model = clients.anthropic_model(self, http, overlay, is_claude=is_claude)
             # A limit is required. Where reasoning has no budget of its own, it is left at the model's highest.
             will_think = request.thinking or model.profile.get("thinking_enabled_by_default")
-            if request.max_tokens is None and not will_think:
-                budget = (request.settings.get("thinking") or {}).get("budget_tokens", 0)
-                settings["max_tokens"] = _DEFAULT_MAX_TOKENS + budget
+            given = request.settings.get("thinking") or {}
+            if request.max_tokens is None and (given.get("type") in ("enabled", "disabled") or not will_think):
+                settings["max_tokens"] = _DEFAULT_MAX_TOKENS + given.get("budget_tokens", 0)
             return await exchange.exchange(self, model, request, settings, on_delta)

@@ -67,6 +67,9 @@ class FallbackModel(Model):
                 errors.append(error)
         raise _combined(errors) from errors[-1]
 
+    async def _load_libraries(self) -> None:
+        await self.models[0]._load_libraries()
+
 
 def _combined(errors: list[ModelError]) -> ModelError:
     """One error for them all, which is retried as soon as any model may be."""

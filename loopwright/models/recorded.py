@@ -16,6 +16,7 @@ from loopwright.core.messages import Message, Part, Text, Thinking, ToolCall, To
 from loopwright.core.model import Model, ModelError, ModelLike, ModelRequest, ModelResponse, OnDelta
 from loopwright.core.usage import Usage
 from loopwright.models.listener import current_listener
+from loopwright.models.media_types import without_tool_media
 from loopwright.models.prices import Price
 from loopwright.models.replaying import stream_parts
 from loopwright.models.resolve import resolve_model
@@ -61,7 +62,11 @@ class RecordedModel(Model):
     async def respond(self, request: ModelRequest, on_delta: OnDelta) -> ModelResponse:
         listener = current_listener.get()
         at, asked = "" if listener is None else listener.ctx._address, _described(request)
-        if (entry := self._entries.get(_key(at, asked))) is not None:
+        # The recorded model may have been unable to see what a tool returned.
+        entry = self._entries.get(_key(at, asked)) or self._entries.get(
+            _key(at, _described(without_tool_media(request)))
+        )
+        if entry is not None:
             response = _response(entry["reply"])
             await stream_parts(response.message, on_delta)
             return response

@@ -5,11 +5,9 @@ from __future__ import annotations
 import os
 from typing import Any
 
+from loopwright import models
 from loopwright.core.errors import UsageError
 from loopwright.core.model import Model, ModelLike, is_pydantic_ai_model
-from loopwright.models.anthropic import AnthropicModel
-from loopwright.models.hosted.model import PydanticAIModel, is_pydantic_ai_provider
-from loopwright.models.hosted.openai import HostedOpenAIModel
 from loopwright.models.providers import PROVIDERS
 
 PROVIDER_ADVICE = f"one of {', '.join(PROVIDERS)}, or another of Pydantic AI's, such as google, azure or bedrock"
@@ -20,11 +18,9 @@ def resolve_model(model: ModelLike | None) -> Model:
     if isinstance(model, Model):
         return model
     if isinstance(model, list | tuple):
-        from loopwright.models.fallback import FallbackModel
-
-        return FallbackModel(model)
+        return models.FallbackModel(model)
     if is_pydantic_ai_model(model):
-        return PydanticAIModel(model)
+        return models.PydanticAIModel(model)
     if model is None and not (model := os.environ.get("LOOPWRIGHT_MODEL")):
         raise UsageError(
             'No model is chosen. Pass model="provider:NAME" (such as "ollama:qwen3") to the agent or the run, '
@@ -40,14 +36,29 @@ def resolve_model(model: ModelLike | None) -> Model:
 def is_model_name(text: str) -> bool:
     """Whether `text` is "provider:NAME" with a known provider."""
     provider, _, name = text.partition(":")
-    return bool(name) and (provider in PROVIDERS or is_pydantic_ai_provider(provider))
+    return bool(name) and (provider in PROVIDERS or _is_pydantic_ai_provider(provider))
 
 
 def model_named(text: str, **options: Any) -> Model:
     """The model for "provider:NAME", with its adapter's options."""
     provider, _, name = text.partition(":")
     if provider == "anthropic":
-        return AnthropicModel(name, **options)
+        return models.AnthropicModel(name, **options)
     if provider in PROVIDERS:
+        from loopwright.models.hosted.openai import HostedOpenAIModel
+
         return HostedOpenAIModel(name, provider=provider, **options)
-    return PydanticAIModel(text, **options)
+    return models.PydanticAIModel(text, **options)
+
+
+def _is_pydantic_ai_provider(prefix: str) -> bool:
+    """Whether Pydantic AI has a provider of this name, whether or not its SDK is installed."""
+    from pydantic_ai import providers
+
+    try:
+        providers.infer_provider_class(prefix)
+    except ImportError:
+        return True
+    except ValueError:
+        return False
+    return True

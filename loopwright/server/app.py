@@ -17,7 +17,7 @@ from fastapi.staticfiles import StaticFiles
 
 from loopwright.core.agent import BaseAgent
 from loopwright.core.errors import LoopwrightError, RunConflict, StoreError, UnknownRun, UsageError
-from loopwright.core.model import Model
+from loopwright.core.model import ModelLike
 from loopwright.debugger import page
 from loopwright.server.artifact_routes import artifact_routes
 from loopwright.server.gate import Gate
@@ -36,7 +36,7 @@ def create_app(
     *,
     store: SqliteStore,
     token: str,
-    model: Model | str | None = None,
+    model: ModelLike | None = None,
     deps: Any = None,
     hosts: Collection[str] = (),
     max_request_bytes: int = 2_000_000,

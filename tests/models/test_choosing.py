@@ -133,3 +133,10 @@ def test_unknown_prices_are_not_zero(server, credentials):
     unlisted = map(resolve_model, ["openai:no-such-model", "openai:whisper-1", "ollama:gpt-4o"])
     for model in (*unlisted, server.model(name="gpt-4o"), server.model("anthropic", "claude-sonnet-4-6")):
         assert (model.price(Usage()), model.price(Usage(10, 5))) == (None, None)
+
+
+def test_importing_the_agent_loads_no_adapter():
+    code = "import sys; from loopwright import LlmAgent; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    assert "loopwright.models.call" in loaded
+    assert not {"loopwright.models.http_model", "loopwright.models.chat", "pydantic_ai", "httpx2"} & set(loaded)

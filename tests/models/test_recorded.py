@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 
-from loopwright import LlmAgent, LoopAgent, MapAgent, Media, Retry, RunFailed, UsageError
+from loopwright import LlmAgent, LoopAgent, MapAgent, Media, Retry, RunFailed, UsageError, tool
 from loopwright.conditions import LlmJudge
 from loopwright.guards import Budget
 from loopwright.models import Price, Thinking
@@ -81,3 +81,11 @@ def test_a_missing_or_broken_file(tmp_path):
     (path := tmp_path / "broken.jsonl").write_text("\n<<<<<<< HEAD\n")
     with pytest.raises(UsageError, match=r"broken\.jsonl:2"):
         RecordedModel(path, counting())
+
+
+def test_a_model_that_could_not_see_a_tools_media_is_replayed(tmp_path):
+    blind = ScriptedModel([call("scan"), "I cannot see it."])
+    blind.media_types = ()
+    agent, path = LlmAgent(tools=[tool(lambda: Media(b"%PDF-1.4 ..."), name="scan")]), tmp_path / "replies.jsonl"
+    agent.run_sync("Look", model=RecordedModel(path, blind))
+    assert agent.run_sync("Look", model=RecordedModel(path)).output == "I cannot see it."

@@ -1,4 +1,4 @@
 """Hosted providers, through Pydantic AI's model layer.
 
-Only `model` and `openai` are imported up front. The rest need Pydantic AI, whose import takes seconds.
+`clients`, `exchange` and `history` are imported at the first request. They need Pydantic AI, which is slow to load.
 """

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import re
 import warnings
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing, suppress
@@ -21,6 +22,7 @@ from loopwright.core.model import (
     ContextOverflow,
     Delta,
     FinishReason,
+    MediaRefused,
     ModelError,
     ModelRequest,
     ModelResponse,
@@ -28,15 +30,20 @@ from loopwright.core.model import (
     OutOfCredit,
 )
 from loopwright.core.usage import Usage
+from loopwright.models.chat.calls import rejected_call
 from loopwright.models.chat.reading import Refused
 from loopwright.models.chat.transport import network_error
-from loopwright.models.failures import refusal
+from loopwright.models.failures import innermost_error, refusal
 from loopwright.models.hosted.history import Origin, arguments_of, sendable, to_history, to_message
 from loopwright.models.http_model import HttpModel
 from loopwright.models.schemas import can_be_closed, portable_tool_schema, with_schema
 
 # Trimming a history or changing instructions is what `memory` and `prepare_step` are for, and the request recovers.
 warnings.filterwarnings("ignore", ".* rejected a replayed thinking block", append=True)
+
+_BAD_SETUP = re.compile("Credential|Configuration|ParamValidation")
+"""In the names of what the SDKs of AWS and Google raise before they send anything."""
+_ABOUT_MEDIA = re.compile(r"image|document|\bpdf|binary ?content|media type", re.IGNORECASE)
 
 
 async def exchange(
@@ -70,28 +77,35 @@ async def _stream(
     if request.tools and request.tool_choice == "none":
         chosen.setdefault("tool_choice", "none")
     parameters = _parameters(model, request)
+    calls: dict[int, Delta] = {}
     try:
         history = model.prepare_messages(to_history(request.messages, origin, model.base_url), parameters)
         # The call has a span already, and a second would count its tokens twice.
         async with direct.model_request_stream(
             model, history, model_settings=chosen, model_request_parameters=parameters, instrument=False
         ) as stream:
-            calls: dict[int, Delta] = {}
+            counted = 0
             try:
                 async for event in stream:
                     for delta in _deltas(event, calls):
+                        counted = stream.usage.input_tokens
                         yield delta
             except GeneratorExit:
                 await _abandon(stream)
                 raise
             reply = stream.get()
-        response = _response(owner, reply, origin)
+        response = _response(owner, reply, origin, ends_with_usage=reply.usage.input_tokens > counted == 0)
     except exceptions.UserError as error:
-        raise UsageError(owner._endpoint.redact(f"{owner.identity} cannot take this request: {error}")) from None
+        is_about_media = any(message.media for message in request.messages) and _ABOUT_MEDIA.search(str(error))
+        problem = owner._endpoint.redact(f"{owner.identity} cannot take this request: {error}")
+        raise (MediaRefused if is_about_media else UsageError)(problem) from None
     except UsageError:
         raise
     except Exception as error:
-        raise owner._named(_failure(owner, request, error)) from None
+        if (call := rejected_call(innermost_error(getattr(error, "body", None)))) is None:
+            raise owner._named(_failure(owner, request, error)) from None
+        yield Delta("arguments", call.arguments, len(calls), call.name)
+        response = ModelResponse(Message("assistant", (call,)), "tool_calls")
     yield response
 
 
@@ -144,16 +158,15 @@ def _deltas(event: pai.ModelResponseStreamEvent, calls: dict[int, Delta]) -> Ite
             yield dataclasses.replace(calls[index], text=arguments_of(args))
 
 
-def _response(owner: HttpModel, reply: pai.ModelResponse, origin: Origin) -> ModelResponse:
+def _response(owner: HttpModel, reply: pai.ModelResponse, origin: Origin, *, ends_with_usage: bool) -> ModelResponse:
     message, details = to_message(reply, origin), reply.provider_details or {}
     label = details.get("finish_reason")
     reason: FinishReason
     if reply.finish_reason in ("length", "content_filter"):
         reason = reply.finish_reason
-    elif reply.finish_reason == "error" or reply.state == "suspended":
+    elif reply.finish_reason == "error" or reply.state == "suspended" or label == "OTHER":  # Gemini's, for a halt
         raise ModelError(f"gave up on its reply: {label or reply.state}", retryable=True)
-    elif reply.state != "complete" or not (reply.finish_reason or label or reply.provider_url is None):
-        # A model that runs in this process, and so has no URL, cannot be cut off.
+    elif not _is_whole(reply, label, ends_with_usage):
         raise ModelError("closed the stream with no finish reason, so its reply is not whole.", retryable=True)
     elif message.calls:
         reason, message = "tool_calls", Message("assistant", tuple(map(_blank_as_empty_object, message.parts)))
@@ -165,6 +178,14 @@ def _response(owner: HttpModel, reply: pai.ModelResponse, origin: Origin) -> Mod
     return ModelResponse(
         message, reason, usage if usage.input_tokens else None, reply.model_name, reply.provider_response_id, cost
     )
+
+
+def _is_whole(reply: pai.ModelResponse, label: object, ends_with_usage: bool) -> bool:
+    """Whether the provider ended the reply. Pydantic AI makes up a `finish_reason` for a stream that only stops."""
+    if reply.provider_name == "groq" and reply.tool_calls and reply.tool_calls[-1].tool_call_id.startswith("pyd_ai_"):
+        return True  # Groq's own calls have ids. This one is from the `tool_use_failed` error that ended the stream.
+    is_local = reply.provider_url is None  # A model that runs in this process cannot be cut off.
+    return reply.state == "complete" and bool(label or is_local or (reply.finish_reason and ends_with_usage))
 
 
 def _blank_as_empty_object(part: Any) -> Any:
@@ -186,9 +207,13 @@ def _failure(owner: HttpModel, request: ModelRequest, error: BaseException) -> M
         if isinstance(cause, httpx2.RequestError):
             return network_error(cause, owner._endpoint, owner.idle_timeout)
         cause = cause.__cause__
+    if _BAD_SETUP.search(type(error).__name__):
+        return ModelError(f"cannot be called: {error}")
     if not isinstance(error, exceptions.ModelAPIError):
         return ModelError(f"sent a reply that cannot be read ({type(error).__name__}: {error})", retryable=True)
     body = error.body or {"message": error.message, "code": error.provider_error_code}
+    if isinstance(body, dict) and isinstance(from_aws := body.get("Error"), dict):  # The rest is HTTP headers.
+        body = {"message": from_aws.get("Message"), "code": from_aws.get("Code")}
     status = None if error.in_stream else getattr(error, "status_code", None)
     refused = refusal(owner._endpoint, owner.name, body, status, getattr(error, "headers", None), media)
     # Pydantic AI knows more providers' ways of saying these.

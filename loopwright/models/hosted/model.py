@@ -14,6 +14,7 @@ from loopwright.core.model import Model, ModelRequest, ModelResponse, OnDelta, i
 from loopwright.core.resources import current_resources
 from loopwright.core.usage import Usage
 from loopwright.models.connections import http_client
+from loopwright.models.hosted import bedrock
 from loopwright.models.hosted.openai import OPENAI_LIBRARIES
 from loopwright.models.http_model import HttpModel
 from loopwright.models.prices import Price
@@ -51,6 +52,7 @@ class PydanticAIModel(HttpModel):
         if not isinstance(model, str) and (base_url or api_key):
             raise UsageError("A model object has its own address and key: give base_url and api_key to its provider.")
         self._given: str | models.Model = model
+        self.idle_timeout = idle_timeout
         self._provider_options = {"base_url": base_url} if base_url else {}
         if base_url or api_key:
             self._provider_options["api_key"] = api_key or "none"
@@ -76,6 +78,8 @@ class PydanticAIModel(HttpModel):
                 return await exchange.exchange(self, model, request, self._settings(model, request.settings), on_delta)
         # Entered once for the run, which keeps its connections open until it ends, and once for this request.
         async with current_resources() as resources, await resources.enter(self, self._make) as model:
+            if isinstance(self._given, str) and bedrock.uses_boto(model):
+                resources.get((self, "boto"), lambda: bedrock.without_retries(model), bedrock.close)
             return await exchange.exchange(self, model, request, self._settings(model, request.settings), on_delta)
 
     def _make(self) -> models.Model:
@@ -95,12 +99,18 @@ class PydanticAIModel(HttpModel):
     def _provider(self, prefix: str) -> Any:
         from pydantic_ai import providers
 
-        if not self._provider_options:
+        options: dict[str, Any] = dict(self._provider_options)
+        if prefix == "bedrock":  # It takes no timeout with a request.
+            options["aws_read_timeout"] = self.idle_timeout
+        if not options:
             return providers.infer_provider(prefix)
         provider = providers.infer_provider_class(prefix)
-        if unknown := self._provider_options.keys() - inspect.signature(provider).parameters.keys():
+        takes = inspect.signature(provider).parameters.keys()
+        if "base_url" in options and "azure_endpoint" in takes:
+            options["azure_endpoint"] = options.pop("base_url")
+        if unknown := options.keys() - takes:
             raise ValueError(f"its provider takes no {unknown.pop()}. Use its variables, or give a model object")
-        return provider(**self._provider_options)
+        return provider(**options)
 
     def _settings(self, model: models.Model, given: Mapping[str, Any]) -> dict[str, Any]:
         """Pydantic AI's own settings go by their names, and any other is a field of the request's body."""
@@ -109,7 +119,9 @@ class PydanticAIModel(HttpModel):
         defaults: dict[str, Any] = {"timeout": self.idle_timeout}
         if any(kind.__name__ == "OpenAIResponsesModel" for kind in type(model).__mro__):
             defaults["openai_store"] = False
-        settings: dict[str, Any] = defaults | dict(model.settings or {}) | {"max_retries": 0}
+        unsupported = model.unsupported_settings
+        ours = defaults | dict(model.settings or {}) | {"max_retries": 0}
+        settings: dict[str, Any] = {name: value for name, value in ours.items() if name not in unsupported}
         body = {}
         for name, value in given.items():
             name = {"stop": "stop_sequences", "store": "openai_store"}.get(name, name)
@@ -118,20 +130,12 @@ class PydanticAIModel(HttpModel):
                 settings[name] = [value] if name == "stop_sequences" and isinstance(value, str) else value
             elif value is not None:
                 body[name] = value
+        if body and "extra_body" in unsupported:
+            raise UsageError(
+                f"{self.identity} has no setting {next(iter(body))!r}, and takes no other fields. "
+                f"Use Pydantic AI's name for it, such as one that begins with {model.system}_."
+            )
         return settings | {"extra_body": {**settings.get("extra_body", {}), **body}} if body else settings
-
-
-def is_pydantic_ai_provider(prefix: str) -> bool:
-    """Whether Pydantic AI has a provider of this name, whether or not its SDK is installed."""
-    from pydantic_ai import providers
-
-    try:
-        providers.infer_provider_class(prefix)
-    except ImportError:
-        return True
-    except ValueError:
-        return False
-    return True
 
 
 def _extra_named_in(error: ImportError) -> str:
