@@ -5,10 +5,12 @@ from __future__ import annotations
 import functools
 import types
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from loopwright.core import format_1_digests
+from loopwright.core.code_digest import globals_of, held_by
 from loopwright.core.errors import LoopwrightError
-from loopwright.core.fingerprint import fingerprint, globals_of, held_by
+from loopwright.core.fingerprint import strict_fingerprint
 from loopwright.core.layers import Layer
 from loopwright.core.signals import Fatal
 from loopwright.core.state import State
@@ -16,6 +18,23 @@ from loopwright.core.values import MISSING, Log, UncopyableValue, copy_value
 
 if TYPE_CHECKING:
     from loopwright.core.context import Context
+
+
+_format_1_digest = functools.partial(format_1_digests.digest, ordered=True)
+
+
+class _Code(NamedTuple):
+    """A function's digests in each format."""
+
+    current: tuple[str, str]
+    format_1: tuple[str, str]
+
+
+class Key(NamedTuple):
+    """The part of a key that is known before the leaf runs, and what it was made from."""
+
+    digest: str
+    parts: tuple[Any, ...]
 
 
 class CodeDigest:
@@ -26,13 +45,13 @@ class CodeDigest:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
-        self._early = fingerprint(function, ordered=True)
+        self._early = strict_fingerprint(function, "all"), _format_1_digest(function)
         self._known = set(self._reached())
 
     @functools.cached_property
-    def value(self) -> tuple[str, str]:
-        late = {name: value for name, value in self._reached().items() if name not in self._known}
-        return self._early, fingerprint(sorted(late.items()), ordered=True)
+    def value(self) -> _Code:
+        late = sorted((name, value) for name, value in self._reached().items() if name not in self._known)
+        return _Code((self._early[0], strict_fingerprint(late, "all")), (self._early[1], _format_1_digest(late)))
 
     def _reached(self) -> dict[str, Any]:
         """The module's names that the function uses, also through its helpers and its decorators."""
@@ -72,7 +91,7 @@ class _Reads(Layer):
         return super().__iter__()
 
 
-def _entry_key(key: str, reads: list[list[str]], state: Layer) -> str:
+def _entry_key(key: str, reads: list[list[str]], state: Layer, digest: Callable[[Any], str]) -> str:
     def look(how: str, name: str) -> Any:
         if how == "keys":
             return list(state)
@@ -80,37 +99,46 @@ def _entry_key(key: str, reads: list[list[str]], state: Layer) -> str:
             return list if state.kind(name) is Log else state.kind(name)
         return () if (value := state.read(name)) is MISSING else (list(value) if type(value) is Log else value,)
 
-    return fingerprint((key, reads, [look(how, name) for how, name in reads]), ordered=True)
+    return digest((key, reads, [look(how, name) for how, name in reads]))
 
 
-def key_of(ctx: Context, value: Any) -> str | None:
-    """The part of the key that is known before the leaf runs, or None if the input hides its content."""
+def key_of(ctx: Context, value: Any) -> Key | None:
+    """A call's key, or None if the input hides its content."""
     parts = ctx._plan.agent._cache_key(value, ctx)
     try:
         copy_value(parts[-1])  # the input: an open file or a generator is known only by an id, which gets reused
     except UncopyableValue:
         return None
-    return fingerprint(parts, ordered=True)
+    return Key(strict_fingerprint(tuple(part.current if type(part) is _Code else part for part in parts)), parts)
 
 
-def recall(ctx: Context, key: str) -> dict[str, Any] | None:
+def recall(ctx: Context, key: Key) -> dict[str, Any] | None:
     """The cached outcome. On a miss, start noting what the leaf reads."""
+    outcome = _find(ctx, key.digest, strict_fingerprint)
+    if outcome is None and ctx._scope.run.journal is not None:
+        parts = tuple(part.format_1 if type(part) is _Code else part for part in key.parts)
+        outcome = _find(ctx, _format_1_digest(parts), _format_1_digest)
+    if outcome is None:
+        ctx._state = State(_Reads(ctx._scope.state))
+    return outcome
+
+
+def _find(ctx: Context, key: str, digest: Callable[[Any], str]) -> dict[str, Any] | None:
     for reads in _get(ctx, key) or ():
-        if (outcome := _get(ctx, _entry_key(key, reads, ctx._scope.state))) is not None:
+        if (outcome := _get(ctx, _entry_key(key, reads, ctx._scope.state, digest))) is not None:
             return outcome  # type: ignore[no-any-return]
-    ctx._state = State(_Reads(ctx._scope.state))
     return None
 
 
-async def remember(ctx: Context, key: str, outcome: dict[str, Any]) -> None:
+async def remember(ctx: Context, key: Key, outcome: dict[str, Any]) -> None:
     """Cache an outcome, unless it may depend on the loop, which is not in the key."""
     if ctx._read_loop or ctx._exit is not None:
         return
     assert ctx._state is not None and isinstance(ctx._state._base, _Reads)
     reads = [list(read) for read in sorted(ctx._state._base.seen)]
-    await _put(ctx, _entry_key(key, reads, ctx._scope.state), outcome)
-    if reads not in (known := _get(ctx, key) or []):
-        await _put(ctx, key, [reads, *known])
+    await _put(ctx, _entry_key(key.digest, reads, ctx._scope.state, strict_fingerprint), outcome)
+    if reads not in (known := _get(ctx, key.digest) or []):
+        await _put(ctx, key.digest, [reads, *known])
 
 
 def _get(ctx: Context, key: str) -> Any:

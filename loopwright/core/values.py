@@ -6,7 +6,7 @@ import copy
 from typing import Any
 
 from loopwright.core.errors import LoopwrightError
-from loopwright.core.fingerprint import fingerprint
+from loopwright.core.fingerprint import strict_fingerprint
 
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
 MISSING: Any = type("Missing", (), {"__repr__": lambda self: "MISSING"})()
@@ -89,4 +89,7 @@ def _same(left: Any, right: Any) -> bool:
 
 
 def _same_digest(left: Any, right: Any) -> bool:
-    return fingerprint(left, ordered=True) == fingerprint(right, ordered=True)
+    if strict_fingerprint(left, "all") == strict_fingerprint(right, "all"):
+        return True
+    # Reading a cached property fills it, and that is no change. Finding out may run its code, so it comes last.
+    return all(strict_fingerprint(left, cached) == strict_fingerprint(right, cached) for cached in ("none", "changed"))

@@ -17,6 +17,7 @@ from loopwright.core.context import Context
 from loopwright.core.definition import Definition
 from loopwright.core.errors import UnstorableValue, UsageError, WorkflowChanged
 from loopwright.core.fields import is_async
+from loopwright.core.fingerprint import fingerprint
 from loopwright.core.model import Model
 from loopwright.core.run import logger
 from loopwright.guards import Resources
@@ -40,6 +41,15 @@ class Catalog:
     def __init__(self, agent: BaseAgent) -> None:
         self.agent = agent
         self.values = Values(agent._source.modules)
+        self._index(format_1=True)
+        self._format_1_digests = self.digests
+        self._index(format_1=False)
+        self.digest = _digest(self.digests)
+        self.known_digests = self.digest, _digest(self._format_1_digests)
+        """A step that the first release scheduled has the second."""
+
+    def _index(self, *, format_1: bool) -> None:
+        agent, self._is_format_1 = self.agent, format_1
         self.digests: dict[str, str] = {}
         """Of each agent's own fields, by its path."""
         self._parts: list[Any] = []
@@ -48,12 +58,11 @@ class Catalog:
         """The numbers of toolsets' tools, by their agent's id and their name."""
         self._enter(agent, "")
         self.digests[agent.name] += _digest(self._enter([agent._source.model, agent._source.override_model], ""))
-        self.digest = _digest(self.digests)
 
     def require_same(self, digests: Mapping[str, str]) -> None:
         """Raise `WorkflowChanged` unless a run's definition is this one."""
         for path in reversed({**digests, **self.digests}):
-            if digests.get(path) != self.digests.get(path):
+            if digests.get(path) not in (self.digests.get(path), self._format_1_digests.get(path)):
                 raise different_definition(f"at {path}")
 
     def _enter(self, part: Any, path: str) -> Any:
@@ -72,16 +81,17 @@ class Catalog:
         if isinstance(part, Model):
             return part.provider, part.name
         if part is None or isinstance(part, str | bytes | int | float | range):
-            return repr(part)
+            return repr(part) if self._is_format_1 else ascii(part)
         if isinstance(part, os.PathLike):
             return "a path"  # each machine has its own
         if inspect.isroutine(part):
             return _source(part)
         kind = _source(type(part)) if callable(part) and not isinstance(part, type) else type(part).__qualname__
         try:
-            return kind, _MODULE.sub(r"\1", self.values.encode(part))
+            encoded = self.values.encode(part)
         except UnstorableValue:
             return kind, getattr(part, "__qualname__", "")
+        return kind, _MODULE.sub(r"\1", encoded) if self._is_format_1 else fingerprint(part, ordered=True)
 
     def _enter_definition(self, part: Definition, path: str) -> Any:
         if isinstance(part, BaseAgent):
