@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from pydantic import Field
 
-from loopwright.core import engine
+from loopwright.core import engine, format_1_digests
 from loopwright.core.agent import AgentLike, BaseAgent
 from loopwright.core.context import Context
 from loopwright.core.events import Progress
@@ -58,6 +58,10 @@ def _require_same_items(fork: Context, ctx: Context, items: list[Any]) -> None:
         return
     digests = [fingerprint(item) for item in items]
     entry = journal.read(ctx, "/@items")
+    old_names = format_1_digests.names_in(journal.log)
+    for index, (stored, item) in enumerate(zip(entry.value if entry else (), items, strict=False)):
+        if stored != digests[index] and format_1_digests.matches(stored, item, old_names):
+            digests[index] = stored
     if entry is None or entry.value != digests:
         for index, digest in enumerate(entry.value if entry else ()):
             if digests[index : index + 1] != [digest] and journal.has(fork, f"/{index}"):
