@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from loopwright.core.errors import UnstorableValue, WorkflowChanged
+from loopwright.core.format_1_digests import matches
 from loopwright.core.journal import CHECKPOINT, Journal
 from loopwright.core.run import logger
 from loopwright.core.signals import Fatal
@@ -37,11 +38,11 @@ class Checkpoints:
         self._due: float = 0
         self._start_counting()
 
-    def load(self, shape: Callable[[], str]) -> dict[str, Any] | None:
-        """The last snapshot, if all of it is there and it has this `shape`."""
+    def load(self, shape: Callable[[], Any]) -> dict[str, Any] | None:
+        """The last snapshot, if all of it is there and it has the digest of this `shape`."""
         if (entry := self._journal.read(self._ctx, CHECKPOINT)) is None:
             return None
-        snapshot = self._assemble(entry.value) if entry.value["snapshot"]["shape"] == shape() else None
+        snapshot = self._assemble(entry.value) if matches(entry.value["snapshot"]["shape"], shape()) else None
         if snapshot is None and self._journal.compact:
             problem = (
                 "this run kept only the loop's checkpoint, which does not fit its conditions, accumulator or guards"

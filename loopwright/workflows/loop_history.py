@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from loopwright.core import format_1_digests
 from loopwright.core.checkpoints import Checkpoints
 from loopwright.core.fingerprint import fingerprint
 from loopwright.core.journal import Journal, usage_in
@@ -25,6 +26,9 @@ class LoopHistory:
         self._checkpoints = Checkpoints(run.ctx, journal, run.agent.checkpoint_interval)
         self._end = entry.value if (entry := journal.read(run.ctx, "/@end")) else None
         self._items_digest = ""
+        self._recorded_digest = ""
+        """The last one in the journal, which may be in format 1."""
+        self._old_names = format_1_digests.names_in(journal.log)
         self._approached = -1
         """The last iteration that the loop set out to begin."""
 
@@ -63,7 +67,11 @@ class LoopHistory:
         iteration = self._run.loop.iteration
         self._digest(items)
         entry = self._journal.read(self._ctx, f"/{iteration}@items")
-        if entry is None or entry.value != self._items_digest:
+        if entry and entry.value in format_1_digests.chain(entry.value, self._recorded_digest, self._old_names).add(
+            items
+        ):
+            self._recorded_digest = entry.value
+        elif entry is None or entry.value != self._items_digest:
             was_tested = entry is not None and self._journal.has(self._ctx, f"/{iteration}@before")
             if was_tested or (entry is not None and self.is_replaying(iteration)):
                 raise changed_item(self._ctx, iteration)
@@ -82,7 +90,7 @@ class LoopHistory:
             run._samples.flush()  # no replay goes further back, so a batch that spanned this point could be lost
         return {
             "iteration": loop.iteration,
-            "shape": self._shape(),
+            "shape": fingerprint(self._shape()),
             "output": [loop.output] if run.has_output else [],
             "verdict": loop.verdict,
             "params": loop.params,
@@ -96,12 +104,12 @@ class LoopHistory:
             "usage": scope.meter.total._pack(),
         }
 
-    def _shape(self) -> str:
+    def _shape(self) -> Any:
         """What the memories in a checkpoint were made by. Limits are left out, since they may change."""
         run = self._run
         parts = [part for condition in (run.until, run.while_) if condition is not None for part in condition._parts()]
         makers = [(part.type, None if part.initialize() is None else _settings(part)) for part in parts]
-        return fingerprint((makers, _settings(run.accumulator), [watch._mark for watch in run.counters]))
+        return makers, _settings(run.accumulator), [watch._mark for watch in run.counters]
 
     async def restore(self) -> None:
         """Skip to the last checkpoint, if it fits this definition. Without it, the same state is reached by replay."""
@@ -110,9 +118,12 @@ class LoopHistory:
         if saved is None:
             return
         if run.items is not None:
+            self._recorded_digest = saved["items"][1]
+            old = format_1_digests.chain(self._recorded_digest, "", self._old_names)
             while run.items.taken < saved["items"][0] and (items := await run.items.take(1)):
                 self._digest(items)
-            if self._items_digest != saved["items"][1]:
+                old.add(items)
+            if self._items_digest != self._recorded_digest and self._recorded_digest not in old:
                 raise changed_item(self._ctx, saved["iteration"] - 1)
         loop.iteration, loop.verdict = saved["iteration"], saved["verdict"]
         if run.agent.adapt is not None:  # else they are the definition's, which may have changed
