@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 from pydantic import Field
 
+from loopwright.core import format_1_digests
 from loopwright.core.fingerprint import fingerprint
 from loopwright.core.guard import Guard, Watch
 from loopwright.core.loop import Loop
@@ -44,6 +45,8 @@ class Stuck(Guard):
 
     def _note(self, memory: Any, value: Any) -> None:
         digest, recent, runs = fingerprint(value), memory["recent"], memory["runs"]
+        if recent and len(recent[-1]) == format_1_digests.LENGTH:
+            recent[:] = [digest if format_1_digests.matches(earlier, value) else earlier for earlier in recent]
         if digest in recent:
             runs += [0] * (len(recent) - len(runs))
             memory["runs"] = [run + 1 if earlier == digest else 0 for earlier, run in zip(recent, runs, strict=False)]

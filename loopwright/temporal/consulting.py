@@ -10,6 +10,7 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+from loopwright.core import format_1_digests
 from loopwright.core.context import Context
 from loopwright.core.errors import LoopwrightError
 from loopwright.core.fields import settled
@@ -69,9 +70,10 @@ class RecordedItems:
         try:
             if self._reader is None or self._count != self._chunk["count"]:
                 self._reader, self._count, self._digest = Items(self._source(), self._ctx), 0, ""
-                while self._count < self._chunk["count"] and await self._next() is not MISSING:
-                    pass
-                if self._digest != self._chunk["digest"]:
+                old = format_1_digests.chain(self._chunk["digest"])
+                while self._count < self._chunk["count"] and (item := await self._next()) is not MISSING:
+                    old.add([item])
+                if self._digest != self._chunk["digest"] and self._chunk["digest"] not in old:
                     return {"items": [], "changed": self._chunk["count"] - 1}
             size, deadline = 0, time.monotonic() + _CHUNK_SECONDS
             while not items or (len(items) < _CHUNK_ITEMS and size < _CHUNK_BYTES and time.monotonic() < deadline):
