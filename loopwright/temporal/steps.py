@@ -123,7 +123,7 @@ async def perform(catalog: Catalog, deps: Any, model: ModelLike | None, text: st
     """The activity. A leaf's own error is part of its reply, so Temporal retries only the work of a lost worker."""
     message = unpack(text)
     try:
-        if message["definition"] != catalog.digest:
+        if message["definition"] not in catalog.known_digests:
             raise different_definition(f"(it was given {message['agent']})")
         ctx, value = _unpacked(
             catalog, message, Run(activity.info().workflow_id or "", deps, message["model"] or model)
