@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import functools
-import hashlib
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from loopwright.core import engine, events
+from loopwright.core import engine, events, question_ids
 from loopwright.core.errors import InvalidAnswer, LoopwrightError, UnstorableValue
 from loopwright.core.results import Pending
 from loopwright.core.signals import Paused, Stopped
@@ -30,9 +29,12 @@ class LiveQuestion:
         self.pending = pending
         self.settled = engine.Event()
         self.answer: Any = MISSING
+        self.shares_id = False
         self._accept = accept
 
     def give(self, answer: Any) -> None:
+        if self.shares_id:
+            raise question_ids.shared(self.pending.id, "Cancel the run and resume it")
         self.answer = self._accept(answer)
         self.settled.set()
 
@@ -62,7 +64,12 @@ async def ask(
         and entry
         and same({"input": earlier["input"], "template": earlier.get("template")}, journal.store.decode(shown))
     )
-    identity = earlier["id"] if unchanged else _digest(run.id, ctx._address + mark, shown)
+    if unchanged:
+        identity = earlier["id"]
+    elif run.has_short_ids:
+        identity = question_ids.format_1_id(run.id, ctx._address + mark, shown)
+    else:
+        identity = question_ids.new_id(run.id, ctx._address + mark, journal and (input, template))
     pending = Pending(identity, ctx.path, question, copy_if_possible(input), kind)
     asked = {"id": identity, "path": pending.path, "question": question, "kind": kind, "input": input}
     if template is not None:
@@ -101,10 +108,6 @@ async def ask(
     return answer
 
 
-def _digest(*parts: str) -> str:
-    return hashlib.sha256("\n".join(parts).encode("utf-8", "surrogatepass")).hexdigest()[:10]
-
-
 async def _wait(ctx: Context, question: LiveQuestion) -> Any:
     run, pending = ctx._scope.run, question.pending
     if run.halt is not None:
@@ -115,6 +118,7 @@ async def _wait(ctx: Context, question: LiveQuestion) -> Any:
         raise Paused([pending])
     if run.journal is not None:
         await run.journal.commit(ctx)
+    question.shares_id = pending.id in run.waiting
     run.waiting[pending.id] = question
     for timer in ctx._scope.timers:
         timer.hold()
@@ -123,7 +127,7 @@ async def _wait(ctx: Context, question: LiveQuestion) -> Any:
         if run.halt is None:
             await question.settled.wait()
     finally:
-        del run.waiting[pending.id]
+        run.waiting.pop(pending.id, None)
         for timer in ctx._scope.timers:
             timer.release()
     if question.answer is MISSING:

@@ -47,6 +47,8 @@ class Run:
         """Once set, no leaf starts."""
         self.cancelled = False
         self.answers: dict[str, Any] = {}
+        self.has_short_ids = False
+        """Whether questions get format 1's ids, as in a Temporal execution that the first release began."""
         self.refused_answers: list[str] = []
         self.waiting: dict[str, LiveQuestion] | None = None
         """The questions that wait for a live answer, or None if a question pauses the run."""

@@ -44,6 +44,7 @@ class _Session(Session):
             host, run_id, request["model"] or log.info.details.get("model") or host.model, request
         )
         self.run.answers = catalog.values.decode(request["answers"])
+        self.run.has_short_ids = not request.get("wide_ids")
         self.run.waiting = {} if request["wait"] else None
         self.run.refused_answers = request.get("refused_answers", [])
         self.run.timeouts_used = request.get("timeouts_used", {})

@@ -146,6 +146,7 @@ class Remote:
             "answers": self._catalog.values.encode(dict(answers or {})),
             "model": model,
             "wait": wait,
+            "wide_ids": True,
             "limit": limit,
             "history_events": self._history_events,
             "trace": tracing.carrier(),
