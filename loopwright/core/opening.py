@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from loopwright.core import engine
+from loopwright.core import engine, question_ids
 from loopwright.core.context import path_of
-from loopwright.core.errors import InvalidAnswer, StoreError, UnstorableValue, UsageError, hint
+from loopwright.core.errors import StoreError, UnstorableValue, UsageError
 from loopwright.core.journal import LEAF_KINDS, UNFINISHED, in_plain_words
 from loopwright.core.lookalikes import likenesses, moves
 from loopwright.core.outline import outline, require_fit, require_unmoved, walk
@@ -100,7 +100,8 @@ async def resume(
             details["elapsed"] = max(details.get("elapsed", 0.0), last.at)
         start = _read(store, log.get("@start"))
         _require_same_shape(store, agent, log.get, lambda: _lazily(log), forking=False, compact=details["compact"])
-        _require_pending(store, log, answers)
+        question_ids.require_pending(store, log, answers)
+        question_ids.replace_shared(store, log)
         changes = _read(store, patches) if (patches := log.get("@patches")) else {}
         if retry_failed:
             _require_history(details, "retry_failed")
@@ -118,15 +119,6 @@ async def resume(
 
 def _lazily(log: RunLog) -> Any:
     yield from log.records()
-
-
-def _require_pending(store: Store, log: RunLog, answers: Mapping[str, Any]) -> None:
-    if answers:
-        known = [store.decode(record.data)["id"] for record in log.questions()]
-        for identity in answers:
-            if identity not in known:
-                advice = hint(str(identity), known) or " The run has none."
-                raise InvalidAnswer(f"no question with the id {identity!r} is pending.{advice}")
 
 
 def _require_history(details: dict[str, Any], wish: str) -> None:

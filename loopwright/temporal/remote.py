@@ -17,7 +17,7 @@ from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError
 
-from loopwright.core import opening, session, streaming
+from loopwright.core import opening, question_ids, session, streaming
 from loopwright.core.agent import BaseAgent
 from loopwright.core.errors import RunConflict, UsageError
 from loopwright.core.events import Event
@@ -124,7 +124,7 @@ class Remote:
                         "worker a shared folder with --payloads, then resume it"
                     )
                 if log.info.status != "completed" or answers:
-                    opening._require_pending(cast(Store, MemoryStore(self._catalog.values)), log, answers)
+                    question_ids.require_pending(cast(Store, MemoryStore(self._catalog.values)), log, answers)
                     execution = await self._start(log, self._task_queue or last.task_queue, answers, model, wait)
             elif model is not None:
                 raise UsageError(f"run {run_id} is still running, so its model cannot change: cancel it first")
