@@ -18,7 +18,7 @@ from loopwright.core.definition import Definition
 from loopwright.core.errors import UnstorableValue, UsageError, WorkflowChanged
 from loopwright.core.fields import is_async
 from loopwright.core.fingerprint import fingerprint
-from loopwright.core.model import Model
+from loopwright.core.model import Model, is_pydantic_ai_model
 from loopwright.core.run import logger
 from loopwright.guards import Resources
 from loopwright.llm import LlmAgent, hooks
@@ -67,7 +67,7 @@ class Catalog:
 
     def _enter(self, part: Any, path: str) -> Any:
         """Number `part` and all inside it. Return what tells it from another, as far as that is the same everywhere."""
-        if isinstance(part, Definition | Model) or callable(part):
+        if isinstance(part, Definition | Model) or callable(part) or is_pydantic_ai_model(part):
             self._numbers.setdefault(id(part), len(self._parts))
             self._parts.append(part)
         if isinstance(part, Definition):
@@ -80,6 +80,8 @@ class Catalog:
             return self._enter([part.func, part.args, part.keywords], path)
         if isinstance(part, Model):
             return part.provider, part.name
+        if is_pydantic_ai_model(part):
+            return part.system, part.model_name
         if part is None or isinstance(part, str | bytes | int | float | range):
             return repr(part) if self._is_format_1 else ascii(part)
         if isinstance(part, os.PathLike):
@@ -119,6 +121,9 @@ class Catalog:
         """A leaf or its input as storable data. `ctx` is the leaf's."""
         if id(value) in self._numbers:
             return ["part", self._numbers[id(value)]]
+        if isinstance(value, Ask) and isinstance(value.choice, list | tuple):
+            models = ["models", *(self.refer(model, ctx) for model in value.choice)]
+            return ["ask", models, value.request, self.refer(value.check, ctx)]
         if isinstance(value, Ask):
             return ["ask", self.refer(value.choice, ctx), value.request, self.refer(value.check, ctx)]
         if isinstance(value, _ModelCall):
@@ -151,6 +156,8 @@ class Catalog:
                 return self._parts[number]
             case ["ask", model, request, check]:
                 return Ask(self.find(model), request, self.find(check))
+            case ["models", *models]:
+                return tuple(map(self.find, models))
             case ["model_call"]:
                 return _MODEL_CALL
             case ["hook", name]:
