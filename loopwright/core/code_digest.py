@@ -23,6 +23,7 @@ from loopwright.core.media import Media
 Memoized: Any = type(functools.cache(len))
 _DATA: tuple[type, ...] = (int, float, str, bytes, tuple, frozenset, dict, list, set)
 _DATA += (re.Pattern, PurePath, enum.Enum, Decimal, date, timedelta, Media)
+_OF_A_CONSTANT = ("co_code", "co_consts", "co_names", "co_varnames")
 _Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
 
@@ -67,7 +68,10 @@ def _is_source_of(node: _Function, code: types.CodeType) -> bool:
     whole = (node.lineno, node.col_offset), (node.end_lineno, node.end_col_offset)
     spans: set[Any] = {((line, left), (last, right)) for line, last, left, right in code.co_positions() if right}
     spans.discard(whole)  # some Pythons place the return there
-    return bool(spans) and all(start <= first and last <= end for first, last in spans)
+    if not spans:  # Python 3.12 gives a constant's return no place
+        twin = list(_nested(compile(ast.Expression(node), "", "eval")))[1]
+        return all(repr(getattr(twin, part)) == repr(getattr(code, part)) for part in _OF_A_CONSTANT)
+    return all(start <= first and last <= end for first, last in spans)
 
 
 def _tree(node: Any) -> Any:

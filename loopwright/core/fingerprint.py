@@ -6,6 +6,7 @@ Stored runs hold these digests, so a change to a value's spelling is a change of
 from __future__ import annotations
 
 import copy
+import copyreg
 import dataclasses
 import enum
 import functools
@@ -140,7 +141,8 @@ class _Speller:
 
     def _recipe(self, value: Any) -> tuple[Any, ...]:
         """What copying an object would take from it."""
-        recipe = value.__reduce_ex__(4)
+        reduce = copyreg.dispatch_table.get(type(value))
+        recipe: Any = reduce(value) if reduce else value.__reduce_ex__(4)
         if isinstance(recipe, str):
             return (recipe,)
         maker, arguments, state, items, pairs = (*recipe, None, None, None)[:5]

@@ -112,9 +112,8 @@ class Chain:
                 for renamed in _renamings(self._named, self._old_names):
                     for python in _PYTHONS:
                         self._digests.setdefault(_Origin(python, renamed), self._digests[_Origin(python)])
-            is_plain = not first.has_objects and text.isascii()
             for origin, before in self._digests.items():
-                own = text if is_plain else _Speller(origin).spell(item, [0])
+                own = _Speller(origin).spell(item, [0]) if first.may_vary else text
                 self._digests[origin] = _hash(f"tuple({before!r},{own})")
         return self
 
@@ -150,14 +149,16 @@ class _Speller:
     def __init__(self, origin: _Origin, ordered: bool = False) -> None:
         self._origin, self._ordered = origin, ordered
         self._python = origin.python and origin.python[:4]
-        self.has_objects = False
+        self.may_vary = False
+        """Whether anything was met that another origin may spell otherwise."""
         self.named: set[tuple[str, str]] = set()
         """The modules and the names of the user's classes and functions that were met."""
 
     def spell(self, value: Any, ancestors: list[int] | None = None) -> str:
         kind, ancestors = type(value), ancestors or []
-        if kind is str and self._python and re.search(_PRINTED["3.13"], value):
-            return _repr(value, self._python)
+        if kind is str and not value.isascii() and re.search(_PRINTED["3.13"], value):
+            self.may_vary = True
+            return _repr(value, self._python) if self._python else repr(value)
         if kind in _SPELLED_OUT:
             return repr(value)
         if kind is int:
@@ -192,7 +193,7 @@ class _Speller:
         return next((old for now, old in self._origin.renamed if now == module), module)
 
     def _parts(self, value: Any) -> Any:
-        self.has_objects = True
+        self.may_vary = True
         if isinstance(value, type):
             return self._module(value), value.__qualname__
         if isinstance(value, types.ModuleType):

@@ -67,10 +67,9 @@ class LoopHistory:
         iteration = self._run.loop.iteration
         self._digest(items)
         entry = self._journal.read(self._ctx, f"/{iteration}@items")
-        if entry and entry.value in format_1_digests.chain(entry.value, self._recorded_digest, self._old_names).add(
-            items
-        ):
-            self._recorded_digest = entry.value
+        stored = entry.value if entry else ""
+        if stored and stored in format_1_digests.chain(stored, self._recorded_digest, self._old_names).add(items):
+            self._recorded_digest = stored
         elif entry is None or entry.value != self._items_digest:
             was_tested = entry is not None and self._journal.has(self._ctx, f"/{iteration}@before")
             if was_tested or (entry is not None and self.is_replaying(iteration)):
