@@ -160,7 +160,8 @@ class _Speller:
     def _attributes(self, value: Any, state: dict[str, Any]) -> list[tuple[str, Any]]:
         left_out = {"__orig_class__", *unused_fields(value)}
         if self.cached != "all":
-            cached = _cached_properties(type(value)).intersection(state)
+            kind: type = type(value)
+            cached = _cached_properties(kind).intersection(state)
             left_out.update(name for name in cached if self.cached == "none" or _is_as_computed(value, name))
         return [(name, state[name]) for name in sorted(state) if name not in left_out]
 

@@ -173,8 +173,8 @@ def test_question_ids_do_not_collide(store):
 
 
 def test_digests_are_the_same_on_every_python_and_in_every_release():
-    functions = [lambda: 1, lambda: lambda x: [f"{n:>{x}}" for n in x if n], read]
+    functions = [lambda: 1, lambda: lambda x: [f"{n:>{x}}" for n in x if n], Page.words.func]
     assert (
         fingerprint([elsewhere.ITEMS, re.compile("a"), GRID, Form(text="a"), functions])
-        == "a3c066dd599ab400eb7f78820a4dfa76"
+        == "da257ec88e7e1a5197423d734ab1da20"
     )
