@@ -2,9 +2,10 @@
 
 from typing import TYPE_CHECKING
 
-from loopwright.core.agent import AgentLike, BaseAgent
-from loopwright.core.context import Context
-from loopwright.core.errors import (
+from loopwright.core.api.agent import AgentLike, BaseAgent
+from loopwright.core.api.context import Context
+from loopwright.core.api.streaming import RunStream
+from loopwright.core.base.errors import (
     InvalidAnswer,
     LoopwrightError,
     RunConflict,
@@ -16,14 +17,13 @@ from loopwright.core.errors import (
     UsageError,
     WorkflowChanged,
 )
-from loopwright.core.lazy import lazy_exports
-from loopwright.core.loop import Loop
-from loopwright.core.media import Media
-from loopwright.core.results import LoopResult, PassedError, Pending, Result
-from loopwright.core.retry import Retry
-from loopwright.core.signals import StepFailed
-from loopwright.core.streaming import RunStream
-from loopwright.core.usage import Usage
+from loopwright.core.base.interrupts import StepFailed
+from loopwright.core.base.lazy import lazy_exports
+from loopwright.core.base.media import Media
+from loopwright.core.base.results import LoopResult, PassedError, Pending, Result
+from loopwright.core.base.usage import Usage
+from loopwright.core.definitions.retry import Retry
+from loopwright.core.strategies.loop import Loop
 from loopwright.workflows.branch import BranchAgent
 from loopwright.workflows.function import FunctionAgent
 from loopwright.workflows.human import HumanAgent

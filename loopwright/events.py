@@ -1,6 +1,6 @@
 """The events that `agent.stream` yields."""
 
-from loopwright.core.events import (
+from loopwright.core.base.events import (
     AgentFailed,
     AgentFinished,
     AgentStarted,

@@ -13,11 +13,11 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-from loopwright.core.errors import UsageError
-from loopwright.core.media import MEDIA_TYPES
-from loopwright.core.messages import Message, Part, Text, ToolCall
-from loopwright.core.model import Model, ModelError, ModelRequest, ModelResponse, OnDelta
-from loopwright.core.usage import Usage
+from loopwright.core.base.errors import UsageError
+from loopwright.core.base.media import MEDIA_TYPES
+from loopwright.core.base.messages import Message, Part, Text, ToolCall
+from loopwright.core.base.model import Model, ModelError, ModelRequest, ModelResponse, OnDelta
+from loopwright.core.base.usage import Usage
 from loopwright.models import Price
 from loopwright.models.recorded import RecordedModel
 from loopwright.models.replaying import stream_parts

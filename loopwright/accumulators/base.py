@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from loopwright.core.definition import Definition
-from loopwright.core.fields import resolved
-from loopwright.core.loop import Loop
-from loopwright.core.values import Log, copy_value
+from loopwright.core.definitions.definition import Definition
+from loopwright.core.definitions.fields import resolved
+from loopwright.core.strategies.loop import Loop
+from loopwright.core.values.copying import Log, copy_value
 
 
 class Accumulator(Definition):

@@ -7,8 +7,8 @@ from typing import Any, ClassVar, Literal
 from pydantic import Field
 
 from loopwright.accumulators.base import Accumulator
-from loopwright.core.loop import Loop
-from loopwright.core.selectors import Selector, select_copy, select_number
+from loopwright.core.strategies.loop import Loop
+from loopwright.core.strategies.selectors import Selector, select_copy, select_number
 
 
 class Best(Accumulator):

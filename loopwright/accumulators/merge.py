@@ -8,8 +8,8 @@ from typing import Any
 from pydantic import Field
 
 from loopwright.accumulators.base import Accumulator
-from loopwright.core.fields import PlainFunction
-from loopwright.core.loop import Loop
+from loopwright.core.definitions.fields import PlainFunction
+from loopwright.core.strategies.loop import Loop
 
 
 class Merge(Accumulator):

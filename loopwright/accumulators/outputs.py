@@ -8,9 +8,9 @@ from typing import Any, ClassVar
 from pydantic import Field
 
 from loopwright.accumulators.base import Accumulator
-from loopwright.core.fields import Positive
-from loopwright.core.loop import Loop
-from loopwright.core.values import Log
+from loopwright.core.definitions.fields import Positive
+from loopwright.core.strategies.loop import Loop
+from loopwright.core.values.copying import Log
 
 
 class Last(Accumulator):

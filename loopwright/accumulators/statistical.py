@@ -10,8 +10,8 @@ from typing import Any, ClassVar
 from pydantic import Field, TypeAdapter, ValidationInfo, field_validator
 
 from loopwright.accumulators.base import Accumulator
-from loopwright.core.loop import Loop
-from loopwright.core.selectors import Selector, broke_down, label, select_finite
+from loopwright.core.strategies.loop import Loop
+from loopwright.core.strategies.selectors import Selector, broke_down, label, select_finite
 
 
 class Statistical(Accumulator):

@@ -17,9 +17,9 @@ from loopwright.cli import agent_steps, options
 from loopwright.cli.invocation import Invocation
 from loopwright.cli.options import DEFAULT_STORE
 from loopwright.cli.terminal import Terminal
-from loopwright.core.context import Context
-from loopwright.core.errors import RunFailed, UsageError
-from loopwright.core.extras import install_command
+from loopwright.core.api.context import Context
+from loopwright.core.base.errors import RunFailed, UsageError
+from loopwright.core.base.extras import install_command
 from loopwright.models.resolve import resolve_model
 from loopwright.store import SqliteStore
 from loopwright.tools import Browser, Shell, WebSearch

@@ -16,7 +16,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from loopwright.cli.terminal import Terminal
-from loopwright.core.errors import LoopwrightError, UsageError
+from loopwright.core.base.errors import LoopwrightError, UsageError
 
 _GRACE = 0.5
 """How long an interrupted sync step may hold up the exit."""

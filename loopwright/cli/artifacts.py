@@ -20,8 +20,8 @@ from typer import Argument, Option
 from loopwright.cli import options
 from loopwright.cli.options import DEFAULT_STORE
 from loopwright.cli.terminal import Terminal, counted, one_line, table
-from loopwright.core.conversion import to_json
-from loopwright.core.errors import LoopwrightError, UsageError
+from loopwright.core.base.errors import LoopwrightError, UsageError
+from loopwright.core.values.conversion import to_json
 from loopwright.tools import Artifact, ArtifactInfo, ArtifactStore
 
 app = typer.Typer(help="List, show, export, edit and delete what agents saved.", no_args_is_help=True)

@@ -9,12 +9,12 @@ from typing import Any
 from loopwright.cli.display import Display
 from loopwright.cli.terminal import Terminal
 from loopwright.cli.values import YES_OR_NO, json_or_text
-from loopwright.core import engine
-from loopwright.core.conversion import to_text
-from loopwright.core.errors import InvalidAnswer
-from loopwright.core.fields import settled
-from loopwright.core.results import Pending
-from loopwright.core.streaming import RunStream
+from loopwright.core.api.streaming import RunStream
+from loopwright.core.base.errors import InvalidAnswer
+from loopwright.core.base.results import Pending
+from loopwright.core.definitions.fields import settled
+from loopwright.core.runtime import engine
+from loopwright.core.values.conversion import to_text
 
 _PROMPTS = {
     "question": "Answer (Ctrl-D for later): ",

@@ -10,7 +10,7 @@ from typer import Argument, Option
 
 from loopwright.cli import drawing, options, values
 from loopwright.cli.terminal import Terminal, counted
-from loopwright.core.errors import UsageError
+from loopwright.core.base.errors import UsageError
 from loopwright.declarative.loading import check
 from loopwright.declarative.references import References
 from loopwright.declarative.registry import own_registry

@@ -14,8 +14,8 @@ from typer import Option
 from loopwright.cli import options
 from loopwright.cli.scenarios import Scenario, plain, scenarios
 from loopwright.cli.terminal import Terminal, one_line
-from loopwright.core.conversion import to_json
-from loopwright.core.errors import LoopwrightError
+from loopwright.core.base.errors import LoopwrightError
+from loopwright.core.values.conversion import to_json
 
 _REPEATS = 3
 _ROW = "{:<26}{:>12}{:>16}{:>17}"

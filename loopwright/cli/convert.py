@@ -9,7 +9,7 @@ from typer import Argument
 
 from loopwright.cli import options
 from loopwright.cli.terminal import Terminal
-from loopwright.core.errors import UsageError
+from loopwright.core.base.errors import UsageError
 from loopwright.declarative import adk
 from loopwright.declarative.document import Document
 from loopwright.declarative.loading import is_adk_config

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 
 from loopwright.cli.progress import Bars, Milestones
 from loopwright.cli.terminal import Terminal, duration, one_line
-from loopwright.core import events
-from loopwright.core.conversion import to_text
+from loopwright.core.base import events
+from loopwright.core.values.conversion import to_text
 
 _VERBOSE = (
     events.AgentStarted,

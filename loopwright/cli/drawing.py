@@ -8,8 +8,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from loopwright.cli.terminal import one_line
-from loopwright.core.agent import BaseAgent
-from loopwright.core.definition import Definition
+from loopwright.core.api.agent import BaseAgent
+from loopwright.core.definitions.definition import Definition
 from loopwright.llm.toolset import Toolset
 
 _SHOWN = ("select", "over", "while_", "until", "max_iterations", "guards", "needs_approval", "output_key")

@@ -14,9 +14,9 @@ from typing import Any
 
 from loopwright.cli.options import DEFAULT_STORE
 from loopwright.cli.terminal import Terminal, counted, duration, one_line
-from loopwright.core.conversion import to_text
-from loopwright.core.results import Result
-from loopwright.core.usage import Usage
+from loopwright.core.base.results import Result
+from loopwright.core.base.usage import Usage
+from loopwright.core.values.conversion import to_text
 
 _STYLES = {"completed": "green", "failed": "red"}
 _ERRORS_SHOWN = 5

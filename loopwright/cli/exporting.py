@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from loopwright.cli.terminal import Terminal, one_line
-from loopwright.core.extras import install_command
-from loopwright.core.telemetry import _provider
+from loopwright.core.base.extras import install_command
+from loopwright.core.execution.telemetry import _provider
 
 _QUEUED_SPANS = 100_000
 """A fast loop makes spans faster than they are sent, and the SDK's own queue drops those past 2,048."""

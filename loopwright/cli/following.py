@@ -14,11 +14,12 @@ from typing import Any
 from loopwright.cli.asking import Asker
 from loopwright.cli.display import Display
 from loopwright.cli.terminal import Terminal
-from loopwright.core import engine, events
-from loopwright.core.agent import Stream
-from loopwright.core.errors import LoopwrightError
-from loopwright.core.results import Result
-from loopwright.core.run import logger
+from loopwright.core.api.agent import Stream
+from loopwright.core.base import events
+from loopwright.core.base.errors import LoopwrightError
+from loopwright.core.base.results import Result
+from loopwright.core.execution.run import logger
+from loopwright.core.runtime import engine
 
 Start = Callable[..., Stream]
 """Starts a run, given `only` and `wait`."""

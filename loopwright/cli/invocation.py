@@ -14,10 +14,10 @@ from loopwright.cli.exporting import exporting
 from loopwright.cli.following import Start, follow
 from loopwright.cli.terminal import Terminal
 from loopwright.cli.tracebacks import own_traceback
-from loopwright.core.agent import BaseAgent
-from loopwright.core.conversion import JsonConverter, UnconvertibleValue
-from loopwright.core.errors import InvalidAnswer, LoopwrightError, RunFailed, UnstorableValue, UsageError
-from loopwright.core.results import Result
+from loopwright.core.api.agent import BaseAgent
+from loopwright.core.base.errors import InvalidAnswer, LoopwrightError, RunFailed, UnstorableValue, UsageError
+from loopwright.core.base.results import Result
+from loopwright.core.values.conversion import JsonConverter, UnconvertibleValue
 from loopwright.declarative import load
 
 EXIT_CODES = {"completed": 0, "failed": 1, "stopped": 3, "paused": 4, "cancelled": 130}

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from loopwright.core.errors import UsageError
+from loopwright.core.base.errors import UsageError
 
 DEFAULT_STORE = Path(".loopwright", "runs.db")
 

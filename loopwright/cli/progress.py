@@ -13,7 +13,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from loopwright.cli.terminal import duration, one_line
-from loopwright.core.events import Progress
+from loopwright.core.base.events import Progress
 
 _MOST_BARS = 8
 

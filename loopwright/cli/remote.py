@@ -18,10 +18,10 @@ from loopwright.cli import options
 from loopwright.cli.exporting import exporting
 from loopwright.cli.invocation import Invocation
 from loopwright.cli.terminal import Terminal
-from loopwright.core import engine
-from loopwright.core.agent import BaseAgent
-from loopwright.core.errors import UsageError
-from loopwright.core.store import Store
+from loopwright.core.api.agent import BaseAgent
+from loopwright.core.base.errors import UsageError
+from loopwright.core.journal.store import Store
+from loopwright.core.runtime import engine
 
 if TYPE_CHECKING:
     from temporalio.client import Client

@@ -13,8 +13,8 @@ from loopwright.cli.invocation import Invocation
 from loopwright.cli.options import DEFAULT_STORE
 from loopwright.cli.remote import Server
 from loopwright.cli.stored import existing_store
-from loopwright.core.errors import UsageError
-from loopwright.core.store import Store
+from loopwright.core.base.errors import UsageError
+from loopwright.core.journal.store import Store
 from loopwright.store import SqliteStore
 
 _STRUCTURED = (int, float, list, dict)

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from loopwright.accumulators import Accumulator, Best, Collect, Last, LastN, Merge, Statistical
 from loopwright.conditions import Convergence, Fixed
-from loopwright.core.agent import BaseAgent
-from loopwright.core.context import Context
-from loopwright.core.results import Result
+from loopwright.core.api.agent import BaseAgent
+from loopwright.core.api.context import Context
+from loopwright.core.base.results import Result
 from loopwright.workflows.loop import LoopAgent
 from loopwright.workflows.sequential import SequentialAgent
 

@@ -16,12 +16,12 @@ from loopwright.cli import endings, options
 from loopwright.cli.options import DEFAULT_STORE
 from loopwright.cli.remote import Server
 from loopwright.cli.terminal import Terminal, counted, duration, harmless, one_line, table
-from loopwright.core.context import path_of
-from loopwright.core.conversion import to_json
-from loopwright.core.errors import UsageError
-from loopwright.core.fields import parse_seconds
-from loopwright.core.store import RunInfo
-from loopwright.core.usage import Usage
+from loopwright.core.api.context import path_of
+from loopwright.core.base.errors import UsageError
+from loopwright.core.base.usage import Usage
+from loopwright.core.definitions.fields import parse_seconds
+from loopwright.core.journal.store import RunInfo
+from loopwright.core.values.conversion import to_json
 from loopwright.store import SqliteStore
 
 _STEP_KINDS = ("done", "failed", "passed_over", "unfinished", "question", "answer")

@@ -13,7 +13,7 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from loopwright.core.errors import LoopwrightError, UsageError
+from loopwright.core.base.errors import LoopwrightError, UsageError
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 """What could move the cursor, recolour the screen or reorder a line, and what no encoding can write."""

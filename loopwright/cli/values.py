@@ -9,9 +9,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from loopwright.core.errors import UsageError
-from loopwright.core.media import Media, is_media
-from loopwright.core.values import MISSING
+from loopwright.core.base.errors import UsageError
+from loopwright.core.base.media import Media, is_media
+from loopwright.core.values.copying import MISSING
 from loopwright.declarative.data import parse_json, read_data
 from loopwright.declarative.text import decode
 

@@ -17,7 +17,7 @@ from loopwright.cli.exporting import exporting
 from loopwright.cli.options import DEFAULT_STORE
 from loopwright.cli.stored import existing_store
 from loopwright.cli.terminal import Terminal
-from loopwright.core.errors import UsageError
+from loopwright.core.base.errors import UsageError
 from loopwright.declarative import load
 from loopwright.store import SqliteStore
 

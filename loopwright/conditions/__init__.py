@@ -8,7 +8,7 @@ from loopwright.conditions.conditional import Conditional
 from loopwright.conditions.convergence import Convergence
 from loopwright.conditions.fixed import Fixed
 from loopwright.conditions.plateau import Plateau
-from loopwright.core.lazy import lazy_exports
+from loopwright.core.base.lazy import lazy_exports
 
 __all__ = [
     "AllOf",

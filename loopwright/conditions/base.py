@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from loopwright.core.definition import Definition
-from loopwright.core.fields import resolved
-from loopwright.core.loop import Loop
-from loopwright.core.signals import Reason
+from loopwright.core.base.interrupts import Reason
+from loopwright.core.definitions.definition import Definition
+from loopwright.core.definitions.fields import resolved
+from loopwright.core.strategies.loop import Loop
 
 
 class Outlook(NamedTuple):

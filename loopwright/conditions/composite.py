@@ -9,8 +9,8 @@ from typing import Annotated, Any, ClassVar
 from pydantic import AfterValidator, Field
 
 from loopwright.conditions.base import Condition, ConditionLike, Outlook, as_condition
-from loopwright.core.loop import Loop
-from loopwright.core.signals import Reason
+from loopwright.core.base.interrupts import Reason
+from loopwright.core.strategies.loop import Loop
 
 
 class _Composite(Condition):

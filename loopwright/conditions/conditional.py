@@ -7,9 +7,9 @@ from typing import Any
 from pydantic import Field
 
 from loopwright.conditions.base import Condition
-from loopwright.core.fields import Computed, settled
-from loopwright.core.loop import Loop
-from loopwright.core.templates import expression
+from loopwright.core.definitions.fields import Computed, settled
+from loopwright.core.expressions.templates import expression
+from loopwright.core.strategies.loop import Loop
 
 
 class Conditional(Condition):

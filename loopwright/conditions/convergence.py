@@ -11,9 +11,9 @@ from pydantic import Field, model_validator
 
 from loopwright.conditions.base import Condition, Outlook
 from loopwright.conditions.metrics import NOT_SHRINKING, ROUNDING, distance, read_metric, size
-from loopwright.core.fields import Count, Positive
-from loopwright.core.loop import Loop
-from loopwright.core.selectors import MetricError, Selector, label
+from loopwright.core.definitions.fields import Count, Positive
+from loopwright.core.strategies.loop import Loop
+from loopwright.core.strategies.selectors import MetricError, Selector, label
 
 _WINDOWS = {"absolute": 2, "relative": 2, "moving_average": 10, "statistical": 30}
 _LEAST_WINDOWS = {"moving_average": 3, "statistical": 8}

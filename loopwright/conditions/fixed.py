@@ -7,8 +7,8 @@ from typing import Any
 from pydantic import Field
 
 from loopwright.conditions.base import Condition
-from loopwright.core.fields import Count
-from loopwright.core.loop import Loop
+from loopwright.core.definitions.fields import Count
+from loopwright.core.strategies.loop import Loop
 
 
 class Fixed(Condition):

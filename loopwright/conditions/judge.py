@@ -11,17 +11,17 @@ from typing import Annotated, Any, ClassVar
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, StrictBool, create_model
 
 from loopwright.conditions.base import Condition, Outlook
-from loopwright.core.agent import BaseAgent
-from loopwright.core.context import Context
-from loopwright.core.conversion import as_content
-from loopwright.core.errors import LoopwrightError
-from loopwright.core.fields import Count, Positive, Seconds
-from loopwright.core.loop import Loop
-from loopwright.core.media import joined, labelled, warn_of_lost_media
-from loopwright.core.messages import Message
-from loopwright.core.model import ModelRequest, ModelResponse, ThinkingLevel
-from loopwright.core.signals import StepFailed
-from loopwright.core.templates import TextTemplate, render
+from loopwright.core.api.agent import BaseAgent
+from loopwright.core.api.context import Context
+from loopwright.core.base.errors import LoopwrightError
+from loopwright.core.base.interrupts import StepFailed
+from loopwright.core.base.media import joined, labelled, warn_of_lost_media
+from loopwright.core.base.messages import Message
+from loopwright.core.base.model import ModelRequest, ModelResponse, ThinkingLevel
+from loopwright.core.definitions.fields import Count, Positive, Seconds
+from loopwright.core.expressions.templates import TextTemplate, render
+from loopwright.core.strategies.loop import Loop
+from loopwright.core.values.conversion import as_content
 from loopwright.models.call import Ask, ModelUnavailable, ask_until_valid, model_call, require_whole
 from loopwright.models.choice import ModelChoice
 from loopwright.models.structured import Structured

@@ -13,8 +13,8 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import Any
 
-from loopwright.core.loop import Loop
-from loopwright.core.selectors import MetricError, Selector, broke_down, label, select
+from loopwright.core.strategies.loop import Loop
+from loopwright.core.strategies.selectors import MetricError, Selector, broke_down, label, select
 
 ROUNDING = 4 * sys.float_info.epsilon
 """Differences below this share of a value are the arithmetic's, not the metric's."""

@@ -7,9 +7,9 @@ from typing import Any, Literal
 from pydantic import Field
 
 from loopwright.conditions.base import Condition, Outlook
-from loopwright.core.fields import Positive
-from loopwright.core.loop import Loop
-from loopwright.core.selectors import Selector, label, select_finite
+from loopwright.core.definitions.fields import Positive
+from loopwright.core.strategies.loop import Loop
+from loopwright.core.strategies.selectors import Selector, label, select_finite
 
 
 class Plateau(Condition):

@@ -7,9 +7,9 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from loopwright.core.errors import InvalidAnswer, hint
-from loopwright.core.fingerprint import fingerprint
-from loopwright.core.store import RunLog, Store, encode_entry
+from loopwright.core.base.errors import InvalidAnswer, hint
+from loopwright.core.journal.store import RunLog, Store, encode_entry
+from loopwright.core.values.fingerprint import fingerprint
 
 
 def new_id(run_id: str, address: str, shown: Any) -> str:

@@ -11,8 +11,8 @@ import secrets
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from loopwright.core.errors import UsageError
-from loopwright.core.opening import StoreLike
+from loopwright.core.api.opening import StoreLike
+from loopwright.core.base.errors import UsageError
 from loopwright.debugger.reading import to_json
 from loopwright.debugger.summary import summarize
 from loopwright.store import SqliteStore

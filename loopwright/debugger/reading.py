@@ -8,7 +8,7 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import Any
 
-from loopwright.core.media import describe
+from loopwright.core.base.media import describe
 from loopwright.store.codec import arrays, standard
 from loopwright.store.codec.packer import TAG
 

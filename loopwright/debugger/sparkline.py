@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from loopwright.core.store import Store
+from loopwright.core.journal.store import Store
 from loopwright.debugger.history import History
 from loopwright.debugger.loops import series
 from loopwright.debugger.reading import is_drawable

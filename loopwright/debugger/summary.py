@@ -8,10 +8,10 @@ from collections import defaultdict
 from itertools import accumulate, pairwise
 from typing import Any
 
-from loopwright.core.context import path_of
-from loopwright.core.journal import usage_in
-from loopwright.core.store import Record, RunInfo, Store
-from loopwright.core.usage import NO_USAGE, Usage
+from loopwright.core.api.context import path_of
+from loopwright.core.base.usage import NO_USAGE, Usage
+from loopwright.core.journal.journal import usage_in
+from loopwright.core.journal.store import Record, RunInfo, Store
 from loopwright.debugger.history import History, Step
 from loopwright.debugger.loops import describe_loop
 from loopwright.debugger.reading import shown, to_json

@@ -13,12 +13,12 @@ from pydantic import TypeAdapter, ValidationError
 
 from loopwright.accumulators import Accumulator
 from loopwright.conditions import Condition
-from loopwright.core.agent import BaseAgent
-from loopwright.core.definition import Definition
-from loopwright.core.errors import UsageError, hint
-from loopwright.core.fields import REFERENCE
-from loopwright.core.output_types import OutputType
-from loopwright.core.retry import Retry
+from loopwright.core.api.agent import BaseAgent
+from loopwright.core.base.errors import UsageError, hint
+from loopwright.core.definitions.definition import Definition
+from loopwright.core.definitions.fields import REFERENCE
+from loopwright.core.definitions.output_types import OutputType
+from loopwright.core.definitions.retry import Retry
 from loopwright.declarative import doubts, wording
 from loopwright.declarative.cross_checks import StateUse, check_signature
 from loopwright.declarative.document import DEEPEST, TOO_DEEP

@@ -8,9 +8,9 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from loopwright.core.errors import ExpressionError, hint
-from loopwright.core.expressions import Expression
-from loopwright.core.templates import _parse, expression
+from loopwright.core.base.errors import ExpressionError, hint
+from loopwright.core.expressions.evaluate import Expression
+from loopwright.core.expressions.templates import _parse, expression
 from loopwright.declarative.places import Place
 
 _ARGUMENTS = {

@@ -9,8 +9,8 @@ import re
 from pathlib import Path
 from typing import Any, Literal
 
-from loopwright.core.errors import UsageError
-from loopwright.core.media import Media
+from loopwright.core.base.errors import UsageError
+from loopwright.core.base.media import Media
 from loopwright.declarative.document import Document
 from loopwright.declarative.doubts import NUMBER, doubt_spelling
 from loopwright.declarative.places import Place

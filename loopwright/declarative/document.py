@@ -11,7 +11,7 @@ from typing import Any
 
 import yaml
 
-from loopwright.core.errors import UsageError
+from loopwright.core.base.errors import UsageError
 from loopwright.declarative.syntax import DEEPEST, PLAIN, STANDARD, Composer, TooDeep
 from loopwright.declarative.syntax_hints import CURLY_QUOTES, explain_lone_key, explain_syntax
 from loopwright.declarative.text import read_text

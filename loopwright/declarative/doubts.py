@@ -12,7 +12,7 @@ from typing import Any
 
 import yaml
 
-from loopwright.core.templates import expression
+from loopwright.core.expressions.templates import expression
 from loopwright.declarative.places import Place
 from loopwright.declarative.settings import VARIABLE
 

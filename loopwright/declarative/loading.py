@@ -10,10 +10,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from loopwright.core.agent import BaseAgent
-from loopwright.core.errors import UsageError
-from loopwright.core.model import ModelLike
-from loopwright.core.requests import Source
+from loopwright.core.api.agent import BaseAgent
+from loopwright.core.api.options import Source
+from loopwright.core.base.errors import UsageError
+from loopwright.core.base.model import ModelLike
 from loopwright.declarative.building import AGENT, MODEL, Builder, TooLarge
 from loopwright.declarative.document import TOO_DEEP, Document
 from loopwright.declarative.doubts import doubt_data, doubt_given_key

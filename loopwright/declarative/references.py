@@ -12,7 +12,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from loopwright.core.errors import hint
+from loopwright.core.base.errors import hint
 from loopwright.declarative.modules import FolderModules
 
 

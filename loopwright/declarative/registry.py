@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
-from loopwright.core.definition import Definition
-from loopwright.core.errors import UsageError
+from loopwright.core.base.errors import UsageError
+from loopwright.core.definitions.definition import Definition
 from loopwright.declarative.modules import PACKAGE
 
 T = TypeVar("T")

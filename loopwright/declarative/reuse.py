@@ -8,7 +8,7 @@ from pathlib import Path
 
 import yaml
 
-from loopwright.core.errors import UsageError, hint
+from loopwright.core.base.errors import UsageError, hint
 from loopwright.declarative.document import MOST_BYTES, Document
 from loopwright.declarative.doubts import doubt_spelling
 from loopwright.declarative.places import Place

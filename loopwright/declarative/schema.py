@@ -7,8 +7,8 @@ from typing import Any, get_args
 
 from loopwright.accumulators import Accumulator
 from loopwright.conditions import Condition
-from loopwright.core.agent import BaseAgent
-from loopwright.core.definition import Definition
+from loopwright.core.api.agent import BaseAgent
+from loopwright.core.definitions.definition import Definition
 from loopwright.declarative.registry import types_of
 from loopwright.declarative.settings import ModelSettings
 from loopwright.declarative.shapes import Shape, keys_of

@@ -8,10 +8,10 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, Field, SecretStr
 
-from loopwright.core.definition import Definition
-from loopwright.core.errors import hint
-from loopwright.core.fields import Count, Delay, Positive, Seconds
-from loopwright.core.model import Model
+from loopwright.core.base.errors import hint
+from loopwright.core.base.model import Model
+from loopwright.core.definitions.definition import Definition
+from loopwright.core.definitions.fields import Count, Delay, Positive, Seconds
 from loopwright.models import LimitedModel, Price
 from loopwright.models.providers import PROVIDERS
 from loopwright.models.resolve import is_model_name, model_named

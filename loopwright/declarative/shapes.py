@@ -10,10 +10,10 @@ from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_ori
 
 from pydantic import AliasChoices, SecretStr
 
-from loopwright.core.definition import Definition
-from loopwright.core.fields import Code, parse_seconds
-from loopwright.core.output_types import OutputType
-from loopwright.core.templates import Template
+from loopwright.core.definitions.definition import Definition
+from loopwright.core.definitions.fields import Code, parse_seconds
+from loopwright.core.definitions.output_types import OutputType
+from loopwright.core.expressions.templates import Template
 from loopwright.llm.conversation import History
 from loopwright.llm.toolbox import ToolLike
 from loopwright.models.choice import ModelChoice

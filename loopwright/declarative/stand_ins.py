@@ -6,9 +6,9 @@ from typing import Any
 
 from loopwright.accumulators import Accumulator, Last
 from loopwright.conditions import Condition, Conditional
-from loopwright.core.agent import BaseAgent
-from loopwright.core.context import Context
-from loopwright.core.guard import Guard
+from loopwright.core.api.agent import BaseAgent
+from loopwright.core.api.context import Context
+from loopwright.core.strategies.guard import Guard
 from loopwright.declarative.reuse import Broken
 from loopwright.declarative.shapes import Shape
 from loopwright.guards import Duration

@@ -12,7 +12,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from loopwright.core.errors import UsageError
+from loopwright.core.base.errors import UsageError
 from loopwright.declarative.syntax_hints import FENCE
 
 _SAMPLE = 200

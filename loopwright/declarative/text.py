@@ -6,7 +6,7 @@ import codecs
 import re
 from pathlib import Path
 
-from loopwright.core.errors import UsageError
+from loopwright.core.base.errors import UsageError
 
 
 def read_text(path: Path, most_bytes: int | None = None, *, keep_endings: bool = False) -> str:

@@ -13,8 +13,8 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from loopwright.core.definition import Definition
-from loopwright.core.errors import hint
+from loopwright.core.base.errors import hint
+from loopwright.core.definitions.definition import Definition
 from loopwright.declarative.places import Place
 from loopwright.declarative.reuse import DEFAULTS, FILE_KEYS
 from loopwright.declarative.settings import VARIABLE, Unset, with_environment

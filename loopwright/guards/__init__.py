@@ -1,6 +1,6 @@
 """Guards: limits on everything beneath an agent."""
 
-from loopwright.core.guard import Guard, Watch
+from loopwright.core.strategies.guard import Guard, Watch
 from loopwright.guards.budget import Budget
 from loopwright.guards.duration import Duration
 from loopwright.guards.failures import Failures

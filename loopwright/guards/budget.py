@@ -8,14 +8,14 @@ from typing import Any, Self
 
 from pydantic import Field, model_validator
 
-from loopwright.core.context import Context
-from loopwright.core.errors import UsageError
-from loopwright.core.fields import Count
-from loopwright.core.guard import Guard, Watch
-from loopwright.core.guarding import Sentry
-from loopwright.core.reservations import Reservation
-from loopwright.core.signals import Fatal
-from loopwright.core.usage import LONGEST_REPLY, NO_USAGE, Need, Usage
+from loopwright.core.api.context import Context
+from loopwright.core.base.errors import UsageError
+from loopwright.core.base.interrupts import Fatal
+from loopwright.core.base.usage import LONGEST_REPLY, NO_USAGE, Need, Usage
+from loopwright.core.definitions.fields import Count
+from loopwright.core.execution.guard_enforcement import Sentry
+from loopwright.core.execution.reservations import Reservation
+from loopwright.core.strategies.guard import Guard, Watch
 
 _NAMES = {"tokens": "tokens", "usd": "dollars", "model_calls": "model calls", "tool_calls": "tool calls"}
 _WARN_AT = 0.8

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from pydantic import Field
 
-from loopwright.core.fields import Seconds
-from loopwright.core.guard import Guard, Watch
+from loopwright.core.definitions.fields import Seconds
+from loopwright.core.strategies.guard import Guard, Watch
 
 
 class Duration(Guard):

@@ -6,9 +6,9 @@ from typing import Any, ClassVar
 
 from pydantic import Field
 
-from loopwright.core.fields import Positive
-from loopwright.core.guard import Guard, Watch
-from loopwright.core.loop import Loop
+from loopwright.core.definitions.fields import Positive
+from loopwright.core.strategies.guard import Guard, Watch
+from loopwright.core.strategies.loop import Loop
 
 
 class Failures(Guard):

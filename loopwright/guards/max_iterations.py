@@ -6,8 +6,8 @@ from typing import ClassVar
 
 from pydantic import Field
 
-from loopwright.core.fields import Count
-from loopwright.core.guard import Guard, Watch
+from loopwright.core.definitions.fields import Count
+from loopwright.core.strategies.guard import Guard, Watch
 
 
 class MaxIterations(Guard):

@@ -7,11 +7,11 @@ from typing import Any, Self
 
 from pydantic import Field, model_validator
 
-from loopwright.core import engine
-from loopwright.core.context import Context
-from loopwright.core.guard import Guard, Watch
-from loopwright.core.guarding import Sentry
-from loopwright.core.usage import Need
+from loopwright.core.api.context import Context
+from loopwright.core.base.usage import Need
+from loopwright.core.execution.guard_enforcement import Sentry
+from loopwright.core.runtime import engine
+from loopwright.core.strategies.guard import Guard, Watch
 
 _SAMPLE_EVERY = 0.01
 _LONGEST_REST = 5.0

@@ -6,11 +6,11 @@ from typing import Any, ClassVar
 
 from pydantic import Field
 
-from loopwright.core import format_1_digests
-from loopwright.core.fingerprint import fingerprint
-from loopwright.core.guard import Guard, Watch
-from loopwright.core.loop import Loop
-from loopwright.core.selectors import Selector, label, select
+from loopwright.core.strategies.guard import Guard, Watch
+from loopwright.core.strategies.loop import Loop
+from loopwright.core.strategies.selectors import Selector, label, select
+from loopwright.core.values import format_1_digests
+from loopwright.core.values.fingerprint import fingerprint
 
 
 class Stuck(Guard):

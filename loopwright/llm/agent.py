@@ -10,18 +10,18 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import AfterValidator, BaseModel, Field, ValidationError, model_validator
 
 from loopwright.conditions.base import as_condition
-from loopwright.core import telemetry
-from loopwright.core.agent import BaseAgent
-from loopwright.core.context import Context
-from loopwright.core.conversion import as_content
-from loopwright.core.errors import UsageError, hint
-from loopwright.core.fields import Code, Count, Function, PlainFunction, Positive
-from loopwright.core.media import labelled, media_in, warn_of_lost_media
-from loopwright.core.messages import Message
-from loopwright.core.model import ModelRequest, ModelResponse, ThinkingLevel, ToolSpec
-from loopwright.core.output_types import OutputType, adapter_for, problems_in
-from loopwright.core.templates import TextTemplate, expression, render
-from loopwright.core.values import MISSING
+from loopwright.core.api.agent import BaseAgent
+from loopwright.core.api.context import Context
+from loopwright.core.base.errors import UsageError, hint
+from loopwright.core.base.media import labelled, media_in, warn_of_lost_media
+from loopwright.core.base.messages import Message
+from loopwright.core.base.model import ModelRequest, ModelResponse, ThinkingLevel, ToolSpec
+from loopwright.core.definitions.fields import Code, Count, Function, PlainFunction, Positive
+from loopwright.core.definitions.output_types import OutputType, adapter_for, problems_in
+from loopwright.core.execution import telemetry
+from loopwright.core.expressions.templates import TextTemplate, expression, render
+from loopwright.core.values.conversion import as_content
+from loopwright.core.values.copying import MISSING
 from loopwright.llm.conditions import ToolCalled
 from loopwright.llm.conversation import History, read_history
 from loopwright.llm.dumped_messages import is_conversation

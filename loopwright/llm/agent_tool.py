@@ -8,13 +8,13 @@ from typing import Any, ClassVar
 
 from pydantic import Field
 
-from loopwright.core import calling
-from loopwright.core.agent import BaseAgent
-from loopwright.core.context import Context
-from loopwright.core.guard import Guard
-from loopwright.core.media import joined, text_or_content
-from loopwright.core.output_types import OutputType
-from loopwright.core.usage import Need
+from loopwright.core.api.agent import BaseAgent
+from loopwright.core.api.context import Context
+from loopwright.core.base.media import joined, text_or_content
+from loopwright.core.base.usage import Need
+from loopwright.core.definitions.output_types import OutputType
+from loopwright.core.execution import invocation
+from loopwright.core.strategies.guard import Guard
 from loopwright.llm.results import result_content, whole_result
 from loopwright.llm.signatures import Form, hint_of, is_context, parameters_of
 from loopwright.llm.tools import ONE_CALL, CallSite, _BaseTool, announce
@@ -51,7 +51,7 @@ class AgentTool(_BaseTool):
         inner = ctx._active = Context(ctx, self.agent._plan, "@agent", ctx._scope)
         inner._is_aside = True  # the tool has given the path its name
         scope, earlier = ctx._scope, len(ctx._scope.errors)
-        content = result_content(await whole_result(await calling.invoke(inner, input["input"])))
+        content = result_content(await whole_result(await invocation.invoke(inner, input["input"])))
         # The model sees only this text, and must not take unfinished work for the whole.
         caveats = []
         if (loop := scope.loops.get(inner._agent_path)) is not None and loop.stop_reason in Guard._members:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from loopwright.core.messages import ToolCall
+from loopwright.core.base.messages import ToolCall
 
 
 def canonical_arguments(call: ToolCall) -> str:

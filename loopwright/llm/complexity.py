@@ -7,9 +7,9 @@ import unicodedata
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from loopwright.core.errors import UsageError
-from loopwright.core.expressions import FUNCTIONS
-from loopwright.core.media import Media, media_in
+from loopwright.core.base.errors import UsageError
+from loopwright.core.base.media import Media, media_in
+from loopwright.core.expressions.evaluate import FUNCTIONS
 from loopwright.llm.complexity_phrases import KOREAN, KOREAN_QUESTION_ENDINGS, LANGUAGES, UNIVERSAL, Language
 
 EDGE = 400

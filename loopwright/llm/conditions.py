@@ -8,9 +8,9 @@ from typing import Any
 from pydantic import Field
 
 from loopwright.conditions import Condition
-from loopwright.core import model
-from loopwright.core.fields import Positive
-from loopwright.core.loop import Loop
+from loopwright.core.base import model
+from loopwright.core.definitions.fields import Positive
+from loopwright.core.strategies.loop import Loop
 from loopwright.llm.turns import Turn
 
 _GAP = r"""[ \t*`"']+"""

@@ -8,10 +8,10 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator
 
-from loopwright.core.media import media_in
-from loopwright.core.messages import Message, ToolCall
-from loopwright.core.templates import expression
-from loopwright.core.values import copy_value
+from loopwright.core.base.media import media_in
+from loopwright.core.base.messages import Message, ToolCall
+from loopwright.core.expressions.templates import expression
+from loopwright.core.values.copying import copy_value
 from loopwright.llm.arguments import parse_arguments
 from loopwright.llm.dumped_messages import is_conversation, read_messages
 from loopwright.models.estimate import message_tokens

@@ -7,16 +7,17 @@ import functools
 from collections.abc import Awaitable, Callable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from loopwright.core import calling, engine
-from loopwright.core.agent import BaseAgent
-from loopwright.core.context import Context
-from loopwright.core.conversion import Converter, as_content
-from loopwright.core.errors import hint
-from loopwright.core.loop import Loop
-from loopwright.core.media import Content, joined, labelled, media_in, text_or_content, warn_of_lost_media
-from loopwright.core.messages import ToolCall
-from loopwright.core.signals import LoopExit, StepFailed
-from loopwright.core.values import MISSING, same
+from loopwright.core.api.agent import BaseAgent
+from loopwright.core.api.context import Context
+from loopwright.core.base.errors import hint
+from loopwright.core.base.interrupts import LoopExit, StepFailed
+from loopwright.core.base.media import Content, joined, labelled, media_in, text_or_content, warn_of_lost_media
+from loopwright.core.base.messages import ToolCall
+from loopwright.core.execution import invocation
+from loopwright.core.runtime import engine
+from loopwright.core.strategies.loop import Loop
+from loopwright.core.values.conversion import Converter, as_content
+from loopwright.core.values.copying import MISSING, same
 from loopwright.llm.arguments import parse_arguments
 from loopwright.llm.hooks import Blocked, call_hook, checked, checked_content
 from loopwright.llm.replay import steady
@@ -128,7 +129,7 @@ class Dispatcher:
         child._tool_call = site
         self._sites[site.index] = site
         try:
-            return "done", await calling.invoke(child, arguments), child._edited
+            return "done", await invocation.invoke(child, arguments), child._edited
         except StepFailed as failure:
             ctx._handled(failure)
             is_unsure = failure.error_type == TimeoutError.__name__ and not tool.repeatable

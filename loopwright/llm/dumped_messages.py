@@ -9,10 +9,10 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from loopwright.core.conversion import as_content, as_text
-from loopwright.core.errors import UsageError
-from loopwright.core.media import Content, Media, joined, labelled, media_in
-from loopwright.core.messages import Message, Part, Text, Thinking, ToolCall, ToolResult
+from loopwright.core.base.errors import UsageError
+from loopwright.core.base.media import Content, Media, joined, labelled, media_in
+from loopwright.core.base.messages import Message, Part, Text, Thinking, ToolCall, ToolResult
+from loopwright.core.values.conversion import as_content, as_text
 
 _ROLES = ("system", "developer", "user", "assistant", "model", "tool", "function")
 _ITEMS = ("function_call", "function_call_output", "reasoning")

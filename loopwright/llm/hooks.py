@@ -7,14 +7,14 @@ import inspect
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-from loopwright.core import engine
-from loopwright.core.agent import BaseAgent
-from loopwright.core.context import Context
-from loopwright.core.conversion import as_content
-from loopwright.core.errors import LoopwrightError
-from loopwright.core.fields import is_async, settled
-from loopwright.core.media import Content, attached, labelled, media_in
-from loopwright.core.values import copy_value
+from loopwright.core.api.agent import BaseAgent
+from loopwright.core.api.context import Context
+from loopwright.core.base.errors import LoopwrightError
+from loopwright.core.base.media import Content, attached, labelled, media_in
+from loopwright.core.definitions.fields import is_async, settled
+from loopwright.core.runtime import engine
+from loopwright.core.values.conversion import as_content
+from loopwright.core.values.copying import copy_value
 
 _NO_REASON = "the check of your work failed"
 

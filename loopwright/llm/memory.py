@@ -8,9 +8,9 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from loopwright.core.conversion import Converter, as_text
-from loopwright.core.media import joined
-from loopwright.core.messages import Message
+from loopwright.core.base.media import joined
+from loopwright.core.base.messages import Message
+from loopwright.core.values.conversion import Converter, as_text
 from loopwright.llm.arguments import parse_arguments
 from loopwright.llm.tools import Tool
 from loopwright.llm.turns import Observation, Turn

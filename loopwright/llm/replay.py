@@ -6,9 +6,9 @@ import contextlib
 from collections.abc import Callable
 from typing import Any
 
-from loopwright.core.context import Context
-from loopwright.core.errors import UnstorableValue
-from loopwright.core.values import same
+from loopwright.core.api.context import Context
+from loopwright.core.base.errors import UnstorableValue
+from loopwright.core.values.copying import same
 
 
 async def steady(ctx: Context, mark: str, read: Callable[[], Any]) -> Any:

@@ -8,10 +8,10 @@ from typing import Any
 
 from pydantic import AliasChoices, BaseModel
 
-from loopwright.core import engine
-from loopwright.core.conversion import Converter, UnconvertibleValue, read_all, read_all_async
-from loopwright.core.fields import settled
-from loopwright.core.media import Content
+from loopwright.core.base.media import Content
+from loopwright.core.definitions.fields import settled
+from loopwright.core.runtime import engine
+from loopwright.core.values.conversion import Converter, UnconvertibleValue, read_all, read_all_async
 
 
 class ToolConverter(Converter):

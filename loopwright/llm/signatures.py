@@ -18,9 +18,9 @@ from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, Validation
 from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
 
-from loopwright.core.context import Context
-from loopwright.core.output_types import problems_in
-from loopwright.core.values import ATOMS
+from loopwright.core.api.context import Context
+from loopwright.core.definitions.output_types import problems_in
+from loopwright.core.values.copying import ATOMS
 from loopwright.llm.docstrings import docstring_of, move_notes
 
 _SURPLUS = ("extra_forbidden", "unexpected_keyword_argument")

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 from loopwright.accumulators import Collect
 from loopwright.conditions import Condition
 from loopwright.conditions.base import as_condition
-from loopwright.core.context import Context
-from loopwright.core.guard import Guard
-from loopwright.core.loop import Loop
-from loopwright.core.media import attached, text_or_content
-from loopwright.core.messages import Message
-from loopwright.core.results import LoopResult
-from loopwright.core.signals import LoopExit, Reason
-from loopwright.core.values import MISSING
+from loopwright.core.api.context import Context
+from loopwright.core.base.interrupts import LoopExit, Reason
+from loopwright.core.base.media import attached, text_or_content
+from loopwright.core.base.messages import Message
+from loopwright.core.base.results import LoopResult
+from loopwright.core.strategies.guard import Guard
+from loopwright.core.strategies.loop import Loop
+from loopwright.core.values.copying import MISSING
 from loopwright.guards import Failures, MaxIterations, Stuck
 from loopwright.llm import memory
 from loopwright.llm.arguments import canonical_arguments

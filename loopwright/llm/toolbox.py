@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Annotated, Any, TypedDict, Unpack, overload
 
 from pydantic import PlainValidator, ValidationInfo
 
-from loopwright.core.agent import BaseAgent, RetryLike
-from loopwright.core.context import Context
-from loopwright.core.errors import UsageError, hint
-from loopwright.core.fields import resolved
+from loopwright.core.api.agent import BaseAgent, RetryLike
+from loopwright.core.api.context import Context
+from loopwright.core.base.errors import UsageError, hint
+from loopwright.core.definitions.fields import resolved
 from loopwright.llm.agent_tool import AgentTool
 from loopwright.llm.tools import Tool, _BaseTool
 from loopwright.llm.toolset import LiveTools, Toolset

@@ -10,21 +10,22 @@ from typing import Any, ClassVar
 
 from pydantic import Field
 
-from loopwright.core import engine, telemetry
-from loopwright.core.agent import BaseAgent
-from loopwright.core.caching import CodeDigest
-from loopwright.core.context import Context, escape
-from loopwright.core.conversion import preview
-from loopwright.core.errors import hint
-from loopwright.core.events import ToolCallUpdate
-from loopwright.core.fields import Function, is_async
-from loopwright.core.media import text_or_content
-from loopwright.core.messages import ToolCall
-from loopwright.core.model import ToolSpec
-from loopwright.core.reporting import is_replay, is_retracing
-from loopwright.core.results import Pending
-from loopwright.core.signals import Interrupt
-from loopwright.core.usage import Need, Usage
+from loopwright.core.api.agent import BaseAgent
+from loopwright.core.api.context import Context, escape
+from loopwright.core.base.errors import hint
+from loopwright.core.base.events import ToolCallUpdate
+from loopwright.core.base.interrupts import Interrupt
+from loopwright.core.base.media import text_or_content
+from loopwright.core.base.messages import ToolCall
+from loopwright.core.base.model import ToolSpec
+from loopwright.core.base.results import Pending
+from loopwright.core.base.usage import Need, Usage
+from loopwright.core.definitions.fields import Function, is_async
+from loopwright.core.execution import telemetry
+from loopwright.core.execution.caching import CodeDigest
+from loopwright.core.execution.reporting import is_replay, is_retracing
+from loopwright.core.runtime import engine
+from loopwright.core.values.conversion import preview
 from loopwright.llm.arguments import canonical_arguments
 from loopwright.llm.results import result_content, whole_result
 from loopwright.llm.signatures import Signature

@@ -7,8 +7,8 @@ import importlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import Any
 
-from loopwright.core.context import Context
-from loopwright.core.definition import Definition
+from loopwright.core.api.context import Context
+from loopwright.core.definitions.definition import Definition
 from loopwright.llm.tools import Tool
 
 

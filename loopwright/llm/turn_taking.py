@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
 
-from loopwright.core.context import Context
-from loopwright.core.errors import UsageError, hint
-from loopwright.core.fields import settled
-from loopwright.core.messages import Message
-from loopwright.core.model import ModelLike, ModelResponse
-from loopwright.core.signals import LoopExit
-from loopwright.core.usage import Meter
+from loopwright.core.api.context import Context
+from loopwright.core.base.errors import UsageError, hint
+from loopwright.core.base.interrupts import LoopExit
+from loopwright.core.base.messages import Message
+from loopwright.core.base.model import ModelLike, ModelResponse
+from loopwright.core.base.usage import Meter
+from loopwright.core.definitions.fields import settled
 from loopwright.llm import memory
 from loopwright.llm.arguments import parse_arguments
 from loopwright.llm.conversation import with_distinct_ids, with_valid_arguments

@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from loopwright.core.media import Media
-from loopwright.core.messages import Message, ToolCall, ToolResult
-from loopwright.core.model import FinishReason
-from loopwright.core.usage import Usage
+from loopwright.core.base.media import Media
+from loopwright.core.base.messages import Message, ToolCall, ToolResult
+from loopwright.core.base.model import FinishReason
+from loopwright.core.base.usage import Usage
 
 Outcome = Literal["done", "failed", "denied", "not_run"]
 Decision = Literal["call", "answer", "stop", "continue", "refused"]

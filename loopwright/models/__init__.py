@@ -2,9 +2,9 @@
 
 from typing import TYPE_CHECKING
 
-from loopwright.core.lazy import lazy_exports
-from loopwright.core.messages import Message, Text, Thinking, ToolCall, ToolResult
-from loopwright.core.model import ContextOverflow, Delta, Model, ModelError, ModelRequest, ModelResponse, ToolSpec
+from loopwright.core.base.lazy import lazy_exports
+from loopwright.core.base.messages import Message, Text, Thinking, ToolCall, ToolResult
+from loopwright.core.base.model import ContextOverflow, Delta, Model, ModelError, ModelRequest, ModelResponse, ToolSpec
 
 __all__ = [
     "AnthropicModel",

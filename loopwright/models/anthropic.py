@@ -6,8 +6,8 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from loopwright.core import extras
-from loopwright.core.model import Model, ModelRequest, ModelResponse, OnDelta
+from loopwright.core.base import extras
+from loopwright.core.base.model import Model, ModelRequest, ModelResponse, OnDelta
 from loopwright.models.connections import http_client
 from loopwright.models.http_model import HttpModel
 from loopwright.models.prices import Price

@@ -8,14 +8,15 @@ import random
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-from loopwright.core import engine, telemetry
-from loopwright.core.agent import BaseAgent
-from loopwright.core.context import Context
-from loopwright.core.errors import UsageError
-from loopwright.core.messages import Message
-from loopwright.core.model import MediaRefused, Model, ModelError, ModelLike, ModelRequest, ModelResponse
-from loopwright.core.signals import Fatal, Reason, StepFailed
-from loopwright.core.usage import Need, Usage
+from loopwright.core.api.agent import BaseAgent
+from loopwright.core.api.context import Context
+from loopwright.core.base.errors import UsageError
+from loopwright.core.base.interrupts import Fatal, Reason, StepFailed
+from loopwright.core.base.messages import Message
+from loopwright.core.base.model import MediaRefused, Model, ModelError, ModelLike, ModelRequest, ModelResponse
+from loopwright.core.base.usage import Need, Usage
+from loopwright.core.execution import telemetry
+from loopwright.core.runtime import engine
 from loopwright.models.estimate import BYTES_PER_TOKEN, message_tokens, request_tokens
 from loopwright.models.listener import Listener, current_listener
 from loopwright.models.media_types import for_model, without_tool_media

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 
 from pydantic import PlainValidator, ValidationInfo
 
-from loopwright.core.fields import resolved
-from loopwright.core.model import Model, ModelLike, is_pydantic_ai_model
+from loopwright.core.base.model import Model, ModelLike, is_pydantic_ai_model
+from loopwright.core.definitions.fields import resolved
 from loopwright.models.resolve import PROVIDER_ADVICE, is_model_name
 
 

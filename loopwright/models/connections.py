@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING
 
-from loopwright.core.resources import current_resources
+from loopwright.core.runtime.resources import current_resources
 
 if TYPE_CHECKING:
     import httpx2

@@ -5,9 +5,9 @@ from __future__ import annotations
 import json
 import re
 
-from loopwright.core.media import Media
-from loopwright.core.messages import Message, Text, Thinking, ToolCall
-from loopwright.core.model import ModelRequest
+from loopwright.core.base.media import Media
+from loopwright.core.base.messages import Message, Text, Thinking, ToolCall
+from loopwright.core.base.model import ModelRequest
 
 BYTES_PER_TOKEN = 4
 _PER_MESSAGE = 4

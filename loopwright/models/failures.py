@@ -11,8 +11,8 @@ from contextlib import suppress
 from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 
-from loopwright.core.media import Media
-from loopwright.core.model import ContextOverflow, MediaRefused, ModelError, ModelUnusable, OutOfCredit
+from loopwright.core.base.media import Media
+from loopwright.core.base.model import ContextOverflow, MediaRefused, ModelError, ModelUnusable, OutOfCredit
 from loopwright.models.providers import Endpoint
 
 _OVERFLOW = re.compile(

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from loopwright.core.errors import UsageError
-from loopwright.core.model import (
+from loopwright.core.base.errors import UsageError
+from loopwright.core.base.model import (
     ContextOverflow,
     MediaRefused,
     Model,
@@ -16,7 +16,7 @@ from loopwright.core.model import (
     OnDelta,
     OutOfCredit,
 )
-from loopwright.core.usage import Usage
+from loopwright.core.base.usage import Usage
 from loopwright.models.listener import current_listener
 from loopwright.models.media_types import for_model
 from loopwright.models.resolve import resolve_model

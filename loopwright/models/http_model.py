@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from importlib import import_module
 
-from loopwright.core import engine
-from loopwright.core.errors import UsageError
-from loopwright.core.media import MEDIA_TYPES
-from loopwright.core.model import Model, ModelError
-from loopwright.core.usage import Usage
+from loopwright.core.base.errors import UsageError
+from loopwright.core.base.media import MEDIA_TYPES
+from loopwright.core.base.model import Model, ModelError
+from loopwright.core.base.usage import Usage
+from loopwright.core.runtime import engine
 from loopwright.models.connections import ssl_context
 from loopwright.models.prices import Price, listed_price
 from loopwright.models.providers import Endpoint

@@ -7,11 +7,11 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable
 
-from loopwright.core import engine
-from loopwright.core.errors import UsageError
-from loopwright.core.model import Model, ModelLike, ModelRequest, ModelResponse, OnDelta
-from loopwright.core.rate import Rate
-from loopwright.core.usage import Usage
+from loopwright.core.base.errors import UsageError
+from loopwright.core.base.model import Model, ModelLike, ModelRequest, ModelResponse, OnDelta
+from loopwright.core.base.usage import Usage
+from loopwright.core.definitions.rate import Rate
+from loopwright.core.runtime import engine
 from loopwright.models.resolve import resolve_model
 
 

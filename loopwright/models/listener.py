@@ -5,11 +5,11 @@ from __future__ import annotations
 from contextvars import ContextVar
 from typing import Any
 
-from loopwright.core import events
-from loopwright.core.context import Context
-from loopwright.core.model import Delta, Model, ModelRequest
-from loopwright.core.usage import Usage
-from loopwright.core.values import MISSING
+from loopwright.core.api.context import Context
+from loopwright.core.base import events
+from loopwright.core.base.model import Delta, Model, ModelRequest
+from loopwright.core.base.usage import Usage
+from loopwright.core.values.copying import MISSING
 from loopwright.models.estimate import request_tokens, tokens_in
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Collection
 
-from loopwright.core.media import MEDIA_TYPES, Media, label
-from loopwright.core.messages import Message, Part, ToolResult
-from loopwright.core.model import MediaRefused, Model, ModelRequest
+from loopwright.core.base.media import MEDIA_TYPES, Media, label
+from loopwright.core.base.messages import Message, Part, ToolResult
+from loopwright.core.base.model import MediaRefused, Model, ModelRequest
 
 
 def for_model(request: ModelRequest, model: Model) -> ModelRequest:

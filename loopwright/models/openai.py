@@ -8,8 +8,8 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
-from loopwright.core.errors import UsageError
-from loopwright.core.model import Delta, Model, ModelError, ModelRequest, ModelResponse, OnDelta
+from loopwright.core.base.errors import UsageError
+from loopwright.core.base.model import Delta, Model, ModelError, ModelRequest, ModelResponse, OnDelta
 from loopwright.models.chat import ollama
 from loopwright.models.chat.reading import Refused, read_reply
 from loopwright.models.chat.reply import Reply

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, fields
 
-from loopwright.core.errors import UsageError
-from loopwright.core.usage import Usage
+from loopwright.core.base.errors import UsageError
+from loopwright.core.base.usage import Usage
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping
 from urllib.parse import parse_qsl, urlsplit
 
-from loopwright.core.errors import UsageError
+from loopwright.core.base.errors import UsageError
 
 PROVIDERS = {
     "openai": "https://api.openai.com/v1",

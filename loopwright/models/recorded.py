@@ -10,11 +10,11 @@ import threading
 from pathlib import Path
 from typing import Any
 
-from loopwright.core.errors import UsageError
-from loopwright.core.media import MEDIA_TYPES, Media
-from loopwright.core.messages import Message, Part, Text, Thinking, ToolCall, ToolResult
-from loopwright.core.model import Model, ModelError, ModelLike, ModelRequest, ModelResponse, OnDelta
-from loopwright.core.usage import Usage
+from loopwright.core.base.errors import UsageError
+from loopwright.core.base.media import MEDIA_TYPES, Media
+from loopwright.core.base.messages import Message, Part, Text, Thinking, ToolCall, ToolResult
+from loopwright.core.base.model import Model, ModelError, ModelLike, ModelRequest, ModelResponse, OnDelta
+from loopwright.core.base.usage import Usage
 from loopwright.models.listener import current_listener
 from loopwright.models.media_types import without_tool_media
 from loopwright.models.prices import Price

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 
-from loopwright.core.messages import Message, Text, Thinking, ToolCall
-from loopwright.core.model import Delta, OnDelta
+from loopwright.core.base.messages import Message, Text, Thinking, ToolCall
+from loopwright.core.base.model import Delta, OnDelta
 
 _words = re.compile(r"\S+\s*|\s+").findall
 

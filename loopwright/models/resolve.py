@@ -6,8 +6,8 @@ import os
 from typing import Any
 
 from loopwright import models
-from loopwright.core.errors import UsageError
-from loopwright.core.model import Model, ModelLike, is_pydantic_ai_model
+from loopwright.core.base.errors import UsageError
+from loopwright.core.base.model import Model, ModelLike, is_pydantic_ai_model
 from loopwright.models.providers import PROVIDERS
 
 PROVIDER_ADVICE = f"one of {', '.join(PROVIDERS)}, or another of Pydantic AI's, such as google, azure or bedrock"

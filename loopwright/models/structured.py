@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from loopwright.core.output_types import adapter_for, problems_in
+from loopwright.core.definitions.output_types import adapter_for, problems_in
 
 _FENCE = re.compile(r"\s*+```[a-z]*[^\S\n]*\n(.*)```\s*", re.DOTALL)
 _THINKING = re.compile(r"\s*<think>.*?(</think>|\Z)", re.DOTALL)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from loopwright.core.model import ThinkingLevel
+from loopwright.core.base.model import ThinkingLevel
 
 
 def thinking_of(definition: Any) -> ThinkingLevel:

@@ -1,6 +1,6 @@
 """An HTTP API and a page for starting, watching and steering runs."""
 
-from loopwright.core import extras
+from loopwright.core.base import extras
 
 extras.require("server", "fastapi", "uvicorn")
 

@@ -15,9 +15,9 @@ from fastapi.responses import FileResponse
 from fastapi.security import HTTPBearer
 from fastapi.staticfiles import StaticFiles
 
-from loopwright.core.agent import BaseAgent
-from loopwright.core.errors import LoopwrightError, RunConflict, StoreError, UnknownRun, UsageError
-from loopwright.core.model import ModelLike
+from loopwright.core.api.agent import BaseAgent
+from loopwright.core.base.errors import LoopwrightError, RunConflict, StoreError, UnknownRun, UsageError
+from loopwright.core.base.model import ModelLike
 from loopwright.debugger import page
 from loopwright.server.artifact_routes import artifact_routes
 from loopwright.server.gate import Gate

@@ -7,13 +7,13 @@ from typing import Annotated, Any, TypeVar
 from fastapi import APIRouter, Header, Query, Response
 from fastapi.responses import StreamingResponse
 
-from loopwright.core import engine
-from loopwright.core.agent import BaseAgent
-from loopwright.core.conversion import preview
-from loopwright.core.errors import RunConflict, UsageError
-from loopwright.core.messages import Message
-from loopwright.core.model import ModelLike
-from loopwright.core.store import RunInfo, Store
+from loopwright.core.api.agent import BaseAgent
+from loopwright.core.base.errors import RunConflict, UsageError
+from loopwright.core.base.messages import Message
+from loopwright.core.base.model import ModelLike
+from loopwright.core.journal.store import RunInfo, Store
+from loopwright.core.runtime import engine
+from loopwright.core.values.conversion import preview
 from loopwright.debugger.summary import overview, summarize
 from loopwright.llm import LlmAgent
 from loopwright.server.runs import Runs, Workflows, require_accepted

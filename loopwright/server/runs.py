@@ -13,14 +13,14 @@ from typing import Any
 import anyio
 from anyio.abc import TaskGroup, TaskStatus
 
-from loopwright.core import events
-from loopwright.core.agent import BaseAgent
-from loopwright.core.conversion import preview
-from loopwright.core.errors import InvalidAnswer, RunFailed, UsageError, hint
-from loopwright.core.results import Pending
-from loopwright.core.run import logger
-from loopwright.core.store import RunInfo
-from loopwright.core.streaming import RunStream
+from loopwright.core.api.agent import BaseAgent
+from loopwright.core.api.streaming import RunStream
+from loopwright.core.base import events
+from loopwright.core.base.errors import InvalidAnswer, RunFailed, UsageError, hint
+from loopwright.core.base.results import Pending
+from loopwright.core.execution.run import logger
+from loopwright.core.journal.store import RunInfo
+from loopwright.core.values.conversion import preview
 from loopwright.debugger.reading import shown
 from loopwright.debugger.summary import totals
 from loopwright.server.feed import Feed

@@ -7,7 +7,7 @@ import socket
 import uvicorn
 from fastapi import FastAPI
 
-from loopwright.core.errors import UsageError
+from loopwright.core.base.errors import UsageError
 
 
 def listen(host: str, port: int) -> socket.socket:

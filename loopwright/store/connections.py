@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakValueDictionary
 
-from loopwright.core.errors import StoreError
+from loopwright.core.base.errors import StoreError
 from loopwright.store import failures
 from loopwright.store.owners import Owners
 

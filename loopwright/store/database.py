@@ -12,8 +12,8 @@ from contextlib import asynccontextmanager, closing
 from pathlib import Path
 from typing import Any, TypeVar
 
-from loopwright.core import engine
-from loopwright.core.errors import StoreError
+from loopwright.core.base.errors import StoreError
+from loopwright.core.runtime import engine
 from loopwright.store import failures, schema
 from loopwright.store.connections import SLOW_COMMIT, SharedFile, connect, execute
 

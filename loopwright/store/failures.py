@@ -5,7 +5,7 @@ from __future__ import annotations
 import sqlite3
 from pathlib import Path
 
-from loopwright.core.errors import StoreError
+from loopwright.core.base.errors import StoreError
 
 _DAMAGED = "is damaged ({error}). Restore it from a backup, or salvage it with the sqlite3 shell's .recover command."
 _FORBIDDEN = (

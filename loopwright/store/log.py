@@ -9,9 +9,9 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from loopwright.core import engine
-from loopwright.core.errors import RunConflict, StoreError
-from loopwright.core.store import Record, RunInfo
+from loopwright.core.base.errors import RunConflict, StoreError
+from loopwright.core.journal.store import Record, RunInfo
+from loopwright.core.runtime import engine
 from loopwright.store import rows
 from loopwright.store.connections import execute, transaction
 from loopwright.store.database import Database

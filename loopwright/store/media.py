@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from typing import Any
 from weakref import WeakValueDictionary
 
-from loopwright.core.media import Media
-from loopwright.core.store import Store
+from loopwright.core.base.media import Media
+from loopwright.core.journal.store import Store
 from loopwright.store import rows
 from loopwright.store.codec.media import kept_apart
 from loopwright.store.connections import execute

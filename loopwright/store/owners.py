@@ -13,7 +13,7 @@ import threading
 from io import FileIO
 from pathlib import Path
 
-from loopwright.core.errors import StoreError
+from loopwright.core.base.errors import StoreError
 
 if sys.platform == "win32":
     import ctypes

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 from zlib import crc32
 
-from loopwright.core.errors import UnknownRun
-from loopwright.core.store import Record, RunInfo
+from loopwright.core.base.errors import UnknownRun
+from loopwright.core.journal.store import Record, RunInfo
 from loopwright.store import failures
 from loopwright.store.connections import utf8
 from loopwright.store.database import Database

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sqlite3
 from pathlib import Path
 
-from loopwright.core.errors import StoreError
+from loopwright.core.base.errors import StoreError
 from loopwright.store.connections import transaction
 
 APPLICATION_ID = int.from_bytes(b"Loop")

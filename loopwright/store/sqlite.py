@@ -11,8 +11,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Self, get_args
 
-from loopwright.core.errors import StoreError, UnknownRun, UsageError
-from loopwright.core.store import Record, RunInfo, RunLog
+from loopwright.core.base.errors import StoreError, UnknownRun, UsageError
+from loopwright.core.journal.store import Record, RunInfo, RunLog
 from loopwright.store import rows
 from loopwright.store.codec import Codec
 from loopwright.store.connections import execute, transaction

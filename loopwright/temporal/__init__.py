@@ -1,6 +1,6 @@
 """Running a workflow on Temporal: control flow in a Temporal workflow, and each leaf an activity on any worker."""
 
-from loopwright.core import extras
+from loopwright.core.base import extras
 
 extras.require("temporal", "temporalio")
 

@@ -11,15 +11,15 @@ import sys
 from collections.abc import AsyncIterable, Mapping
 from typing import Any
 
-from loopwright.core.added_fields import unused_fields
-from loopwright.core.agent import BaseAgent
-from loopwright.core.context import Context
-from loopwright.core.definition import Definition
-from loopwright.core.errors import UnstorableValue, UsageError, WorkflowChanged
-from loopwright.core.fields import is_async
-from loopwright.core.fingerprint import fingerprint
-from loopwright.core.model import Model, is_pydantic_ai_model
-from loopwright.core.run import logger
+from loopwright.core.api.agent import BaseAgent
+from loopwright.core.api.context import Context
+from loopwright.core.base.added_fields import unused_fields
+from loopwright.core.base.errors import UnstorableValue, UsageError, WorkflowChanged
+from loopwright.core.base.model import Model, is_pydantic_ai_model
+from loopwright.core.definitions.definition import Definition
+from loopwright.core.definitions.fields import is_async
+from loopwright.core.execution.run import logger
+from loopwright.core.values.fingerprint import fingerprint
 from loopwright.guards import Resources
 from loopwright.llm import LlmAgent, hooks
 from loopwright.llm.tools import Tool

@@ -17,7 +17,7 @@ from temporalio.client import Client
 from temporalio.converter import DataConverter, ExternalStorage, StorageDriver, StorageDriverClaim
 from temporalio.envconfig import ClientConfig
 
-from loopwright.core.errors import LoopwrightError, StoreError, UsageError
+from loopwright.core.base.errors import LoopwrightError, StoreError, UsageError
 
 
 async def connect(

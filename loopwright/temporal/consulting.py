@@ -10,12 +10,12 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from loopwright.core import format_1_digests
-from loopwright.core.context import Context
-from loopwright.core.errors import LoopwrightError
-from loopwright.core.fields import settled
-from loopwright.core.fingerprint import fingerprint
-from loopwright.core.values import MISSING
+from loopwright.core.api.context import Context
+from loopwright.core.base.errors import LoopwrightError
+from loopwright.core.definitions.fields import settled
+from loopwright.core.values import format_1_digests
+from loopwright.core.values.copying import MISSING
+from loopwright.core.values.fingerprint import fingerprint
 from loopwright.temporal import engine
 from loopwright.temporal.wire import Values, describe_error, pack, rebuild_error, within
 from loopwright.workflows.items import Items, changed_item

@@ -10,14 +10,16 @@ from typing import TYPE_CHECKING, Any
 from temporalio import exceptions, workflow
 from temporalio.common import RetryPolicy
 
-from loopwright.core import engine, events, leaves, questions
-from loopwright.core.agent import BaseAgent
-from loopwright.core.context import Context
-from loopwright.core.errors import LoopwrightError
-from loopwright.core.model import ModelLike
-from loopwright.core.rate import Rate
-from loopwright.core.run import Run
-from loopwright.core.signals import Fatal, Interrupt, Reason, Stopped
+from loopwright.core.api.agent import BaseAgent
+from loopwright.core.api.context import Context
+from loopwright.core.base import events
+from loopwright.core.base.errors import LoopwrightError
+from loopwright.core.base.interrupts import Fatal, Interrupt, Reason, Stopped
+from loopwright.core.base.model import ModelLike
+from loopwright.core.definitions.rate import Rate
+from loopwright.core.execution import leaves, questions
+from loopwright.core.execution.run import Run
+from loopwright.core.runtime import engine
 from loopwright.llm.agent_tool import _Count
 from loopwright.llm.tools import Tool, announce
 from loopwright.temporal import consulting, handover, steps, waiting

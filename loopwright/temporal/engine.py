@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from temporalio import workflow
 
-from loopwright.core import engine
+from loopwright.core.runtime import engine
 from loopwright.temporal import waiting
 
 T = TypeVar("T")

@@ -13,10 +13,10 @@ from typing import Any
 from temporalio.client import Client, WorkflowQueryFailedError
 from temporalio.service import RPCError, RPCStatusCode
 
-from loopwright.core import events
-from loopwright.core.errors import InvalidAnswer, LoopwrightError, RunFailed, UnstorableValue, UsageError
-from loopwright.core.results import Result
-from loopwright.core.run import logger
+from loopwright.core.base import events
+from loopwright.core.base.errors import InvalidAnswer, LoopwrightError, RunFailed, UnstorableValue, UsageError
+from loopwright.core.base.results import Result
+from loopwright.core.execution.run import logger
 from loopwright.temporal import looking
 from loopwright.temporal.wire import Values, rebuild_error, unpack
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from temporalio import workflow
 
-from loopwright.core.signals import Reason
+from loopwright.core.base.interrupts import Reason
 
 HANDOVER = Reason("handover", "The run goes on in a new execution.")
 _HISTORY_BYTES = 20_000_000

@@ -8,9 +8,9 @@ from temporalio import activity, workflow
 from temporalio.client import Client
 from temporalio.worker import Worker
 
-from loopwright.core.agent import BaseAgent
-from loopwright.core.errors import UsageError
-from loopwright.core.model import ModelLike
+from loopwright.core.api.agent import BaseAgent
+from loopwright.core.base.errors import UsageError
+from loopwright.core.base.model import ModelLike
 from loopwright.temporal import engine, steps
 from loopwright.temporal.catalog import Catalog
 from loopwright.temporal.execution import RunWorkflow

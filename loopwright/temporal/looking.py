@@ -20,8 +20,8 @@ from temporalio.client import (
 from temporalio.exceptions import ApplicationError, TemporalError
 from temporalio.service import RPCError, RPCStatusCode
 
-from loopwright.core.errors import LoopwrightError, UnknownRun, UsageError
-from loopwright.core.store import Store
+from loopwright.core.base.errors import LoopwrightError, UnknownRun, UsageError
+from loopwright.core.journal.store import Store
 from loopwright.temporal.memory import MemoryLog, MemoryStore
 from loopwright.temporal.wire import Values, limit_of, unpack
 

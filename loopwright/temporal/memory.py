@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from loopwright.core.store import Record, RunInfo
+from loopwright.core.journal.store import Record, RunInfo
 from loopwright.temporal.wire import Values
 
 

@@ -17,15 +17,16 @@ from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError
 
-from loopwright.core import opening, question_ids, session, streaming
-from loopwright.core.agent import BaseAgent
-from loopwright.core.errors import RunConflict, UsageError
-from loopwright.core.events import Event
-from loopwright.core.requests import Request, check_request
-from loopwright.core.results import Result
-from loopwright.core.run import logger
-from loopwright.core.store import Store
-from loopwright.core.values import MISSING
+from loopwright.core import question_ids
+from loopwright.core.api import opening, session, streaming
+from loopwright.core.api.agent import BaseAgent
+from loopwright.core.api.options import Request, check_request
+from loopwright.core.base.errors import RunConflict, UsageError
+from loopwright.core.base.events import Event
+from loopwright.core.base.results import Result
+from loopwright.core.execution.run import logger
+from loopwright.core.journal.store import Store
+from loopwright.core.values.copying import MISSING
 from loopwright.temporal import looking, tracing
 from loopwright.temporal.catalog import Catalog
 from loopwright.temporal.following import RemoteRun

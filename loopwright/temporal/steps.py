@@ -11,19 +11,20 @@ from typing import Any
 import anyio
 from temporalio import activity
 
-from loopwright.core import caching, engine, leaves
-from loopwright.core.context import Context
-from loopwright.core.errors import LoopwrightError, UnstorableValue
-from loopwright.core.journal import in_plain_words, usage_in
-from loopwright.core.layers import Layer
-from loopwright.core.loop import Loop
-from loopwright.core.model import ModelLike
-from loopwright.core.run import Run
-from loopwright.core.scope import Scope
-from loopwright.core.signals import Fatal
-from loopwright.core.state import State
-from loopwright.core.timer import Timer
-from loopwright.core.values import MISSING
+from loopwright.core.api.context import Context
+from loopwright.core.base.errors import LoopwrightError, UnstorableValue
+from loopwright.core.base.interrupts import Fatal
+from loopwright.core.base.model import ModelLike
+from loopwright.core.execution import caching, leaves
+from loopwright.core.execution.run import Run
+from loopwright.core.execution.scope import Scope
+from loopwright.core.journal.journal import in_plain_words, usage_in
+from loopwright.core.runtime import engine
+from loopwright.core.runtime.timer import Timer
+from loopwright.core.state.layers import Layer
+from loopwright.core.state.view import State
+from loopwright.core.strategies.loop import Loop
+from loopwright.core.values.copying import MISSING
 from loopwright.llm.signatures import is_context, parameters_of
 from loopwright.llm.tools import CallSite, Tool
 from loopwright.models.call import _ModelCall

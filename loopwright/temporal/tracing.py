@@ -14,7 +14,7 @@ from opentelemetry.sdk.trace.id_generator import IdGenerator
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 from temporalio import workflow
 
-from loopwright.core.telemetry import Telemetry
+from loopwright.core.execution.telemetry import Telemetry
 
 _PROPAGATOR = TraceContextTextMapPropagator()
 

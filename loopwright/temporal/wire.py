@@ -13,9 +13,9 @@ from typing import Any
 
 from temporalio.client import Client
 
-from loopwright.core import errors
-from loopwright.core.signals import StepFailed
-from loopwright.core.store import own_modules
+from loopwright.core.base import errors
+from loopwright.core.base.interrupts import StepFailed
+from loopwright.core.journal.store import own_modules
 from loopwright.store.codec import Codec
 
 PAYLOAD_LIMIT = 2_000_000

@@ -13,7 +13,7 @@ from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 from typing import Literal, Self, get_args
 
-from loopwright.core.errors import StoreError, UsageError, hint
+from loopwright.core.base.errors import StoreError, UsageError, hint
 from loopwright.store import failures
 from loopwright.tools.shared.places import own_folder
 

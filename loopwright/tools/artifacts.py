@@ -9,9 +9,9 @@ from typing import ClassVar, TypeVar
 
 from pydantic import Field
 
-from loopwright.core import engine
-from loopwright.core.context import Context
-from loopwright.core.fields import Count, Positive, Seconds
+from loopwright.core.api.context import Context
+from loopwright.core.definitions.fields import Count, Positive, Seconds
+from loopwright.core.runtime import engine
 from loopwright.llm.tools import Tool
 from loopwright.tools.artifact_store import ArtifactInfo, ArtifactStore, ArtifactType, Busy
 from loopwright.tools.base import LocalPath, _BuiltIn

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, Field, ValidationInfo
 
-from loopwright.core.context import Context
-from loopwright.core.errors import UsageError, hint
-from loopwright.core.fields import Seconds
+from loopwright.core.api.context import Context
+from loopwright.core.base.errors import UsageError, hint
+from loopwright.core.definitions.fields import Seconds
 from loopwright.llm.tools import Tool
 from loopwright.llm.toolset import Toolset
 

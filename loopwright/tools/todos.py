@@ -7,7 +7,7 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field
 
-from loopwright.core.context import Context
+from loopwright.core.api.context import Context
 from loopwright.llm.tools import Tool
 from loopwright.tools.base import _BuiltIn
 

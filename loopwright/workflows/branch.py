@@ -8,12 +8,12 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from loopwright.core.agent import AgentLike, BaseAgent
-from loopwright.core.context import Context
-from loopwright.core.errors import LoopwrightError
-from loopwright.core.fields import Computed, settled
-from loopwright.core.templates import expression
-from loopwright.core.values import copy_value
+from loopwright.core.api.agent import AgentLike, BaseAgent
+from loopwright.core.api.context import Context
+from loopwright.core.base.errors import LoopwrightError
+from loopwright.core.definitions.fields import Computed, settled
+from loopwright.core.expressions.templates import expression
+from loopwright.core.values.copying import copy_value
 
 
 class BranchAgent(BaseAgent):

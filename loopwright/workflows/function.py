@@ -10,15 +10,16 @@ from typing import Any, ClassVar
 
 from pydantic import Field
 
-from loopwright.core import engine, telemetry
-from loopwright.core.agent import BaseAgent
-from loopwright.core.caching import CodeDigest
-from loopwright.core.context import Context
-from loopwright.core.conversion import read_all, read_all_async
-from loopwright.core.definition import may_read
-from loopwright.core.fields import Function, is_async, settled
-from loopwright.core.spends_option import Spends, declared_need, keep_own_method
-from loopwright.core.usage import Need
+from loopwright.core.api.agent import BaseAgent
+from loopwright.core.api.context import Context
+from loopwright.core.base.usage import Need
+from loopwright.core.definitions.definition import may_read
+from loopwright.core.definitions.fields import Function, is_async, settled
+from loopwright.core.definitions.spends_option import Spends, declared_need, keep_own_method
+from loopwright.core.execution import telemetry
+from loopwright.core.execution.caching import CodeDigest
+from loopwright.core.runtime import engine
+from loopwright.core.values.conversion import read_all, read_all_async
 
 
 class FunctionAgent(BaseAgent):

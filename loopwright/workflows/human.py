@@ -6,12 +6,12 @@ from typing import Any, ClassVar, Self
 
 from pydantic import Field, ValidationError, model_validator
 
-from loopwright.core import questions
-from loopwright.core.agent import BaseAgent
-from loopwright.core.context import Context
-from loopwright.core.conversion import as_text
-from loopwright.core.output_types import OutputType, adapter_for, problems_in
-from loopwright.core.templates import TextTemplate, render
+from loopwright.core.api.agent import BaseAgent
+from loopwright.core.api.context import Context
+from loopwright.core.definitions.output_types import OutputType, adapter_for, problems_in
+from loopwright.core.execution import questions
+from loopwright.core.expressions.templates import TextTemplate, render
+from loopwright.core.values.conversion import as_text
 
 
 class HumanAgent(BaseAgent):

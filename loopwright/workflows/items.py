@@ -11,15 +11,15 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, PlainValidator, ValidationInfo
 
-from loopwright.core import engine
-from loopwright.core.context import Context
-from loopwright.core.errors import LoopwrightError, WorkflowChanged
-from loopwright.core.fields import computed, is_async
-from loopwright.core.leaves import reading_outside
-from loopwright.core.signals import Fatal
-from loopwright.core.tables import Rows, is_a, is_table
-from loopwright.core.templates import expression
-from loopwright.core.values import MISSING, copy_value
+from loopwright.core.api.context import Context
+from loopwright.core.base.errors import LoopwrightError, WorkflowChanged
+from loopwright.core.base.interrupts import Fatal
+from loopwright.core.definitions.fields import computed, is_async
+from loopwright.core.execution.leaves import reading_outside
+from loopwright.core.expressions.templates import expression
+from loopwright.core.runtime import engine
+from loopwright.core.values.copying import MISSING, copy_value
+from loopwright.core.values.tables import Rows, is_a, is_table
 
 
 class _Once:

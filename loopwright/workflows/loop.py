@@ -10,10 +10,10 @@ from pydantic import AliasChoices, BeforeValidator, Field, model_validator
 
 from loopwright.accumulators import Accumulator
 from loopwright.conditions.base import ConditionLike, as_condition
-from loopwright.core.agent import AgentLike, BaseAgent
-from loopwright.core.context import Context
-from loopwright.core.definition import may_read
-from loopwright.core.fields import Count, Function, Positive
+from loopwright.core.api.agent import AgentLike, BaseAgent
+from loopwright.core.api.context import Context
+from loopwright.core.definitions.definition import may_read
+from loopwright.core.definitions.fields import Count, Function, Positive
 from loopwright.workflows.items import Over
 from loopwright.workflows.loop_checks import check_loop, not_a_list
 from loopwright.workflows.loop_run import LoopRun

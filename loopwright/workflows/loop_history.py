@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from loopwright.core import format_1_digests
-from loopwright.core.checkpoints import Checkpoints
-from loopwright.core.fingerprint import fingerprint
-from loopwright.core.journal import Journal, usage_in
-from loopwright.core.signals import Reason
-from loopwright.core.values import copy_value, same
+from loopwright.core.base.interrupts import Reason
+from loopwright.core.journal.checkpoints import Checkpoints
+from loopwright.core.journal.journal import Journal, usage_in
+from loopwright.core.values import format_1_digests
+from loopwright.core.values.copying import copy_value, same
+from loopwright.core.values.fingerprint import fingerprint
 from loopwright.workflows.items import changed_item
 
 if TYPE_CHECKING:

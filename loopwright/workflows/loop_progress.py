@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
-from loopwright.core.events import Progress
+from loopwright.core.base.events import Progress
 
 if TYPE_CHECKING:
     from loopwright.workflows.loop_run import LoopRun

@@ -8,12 +8,13 @@ import math
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
-from loopwright.core import calling, engine, guarding
-from loopwright.core.context import Context
-from loopwright.core.events import Progress
-from loopwright.core.results import PassedError
-from loopwright.core.signals import GuardExit, LoopExit, Reason, StepFailed, Stopped
-from loopwright.core.values import MISSING, copy_value
+from loopwright.core.api.context import Context
+from loopwright.core.base.events import Progress
+from loopwright.core.base.interrupts import GuardExit, LoopExit, Reason, StepFailed, Stopped
+from loopwright.core.base.results import PassedError
+from loopwright.core.execution import guard_enforcement, invocation
+from loopwright.core.runtime import engine
+from loopwright.core.values.copying import MISSING, copy_value
 from loopwright.guards import MaxIterations
 from loopwright.workflows.items import Items
 from loopwright.workflows.loop_history import LoopHistory
@@ -35,7 +36,7 @@ class LoopRun(LoopState):
         self.history = None if journal is None else LoopHistory(self, journal)
         self._samples: LoopSamples | None = None
         self._trial: LoopTrial | None = None
-        self._body = calling.plan_of(agent.body)
+        self._body = invocation.plan_of(agent.body)
         self._can_be_cut = len(self.counters) < len(self.watches)
         self._tests_until = self.until is not None and self.until.type != "fixed"
         self._reflects = bool(self.accumulator or self._tests_until or self.while_ is not None or self.counters)
@@ -75,7 +76,7 @@ class LoopRun(LoopState):
                 if self.history is not None:
                     await self.history.restore()
                 self._join_trial()
-                return await guarding.within_deadlines(self.ctx, self.watches, self._repeat), None
+                return await guard_enforcement.within_deadlines(self.ctx, self.watches, self._repeat), None
         except LoopExit as signal:
             count = f"{self.loop.iteration:,} iteration{'s' * (self.loop.iteration != 1)}"
             return Reason("exit", f"{signal.path} ended the loop after {count}."), signal
@@ -145,7 +146,7 @@ class LoopRun(LoopState):
             try:
                 holds = await self.while_.holds(self.memory["while"], loop)
             except Exception as error:
-                raise calling.failure_at(loop._context(), error) from _cause(error)
+                raise invocation.failure_at(loop._context(), error) from _cause(error)
             if not holds and not self._is_replaying():
                 return self.while_._reason(self.memory["while"], loop, False)
         await self._consult(self.counters)
@@ -171,7 +172,7 @@ class LoopRun(LoopState):
             self.value = copy_value(self.loop.input) if self.keeps else self.loop.input
         return bool(taken)
 
-    async def _consult(self, watches: list[guarding.Sentry]) -> None:
+    async def _consult(self, watches: list[guard_enforcement.Sentry]) -> None:
         for watch in watches:
             if watch.guard.check(watch):
                 await watch.between_iterations(self._is_replaying)
@@ -181,7 +182,7 @@ class LoopRun(LoopState):
         loop = self.loop
         body = self.ctx._active = Context(self.ctx, self._body, loop.iteration, loop._scope)
         try:
-            output = await calling.invoke(body, self.value)
+            output = await invocation.invoke(body, self.value)
         except LoopExit as leaving:
             self.stage = body._step
             if leaving.output is None:
@@ -232,7 +233,7 @@ class LoopRun(LoopState):
             if self.agent.adapt is not None and loop.iteration != self.bound:
                 await self._adapt(self.agent.adapt)
         except Exception as error:
-            raise calling.failure_at(loop._context(), error) from _cause(error)
+            raise invocation.failure_at(loop._context(), error) from _cause(error)
         return None
 
     def _complaint(self) -> str | None:

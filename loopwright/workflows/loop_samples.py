@@ -16,15 +16,15 @@ from typing import TYPE_CHECKING, Any
 
 from loopwright.accumulators import Best
 from loopwright.conditions import Condition, Convergence
-from loopwright.core import engine
-from loopwright.core.errors import UnstorableValue
-from loopwright.core.journal import Journal
-from loopwright.core.outline import walk
-from loopwright.core.run import logger
-from loopwright.core.selectors import label, select_number
-from loopwright.core.signals import LoopExit, Reason, StepFailed
-from loopwright.core.store import Record, encode_entry
-from loopwright.core.values import MISSING
+from loopwright.core.base.errors import UnstorableValue
+from loopwright.core.base.interrupts import LoopExit, Reason, StepFailed
+from loopwright.core.execution.run import logger
+from loopwright.core.journal.journal import Journal
+from loopwright.core.journal.shape_check import walk
+from loopwright.core.journal.store import Record, encode_entry
+from loopwright.core.runtime import engine
+from loopwright.core.strategies.selectors import label, select_number
+from loopwright.core.values.copying import MISSING
 from loopwright.workflows.sequential import SequentialAgent
 
 if TYPE_CHECKING:

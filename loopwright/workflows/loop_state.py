@@ -6,16 +6,16 @@ from typing import TYPE_CHECKING, Any
 
 from loopwright.accumulators import Accumulator
 from loopwright.conditions.base import as_condition
-from loopwright.core import guarding
-from loopwright.core.context import Context
-from loopwright.core.guard import Guard
-from loopwright.core.loop import Loop
-from loopwright.core.results import LoopResult
-from loopwright.core.scope import Scope
-from loopwright.core.signals import Reason
-from loopwright.core.timer import Timer
-from loopwright.core.usage import Meter
-from loopwright.core.values import ATOMS, MISSING, copy_if_possible, copy_value
+from loopwright.core.api.context import Context
+from loopwright.core.base.interrupts import Reason
+from loopwright.core.base.results import LoopResult
+from loopwright.core.base.usage import Meter
+from loopwright.core.execution import guard_enforcement
+from loopwright.core.execution.scope import Scope
+from loopwright.core.runtime.timer import Timer
+from loopwright.core.strategies.guard import Guard
+from loopwright.core.strategies.loop import Loop
+from loopwright.core.values.copying import ATOMS, MISSING, copy_if_possible, copy_value
 from loopwright.guards import MaxIterations
 from loopwright.workflows.items import Items
 
@@ -52,13 +52,13 @@ class LoopState:
         self.scope = (outer if journal is None else outer.isolated()).but(meter=Meter(outer.meter), loop_guards=())
         self.ctx = ctx._active = ctx._aside("", self.scope)
         self.ctx._so_far = lambda: copy_if_possible(self._provisional()) if self.has_output else MISSING
-        elapsed = guarding.elapsed_before(self.ctx)
+        elapsed = guard_enforcement.elapsed_before(self.ctx)
         # With `over` the body never gets the input, which may be a stream that cannot be copied.
         initial = copy_value(input) if self.keeps and self.items is None else input
         self.loop = Loop(self.ctx, initial, Timer(elapsed), self._accumulated)
         self.loop.params, self.loop._unmet = copy_value(agent.params), self._unmet
         self.scope.loop, self.scope.timers = self.loop, (*self.scope.timers, self.loop._timer)
-        self.watches = guarding.start_watches(self.ctx, guards, elapsed, self.loop)
+        self.watches = guard_enforcement.start_watches(self.ctx, guards, elapsed, self.loop)
         self.counters = [watch for watch in self.watches if watch.guard.per_iteration]
         self._is_root = ctx._agent_path == agent.name and agent.output_mapping is None
         self._unsettled: tuple[Scope, int, Any, bool] | None = None

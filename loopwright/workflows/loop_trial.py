@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from loopwright.core.context import Context
-from loopwright.core.loop import Loop
-from loopwright.core.signals import StepFailed
-from loopwright.core.trial import Trial, failure_of_all, take_back
+from loopwright.core.api.context import Context
+from loopwright.core.base.interrupts import StepFailed
+from loopwright.core.execution.trial import Trial, failure_of_all, take_back
+from loopwright.core.strategies.loop import Loop
 
 
 class LoopTrial:

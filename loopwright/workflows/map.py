@@ -6,13 +6,14 @@ from typing import Any, ClassVar
 
 from pydantic import Field
 
-from loopwright.core import engine, format_1_digests
-from loopwright.core.agent import AgentLike, BaseAgent
-from loopwright.core.context import Context
-from loopwright.core.events import Progress
-from loopwright.core.fields import PlainFunction, Positive
-from loopwright.core.fingerprint import fingerprint
-from loopwright.core.forks import Fork
+from loopwright.core.api.agent import AgentLike, BaseAgent
+from loopwright.core.api.context import Context
+from loopwright.core.base.events import Progress
+from loopwright.core.definitions.fields import PlainFunction, Positive
+from loopwright.core.execution.fan_out import Fork
+from loopwright.core.runtime import engine
+from loopwright.core.values import format_1_digests
+from loopwright.core.values.fingerprint import fingerprint
 from loopwright.guards import Failures
 from loopwright.workflows.items import Items, Over, changed_item
 from loopwright.workflows.map_failures import MapFailures

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from loopwright.core import guarding
-from loopwright.core.forks import Fork
-from loopwright.core.signals import StepFailed
+from loopwright.core.base.interrupts import StepFailed
+from loopwright.core.execution import guard_enforcement
+from loopwright.core.execution.fan_out import Fork
 from loopwright.guards import Failures
 
 
@@ -12,7 +12,7 @@ class MapFailures:
     """Shows a map's failures to its guards, which are then asked before each leaf."""
 
     def __init__(self, fork: Fork, guards: list[Failures]) -> None:
-        self._watches = list(zip(guards, guarding.start_watches(fork.ctx, guards, 0.0), strict=True))
+        self._watches = list(zip(guards, guard_enforcement.start_watches(fork.ctx, guards, 0.0), strict=True))
         # Replayed failures led to any recorded trip, and must not lead to another.
         self._tripped_before = {watch for _, watch in self._watches if watch.take_up_trips()}
         self._is_replay = True

@@ -7,11 +7,11 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from loopwright.core.agent import AgentLike, BaseAgent
-from loopwright.core.calling import plan_of
-from loopwright.core.context import Context
-from loopwright.core.fields import PlainFunction, Positive
-from loopwright.core.forks import Fork
+from loopwright.core.api.agent import AgentLike, BaseAgent
+from loopwright.core.api.context import Context
+from loopwright.core.definitions.fields import PlainFunction, Positive
+from loopwright.core.execution.fan_out import Fork
+from loopwright.core.execution.invocation import plan_of
 
 
 class ParallelAgent(BaseAgent):

@@ -7,8 +7,8 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
 
-from loopwright.core.agent import AgentLike, BaseAgent
-from loopwright.core.context import Context
+from loopwright.core.api.agent import AgentLike, BaseAgent
+from loopwright.core.api.context import Context
 
 
 class SequentialAgent(BaseAgent):

@@ -3,7 +3,7 @@ import re
 from tests.support.command import write
 
 MODELS = """
-    from loopwright.core.messages import Thinking
+    from loopwright.core.base.messages import Thinking
     from loopwright.testing import ScriptedModel, call
 
     thinker = ScriptedModel([[Thinking("let me see"), "[bold]four\\x1b[2J it is"]])

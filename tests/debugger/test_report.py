@@ -17,8 +17,8 @@ import pytest
 from loopwright import HumanAgent, LlmAgent, LoopAgent, MapAgent, ParallelAgent, SequentialAgent
 from loopwright.accumulators import Best
 from loopwright.conditions import Convergence, Fixed, Plateau
-from loopwright.core.errors import UnknownRun
-from loopwright.core.messages import Thinking
+from loopwright.core.base.errors import UnknownRun
+from loopwright.core.base.messages import Thinking
 from loopwright.debugger import report
 from loopwright.guards import MaxIterations
 from loopwright.store import SqliteStore

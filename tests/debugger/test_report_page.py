@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 
 from loopwright import LlmAgent, LoopAgent, SequentialAgent
 from loopwright.conditions import Convergence
-from loopwright.core.messages import Thinking
+from loopwright.core.base.messages import Thinking
 from loopwright.debugger import report
 from loopwright.testing import ScriptedModel
 from tests.support.views import MARKUP, chromium, watched_page

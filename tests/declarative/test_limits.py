@@ -5,7 +5,7 @@ import re
 import pytest
 
 from loopwright import FunctionAgent, RunFailed, UsageError, load, read_data
-from loopwright.core.errors import ExpressionError
+from loopwright.core.base.errors import ExpressionError
 from tests.support.command import write
 
 DOUBLING = "".join(f"  d{n + 1}: {{type: sequential, steps: [{{use: d{n}}}, {{use: d{n}}}]}}\n" for n in range(20))

@@ -19,7 +19,7 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.neighbors import KNeighborsClassifier
 
 from loopwright import FunctionAgent, HumanAgent, MapAgent, RunFailed
-from loopwright.core.fingerprint import fingerprint
+from loopwright.core.values.fingerprint import fingerprint
 from tests.durable.format_1 import elsewhere
 
 GRID = numpy.arange(6.0).reshape(2, 3)

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ValidationError
 
 from loopwright import FunctionAgent, LlmAgent, LoopAgent, Media, RunFailed, SequentialAgent, UsageError, load, tool
 from loopwright.conditions import LlmJudge
-from loopwright.core.messages import Message, Text
+from loopwright.core.base.messages import Message, Text
 from loopwright.guards import Budget
 from loopwright.llm import ToolCalled, needs_tools
 from loopwright.testing import ScriptedModel, call

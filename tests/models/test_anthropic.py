@@ -6,8 +6,8 @@ from typing import Any
 import pytest
 from pydantic import BaseModel, Field
 
-from loopwright.core.errors import UsageError
-from loopwright.core.usage import Usage
+from loopwright.core.base.errors import UsageError
+from loopwright.core.base.usage import Usage
 from loopwright.models import Message, Text, Thinking, ToolCall, ToolResult, resolve_model
 from tests.support.asking import WEATHER, ask, failure
 from tests.support.model_server import HANG, frames

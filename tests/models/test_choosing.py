@@ -3,8 +3,8 @@ import sys
 
 import pytest
 
-from loopwright.core.errors import UsageError
-from loopwright.core.usage import Usage
+from loopwright.core.base.errors import UsageError
+from loopwright.core.base.usage import Usage
 from loopwright.models import AnthropicModel, OpenAIModel, Price, resolve_model
 from tests.support.asking import ask, failure
 from tests.support.model_server import http_error

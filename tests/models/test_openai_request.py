@@ -6,7 +6,7 @@ import pytest
 from pydantic import BaseModel, ConfigDict
 
 from loopwright import LlmAgent, Media
-from loopwright.core.errors import UsageError
+from loopwright.core.base.errors import UsageError
 from loopwright.models import Message, OpenAIModel, Text, ToolCall, ToolResult
 from tests.support.asking import WEATHER, ask, failure
 from tests.support.model_server import ModelServer, http_error, turn

@@ -7,7 +7,7 @@ import anyio
 import pytest
 
 from loopwright import LlmAgent
-from loopwright.core.usage import Usage
+from loopwright.core.base.usage import Usage
 from loopwright.models import Message, ModelRequest, Price, Text, Thinking, ToolCall, ToolSpec
 from loopwright.testing import call
 from tests.support.asking import ask, failure

@@ -12,7 +12,7 @@ from email.utils import formatdate
 import anyio
 import pytest
 
-from loopwright.core.usage import Usage
+from loopwright.core.base.usage import Usage
 from loopwright.models import ContextOverflow, Message, ModelRequest, Thinking, ToolCall
 from loopwright.testing import call
 from tests.support.asking import ask, failure

@@ -3,8 +3,8 @@ import json
 import pytest
 from pydantic import BaseModel
 
-from loopwright.core.errors import UsageError
-from loopwright.core.usage import Usage
+from loopwright.core.base.errors import UsageError
+from loopwright.core.base.usage import Usage
 from loopwright.models import Delta, Message, ModelRequest, ModelResponse, Price, Thinking
 from loopwright.testing import FunctionModel, ScriptedModel, call
 from tests.support.asking import ask, failure

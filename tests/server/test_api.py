@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from loopwright import FunctionAgent, LlmAgent, SequentialAgent, load
-from loopwright.core.errors import UsageError
+from loopwright.core.base.errors import UsageError
 from loopwright.server import create_app, shapes
 from loopwright.testing import ScriptedModel
 from loopwright.tools import ArtifactStore

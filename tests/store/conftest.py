@@ -9,8 +9,8 @@ from loopwright.store import SqliteStore
 PRELUDE = """
 import os, sys, time
 import anyio
-from loopwright.core.errors import *
-from loopwright.core.store import Record
+from loopwright.core.base.errors import *
+from loopwright.core.journal.store import Record
 from loopwright.store import SqliteStore
 
 path = sys.argv[1]

@@ -6,7 +6,7 @@ from types import ModuleType
 import pytest
 
 from loopwright.conditions import Verdict
-from loopwright.core.errors import StoreError
+from loopwright.core.base.errors import StoreError
 from loopwright.store import SqliteStore
 
 IMPORTS = """

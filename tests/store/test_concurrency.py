@@ -10,7 +10,7 @@ import anyio
 import psutil
 import pytest
 
-from loopwright.core.store import Record
+from loopwright.core.journal.store import Record
 from loopwright.store import SqliteStore
 
 pytestmark = pytest.mark.anyio

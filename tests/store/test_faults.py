@@ -6,8 +6,8 @@ from contextlib import closing
 import anyio
 import pytest
 
-from loopwright.core.errors import StoreError
-from loopwright.core.store import Record
+from loopwright.core.base.errors import StoreError
+from loopwright.core.journal.store import Record
 from loopwright.store import SqliteStore
 
 pytestmark = pytest.mark.anyio

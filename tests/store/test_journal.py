@@ -5,8 +5,8 @@ from contextlib import closing
 
 import pytest
 
-from loopwright.core.errors import RunConflict, StoreError, UnknownRun, UsageError
-from loopwright.core.store import Record, Store
+from loopwright.core.base.errors import RunConflict, StoreError, UnknownRun, UsageError
+from loopwright.core.journal.store import Record, Store
 from loopwright.store import SqliteStore
 
 pytestmark = pytest.mark.anyio

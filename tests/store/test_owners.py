@@ -6,8 +6,8 @@ import threading
 import anyio
 import pytest
 
-from loopwright.core.errors import RunConflict
-from loopwright.core.store import Record
+from loopwright.core.base.errors import RunConflict
+from loopwright.core.journal.store import Record
 from loopwright.store import SqliteStore
 
 pytestmark = pytest.mark.anyio

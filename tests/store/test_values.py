@@ -18,7 +18,7 @@ import pydantic
 import pytest
 from pydantic import BaseModel, ConfigDict, Field, HttpUrl, PrivateAttr, RootModel, SecretStr, TypeAdapter
 
-from loopwright.core.errors import StoreError, UnstorableValue
+from loopwright.core.base.errors import StoreError, UnstorableValue
 from loopwright.store import SqliteStore
 
 T = TypeVar("T")

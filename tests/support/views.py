@@ -12,8 +12,8 @@ import pytest
 
 from loopwright import HumanAgent, LlmAgent, LoopAgent
 from loopwright.conditions import Fixed
-from loopwright.core.errors import UsageError
-from loopwright.core.messages import Thinking
+from loopwright.core.base.errors import UsageError
+from loopwright.core.base.messages import Thinking
 from loopwright.guards import Budget
 from loopwright.llm import tool
 from loopwright.models.prices import Price

@@ -4,7 +4,7 @@ import pytest
 
 from loopwright import FunctionAgent, LlmAgent, LoopAgent, MapAgent, RunFailed, Usage
 from loopwright.accumulators import Collect
-from loopwright.core.model import OutOfCredit
+from loopwright.core.base.model import OutOfCredit
 from loopwright.guards import Budget, Failures
 from loopwright.testing import FunctionModel
 

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from loopwright import load
-from loopwright.core.errors import StoreError, UsageError
+from loopwright.core.base.errors import StoreError, UsageError
 from loopwright.events import ToolCallUpdate
 from loopwright.testing import call
 from loopwright.tools import Artifacts, ArtifactStore, UnknownArtifact

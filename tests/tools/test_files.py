@@ -6,7 +6,7 @@ import stat
 import pytest
 
 from loopwright import LlmAgent, ParallelAgent, SequentialAgent, load
-from loopwright.core.errors import RunFailed, UsageError
+from loopwright.core.base.errors import RunFailed, UsageError
 from loopwright.models import OpenAIModel
 from loopwright.testing import ScriptedModel, call
 from loopwright.tools import Files

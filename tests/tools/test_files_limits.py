@@ -86,6 +86,6 @@ async def test_long_listings_and_searches_say_that_they_are_cut(root):
 async def test_a_search_that_runs_out_of_time_does_not_claim_no_matches(root, monkeypatch):
     (root / "a.txt").write_text("hit")
     hours = itertools.count(step=3600)
-    monkeypatch.setattr("loopwright.core.engine.now", lambda: next(hours))
+    monkeypatch.setattr("loopwright.core.runtime.engine.now", lambda: next(hours))
     [text] = await told(Files(root, timeout=None), call("search_files", text="hit"))
     assert text.startswith("[Time ran out")

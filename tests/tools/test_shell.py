@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from loopwright import FunctionAgent, load
-from loopwright.core.errors import RunFailed
+from loopwright.core.base.errors import RunFailed
 from loopwright.store import SqliteStore
 from loopwright.testing import call
 from loopwright.tools import Files, Shell

@@ -7,11 +7,11 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator
 
-from loopwright.core.agent import BaseAgent
-from loopwright.core.context import Context
-from loopwright.core.conversion import as_content
-from loopwright.core.media import Content, labelled, media_in
-from loopwright.core.values import MISSING
+from loopwright.core.api.agent import BaseAgent
+from loopwright.core.api.context import Context
+from loopwright.core.base.media import Content, labelled, media_in
+from loopwright.core.values.conversion import as_content
+from loopwright.core.values.copying import MISSING
 from loopwright.declarative.adk.transcript import Transcript
 
 STAND_IN = "code"

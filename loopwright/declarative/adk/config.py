@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 from pydantic.alias_generators import to_camel, to_snake
 
-from loopwright.core.errors import hint
-from loopwright.core.fields import Count, Positive
+from loopwright.core.base.errors import hint
+from loopwright.core.definitions.fields import Count, Positive
 from loopwright.declarative.document import Document
 
 Location = tuple[int | str, ...]

@@ -9,14 +9,14 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from loopwright.core import telemetry
-from loopwright.core.agent import BaseAgent
-from loopwright.core.context import Context
-from loopwright.core.conversion import as_text
-from loopwright.core.fields import Positive
-from loopwright.core.output_types import OutputType
-from loopwright.core.plan import Plan
-from loopwright.core.templates import TextTemplate
+from loopwright.core.api.agent import BaseAgent
+from loopwright.core.api.context import Context
+from loopwright.core.definitions.fields import Positive
+from loopwright.core.definitions.output_types import OutputType
+from loopwright.core.execution import telemetry
+from loopwright.core.execution.plan import Plan
+from loopwright.core.expressions.templates import TextTemplate
+from loopwright.core.values.conversion import as_text
 from loopwright.declarative.adk.base import STAND_IN, Members, _AdkAgent
 from loopwright.declarative.adk.tools import AdkTool
 from loopwright.declarative.adk.transcript import TRANSFER, Transcript

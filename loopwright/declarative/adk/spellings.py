@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from loopwright.core.layers import Layer
+from loopwright.core.state.layers import Layer
 from loopwright.declarative.adk.config import Generation
 from loopwright.models.providers import PROVIDERS
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from loopwright.core.state import State
+from loopwright.core.state.view import State
 
 _CONTEXT_TYPE = re.compile(r"\b(Tool|Callback)?Context\b")
 

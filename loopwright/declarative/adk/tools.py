@@ -11,13 +11,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import AfterValidator, BaseModel
 
-from loopwright.core import calling, engine
-from loopwright.core.agent import BaseAgent
-from loopwright.core.context import Context
-from loopwright.core.conversion import as_text
-from loopwright.core.errors import UsageError
-from loopwright.core.fields import Function
-from loopwright.core.output_types import adapter_for
+from loopwright.core.api.agent import BaseAgent
+from loopwright.core.api.context import Context
+from loopwright.core.base.errors import UsageError
+from loopwright.core.definitions.fields import Function
+from loopwright.core.definitions.output_types import adapter_for
+from loopwright.core.execution import invocation
+from loopwright.core.runtime import engine
+from loopwright.core.values.conversion import as_text
 from loopwright.declarative.adk.base import STAND_IN, Member, without_media
 from loopwright.declarative.adk.tool_context import Actions, ToolContext, ToolState, exit_loop, taking_ctx
 from loopwright.declarative.adk.transcript import Transcript
@@ -121,7 +122,7 @@ class AdkAgentTool(_BaseTool):
         inner = ctx._active = Context(ctx, self.agent._plan, "@agent", ctx._scope)
         inner._is_aside = True  # the tool has given the path its name
         opening = Transcript.opening(request)
-        said = (await calling.invoke(inner, opening)).since(opening)
+        said = (await invocation.invoke(inner, opening)).since(opening)
         result = said[-1].text if said else ""
         if kind := self._type_at(-1, "output_type"):
             result = as_data(kind, Structured(kind).read(result))

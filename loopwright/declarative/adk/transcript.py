@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Any
 
-from loopwright.core.messages import Message
+from loopwright.core.base.messages import Message
 
 USER = "user"
 TRANSFER = "transfer_to_agent"

@@ -10,9 +10,9 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from loopwright.core.agent import BaseAgent
-from loopwright.core.errors import UsageError, hint
-from loopwright.core.output_types import OutputType
+from loopwright.core.api.agent import BaseAgent
+from loopwright.core.base.errors import UsageError, hint
+from loopwright.core.definitions.output_types import OutputType
 from loopwright.declarative.adk import spellings
 from loopwright.declarative.adk.config import (
     AgentConfig,

@@ -6,15 +6,16 @@ import json
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from loopwright.core import calling, engine
-from loopwright.core.agent import BaseAgent
-from loopwright.core.context import Context
-from loopwright.core.conversion import Converter
-from loopwright.core.errors import hint
-from loopwright.core.messages import Message, ToolCall, ToolResult
-from loopwright.core.model import ModelRequest, ModelResponse, ToolSpec
-from loopwright.core.templates import _parse
-from loopwright.core.values import same
+from loopwright.core.api.agent import BaseAgent
+from loopwright.core.api.context import Context
+from loopwright.core.base.errors import hint
+from loopwright.core.base.messages import Message, ToolCall, ToolResult
+from loopwright.core.base.model import ModelRequest, ModelResponse, ToolSpec
+from loopwright.core.execution import invocation
+from loopwright.core.expressions.templates import _parse
+from loopwright.core.runtime import engine
+from loopwright.core.values.conversion import Converter
+from loopwright.core.values.copying import same
 from loopwright.declarative.adk.base import text_only
 from loopwright.declarative.adk.tool_context import Actions
 from loopwright.declarative.adk.tools import AdkCallSite, Outcome, as_data
@@ -132,7 +133,7 @@ class Turns:
         child = ctx._active = ctx._child(tool, index, ctx._scope)
         child._tool_call = AdkCallSite(ctx._agent_path, index, call)
         try:
-            result = await engine.in_own_context(calling.invoke(child, arguments))
+            result = await engine.in_own_context(invocation.invoke(child, arguments))
         except Denied:
             result = {"error": "A person denied this call, so it was not run. Do not repeat it."}
         ctx._active = None

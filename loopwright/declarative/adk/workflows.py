@@ -7,11 +7,11 @@ from typing import Any, ClassVar
 from pydantic import Field
 
 from loopwright.conditions import Condition, Fixed
-from loopwright.core.context import Context
-from loopwright.core.fields import Count, PlainFunction
-from loopwright.core.loop import Loop
-from loopwright.core.results import LoopResult
-from loopwright.core.signals import Reason
+from loopwright.core.api.context import Context
+from loopwright.core.base.interrupts import Reason
+from loopwright.core.base.results import LoopResult
+from loopwright.core.definitions.fields import Count, PlainFunction
+from loopwright.core.strategies.loop import Loop
 from loopwright.declarative.adk.base import Members, _AdkAgent
 from loopwright.declarative.adk.transcript import Transcript
 from loopwright.llm.dispatch import part

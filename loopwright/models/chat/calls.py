@@ -7,8 +7,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from loopwright.core.messages import ToolCall
-from loopwright.core.model import Delta
+from loopwright.core.base.messages import ToolCall
+from loopwright.core.base.model import Delta
 from loopwright.models.wire import Json, joined, json_object
 
 _STRUCTURE = re.compile(r'\\.?|["{}]', re.DOTALL)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Literal
 
-from loopwright.core.messages import ToolCall
-from loopwright.core.model import FinishReason, ModelError
+from loopwright.core.base.messages import ToolCall
+from loopwright.core.base.model import FinishReason, ModelError
 
 StreamEnd = Literal["done", "closed", "broken"]
 """By `[DONE]`, by an orderly close without it, or by a dropped connection or silence."""

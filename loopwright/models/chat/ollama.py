@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import logging
 
-from loopwright.core.model import ModelRequest
-from loopwright.core.usage import Usage
+from loopwright.core.base.model import ModelRequest
+from loopwright.core.base.usage import Usage
 
 PORT = 11434
 _SMALLEST_CONTEXT = 2048

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import AsyncGenerator, Iterable, Iterator, Mapping
 from typing import Any
 
-from loopwright.core.model import Delta, ModelError
+from loopwright.core.base.model import Delta, ModelError
 from loopwright.models.chat.calls import rejected_call
 from loopwright.models.chat.ending import StreamEnd
 from loopwright.models.chat.reply import Reply

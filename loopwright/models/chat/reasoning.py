@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from loopwright.core.messages import Thinking
+from loopwright.core.base.messages import Thinking
 from loopwright.models.wire import Json, joined
 
 _TEXTS = ("text", "summary")

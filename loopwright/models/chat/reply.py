@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from loopwright.core.messages import Message, Part, Text, Thinking, ToolCall
-from loopwright.core.model import Delta, ModelError, ModelResponse
-from loopwright.core.usage import Usage
+from loopwright.core.base.messages import Message, Part, Text, Thinking, ToolCall
+from loopwright.core.base.model import Delta, ModelError, ModelResponse
+from loopwright.core.base.usage import Usage
 from loopwright.models.chat.calls import CallAssembler
 from loopwright.models.chat.ending import Ending
 from loopwright.models.chat.reasoning import Reasoning, plain_text

@@ -6,10 +6,10 @@ import json
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from loopwright.core.errors import UsageError
-from loopwright.core.media import Media
-from loopwright.core.messages import Message, Part, Text, Thinking, ToolCall, ToolResult
-from loopwright.core.model import ModelRequest, ToolSpec
+from loopwright.core.base.errors import UsageError
+from loopwright.core.base.media import Media
+from loopwright.core.base.messages import Message, Part, Text, Thinking, ToolCall, ToolResult
+from loopwright.core.base.model import ModelRequest, ToolSpec
 from loopwright.models.chat.think_tags import CLOSE, OPEN
 from loopwright.models.schemas import fits_strict_mode, portable_tool_schema, with_schema
 from loopwright.models.wire import Json, joined, json_object

@@ -11,7 +11,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from loopwright.core.model import ModelError
+from loopwright.core.base.model import ModelError
 
 MAX_EVENT_BYTES = 16 * 2**20
 _NOT_JSON = object()

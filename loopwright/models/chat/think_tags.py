@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Literal
 
-from loopwright.core.model import Delta
+from loopwright.core.base.model import Delta
 
 OPEN, CLOSE = "<think>", "</think>"
 

@@ -7,8 +7,8 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from typing import TYPE_CHECKING
 
-from loopwright.core import engine
-from loopwright.core.model import ModelError
+from loopwright.core.base.model import ModelError
+from loopwright.core.runtime import engine
 from loopwright.models.connections import CONNECT_TIMEOUT
 from loopwright.models.providers import Endpoint
 

@@ -7,7 +7,7 @@ import re
 from collections.abc import Hashable
 from typing import Any
 
-from loopwright.core.model import ModelRequest
+from loopwright.core.base.model import ModelRequest
 from loopwright.models.chat.request import optional_fields
 from loopwright.models.failures import error_message
 from loopwright.models.wire import Json

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from loopwright.core.usage import Usage
+from loopwright.core.base.usage import Usage
 from loopwright.models.wire import Json
 
 _CACHED_TOKENS = ("cached_tokens", "prompt_cache_hit_tokens", "num_cached_tokens")

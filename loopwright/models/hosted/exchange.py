@@ -15,10 +15,9 @@ from pydantic_ai import messages as pai
 from pydantic_ai.output import OutputObjectDefinition
 from pydantic_ai.tools import ToolDefinition
 
-from loopwright.core import engine
-from loopwright.core.errors import UsageError
-from loopwright.core.messages import Message, ToolCall
-from loopwright.core.model import (
+from loopwright.core.base.errors import UsageError
+from loopwright.core.base.messages import Message, ToolCall
+from loopwright.core.base.model import (
     ContextOverflow,
     Delta,
     FinishReason,
@@ -29,7 +28,8 @@ from loopwright.core.model import (
     OnDelta,
     OutOfCredit,
 )
-from loopwright.core.usage import Usage
+from loopwright.core.base.usage import Usage
+from loopwright.core.runtime import engine
 from loopwright.models.chat.calls import rejected_call
 from loopwright.models.chat.reading import Refused
 from loopwright.models.chat.transport import network_error

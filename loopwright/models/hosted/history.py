@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 from pydantic_ai import messages as pai
 from pydantic_core import to_jsonable_python
 
-from loopwright.core.media import Media
-from loopwright.core.messages import Message, Part, Text, Thinking, ToolCall, ToolResult
+from loopwright.core.base.media import Media
+from loopwright.core.base.messages import Message, Part, Text, Thinking, ToolCall, ToolResult
 
 _NEEDED_BACK = ("input_transformations", "store")
 """The details of a reply that shape later requests. The others are only information."""

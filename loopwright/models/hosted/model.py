@@ -8,11 +8,11 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
-from loopwright.core import extras
-from loopwright.core.errors import UsageError
-from loopwright.core.model import Model, ModelRequest, ModelResponse, OnDelta, is_pydantic_ai_model
-from loopwright.core.resources import current_resources
-from loopwright.core.usage import Usage
+from loopwright.core.base import extras
+from loopwright.core.base.errors import UsageError
+from loopwright.core.base.model import Model, ModelRequest, ModelResponse, OnDelta, is_pydantic_ai_model
+from loopwright.core.base.usage import Usage
+from loopwright.core.runtime.resources import current_resources
 from loopwright.models.connections import http_client
 from loopwright.models.hosted import bedrock
 from loopwright.models.hosted.openai import OPENAI_LIBRARIES

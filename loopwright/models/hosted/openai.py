@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 from urllib.parse import urlsplit
 
-from loopwright.core.messages import Thinking
-from loopwright.core.model import ModelRequest, ModelResponse, OnDelta
+from loopwright.core.base.messages import Thinking
+from loopwright.core.base.model import ModelRequest, ModelResponse, OnDelta
 from loopwright.models.connections import http_client
 from loopwright.models.openai import OpenAIModel
 

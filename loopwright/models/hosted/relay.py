@@ -8,7 +8,7 @@ from typing import Any
 
 import httpx2
 
-from loopwright.core.model import ModelError
+from loopwright.core.base.model import ModelError
 from loopwright.models.chat.reading import Refused
 from loopwright.models.chat.request import encode, overlaid
 from loopwright.models.chat.sse import FrameReader

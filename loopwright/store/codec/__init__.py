@@ -6,9 +6,9 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
-from loopwright.core.errors import StoreError, UnstorableValue
-from loopwright.core.media import Media
-from loopwright.core.values import Log
+from loopwright.core.base.errors import StoreError, UnstorableValue
+from loopwright.core.base.media import Media
+from loopwright.core.values.copying import Log
 from loopwright.store.codec import arrays, instances, media, standard
 from loopwright.store.codec.classes import Classes
 from loopwright.store.codec.packer import MAX_DEPTH, TAG, Packer, Refusal, Split, is_text, to_json

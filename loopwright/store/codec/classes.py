@@ -7,9 +7,9 @@ import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from loopwright.core.errors import StoreError, UsageError
-from loopwright.core.lazy import import_llm_parts
-from loopwright.core.store import own_modules
+from loopwright.core.base.errors import StoreError, UsageError
+from loopwright.core.base.lazy import import_llm_parts
+from loopwright.core.journal.store import own_modules
 
 _SCRIPTS = ("__main__", "__mp_main__")
 _OWN = "loopwright"

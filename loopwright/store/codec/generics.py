@@ -7,7 +7,7 @@ from typing import Any, Literal, Union, get_args, get_origin
 
 from pydantic import BaseModel
 
-from loopwright.core.errors import StoreError
+from loopwright.core.base.errors import StoreError
 from loopwright.store.codec.classes import Classes, name_of
 
 _CONSTANTS = {"None": NoneType, "...": ..., "Any": Any}

@@ -12,7 +12,7 @@ from typing import Any
 import pydantic
 from pydantic import BaseModel
 
-from loopwright.core.added_fields import unused_fields
+from loopwright.core.base.added_fields import unused_fields
 from loopwright.store.codec import generics
 from loopwright.store.codec.classes import Classes, is_own, name_of
 from loopwright.store.codec.packer import Packer, Refusal, Split, attribute

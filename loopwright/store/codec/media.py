@@ -7,8 +7,8 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
-from loopwright.core.errors import StoreError
-from loopwright.core.media import Media
+from loopwright.core.base.errors import StoreError
+from loopwright.core.base.media import Media
 from loopwright.store.codec.packer import Packer
 
 kept_apart: ContextVar[dict[str, Media] | None] = ContextVar("kept_apart", default=None)

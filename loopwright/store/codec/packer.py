@@ -10,8 +10,8 @@ from typing import Any
 
 import pydantic
 
-from loopwright.core.media import Media
-from loopwright.core.values import Log
+from loopwright.core.base.media import Media
+from loopwright.core.values.copying import Log
 
 TAG = "$"
 MAX_DEPTH = 150

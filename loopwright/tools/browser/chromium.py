@@ -9,8 +9,8 @@ import socket
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import TYPE_CHECKING
 
-from loopwright.core import engine
-from loopwright.core.errors import UsageError
+from loopwright.core.base.errors import UsageError
+from loopwright.core.runtime import engine
 from loopwright.tools.browser.gate import NOWHERE, Gate
 
 if TYPE_CHECKING:

@@ -14,7 +14,7 @@ import anyio
 from anyio.abc import ByteReceiveStream, SocketAttribute, SocketStream
 from anyio.streams.buffered import BufferedByteReceiveStream
 
-from loopwright.core import engine
+from loopwright.core.runtime import engine
 from loopwright.tools.browser.addresses import Allowance, is_public
 
 NOWHERE = "nowhere.invalid"

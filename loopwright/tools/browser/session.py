@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AbstractAsyncContextManager
 from typing import Any
 
-from loopwright.core.context import Context
+from loopwright.core.api.context import Context
 from loopwright.tools.browser.tab import BrowserFailed, Tab
 from loopwright.tools.shared.on_demand import OnDemand
 from loopwright.tools.shared.text import one_line

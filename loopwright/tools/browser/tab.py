@@ -7,8 +7,8 @@ import re
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
-from loopwright.core import engine
-from loopwright.core.errors import LoopwrightError
+from loopwright.core.base.errors import LoopwrightError
+from loopwright.core.runtime import engine
 from loopwright.tools.browser.gate import Gate
 from loopwright.tools.browser.snapshot import TOGGLES, Control, Snapshots
 from loopwright.tools.shared.text import one_line, printable

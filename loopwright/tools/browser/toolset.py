@@ -10,9 +10,9 @@ from typing import Annotated, ClassVar
 
 from pydantic import Field, field_validator
 
-from loopwright.core.context import Context
-from loopwright.core.errors import UsageError
-from loopwright.core.fields import Seconds
+from loopwright.core.api.context import Context
+from loopwright.core.base.errors import UsageError
+from loopwright.core.definitions.fields import Seconds
 from loopwright.llm.tools import Tool
 from loopwright.tools.base import LocalPath, _BuiltIn
 from loopwright.tools.browser.addresses import Allowance

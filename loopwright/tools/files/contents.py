@@ -12,7 +12,7 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import BinaryIO
 
-from loopwright.core.media import is_media
+from loopwright.core.base.media import is_media
 from loopwright.tools.shared.encodings import Encoding, marked_encoding
 from loopwright.tools.shared.text import PAGE
 

@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from loopwright.core import engine
+from loopwright.core.runtime import engine
 from loopwright.tools.files.contents import MAX_BYTES, Snapshot, with_newlines
 from loopwright.tools.files.workspace import Workspace, shown
 from loopwright.tools.shared.text import PAGE

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from loopwright.core.context import Context
-from loopwright.core.layers import Layer
+from loopwright.core.api.context import Context
+from loopwright.core.state.layers import Layer
 
 KEY = "files_seen"
 

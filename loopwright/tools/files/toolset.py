@@ -10,9 +10,10 @@ from typing import Annotated, BinaryIO, ClassVar
 
 from pydantic import Field
 
-from loopwright.core import engine, media
-from loopwright.core.context import Context
-from loopwright.core.fields import Positive, Seconds
+from loopwright.core.api.context import Context
+from loopwright.core.base import media
+from loopwright.core.definitions.fields import Positive, Seconds
+from loopwright.core.runtime import engine
 from loopwright.llm.tools import Tool
 from loopwright.tools.base import LocalPath, _BuiltIn
 from loopwright.tools.files.contents import Snapshot, digest_of, encoded, page

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from loopwright.core.errors import UsageError
+from loopwright.core.base.errors import UsageError
 from loopwright.tools.knowledge.documents import read_document
 from loopwright.tools.knowledge.words import words
 from loopwright.tools.shared.text import printable

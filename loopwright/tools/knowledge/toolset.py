@@ -12,8 +12,8 @@ from typing import Annotated
 
 from pydantic import Field, field_validator
 
-from loopwright.core.context import Context
-from loopwright.core.errors import UsageError
+from loopwright.core.api.context import Context
+from loopwright.core.base.errors import UsageError
 from loopwright.llm.tools import Tool
 from loopwright.tools.base import LocalPath, _BuiltIn
 from loopwright.tools.knowledge.index import Hit, Index

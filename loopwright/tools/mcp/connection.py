@@ -16,9 +16,9 @@ from contextvars import ContextVar
 from typing import IO, TYPE_CHECKING, Any, TextIO, cast
 from urllib.parse import urlsplit
 
-from loopwright.core import engine
-from loopwright.core.errors import LoopwrightError, UsageError
-from loopwright.core.media import Media
+from loopwright.core.base.errors import LoopwrightError, UsageError
+from loopwright.core.base.media import Media
+from loopwright.core.runtime import engine
 from loopwright.tools.mcp.results import read_result
 from loopwright.tools.shared.extras import require
 from loopwright.tools.shared.on_demand import OnDemand, first_cause

@@ -7,8 +7,8 @@ import contextlib
 import json
 from typing import TYPE_CHECKING, Any
 
-from loopwright.core.errors import UsageError
-from loopwright.core.media import MEDIA_TYPES, Media
+from loopwright.core.base.errors import UsageError
+from loopwright.core.base.media import MEDIA_TYPES, Media
 
 if TYPE_CHECKING:
     from mcp.types import CallToolResult

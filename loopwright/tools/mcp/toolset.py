@@ -12,10 +12,10 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
 
-from loopwright.core.context import Context
-from loopwright.core.errors import UsageError, hint
-from loopwright.core.fields import Seconds
-from loopwright.core.media import Media
+from loopwright.core.api.context import Context
+from loopwright.core.base.errors import UsageError, hint
+from loopwright.core.base.media import Media
+from loopwright.core.definitions.fields import Seconds
 from loopwright.llm.tools import Tool
 from loopwright.llm.toolset import LiveTools
 from loopwright.tools.base import LocalPath, _BuiltIn

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import importlib
 
-from loopwright.core import engine, extras
+from loopwright.core.base import extras
+from loopwright.core.runtime import engine
 
 
 async def require(module: str, extra: str) -> None:

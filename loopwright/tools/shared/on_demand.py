@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager
 from typing import Generic, TypeVar
 
-from loopwright.core import engine
+from loopwright.core.runtime import engine
 
 T = TypeVar("T")
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from loopwright.core.context import Context
-from loopwright.core.errors import UsageError
+from loopwright.core.api.context import Context
+from loopwright.core.base.errors import UsageError
 
 OWN_FOLDER = ".loopwright"
 _STORE_SUFFIXES = ("", "-wal", "-shm", "-journal", "-owners")

@@ -13,7 +13,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from loopwright.core import engine
+from loopwright.core.runtime import engine
 
 # Only this process holds the other end of the script's input. When it dies, however it dies, `read` returns.
 _SUPERVISOR = """\

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from loopwright.core.errors import UsageError
+from loopwright.core.base.errors import UsageError
 from loopwright.tools.shared.places import OWN_FOLDER, own_folder
 
 SYSTEM_PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")

@@ -11,9 +11,9 @@ from typing import Annotated, ClassVar, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from loopwright.core.context import Context
-from loopwright.core.errors import UsageError
-from loopwright.core.fields import Positive, Seconds
+from loopwright.core.api.context import Context
+from loopwright.core.base.errors import UsageError
+from loopwright.core.definitions.fields import Positive, Seconds
 from loopwright.llm.tools import Tool
 from loopwright.tools.base import LocalPath, _BuiltIn
 from loopwright.tools.shared.places import real_root, store_files

@@ -6,8 +6,8 @@ import html
 import re
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from loopwright.core import engine
-from loopwright.core.errors import LoopwrightError
+from loopwright.core.base.errors import LoopwrightError
+from loopwright.core.runtime import engine
 from loopwright.tools.shared.text import hidden, one_line, printable
 from loopwright.tools.shared.urls import origin
 

@@ -9,9 +9,9 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field, SecretStr
 
-from loopwright.core.context import Context
-from loopwright.core.errors import UsageError
-from loopwright.core.fields import Seconds
+from loopwright.core.api.context import Context
+from loopwright.core.base.errors import UsageError
+from loopwright.core.definitions.fields import Seconds
 from loopwright.llm.tools import Tool
 from loopwright.tools.base import _BuiltIn
 from loopwright.tools.shared.urls import WebAddress, web_address

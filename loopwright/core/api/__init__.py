@@ -1,0 +1,1 @@
+"""What users hold: `BaseAgent`, `Context`, and the session that runs an agent."""

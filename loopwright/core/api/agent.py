@@ -1,0 +1,264 @@
+"""`BaseAgent`: the options that every agent has, and the ways to run one."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from functools import cached_property
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self, Unpack
+
+from pydantic import AfterValidator, PlainValidator, ValidationInfo
+
+from loopwright.core.api import streaming
+from loopwright.core.api.context import Context
+from loopwright.core.api.opening import StoreLike
+from loopwright.core.api.options import ForkOptions, Request, ResumeOptions, RunOptions, Source, request_of
+from loopwright.core.api.session import Session
+from loopwright.core.base.errors import UsageError
+from loopwright.core.base.events import Event
+from loopwright.core.base.interrupts import Reason
+from loopwright.core.base.results import Pending, Result
+from loopwright.core.base.usage import Need
+from loopwright.core.definitions.definition import Definition
+from loopwright.core.definitions.fields import Seconds, computed, resolved
+from loopwright.core.definitions.naming import check_name, name_children
+from loopwright.core.definitions.rate import Rate
+from loopwright.core.definitions.retry import Retry
+from loopwright.core.execution import questions, telemetry
+from loopwright.core.execution.plan import Plan
+from loopwright.core.expressions.templates import MappingTemplate
+from loopwright.core.runtime import engine
+from loopwright.core.strategies.guard import Guard
+from loopwright.core.values.copying import MISSING
+
+Stream = AbstractAsyncContextManager[streaming.RunStream]
+
+
+def _gate(value: Any, info: ValidationInfo) -> Any:
+    return value if isinstance(value, bool) else computed(value, info)
+
+
+def _rate(text: str) -> str:
+    Rate(text)
+    return text
+
+
+if TYPE_CHECKING:
+    RetryLike = Retry | int
+else:
+    RetryLike = Retry
+
+
+class BaseAgent(Definition):
+    """Turns an input into an output.
+
+    To write a composite, subclass this, declare its children as fields, and write a deterministic `execute` that
+    reaches them through `ctx.call` and `ctx.gather`. Side effects belong in leaves, such as functions.
+    """
+
+    name: Annotated[str, AfterValidator(check_name)] = ""
+    description: str = ""
+    version: str | int | float | None = None
+    input_mapping: MappingTemplate = None
+    output_mapping: MappingTemplate = None
+    output_key: str | None = None
+    timeout: Seconds | None = None
+    retry: RetryLike | None = None
+    if TYPE_CHECKING:
+        fallback: AgentLike | None = None
+    else:
+        fallback: BaseAgent | None = None
+    rate: Annotated[str, AfterValidator(_rate)] | None = None
+    guards: Annotated[Sequence[Guard], AfterValidator(tuple)] = ()
+    needs_approval: Annotated[bool | str | Callable[[Any], bool], PlainValidator(_gate)] = False
+    cache: bool = False
+    repeatable: bool = True
+
+    leaf: ClassVar[bool] = False
+    """Whether `execute` has side effects and calls no other agent. A leaf is recorded whole and never replayed into."""
+    _repeats: ClassVar[bool] = False
+    _is_internal: ClassVar[bool] = False
+    _outlives_denial: ClassVar[bool] = False
+
+    async def execute(self, input: Any, ctx: Context) -> Any:
+        """Do the agent's own work. Callers use `run` or `ctx.call`, which apply the options."""
+        raise NotImplementedError
+
+    async def run(self, input: Any = MISSING, **options: Unpack[RunOptions]) -> Result:
+        """Run to the end, a stop or a pause. A failure raises `RunFailed`. With a `store`, the run can be resumed."""
+        return await self._run(request_of(RunOptions, options, input=input))
+
+    def run_sync(self, input: Any = MISSING, **options: Unpack[RunOptions]) -> Result:
+        """`run`, for code with no event loop."""
+        return _blocking("run", lambda: self.run(input, **options))
+
+    async def resume(self, run_id: str, *, store: StoreLike, **options: Unpack[ResumeOptions]) -> Result:
+        """Go on with a stored run, repeating no finished step. `retry_failed` redoes what it passed over."""
+        return await self._run(request_of(ResumeOptions, options, resume=True, run_id=run_id, store=store))
+
+    def resume_sync(self, run_id: str, *, store: StoreLike, **options: Unpack[ResumeOptions]) -> Result:
+        """`resume`, for code with no event loop."""
+        return _blocking("resume", lambda: self.resume(run_id, store=store, **options))
+
+    async def fork(self, source: str, *, at: str, store: StoreLike, **options: Unpack[ForkOptions]) -> Result:
+        """Start a new run from the step or iteration `at` of the run `source`. `state` changes keys at that point."""
+        return await self._run(request_of(ForkOptions, options, fork=source, at=at, store=store))
+
+    def fork_sync(self, source: str, *, at: str, store: StoreLike, **options: Unpack[ForkOptions]) -> Result:
+        """`fork`, for code with no event loop."""
+        return _blocking("fork", lambda: self.fork(source, at=at, store=store, **options))
+
+    def stream(
+        self,
+        input: Any = MISSING,
+        *,
+        only: Iterable[type[Event]] | None = None,
+        wait: bool | None = None,
+        **options: Unpack[RunOptions],
+    ) -> Stream:
+        """`run` with events: `async with agent.stream(x) as run: async for event in run: ...`.
+
+        Leaving the block early cancels the run. `only` picks the kinds of event. With `wait`, a question waits for
+        `run.answer` rather than pausing the run; that is the default when there is no store.
+        """
+        return streaming.stream(self, request_of(RunOptions, options, input=input), only, wait)
+
+    def stream_resume(
+        self,
+        run_id: str,
+        *,
+        store: StoreLike,
+        only: Iterable[type[Event]] | None = None,
+        wait: bool = False,
+        **options: Unpack[ResumeOptions],
+    ) -> Stream:
+        """`resume` with events."""
+        request = request_of(ResumeOptions, options, resume=True, run_id=run_id, store=store)
+        return streaming.stream(self, request, only, wait)
+
+    def stream_fork(
+        self,
+        source: str,
+        *,
+        at: str,
+        store: StoreLike,
+        only: Iterable[type[Event]] | None = None,
+        wait: bool = False,
+        **options: Unpack[ForkOptions],
+    ) -> Stream:
+        """`fork` with events."""
+        return streaming.stream(self, request_of(ForkOptions, options, fork=source, at=at, store=store), only, wait)
+
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        """A copy with some fields changed, checked like a new agent."""
+        twin = super().model_copy(update=update)
+        twin.__dict__["_source"] = self._source
+        return twin
+
+    def model_post_init(self, context: Any, /) -> None:
+        """Name the agent and its children, and check the options against each other."""
+        if type(self).execute is BaseAgent.execute:
+            raise ValueError(f"{type(self).__name__} needs an `async def execute(self, input, ctx)`")
+        self.__dict__["name"] = self.name or self._default_name()
+        self.__dict__["_pace"] = self.rate and Rate(self.rate)
+        name_children(self)
+        if not self.leaf and not self._has_leaf_options() and (self.cache or not self.repeatable):
+            raise ValueError("`cache` and `repeatable` are for leaves: set them on the steps inside")
+        for_loops = (g for g in self.guards if g._needs_loop and not (g._counts_items() and self._passes_over_items()))
+        if (guard := next(for_loops, None)) and not self._has_loop():
+            what = "the action `exit`" if guard.action == "exit" else f"the guard `{guard.type}`"
+            to = "a loop, or a map with continue_on_error" if guard._counts_items() else "a loop"
+            raise ValueError(f"{what} applies to {to}, and {self.name} holds none")
+
+    async def _run(self, request: Request) -> Result:
+        session = Session(self, request)
+        async with session.opened():
+            return await session.execute()
+
+    @classmethod
+    def _from_shorthand(cls, value: Any, context: Any) -> Any:
+        value = resolved(value, context)
+        if isinstance(value, BaseAgent):
+            return value
+        if not callable(value):
+            return super()._from_shorthand(value, context)
+        return cls._members["function"](value)
+
+    @cached_property
+    def _plan(self) -> Plan:
+        return Plan(self)
+
+    @cached_property
+    def _source(self) -> Source:
+        return Source()
+
+    def _with(self, **attributes: Any) -> Self:
+        """A copy with another default name or source, which needs no checking."""
+        twin = copy.copy(self)
+        twin.__dict__.update(attributes)
+        return twin
+
+    def __copy__(self) -> Self:
+        twin = super().__copy__()
+        twin.__dict__.pop("_plan", None)
+        return twin
+
+    def _children(self) -> Iterator[BaseAgent]:
+        """The agents in its fields, in the order that they would run."""
+        fields = sorted(type(self).model_fields, key=lambda name: name == "fallback")
+        return (value for field in fields for value in self._values_of(field) if isinstance(value, BaseAgent))
+
+    # What the engine asks of an agent. The built-in kinds override these.
+
+    def _entry(self) -> Callable[[Any, Context], Awaitable[Any]]:
+        return self.execute
+
+    def _default_name(self) -> str:
+        return self.type
+
+    def _has_leaf_options(self) -> bool:
+        return False
+
+    def _has_loop(self) -> bool:
+        return any(child._has_loop() for child in self._children())
+
+    def _passes_over_items(self) -> bool:
+        return any(child._passes_over_items() for child in self._children())
+
+    def _is_anonymous_sequence(self) -> bool:
+        return False
+
+    def _span(self, ctx: Context, input: Any) -> telemetry.SpanSpec | None:
+        if ctx._name is None:
+            return None
+        return telemetry.agent_span(self.name) if self.leaf else telemetry.workflow_span(self.name)
+
+    def _estimate(self, input: Any, ctx: Context) -> Need | None:
+        """What a leaf expects to spend, for a budget to reserve."""
+        return None
+
+    def _cache_key(self, input: Any, ctx: Context) -> Any:
+        own = {name: getattr(self, name) for name in type(self).model_fields if name not in BaseAgent.model_fields}
+        return type(self), type(self).execute, self.version, own, input
+
+    def _check_edit(self, original: Any, edited: Any) -> Any:
+        return questions.check_edit(original, edited)
+
+    def _denial(self, ctx: Context) -> BaseException:
+        return ctx._scope.run.stop(Reason("denied", f"A person denied {ctx.path}."))
+
+    async def _on_question(self, ctx: Context, pending: Pending) -> None:
+        """Called when the agent starts to wait for a person."""
+
+
+if TYPE_CHECKING:
+    AgentLike = BaseAgent | Callable[..., Any]
+else:
+    AgentLike = BaseAgent
+
+
+def _blocking(method: str, work: Callable[[], Awaitable[Result]]) -> Result:
+    if engine.in_event_loop():
+        raise UsageError(f"an event loop is already running, as in a notebook: write `await agent.{method}(...)`")
+    return engine.run_blocking(work)

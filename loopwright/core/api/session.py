@@ -1,0 +1,236 @@
+"""One sitting of a run: open it, do the work, and say how it ended."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import os
+import uuid
+from collections.abc import AsyncIterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from loopwright.core.api import opening
+from loopwright.core.api.context import Context
+from loopwright.core.api.options import Request, check_request
+from loopwright.core.base.errors import InvalidAnswer, LoopwrightError, RunFailed, UsageError
+from loopwright.core.base.interrupts import Fatal, Paused, Reason, StepFailed, Stopped
+from loopwright.core.base.results import Pending, Result, Status
+from loopwright.core.execution import invocation
+from loopwright.core.execution.run import Run, logger
+from loopwright.core.execution.scope import Scope
+from loopwright.core.journal.journal import Journal
+from loopwright.core.journal.shape_check import outline
+from loopwright.core.journal.store import Store, own_modules
+from loopwright.core.runtime import engine
+from loopwright.core.runtime.resources import own_resources
+from loopwright.core.runtime.timer import Timer
+from loopwright.core.state.layers import Layer
+from loopwright.core.values.conversion import preview
+from loopwright.core.values.copying import MISSING, UncopyableValue, copy_value
+
+if TYPE_CHECKING:
+    from loopwright.core.api.agent import BaseAgent
+
+_CANCEL_POLL = 0.2
+
+
+@dataclass
+class _Ending:
+    status: Status
+    reason: Reason | None = None
+    failure: StepFailed | None = None
+    pending: list[Pending] = field(default_factory=list)
+
+
+class Session:
+    """Enter `opened()`, which refuses a bad request before anything runs, then await `execute()`."""
+
+    def __init__(self, agent: BaseAgent, request: Request) -> None:
+        check_request(request)
+        self.run = Run(request.run_id or uuid.uuid4().hex[:12], request.deps, request.model)
+        self.run.answers = dict(request.answers or {})
+        self.result: Result | None = None
+        self.root: Context | None = None
+        self._agent = agent
+        self._request = request
+        self._details: dict[str, Any] = {}
+        self._input: Any = None
+        self._state: dict[str, Any] = {}
+        self._cancelling = engine.CancelScope()
+
+    def cancel(self) -> None:
+        self.run.cancelled, self.run.yield_at = True, 0.0
+        self._cancelling.cancel()
+
+    @contextlib.asynccontextmanager
+    async def opened(self) -> AsyncIterator[None]:
+        request, source = self._request, self._agent._source
+        is_new = not request.resume and request.fork is None
+        self._input = copy_value(source.input) if request.input is MISSING else request.input
+        self._state = _own_copy({**(source.state if is_new else {}), **(request.state or {})})
+        async with contextlib.AsyncExitStack() as stack:
+            store = request.store
+            if isinstance(store, str | os.PathLike):
+                with engine.CancelScope(shield=True):
+                    store = await opening.open_store(store, create=is_new)
+                stack.push_async_callback(_close, store)
+            if store is not None:
+                stack.callback(own_modules.set, own_modules.get({}))
+                own_modules.set(source.modules)
+                await self._open(store)  # type: ignore[arg-type]
+                assert self.run.journal is not None
+                stack.callback(self.run.journal.log.close)
+            self.run.model = self.run.model or self._details.get("model") or source.model
+            self.run.override_model = source.override_model or self._details.get("override_model")
+            yield
+
+    async def _open(self, store: Store) -> None:
+        agent, request, run = self._agent, self._request, self.run
+        given = {"file": agent._source.file, "model": request.model, "override_model": agent._source.override_model}
+        details = {name: value for name, value in given.items() if _is_names(value)}
+        if request.resume:
+            opened = await opening.resume(store, agent, run.id, run.answers, request.retry_failed, details)
+        elif request.fork is not None:
+            opened = await opening.fork(store, agent, request.fork, request.at, run.id, self._state, details)
+        else:
+            opened = await opening.create(store, agent, run.id, self._input, self._state, details)
+        self._details, self._input, self._state = opened.details, opened.input, opened.state
+        run.journal = Journal(store, opened.log, resuming=opened.resuming, compact=opened.details["compact"])
+        run.journal.patches = opened.patches
+        run.clock = Timer(opened.details.get("elapsed", 0.0))
+        run.telemetry.first_span = opened.details.get("trace")
+
+    async def execute(self) -> Result:
+        """Do the work and save how it ended, also when the caller's task is cancelled."""
+        root = self.root = Context(None, self._agent._plan, None, Scope(self.run, Layer(written=self._state)))
+        ending, output = _Ending("cancelled"), MISSING
+        try:
+            with self._cancelling:
+                async with contextlib.AsyncExitStack() as stack:
+                    await stack.enter_async_context(own_resources())
+                    if self.run.journal is not None:
+                        await stack.enter_async_context(engine.alongside(self._heed_cancel_requests))
+                    ending, output = await self._work(root)
+        finally:
+            with engine.CancelScope(shield=True):
+                ending = await self._finish(root, ending, output)
+        assert self.result is not None
+        if ending.failure is not None:
+            raise RunFailed(self.result, ending.failure.path) from ending.failure.__cause__
+        if ending.status == "stopped":
+            logger.warning("run %s stopped: %s", self.run.id, self.result.message)
+        if ending.status in ("completed", "paused"):
+            unused = [f"the run no longer asks {identity}" for identity in self.run.answers]
+            if refused := self.run.refused_answers + unused:
+                raise InvalidAnswer("; ".join(refused), self.result)
+        return self.result
+
+    async def _work(self, root: Context) -> tuple[_Ending, Any]:
+        try:
+            if self.run.cancelled:
+                await self.run.take_turn()
+            return _Ending("completed"), await invocation.invoke(root, self._input)
+        except StepFailed as failure:
+            return _Ending("failed", failure=failure), MISSING
+        except Fatal as fatal:
+            return _Ending("failed", failure=fatal.failure), MISSING
+        except Stopped as stopped:
+            return _Ending("stopped", reason=stopped.reason), MISSING
+        except Paused as paused:
+            return _Ending("paused", pending=paused.pending), MISSING
+        except Exception as error:
+            return _Ending("failed", failure=StepFailed._of(root.path, error)), MISSING
+
+    async def _heed_cancel_requests(self) -> None:
+        assert self.run.journal is not None
+        while True:
+            await engine.sleep(_CANCEL_POLL)
+            with contextlib.suppress(LoopwrightError):  # a broken store fails the next commit, with its step's path
+                if self.run.journal.log.cancel_requested():
+                    return self.cancel()
+
+    async def _finish(self, root: Context, ending: _Ending, output: Any) -> _Ending:
+        if output is MISSING:
+            output = root._output_so_far()
+        self.result = result = self._result(root, ending, None if output is MISSING else output)
+        if (journal := self.run.journal) is not None:
+            try:
+                journal.log.update(result.status, {**self._details, **self._summary(result)})
+                await journal.log.commit()
+            except LoopwrightError as error:
+                if ending.failure is None:
+                    ending = _Ending("failed", failure=StepFailed._of(root.path, error))
+                    self.result = self._result(root, ending, result.output)
+        return ending
+
+    def _result(self, root: Context, ending: _Ending, output: Any) -> Result:
+        scope = root._scope
+        path, main = min(reversed(scope.loops.items()), key=lambda pair: pair[1].depth, default=("", None))
+        stop_reason = main.stop_reason if main and ending.status == "completed" else None
+        if ending.reason is not None:
+            stop_reason, message = ending.reason
+        elif ending.failure is not None:
+            message = f"Failed at {ending.failure}"
+        elif ending.pending:
+            message = f"Waiting for {len(ending.pending)} answer{'s' * (len(ending.pending) > 1)}."
+        elif ending.status == "cancelled" or main is None:
+            message = "Cancelled." if ending.status == "cancelled" else "Completed."
+        else:
+            maps = (f"{node.path}/" for node in outline(self._agent) if node.type == "map")
+            is_one_of_many = "/" in path and any(map(path.startswith, maps))
+            message = f"For the map's last item: {main.message}" if is_one_of_many else main.message
+        if scope.errors:
+            message += f" Passed over {len(scope.errors):,} failure{'s' * (len(scope.errors) > 1)}."
+        return Result(
+            self.run.id,
+            ending.status,
+            output,
+            message,
+            stop_reason,
+            main.iterations if main else 0,
+            scope.state.to_dict(),
+            scope.meter.total,
+            list(scope.errors),
+            ending.pending,
+            dict(scope.loops),
+            self.run.clock.elapsed,
+        )
+
+    def _summary(self, result: Result) -> dict[str, Any]:
+        """What can be told of a run without its workflow, as plain JSON."""
+        return {
+            "message": result.message,
+            "stop_reason": result.stop_reason,
+            "iterations": result.iterations,
+            "errors": len(result.errors),
+            "usage": dataclasses.asdict(result.usage),
+            "elapsed": result.elapsed,
+            "output": preview(result.output, 2000),
+            "pending": [
+                {"id": p.id, "path": p.path, "kind": p.kind, "question": p.question, "input": preview(p.input)}
+                for p in result.pending
+            ],
+            "trace": self.run.telemetry.first_span,
+        }
+
+
+def _is_names(value: Any) -> bool:
+    """Whether `value` is a name or a list of names, which a run can remember."""
+    return isinstance(value, str) or (isinstance(value, list | tuple) and all(isinstance(v, str) for v in value))
+
+
+async def _close(store: Any) -> None:
+    with engine.CancelScope(shield=True):
+        await engine.in_thread(store.close)
+
+
+def _own_copy(state: dict[str, Any]) -> dict[str, Any]:
+    for key, value in state.items():
+        if not isinstance(key, str):
+            raise UsageError(f"the state's keys are strings, not {type(key).__name__}: use str({key!r})")
+        try:
+            state[key] = copy_value(value)
+        except UncopyableValue as error:
+            raise UsageError(f"state[{key!r}]: {error}") from error.__cause__
+    return state

@@ -1,0 +1,180 @@
+"""A run in progress, as `agent.stream` gives it."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+from collections.abc import AsyncIterator, Iterable
+from typing import TYPE_CHECKING, Any
+
+from loopwright.core.api.options import Request
+from loopwright.core.api.session import Session
+from loopwright.core.base import events
+from loopwright.core.base.errors import InvalidAnswer, LoopwrightError, UsageError, hint
+from loopwright.core.base.results import Result
+from loopwright.core.base.usage import NO_USAGE, Usage
+from loopwright.core.execution.run import AGENT_EVENTS, Run, logger
+from loopwright.core.runtime import engine
+
+if TYPE_CHECKING:
+    from loopwright.core.api.agent import BaseAgent
+
+_BACKLOG = 256
+"""How many events may wait for the reader before the run waits too."""
+
+
+class RunStream:
+    """Iterate it for the run's events. If the run fails, the iteration ends by raising `RunFailed`."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._on_loop = engine.from_any_thread()
+        self._backlog: collections.deque[events.Event] = collections.deque()
+        self._room = engine.Semaphore(_BACKLOG, fast_acquire=True)
+        self._arrival: engine.Event | None = None
+        self._ended = engine.Event()
+        self._error: Exception | None = None
+
+    @property
+    def run_id(self) -> str:
+        """The run's id."""
+        return self._session.run.id
+
+    @property
+    def result(self) -> Result:
+        """How the run ended."""
+        if self._session.result is None:
+            raise UsageError("the run has not ended: read its events to the end, or `await run.wait()`")
+        return self._session.result
+
+    @property
+    def usage(self) -> Usage:
+        """What the run has spent so far."""
+        root = self._session.root
+        return NO_USAGE if root is None else root._scope.meter.total
+
+    def cancel(self) -> None:
+        """End the run as `cancelled`, interrupting its steps. It may be called from any thread."""
+        if not self._ended.is_set():
+            with contextlib.suppress(engine.LoopClosed):  # it ended meanwhile
+                self._on_loop(self._session.cancel)
+
+    def answer(self, id: str, value: Any) -> None:
+        """Answer a `Question`. A refused answer raises `InvalidAnswer`, and the question goes on waiting."""
+        waiting = self._session.run.waiting
+        if waiting is None:
+            raise UsageError("this run pauses at a question: resume it with `answers`, or stream with wait=True")
+
+        def give() -> None:
+            if id not in waiting or waiting[id].settled.is_set():
+                raise InvalidAnswer(f"no question with the id {id!r} is waiting.{hint(str(id), set(waiting) - {id})}")
+            waiting[id].give(value)
+
+        self._on_loop(give)
+
+    def leave_pending(self, id: str) -> None:
+        """Stop waiting for the answer to a `Question`, so that the run pauses on it."""
+        if question := (self._session.run.waiting or {}).get(id):
+            self._on_loop(question.settled.set)
+
+    async def wait(self) -> Result:
+        """Drop the remaining events, and return the result."""
+        async for _ in self:
+            pass
+        return self.result
+
+    def __aiter__(self) -> RunStream:
+        return self
+
+    async def __anext__(self) -> events.Event:
+        while not self._backlog:
+            if self._ended.is_set():
+                self._raise_error()
+                raise StopAsyncIteration
+            self._arrival = self._arrival or engine.Event()
+            await self._arrival.wait()
+        event = self._backlog.popleft()
+        self._session.run.reports.note_read(event)
+        if not isinstance(event, events.RunStarted | events.RunFinished):  # these two never wait for room
+            self._room.release()
+        return event
+
+    def _is_waiting(self, id: str) -> bool:
+        """Not so once the question's branch was cancelled, as when another won a race."""
+        return id in (self._session.run.waiting or ())
+
+    async def _send(self, event: events.Event) -> None:
+        if not self._session.run.cancelled:  # else waiting would turn a failure on its way up into a cancellation
+            await self._room.acquire()
+        self._deliver(event)
+
+    def _deliver(self, event: events.Event | None) -> None:
+        if event is not None and type(event) in self._session.run.wanted:
+            self._backlog.append(event)
+        if self._arrival is not None:
+            self._arrival.set()
+            self._arrival = None
+
+    async def _work(self, name: str) -> None:
+        self._deliver(events.RunStarted(name, self.run_id))
+        try:
+            await self._session.execute()
+        except Exception as error:
+            self._error = error
+        finally:
+            self._ended.set()
+            result = self._session.result
+            self._deliver(None if result is None else events.RunFinished(name, result))
+
+    def _raise_error(self) -> None:
+        error, self._error = self._error, None
+        if error is not None:
+            raise error
+
+
+def _kinds(only: Iterable[type[events.Event]] | None) -> frozenset[type[events.Event]]:
+    wanted = (events.Event,) if only is None else tuple(only) if isinstance(only, Iterable) else (None,)
+    if not all(isinstance(kind, type) and issubclass(kind, events.Event) for kind in wanted):
+        raise UsageError(f"`only` takes a list of classes from loopwright.events, such as [Progress], not {only!r}")
+    return frozenset(kind for kind in events.Event.__subclasses__() if issubclass(kind, wanted))
+
+
+@contextlib.asynccontextmanager
+async def _reports_kept(run: Run) -> AsyncIterator[None]:
+    """Carry the ends of calls that were not read over to the stream that resumes the run."""
+    if run.journal is None or run.wanted.isdisjoint(AGENT_EVENTS):
+        yield
+        return
+    run.reports.load(run.journal)
+    try:
+        yield
+    finally:
+        with engine.CancelScope(shield=True):
+            try:
+                await run.reports.save(run.journal)
+            except LoopwrightError as error:  # it must not hide how the run ended
+                logger.warning("run %s: its unread events will not be sent again: %s", run.id, error)
+
+
+@contextlib.asynccontextmanager
+async def stream(
+    agent: BaseAgent, request: Request, only: Iterable[type[events.Event]] | None, wait: bool | None
+) -> AsyncIterator[RunStream]:
+    """Run in a task of its own for as long as the block lasts."""
+    session = Session(agent, request)
+    run = RunStream(session)
+    kinds = _kinds(only)
+    if request.store is None if wait is None else wait:
+        if only is None or events.Question in kinds:
+            session.run.waiting = {}
+        elif wait:
+            raise UsageError("wait=True needs `Question` among the events in `only`")
+    session.run.listen(run._send, kinds)
+    async with session.opened(), _reports_kept(session.run), engine.alongside(lambda: run._work(agent.name)):
+        try:
+            yield run
+        finally:
+            run.cancel()
+            with engine.CancelScope(shield=True):
+                await run._ended.wait()
+    run._raise_error()

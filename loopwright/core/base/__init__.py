@@ -1,0 +1,1 @@
+"""Plain data types and errors. They import nothing else of ours."""

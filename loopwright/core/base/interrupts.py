@@ -1,0 +1,99 @@
+"""What travels up the tree when a call does not return."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from loopwright.core.base.errors import LoopwrightError
+
+if TYPE_CHECKING:
+    from loopwright.core.api.context import Context
+    from loopwright.core.base.results import Pending
+    from loopwright.core.base.usage import Usage
+    from loopwright.core.strategies.loop import Loop
+
+
+class Reason(NamedTuple):
+    """Why something ended: the `type` of the condition or guard, and a sentence with the figures."""
+
+    type: str
+    message: str
+
+
+def type_name(error: BaseException) -> str:
+    """An error's `error_type`. A class that was split off from another keeps the name that programs compare with."""
+    name: str = vars(type(error)).get("_reported_as", type(error).__name__)
+    return name
+
+
+class StepFailed(LoopwrightError):
+    """What `ctx.call` raises when a step beneath it fails.
+
+    `path`, `error_type` and `message` are the same when a resumed run meets the failure again. `__cause__`, the
+    original error, is there only the first time.
+    """
+
+    def __init__(self, path: str, kinds: list[str], message: str) -> None:
+        super().__init__(f"{path}: {kinds[0]}: {message}" if message else f"{path}: {kinds[0]}")
+        self.path = path
+        self.error_type = kinds[0]
+        self.message = message
+        self._kinds = kinds
+        """The names of the error's class and its bases."""
+        self._replayed = False
+        self._origins: list[tuple[Context, Usage]] = []
+        """The calls that would not fail the same way again. If the failure is handled, it is recorded at each."""
+
+    @classmethod
+    def _of(cls, path: str, error: BaseException) -> StepFailed:
+        kinds = dict.fromkeys([type_name(error), *(kind.__name__ for kind in type(error).__mro__[:-1])])
+        failure = cls(path, list(kinds), str(error))
+        failure.__cause__ = error
+        return failure
+
+    @property
+    def summary(self) -> str:
+        """The error's type and message, without the path."""
+        return str(self).removeprefix(f"{self.path}: ")
+
+
+class Interrupt(BaseException):
+    """Not a step's failure, so `retry`, `continue_on_error` and `except Exception` let it pass."""
+
+
+class Fatal(Interrupt):
+    """The run cannot go on, as when its store fails."""
+
+    def __init__(self, path: str, error: Exception) -> None:
+        self.failure = StepFailed._of(path, error)
+
+
+class Stopped(Interrupt):
+    """A guard tripped, or a person said no."""
+
+    def __init__(self, reason: Reason) -> None:
+        self.reason = reason
+
+
+class GuardExit(Interrupt):
+    """A guard ends the loop that runs in `owner`."""
+
+    def __init__(self, owner: Context, reason: Reason) -> None:
+        self.owner = owner
+        self.reason = reason
+
+
+class Paused(Interrupt):
+    """Questions wait for a person."""
+
+    def __init__(self, pending: list[Pending]) -> None:
+        self.pending = pending
+
+
+class LoopExit(Interrupt):
+    """A leaf ends `loop`. Each agent on the way up replaces `output` with its own."""
+
+    def __init__(self, loop: Loop, path: str, output: Any) -> None:
+        self.loop = loop
+        self.path = path
+        self.output = output

@@ -1,0 +1,85 @@
+"""What a run returns."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from loopwright.core.base.messages import Message
+from loopwright.core.base.usage import NO_USAGE, Usage
+
+Status = Literal["completed", "stopped", "paused", "cancelled", "failed"]
+
+
+@dataclass(frozen=True, slots=True)
+class PassedError:
+    """A failure that the run went on from. `index` is the iteration's, the item's or the branch's, from 0."""
+
+    path: str
+    index: int
+    input: Any
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class Pending:
+    """A question that waits for a person. Answer it with `answers={id: value}`.
+
+    An `approval` takes true, false or an edited input; a `guard` takes true to go on or false to stop; an `outcome`
+    takes true to run the step again, false to count it as failed, or `{"output": value}` if it did finish.
+    """
+
+    id: str
+    path: str
+    question: str
+    input: Any
+    kind: Literal["question", "approval", "guard", "outcome"] = "question"
+
+
+@dataclass(frozen=True, slots=True)
+class LoopResult:
+    """A loop's latest execution. `stop_reason` is None if it did not end. `depth` counts the loops around it."""
+
+    iterations: int
+    stop_reason: str | None
+    message: str
+    last: Any
+    accumulated: Any
+    depth: int = 0
+    usage: Usage = NO_USAGE
+    turns: list[Any] = field(default_factory=list, repr=False)
+    """Of a tool loop: its `Turn` records."""
+    messages: list[Message] = field(default_factory=list, repr=False)
+    """Of a tool loop: its conversation."""
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    """How a run ended, and its work so far.
+
+    `iterations` and `stop_reason` speak for the outermost loop, the last in declared order, unless a guard or a
+    denial stopped the run. `loops` is keyed by path without iteration numbers, such as `outer/inner`.
+    """
+
+    run_id: str
+    status: Status
+    output: Any
+    message: str
+    stop_reason: str | None
+    iterations: int
+    state: dict[str, Any]
+    usage: Usage
+    errors: list[PassedError]
+    pending: list[Pending]
+    loops: dict[str, LoopResult]
+    elapsed: float
+
+    @property
+    def turns(self) -> list[Any]:
+        """The `Turn` records of the last tool loop."""
+        return next((loop.turns for loop in reversed(self.loops.values()) if loop.messages), [])
+
+    @property
+    def messages(self) -> list[Message]:
+        """The conversation of the last tool loop."""
+        return next((loop.messages for loop in reversed(self.loops.values()) if loop.messages), [])

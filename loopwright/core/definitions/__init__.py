@@ -1,0 +1,1 @@
+"""The base of what a user declares, and the types of its fields."""

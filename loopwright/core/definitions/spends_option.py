@@ -1,0 +1,47 @@
+"""The `spends` option of functions."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+import math
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from pydantic import PlainValidator
+
+from loopwright.core.base.errors import hint
+from loopwright.core.base.usage import _FIGURES, NO_USAGE, Need, Usage
+
+
+def _usage(value: Any) -> Usage | None:
+    if isinstance(value, Mapping):
+        for name in value:
+            if name not in _FIGURES:
+                raise ValueError(f"a usage has no {name!r}.{hint(str(name), _FIGURES)} It has {', '.join(_FIGURES)}")
+        value = Usage(**value)
+    if value is None:
+        return None
+    if not isinstance(value, Usage):
+        raise ValueError(f"expected a Usage, or its fields as in {{model_calls: 1, usd: 0.02}}, not {value!r}")
+    for name in _FIGURES:
+        figure, kinds = getattr(value, name), (int, float) if name == "usd" else (int,)
+        if not (name == "usd" and figure is None) and (type(figure) not in kinds or not 0 <= figure < math.inf):
+            raise ValueError(f"{name} must be a {'whole ' * (name != 'usd')}number from 0 up, not {figure!r}")
+    return value
+
+
+Spends = Annotated[Usage | None, PlainValidator(_usage)]
+
+
+def keep_own_method(agent: Any) -> None:
+    """Pydantic takes a subclass's method of this name for the field's default, which would hide it on the instance."""
+    if inspect.isfunction(vars(agent).get("spends")):
+        vars(agent)["spends"] = vars(agent)["spends"].__get__(agent)
+
+
+def declared_need(agent: Any) -> Need:
+    """What a budget reserves for `agent`. A subclass's own field of that name, with another type, is not the option."""
+    spends = agent.spends if isinstance(agent.spends, Usage) else NO_USAGE
+    total = dataclasses.replace(spends, usd=None) if spends._is_unpriced else spends
+    return Need(total, total)

@@ -1,0 +1,1 @@
+"""Calling an agent: its options, guards, branches and leaves."""

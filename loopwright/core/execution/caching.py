@@ -1,0 +1,166 @@
+"""The `cache` option: a leaf's outcome, keyed by its definition, its input and the state that it read."""
+
+from __future__ import annotations
+
+import functools
+import types
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from loopwright.core.base.errors import LoopwrightError
+from loopwright.core.base.interrupts import Fatal
+from loopwright.core.state.layers import Layer
+from loopwright.core.state.view import State
+from loopwright.core.values import format_1_digests
+from loopwright.core.values.code_digest import globals_of, held_by
+from loopwright.core.values.copying import MISSING, Log, UncopyableValue, copy_value
+from loopwright.core.values.fingerprint import strict_fingerprint
+
+if TYPE_CHECKING:
+    from loopwright.core.api.context import Context
+
+
+_format_1_digest = functools.partial(format_1_digests.digest, ordered=True)
+
+
+class _Code(NamedTuple):
+    """A function's digests in each format."""
+
+    current: tuple[str, str]
+    format_1: tuple[str, str]
+
+
+class Key(NamedTuple):
+    """The part of a key that is known before the leaf runs, and what it was made from."""
+
+    digest: str
+    parts: tuple[Any, ...]
+
+
+class CodeDigest:
+    """A function's fingerprint, taken when an agent is built: before its calls can change what it refers to.
+
+    Its module may not have run to the end by then. What is defined further down is added at the first use.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+        self._early = strict_fingerprint(function, "all"), _format_1_digest(function)
+        self._known = set(self._reached())
+
+    @functools.cached_property
+    def value(self) -> _Code:
+        late = sorted((name, value) for name, value in self._reached().items() if name not in self._known)
+        return _Code((self._early[0], strict_fingerprint(late, "all")), (self._early[1], _format_1_digest(late)))
+
+    def _reached(self) -> dict[str, Any]:
+        """The module's names that the function uses, also through its helpers and its decorators."""
+        reached: dict[str, Any] = {}
+        waiting, seen = [self._function], set()
+        for value in waiting:
+            if id(value) in seen or not callable(value):
+                continue
+            seen.add(id(value))
+            waiting += [getattr(value, name) for name in {"func", "__func__", "__wrapped__"}.intersection(dir(value))]
+            if isinstance(value, types.FunctionType):
+                reached |= (named := globals_of(value))
+                waiting += named.values()
+                waiting += [held for cell in value.__closure__ or () for held in held_by(cell)]
+        return reached
+
+
+class _Reads(Layer):
+    """The state, noting how a leaf looks at it."""
+
+    __slots__ = ("seen",)
+
+    def __init__(self, parent: Layer) -> None:
+        super().__init__(parent)
+        self.seen: set[tuple[str, str]] = set()
+
+    def read(self, key: str) -> Any:
+        self.seen.add(("value", key))
+        return super().read(key)
+
+    def kind(self, key: str) -> type | None:
+        self.seen.add(("kind", key))
+        return super().kind(key)
+
+    def __iter__(self) -> Iterator[str]:
+        self.seen.add(("keys", ""))
+        return super().__iter__()
+
+
+def _entry_key(key: str, reads: list[list[str]], state: Layer, digest: Callable[[Any], str]) -> str:
+    def look(how: str, name: str) -> Any:
+        if how == "keys":
+            return list(state)
+        if how == "kind":
+            return list if state.kind(name) is Log else state.kind(name)
+        return () if (value := state.read(name)) is MISSING else (list(value) if type(value) is Log else value,)
+
+    return digest((key, reads, [look(how, name) for how, name in reads]))
+
+
+def key_of(ctx: Context, value: Any) -> Key | None:
+    """A call's key, or None if the input hides its content."""
+    parts = ctx._plan.agent._cache_key(value, ctx)
+    try:
+        copy_value(parts[-1])  # the input: an open file or a generator is known only by an id, which gets reused
+    except UncopyableValue:
+        return None
+    return Key(strict_fingerprint(tuple(part.current if type(part) is _Code else part for part in parts)), parts)
+
+
+def recall(ctx: Context, key: Key) -> dict[str, Any] | None:
+    """The cached outcome. On a miss, start noting what the leaf reads."""
+    outcome = _find(ctx, key.digest, strict_fingerprint)
+    if outcome is None and ctx._scope.run.journal is not None:
+        parts = tuple(part.format_1 if type(part) is _Code else part for part in key.parts)
+        outcome = _find(ctx, _format_1_digest(parts), _format_1_digest)
+    if outcome is None:
+        ctx._state = State(_Reads(ctx._scope.state))
+    return outcome
+
+
+def _find(ctx: Context, key: str, digest: Callable[[Any], str]) -> dict[str, Any] | None:
+    for reads in _get(ctx, key) or ():
+        if (outcome := _get(ctx, _entry_key(key, reads, ctx._scope.state, digest))) is not None:
+            return outcome  # type: ignore[no-any-return]
+    return None
+
+
+async def remember(ctx: Context, key: Key, outcome: dict[str, Any]) -> None:
+    """Cache an outcome, unless it may depend on the loop, which is not in the key."""
+    if ctx._read_loop or ctx._exit is not None:
+        return
+    assert ctx._state is not None and isinstance(ctx._state._base, _Reads)
+    reads = [list(read) for read in sorted(ctx._state._base.seen)]
+    await _put(ctx, _entry_key(key.digest, reads, ctx._scope.state, strict_fingerprint), outcome)
+    if reads not in (known := _get(ctx, key.digest) or []):
+        await _put(ctx, key.digest, [reads, *known])
+
+
+def _get(ctx: Context, key: str) -> Any:
+    run = ctx._scope.run
+    if run.journal is None:
+        return copy_value(run.cache.get(key))
+    try:
+        data = run.journal.store.recall(key)
+    except LoopwrightError as error:
+        raise Fatal(ctx.path, error) from None
+    try:
+        return None if data is None else run.journal.store.decode(data)
+    except LoopwrightError:
+        return None  # its class has changed since, which makes it a miss
+
+
+async def _put(ctx: Context, key: str, value: Any) -> None:
+    run = ctx._scope.run
+    if run.journal is None:
+        run.cache[key] = copy_value(value)
+        return
+    try:
+        await run.journal.store.remember(key, run.journal.encode(ctx, value))
+    except LoopwrightError as error:
+        raise Fatal(ctx.path, error) from None

@@ -1,0 +1,193 @@
+"""Running a leaf: the only place where side effects happen, and where they are recorded."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Awaitable, Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from loopwright.core.base.interrupts import Fatal, LoopExit, StepFailed, Stopped, type_name
+from loopwright.core.base.usage import NO_USAGE
+from loopwright.core.execution import caching, invocation, questions
+from loopwright.core.execution.admission import Admission
+from loopwright.core.journal.journal import UNFINISHED, Journal, usage_in
+from loopwright.core.runtime import engine
+from loopwright.core.state.layers import Layer
+from loopwright.core.values.copying import MISSING
+
+if TYPE_CHECKING:
+    from loopwright.core.api.context import Context
+
+Outcome = dict[str, Any]
+"""All that a finished leaf did: its `output`, and any `state` changes, `usage` and loop `exit`."""
+
+
+async def run_leaf(ctx: Context, value: Any) -> Any:
+    """Run a leaf, or replay it."""
+    scope, plan = ctx._scope, ctx._plan
+    run = scope.run
+    if engine.now() > run.yield_at:
+        await run.take_turn()
+    try:
+        if run.journal is not None or scope.watches or plan.cache:
+            output = await _accounted(ctx, value)
+        elif run.halt is not None:
+            raise Stopped(run.halt)
+        else:
+            try:
+                output = await plan.execute(value, ctx)
+            finally:
+                if ctx._spent is not NO_USAGE:
+                    scope.meter.add(ctx._spent)
+            if ctx._state is not None:
+                ctx._state._land(scope.state)
+    except BaseException as error:
+        ctx._abandoned = True
+        if not _is_failure(error) or (isinstance(error, StepFailed) and error._replayed):
+            raise
+        failure = invocation.failure_at(ctx, error)
+        failure._origins.append((ctx, ctx._spent))
+        raise failure from failure.__cause__
+    if ctx._exit is not None:
+        raise LoopExit(ctx._exit, ctx.path, output)
+    return output
+
+
+def _is_failure(error: BaseException) -> bool:
+    # A step's `sys.exit(0)`, or a cancellation that leaks from a task it awaited, must not pass for a clean end.
+    return isinstance(error, Exception | SystemExit) or engine.is_stray_cancellation(error)
+
+
+async def _accounted(ctx: Context, value: Any) -> Any:
+    scope, journal = ctx._scope, ctx._scope.run.journal
+    entry = None if journal is None else journal.read(ctx)
+    outcome: Outcome | None = None
+    starts = 0
+    if journal is not None and entry is not None:
+        if entry.kind != UNFINISHED:
+            journal.replay_failure(ctx, entry)
+            journal.order.require(ctx, entry.at, is_step=True)
+            scope.meter.add(spent := usage_in(entry.value))
+            for watch in () if spent is NO_USAGE else scope.watches:
+                watch.note_spending(ctx, spent, replayed=True)
+            return _apply(ctx, entry.value)
+        ctx._spent = usage_in(entry.value)
+        scope.meter.add(ctx._spent)
+        starts = entry.value.get("starts", 0)
+        if entry.value.get("unknown"):
+            outcome = await questions.unknown_outcome(ctx, value, starts)
+    if journal is not None and scope.lane.live is None:
+        scope.lane.live = ctx.path
+        if journal.resuming:
+            journal.order.require(ctx, scope.run.clock.elapsed, is_step=True)
+    started = engine.now()
+    key = caching.key_of(ctx, value) if ctx._plan.cache and outcome is None else None
+    if key is not None:
+        outcome = caching.recall(ctx, key)
+    if outcome is None:
+        outcome = await _admitted(ctx, value, starts + 1)
+    else:
+        key = None
+    if journal is not None:
+        whole = outcome if ctx._spent is NO_USAGE else {**outcome, "usage": ctx._spent._pack()}
+        try:
+            journal.write(ctx, "", "done", whole, engine.now() - started)
+        except Fatal:
+            _note_unfinished(ctx, journal, starts=starts + 1, unknown=not ctx._plan.repeatable)
+            raise
+        await journal.commit(ctx)
+    if key is not None:
+        await caching.remember(ctx, key, outcome)
+    if ctx._spent is not NO_USAGE:
+        for watch in scope.watches:
+            await watch.guard._after_leaf(watch)
+    return _apply(ctx, outcome)
+
+
+def _apply(ctx: Context, outcome: Outcome) -> Any:
+    loop = None if ctx._plan.repeatable else ctx._scope.loop
+    while loop is not None:
+        loop._cannot_repeat, loop = True, loop._outer
+    if "state" in outcome:
+        ctx._scope.state.apply(outcome["state"])
+    if "exit" in outcome and ctx._exit is None:
+        ctx._exit = ctx._find_loop(None)
+        while ctx._exit._outer is not None and ctx._exit._depth > outcome["exit"]:
+            ctx._exit = ctx._exit._outer
+    return outcome["output"]
+
+
+async def _admitted(ctx: Context, value: Any, starts: int) -> Outcome:
+    """Run the leaf once every guard above has let it in."""
+    scope = ctx._scope
+    admission = ctx._admission = Admission(ctx, value)
+    try:
+        await admission.enter()
+        if scope.run.remote is None:
+            outcome = await _execute(ctx, value, scope.run.journal, starts)
+        else:
+            outcome = await scope.run.remote.run_leaf(ctx, value, starts)
+    finally:
+        ctx._admission = None
+        admission.leave()
+    return outcome
+
+
+async def perform(ctx: Context, value: Any) -> Outcome:
+    """Do a leaf's work in this process."""
+    outcome: Outcome = {"output": await ctx._plan.execute(value, ctx)}
+    if ctx._state is not None:
+        writes = Layer(ctx._scope.state)
+        ctx._state._land(writes)
+        if changes := writes.changes():
+            outcome["state"] = changes
+    if ctx._exit is not None:
+        outcome["exit"] = ctx._exit._depth
+    return outcome
+
+
+async def _execute(
+    ctx: Context,
+    value: Any,
+    journal: Journal | None,
+    starts: int,
+    work: Callable[[Context, Any], Awaitable[Outcome]] = perform,
+) -> Outcome:
+    risky = journal is not None and not ctx._plan.repeatable
+    began, started = False, engine.now()
+    try:
+        if journal is not None and risky:
+            _note_unfinished(ctx, journal, starts=starts, unknown=True)
+        if journal is not None and (risky or journal.owes_commit):
+            await journal.commit(ctx)
+        began = True
+        return await work(ctx, value)
+    except BaseException as error:
+        if journal is not None:
+            failed, ctx._seconds = _is_failure(error), engine.now() - started
+            note = {"error": f"{type_name(error)}: {error}"} if failed else {}
+            _note_unfinished(ctx, journal, starts=starts, unknown=risky and began and not failed, **note)
+        raise
+
+
+def _note_unfinished(ctx: Context, journal: Journal, **facts: Any) -> None:
+    """Keep what a leaf spent and said, and whether its side effect may have happened."""
+    if ctx._so_far is not None and (partial := ctx._so_far()) is not MISSING:
+        facts["partial"] = partial
+    if not ctx._plan.repeatable:
+        journal.risks[ctx] = {"starts": facts["starts"], "unknown": facts["unknown"]}
+    journal.write(ctx, "", UNFINISHED, {**facts, "usage": ctx._spent._pack()}, ctx._seconds)
+
+
+@contextlib.contextmanager
+def reading_outside(ctx: Context, mark: str) -> Iterator[None]:
+    """For a composite's own read of the world, such as `over`. If it fails and that is handled, a replay fails too."""
+    aside, journal = ctx._aside(mark, ctx._scope), ctx._scope.run.journal
+    if journal is not None:
+        journal.replay_failure(aside, journal.read(aside))
+    try:
+        yield
+    except Exception as error:
+        failure = invocation.failure_at(aside, error)
+        failure._origins.append((aside, NO_USAGE))
+        raise failure from failure.__cause__

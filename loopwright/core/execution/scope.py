@@ -1,0 +1,96 @@
+"""What a call inherits from the calls above it."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from loopwright.core.base.usage import Meter
+from loopwright.core.state.layers import Layer
+from loopwright.core.values.copying import Log
+
+if TYPE_CHECKING:
+    from loopwright.core.base.results import LoopResult
+    from loopwright.core.execution.guard_enforcement import Sentry
+    from loopwright.core.execution.run import Run
+    from loopwright.core.runtime.timer import Timer
+    from loopwright.core.strategies.guard import Guard
+    from loopwright.core.strategies.loop import Loop
+
+
+class Lane:
+    """One line of work in program order. `live` is the path of its first leaf that ran rather than replayed."""
+
+    __slots__ = ("live",)
+
+    def __init__(self, live: str | None = None) -> None:
+        self.live = live
+
+
+class Scope:
+    """Shared by a call and those beneath it, until one of them needs a variant.
+
+    `state`, `errors` and `loops` collect the work's effects. `watches` are asked before each leaf, and `loop_guards`
+    wait for the nearest loop. `map_guards` are those of an agent that holds no loop.
+    """
+
+    __slots__ = (
+        "errors",
+        "lane",
+        "loop",
+        "loop_guards",
+        "loops",
+        "map_guards",
+        "meter",
+        "run",
+        "state",
+        "timers",
+        "watches",
+    )
+
+    def __init__(self, run: Run, state: Layer) -> None:
+        self.run = run
+        self.state = state
+        self.errors = Log()
+        self.loops: dict[str, LoopResult] = {}
+        self.meter = Meter()
+        self.lane = Lane()
+        self.loop: Loop | None = None
+        self.loop_guards: tuple[Guard, ...] = ()
+        self.map_guards: tuple[Guard, ...] = ()
+        self.watches: tuple[Sentry, ...] = ()
+        self.timers: tuple[Timer, ...] = (run.clock,)
+
+    def but(self, **changes: Any) -> Scope:
+        """A variant of this scope."""
+        twin = self._collecting_in(self.state, self.errors, self.loops)
+        for name, value in changes.items():
+            setattr(twin, name, value)
+        return twin
+
+    def isolated(self) -> Scope:
+        """A variant whose effects stay its own until they are absorbed."""
+        return self._collecting_in(Layer(self.state), Log(), {})
+
+    def _collecting_in(self, state: Layer, errors: Log, loops: dict[str, LoopResult]) -> Scope:
+        twin = object.__new__(Scope)
+        twin.state, twin.errors, twin.loops = state, errors, loops
+        twin.run, twin.meter, twin.lane = self.run, self.meter, self.lane
+        twin.loop, twin.loop_guards, twin.map_guards = self.loop, self.loop_guards, self.map_guards
+        twin.watches, twin.timers = self.watches, self.timers
+        return twin
+
+    def metered(self) -> Scope:
+        """A variant that also counts its own usage."""
+        return self.but(meter=Meter(self.meter))
+
+    def absorb(self, other: Scope, *, state: bool = True) -> None:
+        """Take over an isolated scope's effects."""
+        if state:
+            self.state.absorb(other.state)
+        self.errors.extend(other.errors)
+        for path, result in other.loops.items():
+            self.note_loop(path, result)
+
+    def note_loop(self, path: str, result: LoopResult) -> None:
+        self.loops.pop(path, None)  # keeps the dict in the order that loops ended
+        self.loops[path] = result

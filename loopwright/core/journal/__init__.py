@@ -1,0 +1,1 @@
+"""A run's records: their addresses and kinds, and reading them back."""

@@ -1,0 +1,1 @@
+"""The bases of conditions, accumulators and guards, and the `Loop` that they are shown."""

@@ -1,0 +1,93 @@
+"""The base of all guards, and what one is shown."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
+
+from loopwright.core.base.usage import Meter, Need, Usage
+from loopwright.core.definitions.definition import Definition
+from loopwright.core.runtime.timer import Timer
+
+if TYPE_CHECKING:
+    from loopwright.core.api.context import Context
+    from loopwright.core.execution.guard_enforcement import Sentry
+    from loopwright.core.execution.reservations import Reservation
+    from loopwright.core.strategies.loop import Loop
+
+
+class Guard(Definition):
+    """A limit on everything beneath an agent.
+
+    `action` is what a trip does: `stop` the run with its work so far, `exit` the loop and hand its work on, `ask` a
+    person, or `warn`. Subclass it and write `check`.
+    """
+
+    action: Literal["stop", "exit", "ask", "warn"] = "stop"
+
+    per_iteration: ClassVar[bool] = False
+    """Whether it is checked between a loop's iterations, rather than before each leaf."""
+    clears_on_resume: ClassVar[bool] = False
+    """Whether resuming a run that it stopped starts its memory afresh."""
+
+    def initialize(self) -> Any:
+        """What the guard remembers, as storable data that it changes in place. It is `watch.memory`."""
+        return None
+
+    def observe(self, memory: Any, loop: Loop, error: str | None) -> None:
+        """See an iteration, if `per_iteration`. `error` says why it failed, if it did."""
+
+    def check(self, watch: Watch) -> str | None:
+        """A sentence with the figures if the guard trips, else None."""
+        raise NotImplementedError(f"{type(self).__name__} needs a `check` method")
+
+    def _claim(self, watch: Sentry, leaf: Context, need: Need | None) -> Reservation | None:
+        """What a leaf that expects to spend `need` must be granted before it is checked."""
+        return None
+
+    async def _admit(self, watch: Sentry, leaf: Context, need: Need | None) -> str | None:
+        """`check` before a leaf that expects to spend `need`. It may wait first."""
+        return self.check(watch)
+
+    def _needs_prices(self) -> bool:
+        return False
+
+    async def _after_leaf(self, watch: Sentry) -> None:
+        """Called once a leaf beneath has spent something."""
+
+    def _time_limit(self) -> float | None:
+        """The running time after which the work beneath is interrupted."""
+        return None
+
+    def _iteration_limit(self) -> int | None:
+        return None
+
+    def _counts_items(self) -> bool:
+        """Whether it guards the maps beneath an agent that holds no loop."""
+        return False
+
+    @property
+    def _needs_loop(self) -> bool:
+        return self.per_iteration or self.action == "exit"
+
+
+class Watch:
+    """What a guard knows of one execution of the agent that it is on."""
+
+    def __init__(self, memory: Any, meter: Meter, timer: Timer, loop: Loop | None) -> None:
+        self.memory = memory
+        self.allowances = 1
+        """How many times over the limit is granted: 1, and 1 more whenever a person lets the run go on."""
+        self.loop = loop
+        """The loop, for a guard that is `per_iteration`."""
+        self._meter = meter
+        self._timer = timer
+
+    @property
+    def usage(self) -> Usage:
+        """What has been spent beneath the agent."""
+        return self._meter.total
+
+    @property
+    def elapsed(self) -> float:
+        """The agent's running time."""
+        return self._timer.elapsed

@@ -1,0 +1,1 @@
+"""Copying, comparing, digesting and converting users' values."""
