@@ -15,19 +15,19 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from loopwright.cli.terminal import Terminal
+from loopwright.cli.output.terminal import Terminal
 from loopwright.core.base.errors import LoopwrightError, UsageError
 
 _GRACE = 0.5
 """How long an interrupted sync step may hold up the exit."""
 
 _COMMANDS = {
-    "running": ("run", "resume", "fork"),
+    "run": ("run", "resume", "fork"),
     "agent": ("agent",),
-    "authoring": ("init", "validate", "graph", "schema"),
+    "author": ("init", "validate", "graph", "schema"),
     "convert": ("convert",),
-    "remote": ("worker",),
-    "stored": ("runs", "show", "cancel", "prune"),
+    "temporal": ("worker",),
+    "runs": ("runs", "show", "cancel", "prune"),
     "views": ("report", "serve"),
     "bench": ("bench",),
     "artifacts": ("artifacts",),
@@ -48,7 +48,7 @@ def _app(first_word: str) -> typer.Typer:
     )
     homes = {name: home for home, names in _COMMANDS.items() for name in names}
     for name in [first_word] if first_word in homes else homes:
-        module = importlib.import_module(f"loopwright.cli.{homes[name]}")
+        module = importlib.import_module(f"loopwright.cli.commands.{homes[name]}")
         if hasattr(module, "app"):
             app.add_typer(module.app, name=name)
         else:

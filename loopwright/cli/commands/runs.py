@@ -12,10 +12,11 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from loopwright.cli import endings, options
+from loopwright.cli import options
+from loopwright.cli.commands.temporal import Server
 from loopwright.cli.options import DEFAULT_STORE
-from loopwright.cli.remote import Server
-from loopwright.cli.terminal import Terminal, counted, duration, harmless, one_line, table
+from loopwright.cli.output import summary
+from loopwright.cli.output.terminal import Terminal, counted, duration, harmless, one_line, table
 from loopwright.core.api.context import path_of
 from loopwright.core.base.errors import UsageError
 from loopwright.core.base.usage import Usage
@@ -79,13 +80,13 @@ def show(
         return Terminal().output(to_json({**_facts(info), "step_count": count, "steps": steps}))
     sections = [table([*_overview(info), *([curve] if curve else [])])]
     if pending := info.details.get("pending"):
-        questions = [endings.question(p["id"], p["path"], p["question"], _shown_input(p["input"])) for p in pending]
-        command = endings.resume_command(
+        questions = [summary.question(p["id"], p["path"], p["question"], _shown_input(p["input"])) for p in pending]
+        command = summary.resume_command(
             run_id,
             store,
             *(server.flags if server else ()),
             "--answer",
-            endings.sample_answer(pending[0]["id"], pending[0]["kind"]),
+            summary.sample_answer(pending[0]["id"], pending[0]["kind"]),
         )
         sections.append("\n".join(["Waiting for:", *questions, "Answer with:", f"  {command}"]))
     if steps:
@@ -176,7 +177,7 @@ def _overview(info: RunInfo) -> list[tuple[str, str]]:
         "Iterations": details.get("iterations") and f"{details['iterations']:,}",
         "Passed over": details.get("errors") and counted(details["errors"], "failure"),
         "Model": details.get("model"),
-        "Usage": endings.spent(Usage(**details.get("usage", {}))),
+        "Usage": summary.spent(Usage(**details.get("usage", {}))),
         "Output": one_line(_shown_input(details.get("output", "")) or "", 2000),
     }
     return [(name, str(value)) for name, value in facts.items() if value]

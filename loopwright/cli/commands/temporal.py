@@ -15,9 +15,9 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 from typer import Option
 
 from loopwright.cli import options
-from loopwright.cli.exporting import exporting
-from loopwright.cli.invocation import Invocation
-from loopwright.cli.terminal import Terminal
+from loopwright.cli.output.terminal import Terminal
+from loopwright.cli.session.invocation import Invocation
+from loopwright.cli.session.otel import exporting
 from loopwright.core.api.agent import BaseAgent
 from loopwright.core.base.errors import UsageError
 from loopwright.core.journal.store import Store

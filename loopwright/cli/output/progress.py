@@ -12,7 +12,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Column, Table
 from rich.text import Text
 
-from loopwright.cli.terminal import duration, one_line
+from loopwright.cli.output.terminal import duration, one_line
 from loopwright.core.base.events import Progress
 
 _MOST_BARS = 8

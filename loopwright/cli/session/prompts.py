@@ -6,9 +6,9 @@ import asyncio
 from collections.abc import Callable
 from typing import Any
 
-from loopwright.cli.display import Display
-from loopwright.cli.terminal import Terminal
-from loopwright.cli.values import YES_OR_NO, json_or_text
+from loopwright.cli.output.live import Display
+from loopwright.cli.output.terminal import Terminal
+from loopwright.cli.session.inputs import YES_OR_NO, json_or_text
 from loopwright.core.api.streaming import RunStream
 from loopwright.core.base.errors import InvalidAnswer
 from loopwright.core.base.results import Pending

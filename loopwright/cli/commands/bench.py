@@ -12,8 +12,8 @@ from typing import Annotated, Any
 from typer import Option
 
 from loopwright.cli import options
-from loopwright.cli.scenarios import Scenario, plain, scenarios
-from loopwright.cli.terminal import Terminal, one_line
+from loopwright.cli.commands.bench_scenarios import Scenario, plain, scenarios
+from loopwright.cli.output.terminal import Terminal, one_line
 from loopwright.core.base.errors import LoopwrightError
 from loopwright.core.values.conversion import to_json
 

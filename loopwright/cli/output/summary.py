@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from loopwright.cli.options import DEFAULT_STORE
-from loopwright.cli.terminal import Terminal, counted, duration, one_line
+from loopwright.cli.output.terminal import Terminal, counted, duration, one_line
 from loopwright.core.base.results import Result
 from loopwright.core.base.usage import Usage
 from loopwright.core.values.conversion import to_text

@@ -6,8 +6,8 @@ import contextlib
 import math
 from collections.abc import Iterator
 
-from loopwright.cli.progress import Bars, Milestones
-from loopwright.cli.terminal import Terminal, duration, one_line
+from loopwright.cli.output.progress import Bars, Milestones
+from loopwright.cli.output.terminal import Terminal, duration, one_line
 from loopwright.core.base import events
 from loopwright.core.values.conversion import to_text
 

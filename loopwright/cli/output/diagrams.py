@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from loopwright.cli.terminal import one_line
+from loopwright.cli.output.terminal import one_line
 from loopwright.core.api.agent import BaseAgent
 from loopwright.core.definitions.definition import Definition
 from loopwright.llm.toolset import Toolset

@@ -8,11 +8,12 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from loopwright.cli import options, values
-from loopwright.cli.invocation import Invocation
+from loopwright.cli import options
+from loopwright.cli.commands.runs import existing_store
+from loopwright.cli.commands.temporal import Server
 from loopwright.cli.options import DEFAULT_STORE
-from loopwright.cli.remote import Server
-from loopwright.cli.stored import existing_store
+from loopwright.cli.session import inputs
+from loopwright.cli.session.invocation import Invocation
 from loopwright.core.base.errors import UsageError
 from loopwright.core.journal.store import Store
 from loopwright.store import SqliteStore
@@ -52,7 +53,7 @@ def run(
     """
     if no_store and (compact or store != DEFAULT_STORE):
         raise UsageError("--no-store keeps nothing, so it cannot go with --store or --compact")
-    value, keys = values.input_from(input, input_json, input_file, decimal), values.state_from(state)
+    value, keys = inputs.input_from(input, input_json, input_file, decimal), inputs.state_from(state)
     local = {
         "store": store != DEFAULT_STORE,
         "no_store": no_store,
@@ -64,7 +65,7 @@ def run(
         None if no_store else store, None if server else model, allow_import or [], as_json, verbose, quiet
     )
     agent = invocation.load(file, keys, override_model)
-    if input is not None and type(values.json_or_text(input)) in _STRUCTURED:
+    if input is not None and type(inputs.json_or_text(input)) in _STRUCTURED:
         advice = "--input gave text. For a number, a list or an object, run again with --input-json."
         if type(agent._source.input) in _STRUCTURED:  # the file's own input is no text, and "3" * 2 would not fail
             invocation.terminal.say(f"warning: {advice}", "yellow")
@@ -98,7 +99,7 @@ def resume(
     payloads: options.Payloads = None,
 ) -> None:
     """Go on with a run, repeating no finished step."""
-    texts = values.pairs("--answer", "ID=VALUE", answer)
+    texts = inputs.pairs("--answer", "ID=VALUE", answer)
     local = {"store": store != DEFAULT_STORE, "retry_failed": retry_failed, "override_model": override_model}
     server = Server.of(temporal, namespace, task_queue, payloads, **local)
     invocation = Invocation(store, None if server else model, allow_import or [], as_json, verbose, quiet)
@@ -130,7 +131,7 @@ def fork(
     quiet: options.Quiet = False,
 ) -> None:
     """Start a new run from a step of an old one."""
-    keys = values.state_from(state)
+    keys = inputs.state_from(state)
     invocation = Invocation(store, model, allow_import or [], as_json, verbose, quiet)
     with existing_store(store) as opened:
         override_model = override_model or opened.info(source).details.get("override_model")
@@ -157,4 +158,4 @@ def _answers(store: Store, run_id: str, texts: dict[str, str]) -> dict[str, Any]
         (store.decode(record.data) for record in store.records(run_id) if record.kind == "question") if texts else ()
     )
     kinds = {question["id"]: question["kind"] for question in asked}
-    return {identity: values.answer_to(kinds.get(identity, "question"), text) for identity, text in texts.items()}
+    return {identity: inputs.answer_to(kinds.get(identity, "question"), text) for identity, text in texts.items()}

@@ -9,11 +9,11 @@ from typing import NoReturn
 
 import typer
 
-from loopwright.cli import endings
-from loopwright.cli.exporting import exporting
-from loopwright.cli.following import Start, follow
-from loopwright.cli.terminal import Terminal
-from loopwright.cli.tracebacks import own_traceback
+from loopwright.cli.output import summary
+from loopwright.cli.output.terminal import Terminal
+from loopwright.cli.output.tracebacks import own_traceback
+from loopwright.cli.session.otel import exporting
+from loopwright.cli.session.stream import Start, follow
 from loopwright.core.api.agent import BaseAgent
 from loopwright.core.base.errors import InvalidAnswer, LoopwrightError, RunFailed, UnstorableValue, UsageError
 from loopwright.core.base.results import Result
@@ -85,11 +85,11 @@ class Invocation:
         output = converter.data(result.output) if is_printed else None
         is_whole = not gaps
         if self.as_json:
-            self.terminal.output(converter.json(endings.whole(result)))
+            self.terminal.output(converter.json(summary.whole(result)))
         elif is_printed:
             self.terminal.output(converter.text(output))
         if result.status != "completed" or result.errors or not self.quiet:
-            endings.summarize(self.terminal, result, self.file, self.store, self.allow_import, self.remote)
+            summary.summarize(self.terminal, result, self.file, self.store, self.allow_import, self.remote)
         for stand_in, gap in {gap.stand_in: gap for gap in gaps}.items():
             self.terminal.say(f"What was printed has {stand_in} in place of data, since {gap}.", "red")
         return is_whole

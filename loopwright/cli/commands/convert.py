@@ -8,7 +8,7 @@ from typing import Annotated
 from typer import Argument
 
 from loopwright.cli import options
-from loopwright.cli.terminal import Terminal
+from loopwright.cli.output.terminal import Terminal
 from loopwright.core.base.errors import UsageError
 from loopwright.declarative import adk
 from loopwright.declarative.document import Document

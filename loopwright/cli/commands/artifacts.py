@@ -19,7 +19,7 @@ from typer import Argument, Option
 
 from loopwright.cli import options
 from loopwright.cli.options import DEFAULT_STORE
-from loopwright.cli.terminal import Terminal, counted, one_line, table
+from loopwright.cli.output.terminal import Terminal, counted, one_line, table
 from loopwright.core.base.errors import LoopwrightError, UsageError
 from loopwright.core.values.conversion import to_json
 from loopwright.tools import Artifact, ArtifactInfo, ArtifactStore

@@ -8,7 +8,7 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-from loopwright.cli.terminal import Terminal, one_line
+from loopwright.cli.output.terminal import Terminal, one_line
 from loopwright.core.base.extras import install_command
 from loopwright.core.execution.telemetry import _provider
 

@@ -8,8 +8,10 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from loopwright.cli import drawing, options, values
-from loopwright.cli.terminal import Terminal, counted
+from loopwright.cli import options
+from loopwright.cli.output import diagrams
+from loopwright.cli.output.terminal import Terminal, counted
+from loopwright.cli.session import inputs
 from loopwright.core.base.errors import UsageError
 from loopwright.declarative.loading import check
 from loopwright.declarative.references import References
@@ -63,7 +65,7 @@ def validate(
     """Report every mistake in a workflow, without running it. Exits with 2 if there is one."""
     terminal = Terminal()
     terminal.reserve_stdout()
-    keys = values.state_from(state)
+    keys = inputs.state_from(state)
     _, warnings = check(
         file, allow_import or [], keys, run_code=not no_code, to_run=False, override_model=override_model
     )
@@ -84,7 +86,7 @@ def graph(
     terminal = Terminal()
     terminal.reserve_stdout()
     agent, _ = check(file, allow_import or [], None, run_code=not no_code, to_run=False, override_model=override_model)
-    terminal.output(drawing.tree(agent) if form == "tree" else drawing.mermaid(agent))
+    terminal.output(diagrams.tree(agent) if form == "tree" else diagrams.mermaid(agent))
 
 
 def schema(

@@ -11,9 +11,9 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from loopwright.cli.asking import Asker
-from loopwright.cli.display import Display
-from loopwright.cli.terminal import Terminal
+from loopwright.cli.output.live import Display
+from loopwright.cli.output.terminal import Terminal
+from loopwright.cli.session.prompts import Asker
 from loopwright.core.api.agent import Stream
 from loopwright.core.base import events
 from loopwright.core.base.errors import LoopwrightError

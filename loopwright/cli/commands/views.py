@@ -13,10 +13,10 @@ from typer import Argument, Option
 
 from loopwright import debugger
 from loopwright.cli import options
-from loopwright.cli.exporting import exporting
+from loopwright.cli.commands.runs import existing_store
 from loopwright.cli.options import DEFAULT_STORE
-from loopwright.cli.stored import existing_store
-from loopwright.cli.terminal import Terminal
+from loopwright.cli.output.terminal import Terminal
+from loopwright.cli.session.otel import exporting
 from loopwright.core.base.errors import UsageError
 from loopwright.declarative import load
 from loopwright.store import SqliteStore
