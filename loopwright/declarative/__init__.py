@@ -1,6 +1,6 @@
 """Workflows written in YAML, and the data files that they read."""
 
-from loopwright.declarative.data import read_data
+from loopwright.declarative.data.read import read_data
 from loopwright.declarative.loading import load
 from loopwright.declarative.registry import register
 

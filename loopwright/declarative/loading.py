@@ -14,13 +14,13 @@ from loopwright.core.api.agent import BaseAgent
 from loopwright.core.api.options import Source
 from loopwright.core.base.errors import UsageError
 from loopwright.core.base.model import ModelLike
-from loopwright.declarative.building import AGENT, MODEL, Builder, TooLarge
-from loopwright.declarative.document import TOO_DEEP, Document
-from loopwright.declarative.doubts import doubt_data, doubt_given_key
-from loopwright.declarative.places import Place
-from loopwright.declarative.references import References
+from loopwright.declarative.build import AGENT, MODEL, Builder, TooLarge
+from loopwright.declarative.code.references import References
+from loopwright.declarative.diagnostics.warnings import doubt_data, doubt_given_key
+from loopwright.declarative.includes import DEFAULTS, Broken
 from loopwright.declarative.registry import own_registry
-from loopwright.declarative.reuse import DEFAULTS, Broken
+from loopwright.declarative.yaml.document import TOO_DEEP, Document
+from loopwright.declarative.yaml.located import Place
 from loopwright.models.resolve import resolve_model
 
 

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from loopwright.core.base.errors import UsageError
 from loopwright.core.definitions.definition import Definition
-from loopwright.declarative.modules import PACKAGE
+from loopwright.declarative.code.modules import PACKAGE
 
 T = TypeVar("T")
 _Entries = dict[tuple[Any, str], Any]

@@ -13,10 +13,10 @@ from loopwright.cli.output import diagrams
 from loopwright.cli.output.terminal import Terminal, counted
 from loopwright.cli.session import inputs
 from loopwright.core.base.errors import UsageError
+from loopwright.declarative.code.references import References
 from loopwright.declarative.loading import check
-from loopwright.declarative.references import References
 from loopwright.declarative.registry import own_registry
-from loopwright.declarative.schema import workflow_schema
+from loopwright.declarative.schema.json_schema import workflow_schema
 
 NoCode = Annotated[bool, Option("--no-code", help="Import nothing, for a file that you do not trust yet.")]
 

@@ -11,9 +11,9 @@ from loopwright.cli import options
 from loopwright.cli.output.terminal import Terminal
 from loopwright.core.base.errors import UsageError
 from loopwright.declarative import adk
-from loopwright.declarative.document import Document
+from loopwright.declarative.code.references import References
 from loopwright.declarative.loading import is_adk_config
-from loopwright.declarative.references import References
+from loopwright.declarative.yaml.document import Document
 
 
 def convert(

@@ -12,8 +12,8 @@ from typing import Any
 from loopwright.core.base.errors import UsageError
 from loopwright.core.base.media import Media, is_media
 from loopwright.core.values.copying import MISSING
-from loopwright.declarative.data import parse_json, read_data
-from loopwright.declarative.text import decode
+from loopwright.declarative.data.read import parse_json, read_data
+from loopwright.declarative.data.text import decode
 
 YES_OR_NO = {"y": True, "yes": True, "true": True, "n": False, "no": False, "false": False}
 

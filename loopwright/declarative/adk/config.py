@@ -9,7 +9,7 @@ from pydantic.alias_generators import to_camel, to_snake
 
 from loopwright.core.base.errors import hint
 from loopwright.core.definitions.fields import Count, Positive
-from loopwright.declarative.document import Document
+from loopwright.declarative.yaml.document import Document
 
 Location = tuple[int | str, ...]
 

@@ -29,8 +29,8 @@ from loopwright.declarative.adk.llm import AdkLlmAgent
 from loopwright.declarative.adk.tools import AdkAgentTool, AdkExitLoop, AdkFunction
 from loopwright.declarative.adk.workflows import AdkLoopAgent, AdkParallelAgent, AdkSequentialAgent
 from loopwright.declarative.adk.writing import to_yaml
-from loopwright.declarative.document import Document
-from loopwright.declarative.references import References
+from loopwright.declarative.code.references import References
+from loopwright.declarative.yaml.document import Document
 
 Data = dict[str, Any]
 

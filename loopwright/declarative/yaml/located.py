@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from loopwright.declarative.document import Document
+from loopwright.declarative.yaml.document import Document
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,9 @@ from typing import Any
 import yaml
 
 from loopwright.core.base.errors import UsageError
-from loopwright.declarative.syntax import DEEPEST, PLAIN, STANDARD, Composer, TooDeep
-from loopwright.declarative.syntax_hints import CURLY_QUOTES, explain_lone_key, explain_syntax
-from loopwright.declarative.text import read_text
+from loopwright.declarative.data.text import read_text
+from loopwright.declarative.diagnostics.syntax_hints import CURLY_QUOTES, explain_lone_key, explain_syntax
+from loopwright.declarative.yaml.syntax import DEEPEST, PLAIN, STANDARD, Composer, TooDeep
 
 
 def _finite(text: str) -> float:

@@ -9,11 +9,11 @@ from pathlib import Path
 import yaml
 
 from loopwright.core.base.errors import UsageError, hint
-from loopwright.declarative.document import MOST_BYTES, Document
-from loopwright.declarative.doubts import doubt_spelling
-from loopwright.declarative.places import Place
-from loopwright.declarative.references import References
-from loopwright.declarative.text import read_text
+from loopwright.declarative.code.references import References
+from loopwright.declarative.data.text import read_text
+from loopwright.declarative.diagnostics.warnings import doubt_spelling
+from loopwright.declarative.yaml.document import MOST_BYTES, Document
+from loopwright.declarative.yaml.located import Place
 
 DEFAULTS = ("input", "state", "model")
 """The keys at the top of a file that belong to the run, not to the agent."""

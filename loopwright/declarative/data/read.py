@@ -11,11 +11,11 @@ from typing import Any, Literal
 
 from loopwright.core.base.errors import UsageError
 from loopwright.core.base.media import Media
-from loopwright.declarative.document import Document
-from loopwright.declarative.doubts import NUMBER, doubt_spelling
-from loopwright.declarative.places import Place
-from loopwright.declarative.tables import read_table
-from loopwright.declarative.text import read_text
+from loopwright.declarative.data.csv import read_table
+from loopwright.declarative.data.text import read_text
+from loopwright.declarative.diagnostics.warnings import NUMBER, doubt_spelling
+from loopwright.declarative.yaml.document import Document
+from loopwright.declarative.yaml.located import Place
 
 _SLIPS = [  # the text around the error, which is at the NUL
     (r"\A\s*\0\s*\Z", "It is empty"),

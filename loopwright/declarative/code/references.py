@@ -13,7 +13,7 @@ from types import ModuleType
 from typing import Any
 
 from loopwright.core.base.errors import hint
-from loopwright.declarative.modules import FolderModules
+from loopwright.declarative.code.modules import FolderModules
 
 
 class References:

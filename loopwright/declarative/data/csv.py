@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from loopwright.core.base.errors import UsageError
-from loopwright.declarative.syntax_hints import FENCE
+from loopwright.declarative.diagnostics.syntax_hints import FENCE
 
 _SAMPLE = 200
 """How many rows decide the delimiter and the width."""

@@ -9,8 +9,8 @@ from loopwright.conditions import Condition, Conditional
 from loopwright.core.api.agent import BaseAgent
 from loopwright.core.api.context import Context
 from loopwright.core.strategies.guard import Guard
-from loopwright.declarative.reuse import Broken
-from loopwright.declarative.shapes import Shape
+from loopwright.declarative.includes import Broken
+from loopwright.declarative.schema.field_types import Shape
 from loopwright.guards import Duration
 
 

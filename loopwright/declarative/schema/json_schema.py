@@ -10,8 +10,8 @@ from loopwright.conditions import Condition
 from loopwright.core.api.agent import BaseAgent
 from loopwright.core.definitions.definition import Definition
 from loopwright.declarative.registry import types_of
+from loopwright.declarative.schema.field_types import Shape, keys_of
 from loopwright.declarative.settings import ModelSettings
-from loopwright.declarative.shapes import Shape, keys_of
 from loopwright.llm.toolset import Toolset
 
 Json = dict[str, Any]

@@ -11,7 +11,7 @@ from typing import Any
 from loopwright.core.base.errors import ExpressionError, hint
 from loopwright.core.expressions.evaluate import Expression
 from loopwright.core.expressions.templates import _parse, expression
-from loopwright.declarative.places import Place
+from loopwright.declarative.yaml.located import Place
 
 _ARGUMENTS = {
     **dict.fromkeys(("until", "while", "test", "condition", "conditions", "adapt"), ("loop",)),

@@ -15,10 +15,10 @@ from pydantic_core import ErrorDetails
 
 from loopwright.core.base.errors import hint
 from loopwright.core.definitions.definition import Definition
-from loopwright.declarative.places import Place
-from loopwright.declarative.reuse import DEFAULTS, FILE_KEYS
+from loopwright.declarative.diagnostics.syntax_hints import CURLY_QUOTES, SPECIAL_SPACE
+from loopwright.declarative.includes import DEFAULTS, FILE_KEYS
 from loopwright.declarative.settings import VARIABLE, Unset, with_environment
-from loopwright.declarative.syntax_hints import CURLY_QUOTES, SPECIAL_SPACE
+from loopwright.declarative.yaml.located import Place
 
 _CURLY = re.compile("[\u201c\u201d\u201e\u2018\u2019]")
 _OPERATORS = [("&&", "`and`"), (r"\|\|", "`or`"), (r"(?<![<>!=])(=|===)(?!=)", "`==`"), ("!(?!=)", "`not`")]

@@ -19,16 +19,16 @@ from loopwright.core.definitions.definition import Definition
 from loopwright.core.definitions.fields import REFERENCE
 from loopwright.core.definitions.output_types import OutputType
 from loopwright.core.definitions.retry import Retry
-from loopwright.declarative import doubts, wording
-from loopwright.declarative.cross_checks import StateUse, check_signature
-from loopwright.declarative.document import DEEPEST, TOO_DEEP
-from loopwright.declarative.places import Place
-from loopwright.declarative.references import References
+from loopwright.declarative.code.references import References
+from loopwright.declarative.diagnostics import messages, warnings
+from loopwright.declarative.diagnostics.cross_checks import StateUse, check_signature
+from loopwright.declarative.diagnostics.placeholders import stand_in
+from loopwright.declarative.includes import Broken, Files
 from loopwright.declarative.registry import registered, types_of
-from loopwright.declarative.reuse import Broken, Files
+from loopwright.declarative.schema.field_types import CODE, DATA, Shape, keys_of
 from loopwright.declarative.settings import VARIABLE, ModelSettings, Unset, with_environment
-from loopwright.declarative.shapes import CODE, DATA, Shape, keys_of
-from loopwright.declarative.stand_ins import stand_in
+from loopwright.declarative.yaml.document import DEEPEST, TOO_DEEP
+from loopwright.declarative.yaml.located import Place
 from loopwright.llm.toolbox import ToolLike
 from loopwright.llm.toolset import Toolset
 from loopwright.models.choice import ModelChoice
@@ -74,7 +74,7 @@ class Builder:
                 raise TooLarge
             return self._value(place, shape)
         except ValidationError as error:
-            wording.report_errors(place, error)
+            messages.report_errors(place, error)
         except Unset as error:
             (place.report if self._to_run else place.warn)(str(error))
         except ValueError as error:
@@ -97,7 +97,7 @@ class Builder:
         self._import()
         value = place.value
         if place.name in ("params", "settings") and shape.kind == "mapping":
-            doubts.doubt_data(place)
+            warnings.doubt_data(place)
         if shape.kind == "integer" and re.fullmatch(r"['\"]?[1-9]\d{0,2}\.000['\"]?", place.written):
             raise ValueError("the point is a decimal mark, and does not group thousands. Write the digits alone")
         if isinstance(value, dict) and shape.kind in _PARTS:
@@ -137,9 +137,9 @@ class Builder:
         if place.name == "needs_approval" and text.lower() in _YES_OR_NO:
             return _YES_OR_NO[text.lower()]
         if shape.kind == "template":
-            doubts.doubt_template(place)
+            warnings.doubt_template(place)
         elif shape.kind in ("text", "path", "data") and place.name not in ("description", "output_type", "parameters"):
-            doubts.doubt_text(place)
+            warnings.doubt_text(place)
         if shape.kind != "template" and VARIABLE.search(text):
             is_private = bool(self._owners) and issubclass(self._owners[-1], Toolset | ModelSettings)
             if shape.kind in _LIMITS or (is_private and shape.kind != "code"):
@@ -185,7 +185,7 @@ class Builder:
         if REFERENCE.fullmatch(place.value):
             found = self._code(place, CODE, place.value)
             return found if self._run_code else found.__name__
-        doubts.doubt_error_name(place, name := str(place.value).rpartition(".")[2])
+        warnings.doubt_error_name(place, name := str(place.value).rpartition(".")[2])
         return name
 
     def _import(self) -> None:
@@ -236,15 +236,15 @@ class Builder:
         elif family is Accumulator and any(isinstance(value, dict) for value in place.value.values()):
             if not isinstance(kind, str):
                 return self._items(place, shape)
-        elif family is Accumulator and kind is None and entries and not wording.near_miss("type", entries):
+        elif family is Accumulator and kind is None and entries and not messages.near_miss("type", entries):
             return self._items(place, shape)
-        spellings = {wording.folded(name): member for name, member in types.items()}
-        if isinstance(kind, str) and (member := types.get(kind) or spellings.get(wording.folded(kind))):
+        spellings = {messages.folded(name): member for name, member in types.items()}
+        if isinstance(kind, str) and (member := types.get(kind) or spellings.get(messages.folded(kind))):
             return self._definition(place, member, entries)
         self.state.written.update(re.findall(r"'output_key': '(\w+)'", str(place.value)))
         if isinstance(kind, str) and self._has_unread_imports:
             return self._unchecked(place, shape, kind)
-        wording.report_unknown_type(place, types)
+        messages.report_unknown_type(place, types)
         raise Broken
 
     def _model(self, place: Place) -> Any:
@@ -266,7 +266,7 @@ class Builder:
             for key, entry in entries.items():
                 spelling = next((name for name in keys if key in (name, keys[name].field)), None)
                 if spelling is None or spelling in known:
-                    wording.report_unknown_key(entry, key, member.type, keys, is_top=len(self._owners) == 1)
+                    messages.report_unknown_key(entry, key, member.type, keys, is_top=len(self._owners) == 1)
                     continue
                 known[spelling] = replace(entry, name=spelling)
                 with contextlib.suppress(Broken):
@@ -277,19 +277,19 @@ class Builder:
         self.state.written.update([written] if isinstance(written, str) else [])
         absent = [name for name, key in keys.items() if key.required and name not in known]
         for name in absent:
-            if not wording.near_miss(name, entries.keys() - known.keys()):
+            if not messages.near_miss(name, entries.keys() - known.keys()):
                 place.report(f"`{member.type}` needs the key {name!r}")
         make = functools.partial(member.model_validate, context=self.context(place))
         try:
             built = make(fields)
         except ValidationError as error:
             if all(each["loc"] for each in error.errors()):
-                wording.report_errors(place.holding(known), error, skip={*absent, *(known.keys() - fields.keys())})
+                messages.report_errors(place.holding(known), error, skip={*absent, *(known.keys() - fields.keys())})
             elif len(fields) == len(entries):  # a rule between keys cannot be judged while one of them is missing
-                wording.report_clash(place.holding(known), error, make, fields)
+                messages.report_clash(place.holding(known), error, make, fields)
             raise Broken from None
         if isinstance(built, BranchAgent):
-            doubts.doubt_cases(known["cases"], built.select, built.cases)
+            warnings.doubt_cases(known["cases"], built.select, built.cases)
         return built
 
 

@@ -13,8 +13,8 @@ from typing import Any
 import yaml
 
 from loopwright.core.expressions.templates import expression
-from loopwright.declarative.places import Place
 from loopwright.declarative.settings import VARIABLE
+from loopwright.declarative.yaml.located import Place
 
 NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 _READ = r"(?:input|output|state|loop)(?:\.\w{1,99}|\[[^\]]{0,99}\]){0,9}"

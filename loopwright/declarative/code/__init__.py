@@ -1,0 +1,1 @@
+"""The Python that a workflow file names."""

@@ -1,0 +1,1 @@
+"""The types of a workflow file's keys, and its JSON Schema."""
