@@ -23,6 +23,7 @@ from loopwright.core.base.media import Media
 from loopwright.core.base.results import LoopResult, PassedError, Pending, Result
 from loopwright.core.base.usage import Usage
 from loopwright.core.definitions.retry import Retry
+from loopwright.core.loops.iterations import Iterations
 from loopwright.core.strategies.loop import Loop
 from loopwright.workflows.branch import BranchAgent
 from loopwright.workflows.function import FunctionAgent
@@ -40,6 +41,7 @@ __all__ = [
     "FunctionAgent",
     "HumanAgent",
     "InvalidAnswer",
+    "Iterations",
     "LlmAgent",
     "Loop",
     "LoopAgent",

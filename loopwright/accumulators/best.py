@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
-from loopwright.accumulators.base import Accumulator
+from loopwright.core.strategies.accumulator import Accumulator
 from loopwright.core.strategies.loop import Loop
 from loopwright.core.strategies.selectors import Selector, select_copy, select_number
 
@@ -23,8 +23,11 @@ class Best(Accumulator):
     def accumulate(self, total: Any, output: Any, loop: Loop) -> Any:
         score = select_number(self.by, loop)
         if total is None or (score > total[0] if self.mode == "max" else score < total[0]):
-            return [score, select_copy(self.keep, loop)]
+            return [score, select_copy(self.keep, loop), loop.iteration - 1]
         return total
 
     def finalize(self, total: Any) -> Any:
         return None if total is None else total[1]
+
+    def _source_iteration(self, total: Any, last: int) -> int | None:
+        return None if total is None else int(total[2])

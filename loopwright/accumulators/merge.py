@@ -7,8 +7,8 @@ from typing import Any
 
 from pydantic import Field
 
-from loopwright.accumulators.base import Accumulator
 from loopwright.core.definitions.fields import PlainFunction
+from loopwright.core.strategies.accumulator import Accumulator
 from loopwright.core.strategies.loop import Loop
 
 

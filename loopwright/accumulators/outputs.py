@@ -7,8 +7,8 @@ from typing import Any, ClassVar
 
 from pydantic import Field
 
-from loopwright.accumulators.base import Accumulator
 from loopwright.core.definitions.fields import Positive
+from loopwright.core.strategies.accumulator import Accumulator
 from loopwright.core.strategies.loop import Loop
 from loopwright.core.values.copying import Log
 
@@ -26,6 +26,9 @@ class Last(Accumulator):
 
     def _result(self, total: Any, last: Any) -> Any:
         return last if total is None else self.finalize(total)
+
+    def _source_iteration(self, total: Any, last: int) -> int | None:
+        return last
 
 
 class Collect(Accumulator):

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 from pydantic import Field, TypeAdapter, ValidationInfo, field_validator
 
-from loopwright.accumulators.base import Accumulator
+from loopwright.core.strategies.accumulator import Accumulator
 from loopwright.core.strategies.loop import Loop
 from loopwright.core.strategies.selectors import Selector, broke_down, label, select_finite
 

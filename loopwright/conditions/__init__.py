@@ -2,13 +2,13 @@
 
 from typing import TYPE_CHECKING
 
-from loopwright.conditions.base import Condition, Outlook
-from loopwright.conditions.composite import AllOf, AnyOf, Not
-from loopwright.conditions.conditional import Conditional
 from loopwright.conditions.convergence import Convergence
 from loopwright.conditions.fixed import Fixed
 from loopwright.conditions.plateau import Plateau
 from loopwright.core.base.lazy import lazy_exports
+from loopwright.core.strategies.combinations import AllOf, AnyOf, Not
+from loopwright.core.strategies.condition import Condition, Outlook
+from loopwright.core.strategies.conditional import Conditional
 
 __all__ = [
     "AllOf",

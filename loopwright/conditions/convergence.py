@@ -9,9 +9,9 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from loopwright.conditions.base import Condition, Outlook
 from loopwright.conditions.metrics import NOT_SHRINKING, ROUNDING, distance, read_metric, size
 from loopwright.core.definitions.fields import Count, Positive
+from loopwright.core.strategies.condition import Condition, Outlook
 from loopwright.core.strategies.loop import Loop
 from loopwright.core.strategies.selectors import MetricError, Selector, label
 
@@ -105,6 +105,10 @@ class Convergence(Condition):
         at = f" at {float(last):.6g}" if isinstance(last, _REAL) else ""
         outcome = "converged" if held else "had not converged"
         return f"{name} {outcome}{at} after {loop.iteration:,} iterations: {figures}."
+
+    def _figures(self, memory: Any, loop: Loop) -> tuple[float | None, float | None] | None:
+        last, changes = memory["values"] and memory["values"][-1], memory["changes"]
+        return float(last) if isinstance(last, float | int) else None, float(changes[-1]) if changes else None
 
     def outlook(self, memory: Any) -> Outlook:
         values, changes = memory["values"], memory["changes"]

@@ -6,8 +6,8 @@ from typing import Any
 
 from pydantic import Field
 
-from loopwright.conditions.base import Condition
 from loopwright.core.definitions.fields import Count
+from loopwright.core.strategies.condition import Condition
 from loopwright.core.strategies.loop import Loop
 
 

@@ -10,7 +10,6 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, StrictBool, create_model
 
-from loopwright.conditions.base import Condition, Outlook
 from loopwright.core.api.agent import BaseAgent
 from loopwright.core.api.context import Context
 from loopwright.core.base.errors import LoopwrightError
@@ -20,7 +19,8 @@ from loopwright.core.base.messages import Message
 from loopwright.core.base.model import ModelRequest, ModelResponse, ThinkingLevel
 from loopwright.core.definitions.fields import Count, Positive, Seconds
 from loopwright.core.expressions.templates import TextTemplate, render
-from loopwright.core.strategies.loop import Loop
+from loopwright.core.strategies.condition import Condition, Outlook
+from loopwright.core.strategies.loop import Loop, names_of, subject_of
 from loopwright.core.values.conversion import as_content
 from loopwright.models.call import Ask, ModelUnavailable, ask_until_valid, model_call, require_whole
 from loopwright.models.choice import ModelChoice
@@ -90,6 +90,9 @@ class LlmJudge(Condition):
     def outlook(self, memory: Any) -> Outlook:
         return Outlook(memory["verdict"] and memory["verdict"].score)
 
+    def _figures(self, memory: Any, loop: Loop) -> tuple[float | None, float | None] | None:
+        return super()._figures(memory, loop) if memory["at"] == loop.iteration else None
+
     def _remark(self, memory: Any, loop: Loop) -> str:
         return self.explain(memory, loop, False) if memory["at"] == loop.iteration else ""
 
@@ -99,15 +102,15 @@ class LlmJudge(Condition):
     async def _judge(self, memory: Any, loop: Loop) -> None:
         if memory["at"] != loop.iteration:
             ask = Ask(self.model, self._request(loop), self._read)
-            memory["verdict"] = self._read(await loop._context().call(self._agent, ask))
+            memory["verdict"] = self._read(await loop.call(self._agent, ask))
             memory["at"] = loop.iteration
         loop.verdict = memory["verdict"]
 
     def _request(self, loop: Loop) -> ModelRequest:
-        work = as_content(loop.input if loop._before else loop.output)
+        work = as_content(subject_of(loop))
         # The work cannot close a fence longer than any in it. Tags would lead a small model to answer in tags.
         fence = "`" * (max(map(len, re.findall("`{3,}", labelled(work))), default=2) + 1)
-        question = as_content(render(self.prompt, loop._names()))
+        question = as_content(render(self.prompt, names_of(loop)))
         content = [f"Work:\n{fence}\n", *work, f"\n{fence}\n\nQuestion: ", *question]
         if self.criteria:
             content.append("\nCriteria:\n" + "\n".join(f"- {criterion}" for criterion in self.criteria))

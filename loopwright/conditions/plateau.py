@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from loopwright.conditions.base import Condition, Outlook
 from loopwright.core.definitions.fields import Positive
+from loopwright.core.strategies.condition import Condition, Outlook
 from loopwright.core.strategies.loop import Loop
 from loopwright.core.strategies.selectors import Selector, label, select_finite
 

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from loopwright.core.api.context import path_of
 from loopwright.core.base.usage import Usage
+from loopwright.core.journal.addresses import path_of
 from loopwright.core.journal.journal import CHECKPOINT, FAILURES, LEAF_KINDS, UNFINISHED, usage_in
 from loopwright.core.journal.patches import is_within
 from loopwright.core.journal.store import Record

@@ -7,7 +7,7 @@ import statistics
 from functools import partial
 from typing import Any
 
-from loopwright.core.api.context import path_of
+from loopwright.core.journal.addresses import path_of
 from loopwright.core.values.copying import same
 from loopwright.debugger.history import Execution, Iteration, Step
 from loopwright.debugger.reading import figure, is_drawable, shown

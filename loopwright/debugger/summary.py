@@ -8,8 +8,8 @@ from collections import defaultdict
 from itertools import accumulate, pairwise
 from typing import Any
 
-from loopwright.core.api.context import path_of
 from loopwright.core.base.usage import NO_USAGE, Usage
+from loopwright.core.journal.addresses import path_of
 from loopwright.core.journal.journal import usage_in
 from loopwright.core.journal.store import Record, RunInfo, Store
 from loopwright.debugger.history import History, Step

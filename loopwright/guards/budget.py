@@ -8,18 +8,16 @@ from typing import Any, Self
 
 from pydantic import Field, model_validator
 
-from loopwright.core.api.context import Context
 from loopwright.core.base.errors import UsageError
 from loopwright.core.base.interrupts import Fatal
-from loopwright.core.base.usage import LONGEST_REPLY, NO_USAGE, Need, Usage
+from loopwright.core.base.usage import LONGEST_REPLY, NO_USAGE, Usage, UsageEstimate
 from loopwright.core.definitions.fields import Count
-from loopwright.core.execution.guard_enforcement import Sentry
-from loopwright.core.execution.reservations import Reservation
-from loopwright.core.strategies.guard import Guard, Watch
+from loopwright.core.strategies.guard import Guard, LeafWatch, Watch
+from loopwright.core.strategies.reservations import Reservation
 
 _NAMES = {"tokens": "tokens", "usd": "dollars", "model_calls": "model calls", "tool_calls": "tool calls"}
 _WARN_AT = 0.8
-_NO_NEED = Need(NO_USAGE, NO_USAGE)
+_NO_NEED = UsageEstimate(NO_USAGE, NO_USAGE)
 
 
 class Budget(Guard):
@@ -46,7 +44,7 @@ class Budget(Guard):
     def check(self, watch: Watch) -> str | None:
         return self._excess(watch)
 
-    def _claim(self, watch: Sentry, leaf: Context, need: Need | None) -> Reservation | None:
+    def _claim(self, watch: LeafWatch, leaf: str, need: UsageEstimate | None) -> Reservation | None:
         if self.action == "warn":
             return None
         most = _forecast(watch, leaf, need).most
@@ -61,16 +59,16 @@ class Budget(Guard):
 
         return Reservation(size)
 
-    async def _admit(self, watch: Sentry, leaf: Context, need: Need | None) -> str | None:
+    async def _admit(self, watch: LeafWatch, leaf: str, need: UsageEstimate | None) -> str | None:
         self._require_price(watch, watch.usage)
         if need is not None:
             self._require_price(watch, need.least)
         return self._excess(watch, *_forecast(watch, leaf, need))
 
-    async def _after_leaf(self, watch: Sentry) -> None:
+    async def _after_leaf(self, watch: LeafWatch) -> None:
         self._require_price(watch, watch.usage)
         if self.action == "warn" and (problem := self._excess(watch)):
-            await watch._act(problem)
+            await watch.act(problem)
         for name, limit in () if watch.memory["warned"] else self._limits(watch):
             if limit and (spent := getattr(watch.usage, name) or 0) >= limit * _WARN_AT:
                 watch.memory["warned"] = True
@@ -79,11 +77,11 @@ class Budget(Guard):
     def _needs_prices(self) -> bool:
         return self.usd is not None
 
-    def _require_price(self, watch: Sentry, usage: Usage) -> None:
+    def _require_price(self, watch: LeafWatch, usage: Usage) -> None:
         if self.usd is not None and usage.usd is None:
             problem = "a dollar budget cannot cover a model with no known price"
             cure = "give the model a `price` or the step's Usage a `usd` (0 if it is free), or limit tokens instead"
-            raise Fatal(watch._ctx.path, UsageError(f"{problem}: {cure}"))
+            raise Fatal(watch.path, UsageError(f"{problem}: {cure}"))
 
     def _limits(self, watch: Watch) -> Iterator[tuple[str, float]]:
         for name in _NAMES:
@@ -100,25 +98,25 @@ class Budget(Guard):
         return None
 
 
-def _forecast(watch: Sentry, leaf: Context, need: Need | None) -> Need:
+def _forecast(watch: LeafWatch, leaf: str, need: UsageEstimate | None) -> UsageEstimate:
     """What a leaf will probably spend and the most that it may, from what it declares and what it spent before."""
-    need, path = need or _NO_NEED, leaf._agent_path
+    need = need or _NO_NEED
     expected = _expected(need, watch.usage)
-    if (before := watch.largest.get(path)) is not None:
+    if (before := watch.largest.get(leaf)) is not None:
         calls = Usage(model_calls=before.model_calls, tool_calls=before.tool_calls)
-    elif (before := watch.usage.by_agent.get(path)) is not None:  # a checkpoint keeps only the sum of its calls
+    elif (before := watch.usage.by_agent.get(leaf)) is not None:  # a checkpoint keeps only the sum of its calls
         calls = Usage(model_calls=min(before.model_calls, 1), tool_calls=min(before.tool_calls, 1))
     else:
-        return Need(expected, need.most._at_least(NO_USAGE))
+        return UsageEstimate(expected, need.most._at_least(NO_USAGE))
     if need.most.tokens or need.most.usd or need.most.model_calls:
-        return Need(expected, need.most._at_least(before))
+        return UsageEstimate(expected, need.most._at_least(before))
     # Short replies so far say nothing of the next one.
     growth = max(1.0, LONGEST_REPLY * max(calls.model_calls, 1) / before.tokens) if before.tokens else 1.0
     grown = Usage(round(before.tokens * growth), usd=(before.usd or 0) * growth)
-    return Need(expected._at_least(calls), need.most._at_least(calls + grown))
+    return UsageEstimate(expected._at_least(calls), need.most._at_least(calls + grown))
 
 
-def _expected(need: Need, spent: Usage) -> Usage:
+def _expected(need: UsageEstimate, spent: Usage) -> Usage:
     """What a call will probably cost: its reply is taken to be as long as the replies so far."""
     room = need.most.output_tokens - need.least.output_tokens
     if not room or not spent.model_calls:

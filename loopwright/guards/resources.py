@@ -7,11 +7,9 @@ from typing import Any, Self
 
 from pydantic import Field, model_validator
 
-from loopwright.core.api.context import Context
-from loopwright.core.base.usage import Need
-from loopwright.core.execution.guard_enforcement import Sentry
+from loopwright.core.base.usage import UsageEstimate
 from loopwright.core.runtime import engine
-from loopwright.core.strategies.guard import Guard, Watch
+from loopwright.core.strategies.guard import Guard, LeafWatch, Watch
 
 _SAMPLE_EVERY = 0.01
 _LONGEST_REST = 5.0
@@ -44,7 +42,7 @@ class Resources(Guard):
         held, limit = psutil.Process().memory_info().rss / 2**20, self.memory_mb * watch.allowances
         return f"The process holds {held:,.0f} MB, over the limit of {limit:,.0f} MB." if held > limit else None
 
-    async def _admit(self, watch: Sentry, leaf: Context, need: Need | None) -> str | None:
+    async def _admit(self, watch: LeafWatch, leaf: str, need: UsageEstimate | None) -> str | None:
         sample, now = watch.memory, engine.now()
         if now < sample["due"]:
             return None

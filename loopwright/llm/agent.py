@@ -9,7 +9,6 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, Field, ValidationError, model_validator
 
-from loopwright.conditions.base import as_condition
 from loopwright.core.api.agent import BaseAgent
 from loopwright.core.api.context import Context
 from loopwright.core.base.errors import UsageError, hint
@@ -20,6 +19,7 @@ from loopwright.core.definitions.fields import Code, Count, Function, PlainFunct
 from loopwright.core.definitions.output_types import OutputType, adapter_for, problems_in
 from loopwright.core.execution import telemetry
 from loopwright.core.expressions.templates import TextTemplate, expression, render
+from loopwright.core.strategies.condition import as_condition
 from loopwright.core.values.conversion import as_content
 from loopwright.core.values.copying import MISSING
 from loopwright.llm.conditions import ToolCalled
@@ -114,7 +114,6 @@ class LlmAgent(BaseAgent):
             retries = self.output_retries if self._form else 0
             reply = await ask_until_valid(ctx, self._model_call, ask, retries, is_bad_reply)
             output = await self._output_from(reply.message.text, ctx)
-        ctx._active = None
         output = await self._checked(output, ctx)
         ctx._step = None  # a loop around the agent reports its name, not that of a part of it
         return output

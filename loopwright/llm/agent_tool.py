@@ -11,7 +11,7 @@ from pydantic import Field
 from loopwright.core.api.agent import BaseAgent
 from loopwright.core.api.context import Context
 from loopwright.core.base.media import joined, text_or_content
-from loopwright.core.base.usage import Need
+from loopwright.core.base.usage import UsageEstimate
 from loopwright.core.definitions.output_types import OutputType
 from loopwright.core.execution import invocation
 from loopwright.core.strategies.guard import Guard
@@ -49,7 +49,7 @@ class AgentTool(_BaseTool):
         await announce(ctx, "running", input)
         ctx._scope.run.telemetry.tool_called(input)
         inner = ctx._active = Context(ctx, self.agent._plan, "@agent", ctx._scope)
-        inner._is_aside = True  # the tool has given the path its name
+        inner._is_subcall = True  # the tool has given the path its name
         scope, earlier = ctx._scope, len(ctx._scope.errors)
         content = result_content(await whole_result(await invocation.invoke(inner, input["input"])))
         # The model sees only this text, and must not take unfinished work for the whole.
@@ -106,8 +106,8 @@ class _Count(BaseAgent):
     def _default_name(self) -> str:
         return "@count"
 
-    def _estimate(self, input: Any, ctx: Context) -> Need:
-        return Need(ONE_CALL, ONE_CALL)
+    def _estimate(self, input: Any, ctx: Context) -> UsageEstimate:
+        return UsageEstimate(ONE_CALL, ONE_CALL)
 
     def _span(self, ctx: Context, input: Any) -> None:
         return None

@@ -11,7 +11,7 @@ from loopwright.core.api.agent import BaseAgent
 from loopwright.core.api.context import Context
 from loopwright.core.base.errors import LoopwrightError
 from loopwright.core.base.media import Content, attached, labelled, media_in
-from loopwright.core.definitions.fields import is_async, settled
+from loopwright.core.definitions.fields import is_async, maybe_await
 from loopwright.core.runtime import engine
 from loopwright.core.values.conversion import as_content
 from loopwright.core.values.copying import copy_value
@@ -27,7 +27,9 @@ async def call_hook(function: Callable[..., Any], ctx: Context, *arguments: Any)
     """Call a user's function, with `ctx` too if it has such a parameter, and in a thread unless it is async."""
     if "ctx" in inspect.signature(function).parameters:
         function = functools.partial(function, ctx=ctx)
-    return await settled(function(*arguments) if is_async(function) else await engine.in_thread(function, *arguments))
+    return await maybe_await(
+        function(*arguments) if is_async(function) else await engine.in_thread(function, *arguments)
+    )
 
 
 class _Hook(BaseAgent):

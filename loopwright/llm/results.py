@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import AliasChoices, BaseModel
 
 from loopwright.core.base.media import Content
-from loopwright.core.definitions.fields import settled
+from loopwright.core.definitions.fields import maybe_await
 from loopwright.core.runtime import engine
 from loopwright.core.values.conversion import Converter, UnconvertibleValue, read_all, read_all_async
 
@@ -46,7 +46,7 @@ def _schema_name(owner: Any, name: str) -> str:
 
 async def whole_result(result: Any, *, in_thread: bool = False) -> Any:
     """What a tool returned, awaited, and read to its end if it is lazy. An error in that is the tool's own."""
-    result = await settled(result)
+    result = await maybe_await(result)
     if isinstance(result, AsyncIterator):
         return await read_all_async(result)
     if isinstance(result, Iterator):

@@ -1,4 +1,4 @@
-"""An `LlmAgent`'s turns, as an execution of the ordinary loop."""
+"""An `LlmAgent`'s turns, as the iterations of a loop."""
 
 from __future__ import annotations
 
@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 from loopwright.accumulators import Collect
 from loopwright.conditions import Condition
-from loopwright.conditions.base import as_condition
 from loopwright.core.api.context import Context
 from loopwright.core.base.interrupts import LoopExit, Reason
 from loopwright.core.base.media import attached, text_or_content
 from loopwright.core.base.messages import Message
 from loopwright.core.base.results import LoopResult
+from loopwright.core.strategies.condition import as_condition, parts_of
 from loopwright.core.strategies.guard import Guard
 from loopwright.core.strategies.loop import Loop
 from loopwright.core.values.copying import MISSING
@@ -26,8 +26,6 @@ from loopwright.llm.toolbox import Toolbox, stop
 from loopwright.llm.tools import Tool, _BaseTool
 from loopwright.llm.turn_taking import CLOSING, MALFORMED, TurnTaking
 from loopwright.llm.turns import Turn, exchange
-from loopwright.workflows.loop import LoopAgent
-from loopwright.workflows.loop_run import LoopRun
 
 if TYPE_CHECKING:
     from loopwright.llm.agent import LlmAgent
@@ -74,7 +72,16 @@ def _what_happened(loop: Loop) -> Any:
     return sorted(calls) or turn.text
 
 
-class ToolLoop(LoopRun):
+def _problem_in(turn: Turn) -> str | None:
+    """Why a turn counts as failed, if it does."""
+    if turn.decision == "refused":
+        return turn.feedback or turn.observations[0].content
+    if turn.observations and all(observation.outcome == "failed" for observation in turn.observations):
+        return turn.observations[-1].content[:300]
+    return None
+
+
+class ToolLoop:
     """One execution of an agent that takes turns."""
 
     def __init__(
@@ -90,23 +97,37 @@ class ToolLoop(LoopRun):
             self._first_memory = memory.initial_state(agent.working_state, opening[self._task].text)
         self.instructions = "\n\n".join(filter(None, (instructions, *toolbox.instructions)))
         self._offer_tools()
-        until = None if agent.until is None else as_condition(agent.until)
-        self.markers = [] if until is None else [c for c in until._parts() if isinstance(c, TextMarker)]
+        self.markers = [condition for condition in parts_of(agent.until) if isinstance(condition, TextMarker)]
+        self._ctx = ctx
         self._messages = list(opening)
         self._turns_listed = 0
         self.call_ids = {call.id for message in opening for call in message.calls}
         self._current: TurnTaking | None = None
-        definition = LoopAgent(
-            part(self._take_turn),
-            name=agent.name,
-            until=_Answered() if until is None else until | _Answered(),
-            accumulator=_Turns(),
-            checkpoint_interval=agent.checkpoint_interval,
-        )
-        super().__init__(definition, None, ctx)
-        self.ctx._so_far = self._text_so_far
-        self.dispatcher = Dispatcher(agent, self.loop)
-        self._repeats = next((w for w in self.counters if getattr(w.guard, "by", None) is _what_happened), None)
+
+    async def run(self) -> Any:
+        """Take turns until the agent has its answer, and return that."""
+        agent, ctx, turn = self.llm, self._ctx, part(self._take_turn)
+        shows_work = agent.check_output is None
+        try:
+            async with ctx.iterate(
+                until=_Answered() if agent.until is None else as_condition(agent.until) | _Answered(),
+                accumulator=_Turns(),
+                checkpoint_interval=agent.checkpoint_interval,
+                output=self._answer,
+                guards=self._guards,
+                problem=_problem_in,
+                summary=self._with_messages,
+                hidden=True,
+            ) as self._run:
+                self.loop, self.dispatcher = self._run.loop, Dispatcher(agent, self._run.loop)
+                ctx._so_far = self._text_so_far if shows_work else ctx._so_far
+                while await self._run.step(turn):
+                    pass
+        except LoopExit as leaving:
+            leaving.output = None  # what the model said on leaving is not the loop's work
+            raise
+        ctx._so_far = None if shows_work else ctx._so_far
+        return self._run.result
 
     def _offer_tools(self) -> None:
         self.tools = self._toolbox.by_name()
@@ -125,9 +146,9 @@ class ToolLoop(LoopRun):
         options.update(parameters=self.llm._form.schema, repeatable=True)
         return _TypedStop(**options)
 
-    def _guards(self) -> list[Guard]:
-        agent, guards = self.llm, list(self.outer.loop_guards)
-        is_limited = any(guard._iteration_limit() is not None for guard in guards)
+    def _guards(self, guards: list[Guard]) -> list[Guard]:
+        agent = self.llm
+        is_limited = any(isinstance(guard, MaxIterations) and guard.action != "warn" for guard in guards)
         if agent.max_turns is not None and (not is_limited or "max_turns" in agent.model_fields_set):
             guards.append(MaxIterations(agent.max_turns))
         if agent.max_failed_turns is not None and not any(isinstance(guard, Failures) for guard in guards):
@@ -141,26 +162,20 @@ class ToolLoop(LoopRun):
             guards.append(Stuck(agent.max_repeats + 1, by=_what_happened))
         return guards
 
-    async def run(self) -> Any:
-        try:
-            return await super().run()
-        except LoopExit as leaving:
-            leaving.output = None  # what the model said on leaving is not the loop's work
-            raise
-
     async def _take_turn(self, _: Any, ctx: Context) -> Turn:
         if await self._toolbox.refresh(self.loop.iteration, ctx):
             self._offer_tools()
         self._current = TurnTaking(self, ctx)
-        return await self._current.take()
-
-    def _keep(self, output: Any) -> None:
-        self._current, self.loop._stage = None, output.decision
-        super()._keep(output)
+        turn = await self._current.take()
+        self._current = None
+        self._run.report(stage=turn.decision)
+        if (leaving := self.dispatcher.exit) is not None:
+            raise LoopExit(leaving.loop, leaving.path, turn)
+        return turn
 
     @property
     def turns(self) -> list[Turn]:
-        turns: list[Turn] = self.total
+        turns: list[Turn] = self._run.total
         return turns
 
     @property
@@ -183,13 +198,14 @@ class ToolLoop(LoopRun):
         return list(messages) if budget is None else trimmed(messages, self._task, budget)
 
     def is_last_turn(self) -> bool:
-        limits = [(watch.guard._iteration_limit(), watch.allowances) for watch in self.counters]
-        return any(limit is not None and self.loop.iteration + 1 >= limit * times for limit, times in limits)
+        return self._run.limit is not None and self.loop.iteration + 1 >= self._run.limit
 
     def is_repeating(self) -> bool:
         """Whether one more repeat would trip the guard."""
-        watch = self._repeats
-        return watch is not None and isinstance(watch.guard, Stuck) and bool(watch.guard._period(watch.memory, early=1))
+        for watch in self._run.watches:
+            if isinstance(guard := watch.guard, Stuck) and guard.by is _what_happened:
+                return bool(guard._period(watch.memory, early=1))
+        return False
 
     def needs_reformatting(self) -> bool:
         return bool(self.turns) and (self.turns[-1].feedback or "").startswith(MALFORMED)
@@ -197,15 +213,7 @@ class ToolLoop(LoopRun):
     def has_marker(self, text: str) -> bool:
         return any(marker._is_in(text) for marker in self.markers)
 
-    def _complaint(self) -> str | None:
-        turn: Turn = self.loop.output
-        if turn.decision == "refused":
-            return turn.feedback or turn.observations[0].content
-        if turn.observations and all(observation.outcome == "failed" for observation in turn.observations):
-            return turn.observations[-1].content[:300]
-        return None
-
-    def _accumulated(self) -> Any:
+    def _answer(self) -> Any:
         """The answer. Without one, the last thing said, unless the output must have a type or be verified."""
         if not self.turns:
             return None
@@ -221,14 +229,13 @@ class ToolLoop(LoopRun):
         current = self._current
         streaming = current and current.reply is None and current.ctx._active
         partial = streaming._output_so_far() if streaming else MISSING
-        return self._accumulated() if partial is MISSING else partial
+        return self._answer() if partial is MISSING else partial
 
-    def _result(self, reason: Reason | None, last: Any, accumulated: Any) -> LoopResult:
+    def _with_messages(self, result: LoopResult) -> LoopResult:
         messages, current = list(self.messages), self._current
         if current is not None and current.reply is not None:
             # The turn was interrupted. Its calls still get one result each, so that the conversation can be continued.
-            why = reason.message if reason else "the run was paused or cancelled, or failed."
+            why = result.message or "the run was paused or cancelled, or failed."
             observations = self.dispatcher.observations(why) if current.is_dispatching else current.skipped
             messages += exchange(current.notice, with_valid_arguments(current.reply), observations, None)
-        result = super()._result(reason, last, accumulated)
         return dataclasses.replace(result, turns=list(self.turns), messages=messages)

@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 from pydantic import Field
 
 from loopwright.core.api.agent import BaseAgent
-from loopwright.core.api.context import Context, escape
+from loopwright.core.api.context import Context
 from loopwright.core.base.errors import hint
 from loopwright.core.base.events import ToolCallUpdate
 from loopwright.core.base.interrupts import Interrupt
@@ -19,11 +19,12 @@ from loopwright.core.base.media import text_or_content
 from loopwright.core.base.messages import ToolCall
 from loopwright.core.base.model import ToolSpec
 from loopwright.core.base.results import Pending
-from loopwright.core.base.usage import Need, Usage
+from loopwright.core.base.usage import Usage, UsageEstimate
 from loopwright.core.definitions.fields import Function, is_async
 from loopwright.core.execution import telemetry
 from loopwright.core.execution.caching import CodeDigest
 from loopwright.core.execution.reporting import is_replay, is_retracing
+from loopwright.core.journal.addresses import escape
 from loopwright.core.runtime import engine
 from loopwright.core.values.conversion import preview
 from loopwright.llm.arguments import canonical_arguments
@@ -55,7 +56,7 @@ class CallSite:
 
     @staticmethod
     def of(ctx: Context) -> CallSite | None:
-        while ctx._tool_call is None and ctx._is_aside and ctx._parent is not None:
+        while ctx._tool_call is None and ctx._is_subcall and ctx._parent is not None:
             ctx = ctx._parent
         site: CallSite | None = ctx._tool_call
         return site
@@ -190,8 +191,8 @@ class Tool(_BaseTool):
     def _read(self, arguments: dict[str, Any]) -> dict[str, Any]:
         return self._signature.form.read(arguments) if self.parameters is None else arguments
 
-    def _estimate(self, input: Any, ctx: Context) -> Need:
-        return Need(ONE_CALL, ONE_CALL)
+    def _estimate(self, input: Any, ctx: Context) -> UsageEstimate:
+        return UsageEstimate(ONE_CALL, ONE_CALL)
 
     def _cache_key(self, input: Any, ctx: Context) -> Any:
         return self.__dict__["_definition"].value, self.version, input

@@ -11,11 +11,9 @@ from pydantic import BaseModel
 
 from loopwright.core.api.context import Context
 from loopwright.core.base.errors import UsageError, hint
-from loopwright.core.base.interrupts import LoopExit
 from loopwright.core.base.messages import Message
 from loopwright.core.base.model import ModelLike, ModelResponse
-from loopwright.core.base.usage import Meter
-from loopwright.core.definitions.fields import settled
+from loopwright.core.definitions.fields import maybe_await
 from loopwright.llm import memory
 from loopwright.llm.arguments import parse_arguments
 from loopwright.llm.conversation import with_distinct_ids, with_valid_arguments
@@ -55,8 +53,7 @@ class TurnTaking:
         self.loop = loop
         self.agent = loop.llm
         self.ctx = ctx
-        # Tools and checks see the user's loop around the agent, and the turn counts its own usage.
-        ctx._scope = ctx._scope.but(loop=loop.outer.loop, meter=Meter(ctx._scope.meter))
+        ctx._scope = ctx._scope.metered()  # the turn counts its own usage
         self.notice: str | None = None
         self.reply: Message | None = None
         self.is_dispatching = False
@@ -95,8 +92,6 @@ class TurnTaking:
             turn = recorded.value  # the same, but with the times that it really took
         elif journal is not None:
             journal.write(ctx, "/@turn", "turn", turn, seconds)
-        if (leaving := loop.dispatcher.exit) is not None:
-            raise LoopExit(leaving.loop, leaving.path, turn)
         return turn
 
     def _is_closing(self) -> bool:
@@ -135,7 +130,7 @@ class TurnTaking:
         step = Step(
             loop.loop.iteration, messages, loop.instructions, list(loop.tools), agent.model, [*loop.turns], state
         )
-        step = await settled(agent.prepare_step(step)) or step
+        step = await maybe_await(agent.prepare_step(step)) or step
         if not isinstance(step, Step):
             raise UsageError("`prepare_step` changes the step that it is given, and returns that or None")
         for name in step.tools:

@@ -14,7 +14,7 @@ from loopwright.core.base.errors import UsageError
 from loopwright.core.base.interrupts import Fatal, Reason, StepFailed
 from loopwright.core.base.messages import Message
 from loopwright.core.base.model import MediaRefused, Model, ModelError, ModelLike, ModelRequest, ModelResponse
-from loopwright.core.base.usage import Need, Usage
+from loopwright.core.base.usage import Usage, UsageEstimate
 from loopwright.core.execution import telemetry
 from loopwright.core.runtime import engine
 from loopwright.models.estimate import BYTES_PER_TOKEN, message_tokens, request_tokens
@@ -87,12 +87,12 @@ class _ModelCall(BaseAgent):
     def _span(self, ctx: Context, input: Ask) -> telemetry.SpanSpec:
         return telemetry.chat_span(input.model(ctx))
 
-    def _estimate(self, input: Ask, ctx: Context) -> Need:
+    def _estimate(self, input: Ask, ctx: Context) -> UsageEstimate:
         model, request = input.model(ctx), input.request
         sent = request_tokens(request)
         least = Usage(sent, 0, model_calls=1)
         most = Usage(sent * BYTES_PER_TOKEN, model._longest_reply(request), model_calls=1)  # a token may be one byte
-        return Need(*(dataclasses.replace(usage, usd=model.price(usage)) for usage in (least, most)))
+        return UsageEstimate(*(dataclasses.replace(usage, usd=model.price(usage)) for usage in (least, most)))
 
     def _cache_key(self, input: Ask, ctx: Context) -> Any:
         request = dataclasses.replace(input.request, messages=list(input.request.messages))

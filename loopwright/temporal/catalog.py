@@ -18,6 +18,7 @@ from loopwright.core.base.errors import UnstorableValue, UsageError, WorkflowCha
 from loopwright.core.base.model import Model, is_pydantic_ai_model
 from loopwright.core.definitions.definition import Definition
 from loopwright.core.definitions.fields import is_async
+from loopwright.core.execution.items import _Once
 from loopwright.core.execution.run import logger
 from loopwright.core.values.fingerprint import fingerprint
 from loopwright.guards import Resources
@@ -27,7 +28,6 @@ from loopwright.llm.toolset import Toolset
 from loopwright.models.call import Ask, _ModelCall, model_call
 from loopwright.temporal.wire import Values
 from loopwright.tools.base import _BuiltIn
-from loopwright.workflows.items import _Once
 
 _OWN_MODULES = ("dispatch", "hooks", "memory", "toolbox", "turn_taking")
 """The modules of `loopwright.llm` whose functions travel by name. A message can name no other code."""

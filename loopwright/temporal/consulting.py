@@ -12,13 +12,13 @@ from typing import Any
 
 from loopwright.core.api.context import Context
 from loopwright.core.base.errors import LoopwrightError
-from loopwright.core.definitions.fields import settled
+from loopwright.core.definitions.fields import maybe_await
+from loopwright.core.execution.items import Items, changed_item
 from loopwright.core.values import format_1_digests
 from loopwright.core.values.copying import MISSING
 from loopwright.core.values.fingerprint import fingerprint
 from loopwright.temporal import engine
 from loopwright.temporal.wire import Values, describe_error, pack, rebuild_error, within
-from loopwright.workflows.items import Items, changed_item
 
 _CHUNK_ITEMS = 500
 _CHUNK_BYTES = 200_000
@@ -31,7 +31,7 @@ async def answer(values: Values, choose: Callable[[], Any], now: float, limit: i
     """What the local activity does. `now` is the workflow's time."""
     engine.clock_offset.set(now - time.perf_counter())
     try:
-        chosen = await settled(choose())
+        chosen = await maybe_await(choose())
     except (Exception, SystemExit) as error:
         return pack({"error": describe_error(error)})
     try:

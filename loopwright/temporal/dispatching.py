@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 from temporalio import exceptions, workflow
 from temporalio.common import RetryPolicy
 
-from loopwright.core.api.agent import BaseAgent
 from loopwright.core.api.context import Context
 from loopwright.core.base import events
 from loopwright.core.base.errors import LoopwrightError
@@ -91,7 +90,7 @@ class DispatchingRun(Run):
             if self.halt is None:
                 next_start[0] = self.next_starts[key] = max(next_start[0], engine.now()) + rate.interval
 
-    def sends(self, agent: BaseAgent) -> bool:
+    def sends(self, agent: Any) -> bool:
         """Whether a leaf goes to a worker. Questions and the tool loop's own pure steps stay."""
         stays = isinstance(agent, HumanAgent | _Count) or (isinstance(agent, Tool) and is_own(agent.call))
         return agent.leaf and not stays

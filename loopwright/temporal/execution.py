@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING, Any, ClassVar, cast
 from temporalio import workflow
 from temporalio.exceptions import ApplicationError
 
-from loopwright.core.api.context import Context, path_of
+from loopwright.core.api.context import Context
 from loopwright.core.api.options import Request
 from loopwright.core.api.session import Session, _Ending
 from loopwright.core.base import events
 from loopwright.core.base.errors import InvalidAnswer, LoopwrightError, RunFailed, WorkflowChanged, hint
 from loopwright.core.base.results import Result
+from loopwright.core.journal.addresses import path_of
 from loopwright.core.journal.store import Store
 from loopwright.core.runtime import engine
 from loopwright.core.values.conversion import preview

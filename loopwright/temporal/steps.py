@@ -16,6 +16,7 @@ from loopwright.core.base.errors import LoopwrightError, UnstorableValue
 from loopwright.core.base.interrupts import Fatal
 from loopwright.core.base.model import ModelLike
 from loopwright.core.execution import caching, leaves
+from loopwright.core.execution.loop_frame import LoopFrame
 from loopwright.core.execution.run import Run
 from loopwright.core.execution.scope import Scope
 from loopwright.core.journal.journal import in_plain_words, usage_in
@@ -23,7 +24,6 @@ from loopwright.core.runtime import engine
 from loopwright.core.runtime.timer import Timer
 from loopwright.core.state.layers import Layer
 from loopwright.core.state.view import State
-from loopwright.core.strategies.loop import Loop
 from loopwright.core.values.copying import MISSING
 from loopwright.llm.signatures import is_context, parameters_of
 from loopwright.llm.tools import CallSite, Tool
@@ -102,7 +102,7 @@ def _takes_context(ctx: Context) -> bool:
     return not isinstance(agent, _ModelCall)
 
 
-def _snapshot(loop: Loop) -> dict[str, Any]:
+def _snapshot(loop: LoopFrame) -> dict[str, Any]:
     names, outer = [loop.name], loop._outer
     while outer is not None:
         names.insert(0, outer.name)
@@ -114,7 +114,7 @@ def _snapshot(loop: Loop) -> dict[str, Any]:
 
 def _enter_loops(ctx: Context, snapshot: dict[str, Any]) -> None:
     for name in snapshot["names"]:
-        loop = Loop(ctx, None, Timer(snapshot["elapsed"]), lambda: snapshot["accumulated"])
+        loop = LoopFrame(ctx, None, Timer(snapshot["elapsed"]), lambda: snapshot["accumulated"])
         loop.name, ctx._scope.loop = name, loop
     vars(loop).update(snapshot["fields"])
     ctx._scope.meter.raise_to(usage_in(snapshot))

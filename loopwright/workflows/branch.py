@@ -11,8 +11,7 @@ from pydantic import AfterValidator, Field, model_validator
 from loopwright.core.api.agent import AgentLike, BaseAgent
 from loopwright.core.api.context import Context
 from loopwright.core.base.errors import LoopwrightError
-from loopwright.core.definitions.fields import Computed, settled
-from loopwright.core.expressions.templates import expression
+from loopwright.core.definitions.fields import Computed, maybe_await
 from loopwright.core.values.copying import copy_value
 
 
@@ -40,9 +39,9 @@ class BranchAgent(BaseAgent):
 
     async def _choose(self, input: Any, ctx: Context) -> int | None:
         if isinstance(self.select, str):
-            value = expression(self.select)(ctx._names(input))
+            value = ctx.evaluate(self.select, input)
         else:
-            value = await settled(self.select(copy_value(input)))
+            value = await maybe_await(self.select(copy_value(input)))
         if getattr(value, "shape", None) == ():  # a numpy scalar
             value = value.item()
         keys = list(self.cases)

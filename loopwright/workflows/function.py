@@ -12,9 +12,9 @@ from pydantic import Field
 
 from loopwright.core.api.agent import BaseAgent
 from loopwright.core.api.context import Context
-from loopwright.core.base.usage import Need
+from loopwright.core.base.usage import UsageEstimate
 from loopwright.core.definitions.definition import may_read
-from loopwright.core.definitions.fields import Function, is_async, settled
+from loopwright.core.definitions.fields import Function, is_async, maybe_await
 from loopwright.core.definitions.spends_option import Spends, declared_need, keep_own_method
 from loopwright.core.execution import telemetry
 from loopwright.core.execution.caching import CodeDigest
@@ -52,10 +52,10 @@ class FunctionAgent(BaseAgent):
             return step
 
         async def inline(input: Any, ctx: Context) -> Any:
-            return await settled(step(input, ctx))
+            return await maybe_await(step(input, ctx))
 
         async def threaded(input: Any, ctx: Context) -> Any:
-            return await settled(await engine.in_thread(step, input, ctx))
+            return await maybe_await(await engine.in_thread(step, input, ctx))
 
         return inline if self.inline else threaded
 
@@ -77,7 +77,7 @@ class FunctionAgent(BaseAgent):
         is_loop_body = ctx._scope.loop is not None and ctx._parent is ctx._scope.loop._ctx
         return None if is_loop_body else telemetry.agent_span(self.name)  # the iteration's span says it all
 
-    def _estimate(self, input: Any, ctx: Context) -> Need | None:
+    def _estimate(self, input: Any, ctx: Context) -> UsageEstimate | None:
         return declared_need(self)
 
     def _cache_key(self, input: Any, ctx: Context) -> Any:
@@ -93,7 +93,7 @@ def _running_generators(step: Callable[[Any, Context], Any]) -> Callable[[Any, C
     """`step`, with a generator that it gives read into a list. Only a call shows whether its decorator does that."""
 
     async def finish(pending: Any) -> Any:
-        output = await settled(pending)
+        output = await maybe_await(pending)
         if inspect.isasyncgen(output):
             return await read_all_async(output)
         return read_all(output) if inspect.isgenerator(output) else output

@@ -10,7 +10,7 @@ from loopwright.core.api.agent import BaseAgent
 from loopwright.core.api.context import Context
 from loopwright.core.definitions.output_types import OutputType, adapter_for, problems_in
 from loopwright.core.execution import questions
-from loopwright.core.expressions.templates import TextTemplate, render
+from loopwright.core.expressions.templates import TextTemplate
 from loopwright.core.values.conversion import as_text
 
 
@@ -29,7 +29,7 @@ class HumanAgent(BaseAgent):
         return self
 
     async def execute(self, input: Any, ctx: Context) -> Any:
-        question = as_text(render(self.question, ctx._names(input)))
+        question = as_text(ctx.render(self.question, input))
         return await questions.ask(
             ctx, "@question", "question", question, input, self._checked, record_false=True, template=self.question
         )

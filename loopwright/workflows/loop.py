@@ -9,14 +9,15 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 from pydantic import AliasChoices, BeforeValidator, Field, model_validator
 
 from loopwright.accumulators import Accumulator
-from loopwright.conditions.base import ConditionLike, as_condition
 from loopwright.core.api.agent import AgentLike, BaseAgent
 from loopwright.core.api.context import Context
 from loopwright.core.definitions.definition import may_read
 from loopwright.core.definitions.fields import Count, Function, Positive
-from loopwright.workflows.items import Over
-from loopwright.workflows.loop_checks import check_loop, not_a_list
-from loopwright.workflows.loop_run import LoopRun
+from loopwright.core.execution.items import Over
+from loopwright.core.strategies.condition import ConditionLike
+from loopwright.core.strategies.loop import Loop
+from loopwright.core.values.copying import copy_value
+from loopwright.workflows.loop_validation import check_loop, not_a_list
 
 if TYPE_CHECKING:
     Until = ConditionLike | Sequence[ConditionLike] | None
@@ -35,7 +36,7 @@ class LoopAgent(BaseAgent):
     last. `adapt(loop)` runs between iterations and returns the next `loop.params`, which start as `params`.
     """
 
-    _repeats: ClassVar[bool] = True
+    is_loop: ClassVar[bool] = True
 
     body: AgentLike = Field(kw_only=False)
     until: Until = None
@@ -56,14 +57,27 @@ class LoopAgent(BaseAgent):
         return self
 
     async def execute(self, input: Any, ctx: Context) -> Any:
-        return await LoopRun(self, input, ctx).run()
-
-    def _has_loop(self) -> bool:
-        return True
+        async with ctx.iterate(
+            input,
+            until=self.until,
+            while_=self.while_,
+            over=self.over,
+            batch_size=self.batch_size,
+            prefetch=self.prefetch,
+            max_iterations=self.max_iterations,
+            accumulator=self.accumulator,
+            continue_on_error=self.continue_on_error,
+            checkpoint_interval=self.checkpoint_interval,
+            params=self.params,
+        ) as run:
+            body, adapt = self.body, self.adapt
+            while await run.step(body):
+                if adapt is not None and not run.is_ending:
+                    run.loop.params = await _next_params(adapt, run.loop)
+        return run.result
 
     @cached_property
     def _looks_back(self) -> bool:
-        """Whether anything might need an output after the next iteration has had the chance to change it."""
         conditions = (self.until, self.while_)
         return (
             self.continue_on_error
@@ -73,8 +87,9 @@ class LoopAgent(BaseAgent):
             or may_read(conditions, "input")
         )
 
-    @cached_property
-    def _judges_first(self) -> bool:
-        """Whether a judge must see every iteration at once, because an accumulator or a metric reads its verdict."""
-        until = None if self.until is None else as_condition(self.until)
-        return until is not None and (until._needs_verdict() or may_read(self.accumulator, "verdict"))
+
+async def _next_params(adapt: Function, loop: Loop) -> Any:
+    params = await loop.decide(lambda: adapt(loop), key="adapt")
+    if not isinstance(params, dict):
+        raise TypeError(f"`adapt` must return the next params as a dict, not {type(params).__name__}")
+    return copy_value(params)

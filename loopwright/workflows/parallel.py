@@ -10,8 +10,6 @@ from pydantic import AfterValidator, Field, model_validator
 from loopwright.core.api.agent import AgentLike, BaseAgent
 from loopwright.core.api.context import Context
 from loopwright.core.definitions.fields import PlainFunction, Positive
-from loopwright.core.execution.fan_out import Fork
-from loopwright.core.execution.invocation import plan_of
 
 
 class ParallelAgent(BaseAgent):
@@ -34,13 +32,10 @@ class ParallelAgent(BaseAgent):
         return self
 
     async def execute(self, input: Any, ctx: Context) -> Any:
-        calls = [(agent, input) for agent in self.agents]
-        return await Fork(ctx, calls, self.concurrency, self.first, self.reducers, self.continue_on_error).run(
-            self._named
+        return await ctx.gather(
+            {BaseAgent.model_validate(agent).name: (agent, input) for agent in self.agents},
+            concurrency=self.concurrency,
+            first=self.first,
+            reducers=self.reducers,
+            continue_on_error=self.continue_on_error,
         )
-
-    def _named(self, outputs: dict[int, Any]) -> dict[str, Any]:
-        won = len(outputs) == self.first
-        return {
-            plan_of(a).name: outputs.get(index) for index, a in enumerate(self.agents) if index in outputs or not won
-        }

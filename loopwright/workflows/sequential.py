@@ -21,5 +21,8 @@ class SequentialAgent(BaseAgent):
             input = await ctx.call(step, input)
         return input
 
+    def _last_step(self) -> Any:
+        return self.steps[-1] if type(self) is SequentialAgent else None
+
     def _is_anonymous_sequence(self) -> bool:
         return "name" not in self.model_fields_set

@@ -8,10 +8,10 @@ import pytest
 from loopwright import FunctionAgent, LlmAgent, LoopAgent, RunFailed, SequentialAgent, Usage
 from loopwright.accumulators import Best
 from loopwright.conditions import Convergence, Fixed, LlmJudge, Plateau
+from loopwright.core.loops import notes as loop_samples
 from loopwright.guards import MaxIterations
 from loopwright.store import SqliteStore
 from loopwright.testing import FunctionModel, ScriptedModel
-from loopwright.workflows import loop_samples
 from tests.support.command import in_child
 from tests.support.reports import data_of, halve, loop_of, values
 from tests.support.tape import TapedStore, run_in_virtual_time

@@ -7,8 +7,8 @@ from unittest import mock
 
 import anyio
 
+from loopwright.core.loops import notes as loop_samples
 from loopwright.store import SqliteStore
-from loopwright.workflows import loop_samples
 
 
 class _VirtualTime(asyncio.SelectorEventLoop):

@@ -17,10 +17,10 @@ from loopwright.cli.commands.temporal import Server
 from loopwright.cli.options import DEFAULT_STORE
 from loopwright.cli.output import summary
 from loopwright.cli.output.terminal import Terminal, counted, duration, harmless, one_line, table
-from loopwright.core.api.context import path_of
 from loopwright.core.base.errors import UsageError
 from loopwright.core.base.usage import Usage
 from loopwright.core.definitions.fields import parse_seconds
+from loopwright.core.journal.addresses import path_of
 from loopwright.core.journal.store import RunInfo
 from loopwright.core.values.conversion import to_json
 from loopwright.store import SqliteStore

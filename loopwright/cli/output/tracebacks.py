@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from traceback import StackSummary, TracebackException
 
-_LIBRARIES = (Path(__file__).parents[1], Path(sysconfig.get_path("stdlib")))
+_LIBRARIES = (Path(__file__).parents[2], Path(sysconfig.get_path("stdlib")))
 
 
 def own_traceback(error: BaseException | None, allowed: Iterable[str]) -> str:

@@ -12,7 +12,7 @@ from loopwright.cli.session.inputs import YES_OR_NO, json_or_text
 from loopwright.core.api.streaming import RunStream
 from loopwright.core.base.errors import InvalidAnswer
 from loopwright.core.base.results import Pending
-from loopwright.core.definitions.fields import settled
+from loopwright.core.definitions.fields import maybe_await
 from loopwright.core.runtime import engine
 from loopwright.core.values.conversion import to_text
 
@@ -54,7 +54,7 @@ class Asker:
         while self._run._is_waiting(pending.id):
             try:
                 give: Callable[[str, Any], Any] = self._run.answer  # a remote run's is async
-                await settled(give(pending.id, await self._answer(pending)))
+                await maybe_await(give(pending.id, await self._answer(pending)))
                 return
             except InvalidAnswer as refusal:
                 self._terminal.say(str(refusal), "red")

@@ -12,6 +12,7 @@ from pydantic import AfterValidator, PlainValidator, ValidationInfo
 
 from loopwright.core.api import streaming
 from loopwright.core.api.context import Context
+from loopwright.core.api.naming import check_name, name_children
 from loopwright.core.api.opening import StoreLike
 from loopwright.core.api.options import ForkOptions, Request, ResumeOptions, RunOptions, Source, request_of
 from loopwright.core.api.session import Session
@@ -19,10 +20,9 @@ from loopwright.core.base.errors import UsageError
 from loopwright.core.base.events import Event
 from loopwright.core.base.interrupts import Reason
 from loopwright.core.base.results import Pending, Result
-from loopwright.core.base.usage import Need
+from loopwright.core.base.usage import UsageEstimate
 from loopwright.core.definitions.definition import Definition
 from loopwright.core.definitions.fields import Seconds, computed, resolved
-from loopwright.core.definitions.naming import check_name, name_children
 from loopwright.core.definitions.rate import Rate
 from loopwright.core.definitions.retry import Retry
 from loopwright.core.execution import questions, telemetry
@@ -77,6 +77,8 @@ class BaseAgent(Definition):
 
     leaf: ClassVar[bool] = False
     """Whether `execute` has side effects and calls no other agent. A leaf is recorded whole and never replayed into."""
+    is_loop: ClassVar[bool]
+    """Set it to True if `execute` uses `ctx.iterate`."""
     _repeats: ClassVar[bool] = False
     _is_internal: ClassVar[bool] = False
     _outlives_denial: ClassVar[bool] = False
@@ -221,7 +223,19 @@ class BaseAgent(Definition):
         return False
 
     def _has_loop(self) -> bool:
-        return any(child._has_loop() for child in self._children())
+        return self._is_declared_loop() or any(child._has_loop() for child in self._children())
+
+    def _is_declared_loop(self) -> bool:
+        return getattr(type(self), "is_loop", False) is True  # a subclass's own field or method is not the flag
+
+    @cached_property
+    def _looks_back(self) -> bool:
+        """Whether a loop may need an output after the next iteration has had the chance to change it."""
+        return True
+
+    def _last_step(self) -> Any:
+        """The child whose output is always the agent's own, if there is one."""
+        return None
 
     def _passes_over_items(self) -> bool:
         return any(child._passes_over_items() for child in self._children())
@@ -234,7 +248,7 @@ class BaseAgent(Definition):
             return None
         return telemetry.agent_span(self.name) if self.leaf else telemetry.workflow_span(self.name)
 
-    def _estimate(self, input: Any, ctx: Context) -> Need | None:
+    def _estimate(self, input: Any, ctx: Context) -> UsageEstimate | None:
         """What a leaf expects to spend, for a budget to reserve."""
         return None
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from loopwright.core import question_ids
-from loopwright.core.api.context import path_of
 from loopwright.core.base.errors import StoreError, UnstorableValue, UsageError
+from loopwright.core.journal.addresses import path_of
 from loopwright.core.journal.journal import LEAF_KINDS, UNFINISHED, in_plain_words
 from loopwright.core.journal.lookalikes import likenesses, moves
 from loopwright.core.journal.patches import Patches
@@ -128,7 +128,9 @@ def _require_history(details: dict[str, Any], wish: str) -> None:
 
 
 def _history(agent: BaseAgent, records: list[Record]) -> History:
-    return History(records, {path for path, each, _ in walk(agent) if each._plan.foreign and not each._plan.repeats})
+    return History(
+        records, {path for path, each, _ in walk(agent) if each._plan.is_user_composite and not each._plan.repeats}
+    )
 
 
 def _forget_failures(store: Store, agent: BaseAgent, log: RunLog, changes: Changes) -> Changes:
@@ -183,6 +185,8 @@ async def fork(
 def _require_step(agent: BaseAgent, stored: list[Any], at: str) -> None:
     declared = {path.rpartition("/")[2] for path, *_ in stored}  # a model's call, say, is part of its agent
     name = next(part for part in reversed(at.strip("/").split("/")) if part in declared)
-    if agent._plan.foreign or any(node.path.endswith(f"/{name}") or node.path == name for node in outline(agent)):
+    if agent._plan.is_user_composite or any(
+        node.path.endswith(f"/{name}") or node.path == name for node in outline(agent)
+    ):
         return
     raise UsageError(f"the state changes at {at}, but this workflow has no such step. Fork from one that it has")

@@ -29,7 +29,7 @@ def install_command(extra: str) -> str:
     except metadata.PackageNotFoundError:
         declared = []
     libraries = [name.strip() for name, _, marker in declared if f"'{extra}'" in marker.replace('"', "'")]
-    checkout = Path(__file__).parents[2]
+    checkout = Path(__file__).parents[3]
     return command_to_install(*libraries or [f"{checkout}[{extra}]"])
 
 

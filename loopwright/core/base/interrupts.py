@@ -7,10 +7,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from loopwright.core.base.errors import LoopwrightError
 
 if TYPE_CHECKING:
-    from loopwright.core.api.context import Context
     from loopwright.core.base.results import Pending
     from loopwright.core.base.usage import Usage
-    from loopwright.core.strategies.loop import Loop
 
 
 class Reason(NamedTuple):
@@ -41,7 +39,7 @@ class StepFailed(LoopwrightError):
         self._kinds = kinds
         """The names of the error's class and its bases."""
         self._replayed = False
-        self._origins: list[tuple[Context, Usage]] = []
+        self._origins: list[tuple[Any, Usage]] = []
         """The calls that would not fail the same way again. If the failure is handled, it is recorded at each."""
 
     @classmethod
@@ -78,7 +76,7 @@ class Stopped(Interrupt):
 class GuardExit(Interrupt):
     """A guard ends the loop that runs in `owner`."""
 
-    def __init__(self, owner: Context, reason: Reason) -> None:
+    def __init__(self, owner: object, reason: Reason) -> None:
         self.owner = owner
         self.reason = reason
 
@@ -93,7 +91,7 @@ class Paused(Interrupt):
 class LoopExit(Interrupt):
     """A leaf ends `loop`. Each agent on the way up replaces `output` with its own."""
 
-    def __init__(self, loop: Loop, path: str, output: Any) -> None:
+    def __init__(self, loop: Any, path: str, output: Any) -> None:
         self.loop = loop
         self.path = path
         self.output = output

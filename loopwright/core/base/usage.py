@@ -114,14 +114,14 @@ def _sum(parts: Sequence[Usage]) -> Usage:
     return Usage(sent, received, cached, cache_written, usd, model_calls, tool_calls, estimated, by_agent, by_model)
 
 
-class Need(NamedTuple):
+class UsageEstimate(NamedTuple):
     """What a leaf that has not started is expected to spend."""
 
     least: Usage
     most: Usage
 
 
-class Meter:
+class UsageMeter:
     """The running total of everything beneath one agent. Adding to it adds to every meter above.
 
     Most totals are seldom read, so the summing is put off. Reading changes only a cache, since steps in threads read.
@@ -129,7 +129,7 @@ class Meter:
 
     __slots__ = ("_parts", "_summed", "parent")
 
-    def __init__(self, parent: Meter | None = None) -> None:
+    def __init__(self, parent: UsageMeter | None = None) -> None:
         self.parent = parent
         self._parts: list[Usage] = []
         self._summed = self._parts, 0, NO_USAGE
@@ -146,7 +146,7 @@ class Meter:
         return total
 
     def add(self, usage: Usage) -> None:
-        meter: Meter | None = self
+        meter: UsageMeter | None = self
         while meter is not None:
             meter._parts.append(usage)
             if len(meter._parts) > _MOST_UNSUMMED:

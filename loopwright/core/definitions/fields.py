@@ -74,7 +74,7 @@ def is_async(function: Any) -> bool:
     return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
 
 
-async def settled(value: Any) -> Any:
+async def maybe_await(value: Any) -> Any:
     """What a user's function returned, awaited if need be."""
     return await value if hasattr(type(value), "__await__") else value
 

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 from pydantic import PlainValidator
 
 from loopwright.core.base.errors import hint
-from loopwright.core.base.usage import _FIGURES, NO_USAGE, Need, Usage
+from loopwright.core.base.usage import _FIGURES, NO_USAGE, Usage, UsageEstimate
 
 
 def _usage(value: Any) -> Usage | None:
@@ -40,8 +40,8 @@ def keep_own_method(agent: Any) -> None:
         vars(agent)["spends"] = vars(agent)["spends"].__get__(agent)
 
 
-def declared_need(agent: Any) -> Need:
+def declared_need(agent: Any) -> UsageEstimate:
     """What a budget reserves for `agent`. A subclass's own field of that name, with another type, is not the option."""
     spends = agent.spends if isinstance(agent.spends, Usage) else NO_USAGE
     total = dataclasses.replace(spends, usd=None) if spends._is_unpriced else spends
-    return Need(total, total)
+    return UsageEstimate(total, total)

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 from loopwright.core.base.interrupts import Stopped
 from loopwright.core.base.usage import Usage
-from loopwright.core.execution.reservations import Reservation
+from loopwright.core.strategies.reservations import Reservation
 
 if TYPE_CHECKING:
-    from loopwright.core.api.context import Context
-    from loopwright.core.execution.guard_enforcement import Sentry
+    from loopwright.core.execution.call import Call
+    from loopwright.core.execution.guard_enforcement import GuardEnforcer
 
 
 class Admission:
@@ -18,11 +18,11 @@ class Admission:
 
     __slots__ = ("_claims", "_counted", "_ctx", "_need")
 
-    def __init__(self, ctx: Context, value: Any) -> None:
+    def __init__(self, ctx: Call, value: Any) -> None:
         self._ctx = ctx
         self._need = ctx._plan.agent._estimate(value, ctx) if ctx._scope.watches else None
         self._counted = ctx._spent
-        self._claims: list[tuple[Sentry, Reservation]] = []
+        self._claims: list[tuple[GuardEnforcer, Reservation]] = []
 
     async def enter(self) -> None:
         """Wait for room in every budget, then let every guard check. Raise if the leaf may not start."""
@@ -30,7 +30,7 @@ class Admission:
         # From the inside out, so that a leaf that waits for its own budget holds none of one that others share.
         for watch in reversed(watches):
             watch.count_what_is_recorded(ctx)
-            if run.halt is None and (claim := watch.guard._claim(watch, ctx, self._need)) is not None:
+            if run.halt is None and (claim := watch.guard._claim(watch, ctx._agent_path, self._need)) is not None:
                 self._claims.append((watch, claim))
                 await watch.reservations.acquire(claim)
         for watch in watches:

@@ -17,7 +17,7 @@ from loopwright.core.values.copying import MISSING, Log, UncopyableValue, copy_v
 from loopwright.core.values.fingerprint import strict_fingerprint
 
 if TYPE_CHECKING:
-    from loopwright.core.api.context import Context
+    from loopwright.core.execution.call import Call
 
 
 _format_1_digest = functools.partial(format_1_digests.digest, ordered=True)
@@ -102,17 +102,22 @@ def _entry_key(key: str, reads: list[list[str]], state: Layer, digest: Callable[
     return digest((key, reads, [look(how, name) for how, name in reads]))
 
 
-def key_of(ctx: Context, value: Any) -> Key | None:
+def key_of(ctx: Call, value: Any) -> Key | None:
     """A call's key, or None if the input hides its content."""
     parts = ctx._plan.agent._cache_key(value, ctx)
     try:
         copy_value(parts[-1])  # the input: an open file or a generator is known only by an id, which gets reused
     except UncopyableValue:
         return None
+    loop, samples = ctx._scope.loop, []
+    while loop is not None:  # samples of one input must differ, so each has an entry of its own
+        samples += [loop.iteration] * loop._is_independent
+        loop = loop._outer
+    parts = (*parts, samples) if samples else parts
     return Key(strict_fingerprint(tuple(part.current if type(part) is _Code else part for part in parts)), parts)
 
 
-def recall(ctx: Context, key: Key) -> dict[str, Any] | None:
+def recall(ctx: Call, key: Key) -> dict[str, Any] | None:
     """The cached outcome. On a miss, start noting what the leaf reads."""
     outcome = _find(ctx, key.digest, strict_fingerprint)
     if outcome is None and ctx._scope.run.journal is not None:
@@ -123,14 +128,14 @@ def recall(ctx: Context, key: Key) -> dict[str, Any] | None:
     return outcome
 
 
-def _find(ctx: Context, key: str, digest: Callable[[Any], str]) -> dict[str, Any] | None:
+def _find(ctx: Call, key: str, digest: Callable[[Any], str]) -> dict[str, Any] | None:
     for reads in _get(ctx, key) or ():
         if (outcome := _get(ctx, _entry_key(key, reads, ctx._scope.state, digest))) is not None:
             return outcome  # type: ignore[no-any-return]
     return None
 
 
-async def remember(ctx: Context, key: Key, outcome: dict[str, Any]) -> None:
+async def remember(ctx: Call, key: Key, outcome: dict[str, Any]) -> None:
     """Cache an outcome, unless it may depend on the loop, which is not in the key."""
     if ctx._read_loop or ctx._exit is not None:
         return
@@ -141,7 +146,7 @@ async def remember(ctx: Context, key: Key, outcome: dict[str, Any]) -> None:
         await _put(ctx, key.digest, [reads, *known])
 
 
-def _get(ctx: Context, key: str) -> Any:
+def _get(ctx: Call, key: str) -> Any:
     run = ctx._scope.run
     if run.journal is None:
         return copy_value(run.cache.get(key))
@@ -155,7 +160,7 @@ def _get(ctx: Context, key: str) -> Any:
         return None  # its class has changed since, which makes it a miss
 
 
-async def _put(ctx: Context, key: str, value: Any) -> None:
+async def _put(ctx: Call, key: str, value: Any) -> None:
     run = ctx._scope.run
     if run.journal is None:
         run.cache[key] = copy_value(value)

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from loopwright.core.base.errors import UsageError, WorkflowChanged
+from loopwright.core.base.events import Progress
 from loopwright.core.base.interrupts import Fatal, GuardExit, Interrupt, LoopExit, Paused, StepFailed, Stopped
 from loopwright.core.base.results import PassedError
 from loopwright.core.execution import invocation, reporting
+from loopwright.core.execution.item_guards import ItemGuards
+from loopwright.core.execution.plan import Plan
 from loopwright.core.execution.scope import Lane, Scope
 from loopwright.core.execution.trial import failure_of_all, take_back
 from loopwright.core.journal.journal import usage_in
@@ -18,16 +21,17 @@ from loopwright.core.state.layers import Layer, Reducer, join
 from loopwright.core.values.copying import MISSING, copy_value
 
 if TYPE_CHECKING:
-    from loopwright.core.api.context import Context
+    from loopwright.core.execution.call import Call
 
 
-class Fork:
+class FanOut:
     """One fan-out. How far a cancelled branch got depends on timing, so a failure or a lost race leaves no state."""
 
     def __init__(
         self,
-        parent: Context,
+        parent: Call,
         calls: Sequence[tuple[Any, ...]],
+        plan_of: Callable[[Any], Plan],
         concurrency: int | None,
         first: int | None,
         reducers: Mapping[str, Reducer],
@@ -38,17 +42,19 @@ class Fork:
         if first is not None and not 1 <= first <= len(calls):
             raise UsageError(f"first must be from 1 to the number of branches ({len(calls)}), not {first}")
         parent._begin_step()
-        self.ctx = parent._aside(parent._numbered("@fork"), parent._scope.metered())
-        self.on_finish: Callable[[int, bool], Awaitable[None]] | None = None
-        """Told how many branches have finished, and whether the last was only replayed."""
-        self.on_error: Callable[[int, StepFailed], None] | None = None
-        """Told the index and the failure of each branch that is passed over."""
+        self.ctx = parent._subcall(parent._numbered("@fork"), parent._scope.metered())
+        # An agent that repeats one child is a map, whose items the guards on failures count.
+        counts_items = continue_on_error and parent._plan.repeats and parent._scope.map_guards
+        self._item_guards = ItemGuards(self.ctx) if counts_items else None
+        self._began: float | None = None
+        """When it began, if its progress is reported."""
+        self._plan_of = plan_of
         self._parent = parent
         self._calls = calls
         self._first = first
         self._reducers = reducers
         self._continue_on_error = continue_on_error
-        self._contexts: dict[int, Context] = {}
+        self._contexts: dict[int, Call] = {}
         """The branches that have started, and have no output yet."""
         self._layers: dict[int, tuple[str, Layer]] = {}
         """The path and the changes of each branch that has an output, and changed the state."""
@@ -70,11 +76,12 @@ class Fork:
         self._winners: list[int] | None = None
         """Those of a race that is being replayed."""
 
-    async def run(self, shape: Callable[[dict[int, Any]], Any]) -> Any:
+    async def run(self, shape: Callable[[dict[int, Any]], Any], *, progress: bool) -> Any:
         """Run the branches. `shape` turns their outputs, by index, into the result."""
         parent, run = self._parent, self.ctx._scope.run
         parent._active = self.ctx
         self.ctx._so_far = lambda: shape(self._outputs_so_far())
+        self._began = engine.now() if progress and Progress in run.wanted else None
         run.forks += 1
         try:
             await self._run_or_replay()
@@ -101,6 +108,8 @@ class Fork:
             outermost = min(exits, key=lambda leaving: leaving.loop._depth)
             has_output = any(leaving.output is not None for leaving in exits)
             raise LoopExit(outermost.loop, outermost.path, output if has_output else None)
+        if self._item_guards is not None:
+            await self._item_guards.check()
         return output
 
     @property
@@ -146,7 +155,7 @@ class Fork:
         call, scope = self._calls[index], self.ctx._scope.isolated()
         if scope.run.journal is not None:
             scope.lane = Lane(scope.lane.live)
-        ctx = self.ctx._child(call[0], call[2] if len(call) > 2 else None, scope)
+        ctx = self.ctx._child(self._plan_of(call[0]), call[2] if len(call) > 2 else None, scope)
         if self._winners is not None and index not in self._winners:
             return
         if self._stopped and not _may_have_begun(ctx):
@@ -187,8 +196,10 @@ class Fork:
                 self._layers[index] = ctx.path, scope.state
             if scope.errors or scope.loops:
                 self._scopes[index] = scope
-        if self.on_finish is not None:
-            await self.on_finish(len(self._outputs) + len(self._errors), reporting.is_replay(ctx))
+        if self._began is not None:
+            done, total, elapsed = len(self._outputs) + len(self._errors), len(self._calls), engine.now() - self._began
+            eta, replayed = elapsed / max(done, 1) * (total - done), reporting.is_replay(ctx)
+            await scope.run.emit(Progress(self._parent.path, done, total, None, None, elapsed, eta, replayed=replayed))
 
     def _note_failure(self, index: int, failure: StepFailed) -> None:
         self._errors[index] = failure.path, failure.summary
@@ -197,8 +208,8 @@ class Fork:
                 self._refused.append(failure)
                 self._refusal = self._refusal or (None if failure._replayed else failure)
             self._contexts[index]._handled(failure, passed_over=True)
-            if self.on_error is not None:
-                self.on_error(index, failure)
+            if self._item_guards is not None:
+                self._item_guards.observe(index, failure)
             return
         self._failures.append(failure)
         if len(self._calls) - len(self._errors) < (self._first or len(self._calls)):
@@ -242,7 +253,7 @@ class Fork:
         return {index: output for index, output in partial.items() if output is not MISSING} | self._outputs
 
 
-def _may_have_begun(ctx: Context) -> bool:
+def _may_have_begun(ctx: Call) -> bool:
     """Whether a branch has records to replay, or could be the one that an answer is for."""
     run = ctx._scope.run
     return bool(run.answers) or (run.journal is not None and run.journal.has(ctx))

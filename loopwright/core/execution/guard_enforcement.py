@@ -3,33 +3,28 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from loopwright.core.base.interrupts import Fatal, GuardExit, Paused, Reason
-from loopwright.core.base.usage import NO_USAGE, Meter, Need, Usage
+from loopwright.core.base.usage import NO_USAGE, Usage, UsageEstimate, UsageMeter
 from loopwright.core.execution import questions
-from loopwright.core.execution.reservations import Reservations
 from loopwright.core.runtime import engine
 from loopwright.core.runtime.timer import Timer
-from loopwright.core.strategies.guard import Guard, Watch
+from loopwright.core.strategies.guard import Guard, LeafWatch
 
 if TYPE_CHECKING:
-    from loopwright.core.api.context import Context
+    from loopwright.core.execution.call import Call
     from loopwright.core.strategies.loop import Loop
 
 T = TypeVar("T")
 
 
-class Sentry(Watch):
+class GuardEnforcer(LeafWatch):
     """Enforces one guard on one execution of an agent."""
 
-    def __init__(self, guard: Guard, ctx: Context, mark: str, elapsed: float, loop: Loop | None = None) -> None:
-        super().__init__(guard.initialize(), ctx._scope.meter, Timer(elapsed), loop)
-        self.guard = guard
-        self.reservations = Reservations()
-        self.largest: dict[str, Usage] = {}
-        """The most that one call of each leaf has spent, by the leaf's path in the definition."""
+    def __init__(self, guard: Guard, ctx: Call, mark: str, elapsed: float, loop: Loop | None = None) -> None:
+        super().__init__(guard, ctx._scope.meter, Timer(elapsed), loop)
         self.deadline = engine.CancelScope() if guard._time_limit() and guard.action in ("stop", "exit") else None
         self._ctx = ctx
         self._mark = mark
@@ -45,16 +40,20 @@ class Sentry(Watch):
         """All that was spent, where the meter lags because parallel branches have yet to replay their share."""
 
     @property
+    def path(self) -> str:
+        return self._ctx.path
+
+    @property
     def usage(self) -> Usage:
         return self._spent or self._meter.total
 
-    def note_spending(self, leaf: Context, usage: Usage, *, replayed: bool = False) -> None:
+    def note_spending(self, leaf: Call, usage: Usage, *, replayed: bool = False) -> None:
         """Told what one call of a leaf spent."""
         self.largest[leaf._agent_path] = self.largest.get(leaf._agent_path, NO_USAGE)._at_least(usage)
         if self._spent is not None and not replayed:
             self._spent += usage
 
-    def count_what_is_recorded(self, leaf: Context) -> None:
+    def count_what_is_recorded(self, leaf: Call) -> None:
         """Before the first leaf that runs, count what parallel branches have yet to replay."""
         if self._has_admitted:
             return
@@ -63,7 +62,7 @@ class Sentry(Watch):
         if journal is not None and journal.resuming and (fork := self._outermost_fork_above(leaf)) is not None:
             self._spent = self._meter.total - fork._scope.meter.total + journal.spent_beneath(fork)
 
-    def _outermost_fork_above(self, leaf: Context) -> Context | None:
+    def _outermost_fork_above(self, leaf: Call) -> Call | None:
         fork, below = None, leaf
         while below is not self._ctx and (above := below._parent) is not None:
             if above._scope.lane is not below._scope.lane:  # each branch has a lane of its own
@@ -71,18 +70,18 @@ class Sentry(Watch):
             below = above
         return fork
 
-    async def admit(self, leaf: Context, need: Need | None) -> None:
+    async def admit(self, leaf: Call, need: UsageEstimate | None) -> None:
         """Let a leaf start, or raise. Replayed leaves do not ask, so a replay never trips."""
         if self._exit is not None:
             raise GuardExit(self._ctx, self._exit)
         while (problem := await self._problem_with(leaf, need)) is not None:
-            if not (self._was_let_go() or await self._act(problem)):
+            if not (self._was_let_go() or await self.act(problem)):
                 break
         self.arm()
 
-    async def _problem_with(self, leaf: Context, need: Need | None) -> str | None:
+    async def _problem_with(self, leaf: Call, need: UsageEstimate | None) -> str | None:
         try:
-            return self._unanswered or self._sentence(await self.guard._admit(self, leaf, need))
+            return self._unanswered or self._sentence(await self.guard._admit(self, leaf._agent_path, need))
         except Exception as error:  # as the leaf's own failure it could be retried or passed over, leaving no limit
             raise Fatal(self._ctx.path, error) from None
 
@@ -102,7 +101,7 @@ class Sentry(Watch):
     async def between_iterations(self, replaying: Callable[[], bool]) -> None:
         """Let the loop go on, or raise."""
         while (problem := self._unanswered or self._sentence(self.guard.check(self))) is not None:
-            if not self._was_let_go() and (replaying() or not await self._act(problem)):
+            if not self._was_let_go() and (replaying() or not await self.act(problem)):
                 break
 
     async def warn(self, message: str) -> None:
@@ -124,7 +123,7 @@ class Sentry(Watch):
             run.journal.write(self._ctx, self._next_mark, "cleared", problem)
         return run.stop(reason)
 
-    async def _act(self, problem: str) -> bool:
+    async def act(self, problem: str) -> bool:
         """Deal with a trip. Return whether the limit was extended."""
         if self.guard.action == "warn":
             if not self._warned:
@@ -171,7 +170,7 @@ class Sentry(Watch):
         self.reservations.grant()
 
 
-def elapsed_before(ctx: Context) -> float:
+def elapsed_before(ctx: Call) -> float:
     """How long this call had already run when the run resumed."""
     run = ctx._scope.run
     if run.journal is None:
@@ -182,12 +181,12 @@ def elapsed_before(ctx: Context) -> float:
     return 0.0
 
 
-def start_watches(ctx: Context, guards: Sequence[Guard], elapsed: float, loop: Loop | None = None) -> list[Sentry]:
+def start_watches(ctx: Call, guards: Sequence[Guard], elapsed: float, loop: Loop | None = None) -> list[GuardEnforcer]:
     """Put guards on the scope of `ctx`, which must be that call's own, with its own meter."""
     owner = "@guard" if loop is None else "@loop-guard"
     kinds = [guard.type for guard in guards]
     watches = [
-        Sentry(guard, ctx, f"{owner}-{guard.type}{kinds[:index].count(guard.type) or ''}", elapsed, loop)
+        GuardEnforcer(guard, ctx, f"{owner}-{guard.type}{kinds[:index].count(guard.type) or ''}", elapsed, loop)
         for index, guard in enumerate(guards)
     ]
     ctx._scope.watches += tuple(watch for watch in watches if loop is None or not watch.guard.per_iteration)
@@ -195,29 +194,32 @@ def start_watches(ctx: Context, guards: Sequence[Guard], elapsed: float, loop: L
     return watches
 
 
-async def within_deadlines(ctx: Context, watches: Sequence[Sentry], work: Callable[[], Awaitable[T]]) -> T:
-    """Do `work`, interrupting it when a guard's time is up."""
+@contextlib.contextmanager
+def deadlines(ctx: Call, watches: Sequence[GuardEnforcer]) -> Iterator[None]:
+    """Interrupt the block when a guard's time is up."""
     timed = [(watch, watch.deadline) for watch in watches if watch.deadline is not None]
     journal = ctx._scope.run.journal
-    with contextlib.ExitStack() as deadlines:
+    with contextlib.ExitStack() as stack:
         for watch, deadline in timed:
-            deadlines.enter_context(deadline)
+            stack.enter_context(deadline)
             if journal is None or not journal.resuming:
                 watch.arm()
-        return await work()
+        yield
+        return
     watch = next(watch for watch, deadline in timed if deadline.cancelled_caught)
     raise watch.trip(watch.guard.check(watch) or f"Ran for {watch.elapsed:.3g} s, which is the limit.")
 
 
-async def guarded(ctx: Context, guards: Sequence[Guard], work: Callable[[Context], Awaitable[T]]) -> T:
+async def guarded(ctx: Call, guards: Sequence[Guard], work: Callable[[Call], Awaitable[T]]) -> T:
     """Do `work` under an agent's guards. Those that need a loop are left for the nearest loops beneath."""
     for_loops = tuple(guard for guard in guards if guard._needs_loop)
     own = [guard for guard in guards if not guard._needs_loop]
-    scope = ctx._scope.but(meter=Meter(ctx._scope.meter))
+    scope = ctx._scope.but(meter=UsageMeter(ctx._scope.meter))
     if for_loops and not ctx._plan.agent._has_loop():
         scope.map_guards += for_loops
     else:
         scope.loop_guards += for_loops
-    inner = ctx._active = ctx._aside("", scope)
+    inner = ctx._active = ctx._subcall("", scope)
     watches = start_watches(inner, own, elapsed_before(inner) if own else 0.0)
-    return await within_deadlines(inner, watches, lambda: work(inner))
+    with deadlines(inner, watches):
+        return await work(inner)

@@ -22,37 +22,25 @@ from loopwright.core.runtime.timer import Timer
 from loopwright.core.values.copying import copy_if_possible, copy_value
 
 if TYPE_CHECKING:
-    from loopwright.core.api.agent import AgentLike
-    from loopwright.core.api.context import Context
-    from loopwright.core.execution.plan import Plan
+    from loopwright.core.execution.call import Call
     from loopwright.core.execution.telemetry import SpanSpec
 
 _LEVELS_PER_STACK = 20
 
 
-def plan_of(agent: AgentLike) -> Plan:
-    """How to call an agent or a plain function."""
-    try:
-        return agent._plan  # type: ignore[union-attr]
-    except AttributeError:
-        from loopwright.core.api.agent import BaseAgent
-
-        return BaseAgent.model_validate(agent)._plan
-
-
-def invoke(ctx: Context, value: Any) -> Awaitable[Any]:
+def invoke(ctx: Call, value: Any) -> Awaitable[Any]:
     """Make the call that `ctx` stands for."""
     run, plan = ctx._scope.run, ctx._plan
     if run.journal is not None and run.journal.patches:
         run.journal.apply_patch(ctx)
-    if run.observed and (observed := _observed(ctx, value)) is not None:
+    if run.observed and (observed := _with_telemetry(ctx, value)) is not None:
         return observed
     if plan.has_options:
-        return _mapped(ctx, value)
+        return _with_mapping(ctx, value)
     return leaves.run_leaf(ctx, value) if plan.leaf else _run_composite(ctx, value)
 
 
-def failure_at(ctx: Context, error: BaseException) -> StepFailed:
+def failure_at(ctx: Call, error: BaseException) -> StepFailed:
     """`error` as the failure of this call, unless it is already that of a call beneath."""
     if isinstance(error, StepFailed):
         return error
@@ -60,18 +48,18 @@ def failure_at(ctx: Context, error: BaseException) -> StepFailed:
     return StepFailed._of(ctx.path, error)
 
 
-def _observed(ctx: Context, value: Any) -> Awaitable[Any] | None:
+def _with_telemetry(ctx: Call, value: Any) -> Awaitable[Any] | None:
     """The call with its span and events, or None if it has neither."""
     run, plan = ctx._scope.run, ctx._plan
     has_run = plan.leaf and run.journal is not None and run.journal.has(ctx)  # it was seen when it ran
     is_traced = run.telemetry.tracer is not None and not (run.remote is not None and run.remote.sends(plan.agent))
     spec = plan.agent._span(ctx, value) if is_traced and not has_run else None
-    return None if spec is None and not run.wanted else _reported(ctx, value, spec, has_run)
+    return None if spec is None and not run.wanted else _with_events(ctx, value, spec, has_run)
 
 
-async def _reported(ctx: Context, value: Any, spec: SpanSpec | None, has_run: bool) -> Any:
+async def _with_events(ctx: Call, value: Any, spec: SpanSpec | None, has_run: bool) -> Any:
     run, plan = ctx._scope.run, ctx._plan
-    inner = _mapped if plan.has_options else _bare
+    inner = _with_mapping if plan.has_options else _execute
     with contextlib.nullcontext() if spec is None else run.telemetry.span(spec, ctx.path):
         wanted = not run.wanted.isdisjoint(AGENT_EVENTS)
         if wanted and plan.leaf and run.journal is not None:
@@ -102,16 +90,16 @@ async def _reported(ctx: Context, value: Any, spec: SpanSpec | None, has_run: bo
         return output
 
 
-def _was_reported(ctx: Context) -> bool:
+def _was_reported(ctx: Call) -> bool:
     return reporting.is_retracing(ctx) and ctx._address not in ctx._scope.run.reports.owed
 
 
-def _announce(ctx: Context, output: Any, started: float) -> Awaitable[None]:
+def _announce(ctx: Call, output: Any, started: float) -> Awaitable[None]:
     shown = copy_if_possible(output) if events.AgentFinished in ctx._scope.run.wanted else None
     return _report_end(ctx, events.AgentFinished(ctx.path, shown, engine.now() - started, replayed=_was_reported(ctx)))
 
 
-async def _report_end(ctx: Context, event: events.Event) -> None:
+async def _report_end(ctx: Call, event: events.Event) -> None:
     run = ctx._scope.run
     if run.journal is not None and not event.replayed:
         run.reports.settle_with(event, ctx)
@@ -121,7 +109,7 @@ async def _report_end(ctx: Context, event: events.Event) -> None:
         await run.emit(event)
 
 
-async def _mapped(ctx: Context, value: Any) -> Any:
+async def _with_mapping(ctx: Call, value: Any) -> Any:
     agent = ctx._plan.agent
     try:
         if agent.input_mapping is not None:
@@ -131,9 +119,9 @@ async def _mapped(ctx: Context, value: Any) -> Any:
         given = copy_value(value) if ctx._plan.output_reads_input else None
         try:
             if agent.guards:
-                output = await guard_enforcement.guarded(ctx, agent.guards, lambda inner: _retried(inner, value))
+                output = await guard_enforcement.guarded(ctx, agent.guards, lambda inner: _with_retries(inner, value))
             else:
-                output = await _retried(ctx, value)
+                output = await _with_retries(ctx, value)
         except LoopExit as leaving:
             if leaving.output is not None:
                 leaving.output = _finish(ctx, given, leaving.output)
@@ -145,7 +133,7 @@ async def _mapped(ctx: Context, value: Any) -> Any:
         raise failure_at(ctx, error) from error
 
 
-def _finish(ctx: Context, input: Any, output: Any) -> Any:
+def _finish(ctx: Call, input: Any, output: Any) -> Any:
     agent = ctx._plan.agent
     if agent.output_mapping is not None:
         output = render(agent.output_mapping, ctx._names(input, output))
@@ -154,14 +142,14 @@ def _finish(ctx: Context, input: Any, output: Any) -> Any:
     return output
 
 
-async def _retried(ctx: Context, value: Any) -> Any:
+async def _with_retries(ctx: Call, value: Any) -> Any:
     plan, run = ctx._plan, ctx._scope.run
     agent, retry = plan.agent, plan.retry
     if retry is None and agent.fallback is None:
-        return await (_attempt(ctx, value, 1) if agent.timeout or plan.rate else _bare(ctx, value))
+        return await (_make_attempt(ctx, value, 1) if agent.timeout or plan.rate else _execute(ctx, value))
     for attempt in itertools.count(1):
         try:
-            return await _attempt(ctx, copy_value(value), attempt)
+            return await _make_attempt(ctx, copy_value(value), attempt)
         except StepFailed as failure:
             delay = None if retry is None else retry._wait_after(attempt, failure)
             if failure._replayed and run.journal is not None:  # what came next stands, whatever `retry` allows now
@@ -178,22 +166,22 @@ async def _retried(ctx: Context, value: Any) -> Any:
                 await run.emit(events.Retrying(ctx.path, attempt + 1, delay, failure.summary))
                 await engine.sleep(delay)
     assert agent.fallback is not None
-    ctx._active = type(ctx)(ctx, plan_of(agent.fallback), "@fallback", ctx._scope)
+    ctx._active = type(ctx)(ctx, agent.fallback._plan, "@fallback", ctx._scope)
     return await invoke(ctx._active, value)
 
 
-async def _attempt(ctx: Context, value: Any, number: int) -> Any:
+async def _make_attempt(ctx: Call, value: Any, number: int) -> Any:
     """One try, whose effects are dropped if it fails."""
     plan, run, timeout = ctx._plan, ctx._scope.run, ctx._plan.agent.timeout
     scope = ctx._scope.isolated().metered()
-    attempt = ctx._active = ctx._aside("" if number == 1 else f"@try{number}", scope)
+    attempt = ctx._active = ctx._subcall("" if number == 1 else f"@try{number}", scope)
     if plan.rate is not None and not (run.journal is not None and run.journal.has(attempt)):
         await run.pace(plan.rate)
     try:
         if timeout is None:
-            output = await _bare(attempt, value)
+            output = await _execute(attempt, value)
         else:
-            output = await _within(timeout, attempt, value)
+            output = await _with_timeout(timeout, attempt, value)
     except BaseException as error:
         if isinstance(error, Interrupt) or engine.is_cancellation(error):
             ctx._scope.absorb(scope)
@@ -202,14 +190,14 @@ async def _attempt(ctx: Context, value: Any, number: int) -> Any:
     return output
 
 
-async def _within(timeout: float, ctx: Context, value: Any) -> Any:
+async def _with_timeout(timeout: float, ctx: Call, value: Any) -> Any:
     remote = ctx._scope.run.remote
     timer = Timer(0.0 if remote is None else remote.timeouts_used.pop(ctx._address, 0.0))
     ctx._scope.timers += (timer,)
     with engine.CancelScope() as deadline:
         timer.cancel_at(timeout, deadline)
         try:
-            return await _bare(ctx, value)
+            return await _execute(ctx, value)
         except Stopped:
             if remote is not None and not ctx._plan.leaf:
                 remote.timeouts_used[ctx._address] = timer.elapsed
@@ -219,11 +207,11 @@ async def _within(timeout: float, ctx: Context, value: Any) -> Any:
     raise failure
 
 
-def _bare(ctx: Context, value: Any) -> Awaitable[Any]:
+def _execute(ctx: Call, value: Any) -> Awaitable[Any]:
     return leaves.run_leaf(ctx, value) if ctx._plan.leaf else _run_composite(ctx, value)
 
 
-async def _run_composite(ctx: Context, value: Any) -> Any:
+async def _run_composite(ctx: Call, value: Any) -> Any:
     run = ctx._scope.run
     if engine.now() > run.yield_at:
         await run.take_turn()
@@ -238,7 +226,7 @@ async def _run_composite(ctx: Context, value: Any) -> Any:
             output = await ctx._plan.execute(value, ctx)
         else:
             output = await engine.on_fresh_stack(functools.partial(ctx._plan.execute, value, ctx))
-        if ctx._plan.foreign:
+        if ctx._plan.is_user_composite:
             ctx._begin_step()
     except StepFailed:
         raise

@@ -16,13 +16,13 @@ from loopwright.core.state.layers import Layer
 from loopwright.core.values.copying import MISSING
 
 if TYPE_CHECKING:
-    from loopwright.core.api.context import Context
+    from loopwright.core.execution.call import Call
 
 Outcome = dict[str, Any]
 """All that a finished leaf did: its `output`, and any `state` changes, `usage` and loop `exit`."""
 
 
-async def run_leaf(ctx: Context, value: Any) -> Any:
+async def run_leaf(ctx: Call, value: Any) -> Any:
     """Run a leaf, or replay it."""
     scope, plan = ctx._scope, ctx._plan
     run = scope.run
@@ -30,7 +30,7 @@ async def run_leaf(ctx: Context, value: Any) -> Any:
         await run.take_turn()
     try:
         if run.journal is not None or scope.watches or plan.cache:
-            output = await _accounted(ctx, value)
+            output = await _replay_or_run(ctx, value)
         elif run.halt is not None:
             raise Stopped(run.halt)
         else:
@@ -58,7 +58,7 @@ def _is_failure(error: BaseException) -> bool:
     return isinstance(error, Exception | SystemExit) or engine.is_stray_cancellation(error)
 
 
-async def _accounted(ctx: Context, value: Any) -> Any:
+async def _replay_or_run(ctx: Call, value: Any) -> Any:
     scope, journal = ctx._scope, ctx._scope.run.journal
     entry = None if journal is None else journal.read(ctx)
     outcome: Outcome | None = None
@@ -85,7 +85,7 @@ async def _accounted(ctx: Context, value: Any) -> Any:
     if key is not None:
         outcome = caching.recall(ctx, key)
     if outcome is None:
-        outcome = await _admitted(ctx, value, starts + 1)
+        outcome = await _run_within_guards(ctx, value, starts + 1)
     else:
         key = None
     if journal is not None:
@@ -104,7 +104,7 @@ async def _accounted(ctx: Context, value: Any) -> Any:
     return _apply(ctx, outcome)
 
 
-def _apply(ctx: Context, outcome: Outcome) -> Any:
+def _apply(ctx: Call, outcome: Outcome) -> Any:
     loop = None if ctx._plan.repeatable else ctx._scope.loop
     while loop is not None:
         loop._cannot_repeat, loop = True, loop._outer
@@ -117,7 +117,7 @@ def _apply(ctx: Context, outcome: Outcome) -> Any:
     return outcome["output"]
 
 
-async def _admitted(ctx: Context, value: Any, starts: int) -> Outcome:
+async def _run_within_guards(ctx: Call, value: Any, starts: int) -> Outcome:
     """Run the leaf once every guard above has let it in."""
     scope = ctx._scope
     admission = ctx._admission = Admission(ctx, value)
@@ -133,7 +133,7 @@ async def _admitted(ctx: Context, value: Any, starts: int) -> Outcome:
     return outcome
 
 
-async def perform(ctx: Context, value: Any) -> Outcome:
+async def perform(ctx: Call, value: Any) -> Outcome:
     """Do a leaf's work in this process."""
     outcome: Outcome = {"output": await ctx._plan.execute(value, ctx)}
     if ctx._state is not None:
@@ -147,11 +147,11 @@ async def perform(ctx: Context, value: Any) -> Outcome:
 
 
 async def _execute(
-    ctx: Context,
+    ctx: Call,
     value: Any,
     journal: Journal | None,
     starts: int,
-    work: Callable[[Context, Any], Awaitable[Outcome]] = perform,
+    work: Callable[[Call, Any], Awaitable[Outcome]] = perform,
 ) -> Outcome:
     risky = journal is not None and not ctx._plan.repeatable
     began, started = False, engine.now()
@@ -170,7 +170,7 @@ async def _execute(
         raise
 
 
-def _note_unfinished(ctx: Context, journal: Journal, **facts: Any) -> None:
+def _note_unfinished(ctx: Call, journal: Journal, **facts: Any) -> None:
     """Keep what a leaf spent and said, and whether its side effect may have happened."""
     if ctx._so_far is not None and (partial := ctx._so_far()) is not MISSING:
         facts["partial"] = partial
@@ -180,9 +180,9 @@ def _note_unfinished(ctx: Context, journal: Journal, **facts: Any) -> None:
 
 
 @contextlib.contextmanager
-def reading_outside(ctx: Context, mark: str) -> Iterator[None]:
+def reading_outside(ctx: Call, mark: str) -> Iterator[None]:
     """For a composite's own read of the world, such as `over`. If it fails and that is handled, a replay fails too."""
-    aside, journal = ctx._aside(mark, ctx._scope), ctx._scope.run.journal
+    aside, journal = ctx._subcall(mark, ctx._scope), ctx._scope.run.journal
     if journal is not None:
         journal.replay_failure(aside, journal.read(aside))
     try:

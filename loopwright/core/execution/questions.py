@@ -16,7 +16,7 @@ from loopwright.core.runtime import engine
 from loopwright.core.values.copying import MISSING, copy_if_possible, copy_value, same
 
 if TYPE_CHECKING:
-    from loopwright.core.api.context import Context
+    from loopwright.core.execution.call import Call
 
 Check = Callable[[Any], Any]
 """Returns the answer to use, or raises `ValueError` saying what is wrong with it."""
@@ -42,7 +42,7 @@ class LiveQuestion:
 
 
 async def ask(
-    ctx: Context,
+    ctx: Call,
     mark: str,
     kind: Any,
     question: str,
@@ -110,7 +110,7 @@ async def ask(
     return answer
 
 
-async def _wait(ctx: Context, question: LiveQuestion) -> Any:
+async def _wait(ctx: Call, question: LiveQuestion) -> Any:
     run, pending = ctx._scope.run, question.pending
     if run.halt is not None:
         raise Stopped(run.halt)
@@ -137,7 +137,7 @@ async def _wait(ctx: Context, question: LiveQuestion) -> Any:
     return question.answer
 
 
-async def approval(ctx: Context, value: Any) -> Any:
+async def approval(ctx: Call, value: Any) -> Any:
     """The input that a person approved."""
     agent, journal = ctx._plan.agent, ctx._scope.run.journal
     if journal and (own := journal.read(ctx)) and own.kind == "done" and not journal.read(ctx, "@approval"):
@@ -163,7 +163,7 @@ async def approval(ctx: Context, value: Any) -> Any:
     return value if answer is True else answer
 
 
-def _is_gated(ctx: Context, test: Any, value: Any) -> bool:
+def _is_gated(ctx: Call, test: Any, value: Any) -> bool:
     answer = expression(test)(ctx._names(value)) if isinstance(test, str) else test(copy_value(value))
     if answer is None or hasattr(answer, "__await__"):
         getattr(answer, "close", lambda: None)()
@@ -196,12 +196,12 @@ def _yes_or_no(answer: Any) -> bool:
     return answer
 
 
-async def may_go_on(ctx: Context, mark: str, problem: str) -> bool:
+async def may_go_on(ctx: Call, mark: str, problem: str) -> bool:
     """Whether a person lets the run go past a guard."""
     return bool(await ask(ctx, mark, "guard", problem + GO_ON, None, _yes_or_no))
 
 
-async def unknown_outcome(ctx: Context, value: Any, starts: int) -> dict[str, Any] | None:
+async def unknown_outcome(ctx: Call, value: Any, starts: int) -> dict[str, Any] | None:
     """Ask about a leaf that was cut off and must not simply be repeated. Return its outcome, or None to run it."""
 
     def check(answer: Any) -> Any:

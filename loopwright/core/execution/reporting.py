@@ -8,14 +8,14 @@ from weakref import WeakSet
 from loopwright.core.journal.store import Record
 
 if TYPE_CHECKING:
-    from loopwright.core.api.context import Context
     from loopwright.core.base.events import Event
+    from loopwright.core.execution.call import Call
     from loopwright.core.journal.journal import Journal
 
 _ADDRESS = "@reports"
 
 
-def is_retracing(ctx: Context) -> bool:
+def is_retracing(ctx: Call) -> bool:
     """Whether the run has resumed, and nothing new has happened up to this point of the call."""
     run = ctx._scope.run
     if run.journal is None or not run.journal.resuming or ctx._scope.lane.live is not None:
@@ -23,7 +23,7 @@ def is_retracing(ctx: Context) -> bool:
     return ctx._address not in run.reports.answered
 
 
-def is_replay(ctx: Context) -> bool:
+def is_replay(ctx: Call) -> bool:
     """Whether all that the call has done so far was recorded before the run resumed."""
     run = ctx._scope.run
     return run.journal is not None and is_retracing(ctx) and (ctx._address in run.reports.bare or run.journal.has(ctx))
@@ -40,20 +40,20 @@ class Reports:
         self.answered: set[str] = set()
         """The addresses at and above each question that was answered in this sitting."""
         self._unread: dict[int, tuple[Event, str]] = {}
-        self._above_leaves: WeakSet[Context] = WeakSet()
+        self._above_leaves: WeakSet[Call] = WeakSet()
         self._newly_bare: set[str] = set()
 
-    def note_leaf(self, ctx: Context | None) -> None:
+    def note_leaf(self, ctx: Call | None) -> None:
         while ctx is not None and ctx not in self._above_leaves:
             self._above_leaves.add(ctx)
             ctx = ctx._parent
 
-    def note_answer(self, ctx: Context | None) -> None:
+    def note_answer(self, ctx: Call | None) -> None:
         while ctx is not None:
             self.answered.add(ctx._address)
             ctx = ctx._parent
 
-    def settle_with(self, event: Event, ctx: Context) -> None:
+    def settle_with(self, event: Event, ctx: Call) -> None:
         """Owe the call's end until `event` is read."""
         self.owed.add(address := ctx._address)
         if ctx not in self._above_leaves:

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from loopwright.core.base.usage import Meter
+from loopwright.core.base.usage import UsageMeter
 from loopwright.core.state.layers import Layer
 from loopwright.core.values.copying import Log
 
 if TYPE_CHECKING:
     from loopwright.core.base.results import LoopResult
-    from loopwright.core.execution.guard_enforcement import Sentry
+    from loopwright.core.execution.guard_enforcement import GuardEnforcer
+    from loopwright.core.execution.loop_frame import LoopFrame
     from loopwright.core.execution.run import Run
     from loopwright.core.runtime.timer import Timer
     from loopwright.core.strategies.guard import Guard
-    from loopwright.core.strategies.loop import Loop
 
 
 class Lane:
@@ -52,12 +52,12 @@ class Scope:
         self.state = state
         self.errors = Log()
         self.loops: dict[str, LoopResult] = {}
-        self.meter = Meter()
+        self.meter = UsageMeter()
         self.lane = Lane()
-        self.loop: Loop | None = None
+        self.loop: LoopFrame | None = None
         self.loop_guards: tuple[Guard, ...] = ()
         self.map_guards: tuple[Guard, ...] = ()
-        self.watches: tuple[Sentry, ...] = ()
+        self.watches: tuple[GuardEnforcer, ...] = ()
         self.timers: tuple[Timer, ...] = (run.clock,)
 
     def but(self, **changes: Any) -> Scope:
@@ -81,7 +81,7 @@ class Scope:
 
     def metered(self) -> Scope:
         """A variant that also counts its own usage."""
-        return self.but(meter=Meter(self.meter))
+        return self.but(meter=UsageMeter(self.meter))
 
     def absorb(self, other: Scope, *, state: bool = True) -> None:
         """Take over an isolated scope's effects."""

@@ -5,6 +5,8 @@ from __future__ import annotations
 import dataclasses
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from enum import Enum
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -13,6 +15,7 @@ from pydantic import BaseModel
 from loopwright.core.base.interrupts import Fatal, StepFailed, type_name
 from loopwright.core.base.media import Media
 from loopwright.core.base.messages import Message, Text, Thinking, ToolCall, ToolResult
+from loopwright.core.runtime import engine
 
 if TYPE_CHECKING:
     from loopwright.core.base.model import Model, ModelRequest, ModelResponse
@@ -142,9 +145,22 @@ class Telemetry:
             self.first_span = [f"{span.get_span_context().trace_id:x}", f"{span.get_span_context().span_id:x}"]
         return Span(self, span)
 
-    def iteration_span(self, loop: str, number: int) -> Span:
-        attributes = {"loopwright.iteration": number, "loopwright.run_id": self._run_id}
-        return Span(self, self.tracer.start_span(f"iteration {loop}", attributes=attributes))
+    def iteration(self, loop: str, number: int) -> AbstractContextManager[object]:
+        """The span and the duration of one iteration."""
+        span: AbstractContextManager[object] = nullcontext()
+        if self.tracer is not None:
+            attributes = {"loopwright.iteration": number, "loopwright.run_id": self._run_id}
+            span = Span(self, self.tracer.start_span(f"iteration {loop}", attributes=attributes))
+        return self._timed(loop, span) if self.metered else span
+
+    @contextmanager
+    def _timed(self, loop: str, span: AbstractContextManager[object]) -> Iterator[None]:
+        started = engine.now()
+        try:
+            with span:
+                yield
+        finally:
+            self.iteration_took(loop, engine.now() - started)
 
     def iteration_took(self, loop: str, seconds: float) -> None:
         self._iteration_time.record(seconds, {"loopwright.loop": loop})

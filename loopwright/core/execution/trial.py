@@ -12,7 +12,7 @@ from loopwright.core.journal.journal import LEAF_KINDS, UNFINISHED
 from loopwright.core.runtime import engine
 
 if TYPE_CHECKING:
-    from loopwright.core.api.context import Context
+    from loopwright.core.execution.call import Call
 
 _REFUSALS = 10
 """How many items may be refused, with none succeeding, before no more are started."""
@@ -75,19 +75,19 @@ class Trials:
         self._trials: dict[tuple[str, object], Trial] = {}
         self._restored: set[str] = set()
 
-    def of(self, ctx: Context) -> Trial | None:
+    def of(self, ctx: Call) -> Trial | None:
         """The trial of the loop or fan-out that runs in `ctx`, or None once that is passed."""
         key = ctx._agent_path, ctx._key
         if key not in self._trials:
             self._trials[key] = Trial(passed=ctx._agent_path.startswith(tuple(self._restored)))
         return None if self._trials[key].passed else self._trials[key]
 
-    def pass_beneath(self, loop: Context) -> None:
+    def pass_beneath(self, loop: Call) -> None:
         """A checkpoint skips the successes that passed the trials in a loop's body."""
         self._restored.add(f"{loop._agent_path}/")
 
 
-def failure_of_all(refusal: StepFailed, ctx: Context) -> StepFailed:
+def failure_of_all(refusal: StepFailed, ctx: Call) -> StepFailed:
     """One item's `refusal` as the failure of the loop or fan-out that runs in `ctx`."""
     failure = StepFailed(refusal.path, refusal._kinds, refusal.message.removesuffix(_NOTE) + _NOTE)
     failure.__cause__ = refusal.__cause__
@@ -95,7 +95,7 @@ def failure_of_all(refusal: StepFailed, ctx: Context) -> StepFailed:
     return failure
 
 
-def take_back(ctx: Context, refusals: Collection[StepFailed], *, after: int | None = None) -> None:
+def take_back(ctx: Call, refusals: Collection[StepFailed], *, after: int | None = None) -> None:
     """Undo the records of `refusals`, and of a loop's iterations `after` one, so that resuming tries them again."""
     if (journal := ctx._scope.run.journal) is None:
         return

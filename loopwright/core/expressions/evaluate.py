@@ -13,7 +13,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from loopwright.core.base.errors import ExpressionError, hint
-from loopwright.core.expressions.limits import STEP, Meter, bounded_range
+from loopwright.core.expressions.limits import STEP, WorkLimit, bounded_range
 
 NAMES = ("input", "output", "state", "loop")
 CONSTANTS = {"true": True, "false": False, "null": None}
@@ -147,7 +147,7 @@ def _evaluator_class() -> Any:
     class Evaluator(simpleeval.EvalWithCompoundTypes):  # type: ignore[misc]
         def evaluate(self, source: str, tree: ast.expr, names: Mapping[str, Any]) -> Any:
             self.names = {**CONSTANTS, **names}
-            self.expr, self._max_count, self.meter = source, -math.inf, Meter()
+            self.expr, self._max_count, self.meter = source, -math.inf, WorkLimit()
             try:
                 return self._eval(tree)
             finally:

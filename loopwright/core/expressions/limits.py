@@ -19,7 +19,7 @@ _COLLECTIONS = (list, tuple, set, frozenset, dict)
 _SHALLOW = ("len", "get", "bool", "startswith", "endswith")
 
 
-class Meter:
+class WorkLimit:
     """The work left. One pass over data that already exists is free: only what can multiply it is counted."""
 
     __slots__ = ("left", "repeating")
@@ -111,7 +111,7 @@ class Meter:
 def bounded_range(*bounds: int) -> range:
     """`range`, which costs nothing to make but is there to be read."""
     numbers = range(*bounds)
-    Meter().weigh(numbers)
+    WorkLimit().weigh(numbers)
     return numbers
 
 

@@ -18,7 +18,7 @@ from loopwright.core.values.copying import Log
 from loopwright.core.values.format_1_digests import matches
 
 if TYPE_CHECKING:
-    from loopwright.core.api.context import Context
+    from loopwright.core.execution.call import Call
 
 _SPACING = 100
 """The fewest records between two default checkpoints."""
@@ -27,7 +27,7 @@ _SPACING = 100
 class Checkpoints:
     """Those of one execution of a loop."""
 
-    def __init__(self, ctx: Context, journal: Journal, interval: int | None) -> None:
+    def __init__(self, ctx: Call, journal: Journal, interval: int | None) -> None:
         self._ctx = ctx
         self._journal = journal
         self._interval = interval

@@ -15,7 +15,7 @@ from loopwright.core.journal.store import Record, RunLog, Store, encode_entry
 from loopwright.core.values.copying import copy_value
 
 if TYPE_CHECKING:
-    from loopwright.core.api.context import Context
+    from loopwright.core.execution.call import Call
 
 UNFINISHED = "unfinished"
 """The kind of record that a leaf leaves when it has no outcome to replay."""
@@ -53,7 +53,7 @@ class Journal:
         self.compact = compact
         self.patches: Patches | None = None
         self.order = Order()
-        self.risks: WeakKeyDictionary[Context, dict[str, Any]] = WeakKeyDictionary()
+        self.risks: WeakKeyDictionary[Call, dict[str, Any]] = WeakKeyDictionary()
         """The `starts` and `unknown` of leaves that are not repeatable, which the record of a failure must keep."""
         self.records_written = 0
         self.bytes_written = 0
@@ -62,7 +62,7 @@ class Journal:
         self.owes_commit = False
         """Whether a race or a failure awaits its commit. It may go otherwise next time, so no step starts before."""
 
-    def read(self, ctx: Context, suffix: str = "") -> Entry | None:
+    def read(self, ctx: Call, suffix: str = "") -> Entry | None:
         """The record at a call's address plus `suffix`."""
         if not self.resuming:
             return None
@@ -75,24 +75,24 @@ class Journal:
         except LoopwrightError as error:
             raise Fatal(ctx.path, error) from None
 
-    def has(self, ctx: Context, suffix: str = "") -> bool:
+    def has(self, ctx: Call, suffix: str = "") -> bool:
         """Whether anything there or beneath was recorded before the run resumed."""
         try:
             return self.resuming and self.log.has(ctx._address + suffix, ignoring=UNFINISHED)
         except LoopwrightError as error:
             raise Fatal(ctx.path, error) from None
 
-    def encode(self, ctx: Context, value: Any) -> str:
+    def encode(self, ctx: Call, value: Any) -> str:
         try:
             return encode_entry(self.store, value)
         except UnstorableValue as error:
             raise Fatal(ctx.path, in_plain_words(error)) from None
 
-    def write(self, ctx: Context, suffix: str, kind: str, value: Any, seconds: float = 0.0) -> None:
+    def write(self, ctx: Call, suffix: str, kind: str, value: Any, seconds: float = 0.0) -> None:
         """Add a record, which shares the next commit."""
         self.put(ctx, suffix, kind, self.encode(ctx, value), seconds)
 
-    def put(self, ctx: Context, suffix: str, kind: str, data: str, seconds: float = 0.0) -> None:
+    def put(self, ctx: Call, suffix: str, kind: str, data: str, seconds: float = 0.0) -> None:
         self.records_written += 1
         if kind in _BY_CHANCE:
             self.owes_commit = True
@@ -100,7 +100,7 @@ class Journal:
         at = ctx._scope.run.clock.elapsed
         self.log.put(Record(ctx._address + suffix, kind, ctx._agent_path, at, seconds, data))
 
-    async def commit(self, ctx: Context) -> None:
+    async def commit(self, ctx: Call) -> None:
         written = self.records_written
         try:
             await self.log.commit(share=ctx._scope.run.forks > 0)
@@ -109,7 +109,7 @@ class Journal:
         if written == self.records_written:
             self.owes_commit = False
 
-    def write_failure(self, ctx: Context, failure: StepFailed, *, passed_over: bool) -> None:
+    def write_failure(self, ctx: Call, failure: StepFailed, *, passed_over: bool) -> None:
         """Record a failure that was handled. `retry_failed` goes back to those that were passed over."""
         kind = "passed_over" if passed_over else "failed"
         error = {"path": failure.path, "kinds": failure._kinds, "message": failure.message}
@@ -123,7 +123,7 @@ class Journal:
             self.write(ctx, "/@passed", kind, {"error": error})
         failure._origins = []
 
-    def settle_usage(self, ctx: Context, counted: Usage) -> dict[str, Any]:
+    def settle_usage(self, ctx: Call, counted: Usage) -> dict[str, Any]:
         """All that was spent beneath a call that was cut short, packed. `counted` is what its meter has seen.
 
         A resumed run may cut a branch off before replaying it. What that branch had spent is then added here.
@@ -133,7 +133,7 @@ class Journal:
             counted = recorded
         return counted._pack()
 
-    def spent_beneath(self, ctx: Context) -> Usage:
+    def spent_beneath(self, ctx: Call) -> Usage:
         """What the records beneath a call say was spent, replayed or not. Its later attempts count their own."""
         try:
             records, start = self.log.beneath(ctx._address), len(ctx._address)
@@ -155,7 +155,7 @@ class Journal:
                 total += Usage._unpack(value.get("snapshot", value).get("usage", {}))
         return total
 
-    def replay_failure(self, ctx: Context, entry: Entry | None) -> None:
+    def replay_failure(self, ctx: Call, entry: Entry | None) -> None:
         """Raise the failure that `entry` holds, if it holds one."""
         if entry is not None and entry.kind in FAILURES:
             self.order.require(ctx, entry.at, is_step=True)
@@ -167,7 +167,7 @@ class Journal:
             failure._replayed = True
             raise failure
 
-    def apply_patch(self, ctx: Context, suffix: str = "") -> None:
+    def apply_patch(self, ctx: Call, suffix: str = "") -> None:
         """Change the state if this is the first call at or beneath a fork's starting point."""
         for changes in self.patches.due_at(ctx._address + suffix) if self.patches else ():
             ctx._scope.state.apply({"set": copy_value(changes)})

@@ -10,7 +10,7 @@ import itertools
 import types
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from loopwright.core.definitions.definition import Definition
 from loopwright.core.journal.shape_check import walk
@@ -19,16 +19,13 @@ from loopwright.core.values.code_digest import held_by
 from loopwright.core.values.copying import ATOMS
 from loopwright.core.values.fingerprint import fingerprint
 
-if TYPE_CHECKING:
-    from loopwright.core.api.agent import BaseAgent
-
 _LIMITS = {"concurrency", "guards", "rate", "retry", "timeout", "until", "while_"}
 _LIMITS |= {"max_iterations", "max_tokens", "max_turns"}
 """Raising two siblings' limits may give one the other's old figure, and that is no move."""
 _MOST_TRAITS = 300
 
 
-def likenesses(root: BaseAgent) -> dict[str, str]:
+def likenesses(root: Any) -> dict[str, str]:
     """By path, the digests of each agent that shares its default name with a sibling."""
     agents = [(path, agent) for path, agent, in_path in walk(root) if in_path and "name" not in agent.model_fields_set]
     groups = [(path.rpartition("/")[0], agent._default_name()) for path, agent in agents]
@@ -40,7 +37,7 @@ def likenesses(root: BaseAgent) -> dict[str, str]:
     }
 
 
-def _likeness(agents: list[BaseAgent]) -> str:
+def _likeness(agents: list[Any]) -> str:
     """Two digests: by syntax, which suits any Python, and by bytecode, which needs no source and is format 1's only."""
     by_syntax, by_bytecode = ([_traits(agent, bytecode) for agent in agents] for bytecode in (False, True))
     return f"{fingerprint(by_syntax)} {format_1_digests.digest(by_bytecode)}"
@@ -60,7 +57,7 @@ def _moves(before: Mapping[str, str], now: Mapping[str, str]) -> Iterator[tuple[
             yield path, new
 
 
-def _traits(agent: BaseAgent, bytecode: bool) -> list[Any]:
+def _traits(agent: Any, bytecode: bool) -> list[Any]:
     """The first of an agent's own settings and code, breadth first: the data that they refer to may be huge."""
     found = [getattr(agent, name) for name in sorted(agent.model_fields_set - _LIMITS)]
     for value in found:

@@ -8,7 +8,7 @@ from loopwright.core.base.errors import WorkflowChanged
 from loopwright.core.base.interrupts import Fatal
 
 if TYPE_CHECKING:
-    from loopwright.core.api.context import Context
+    from loopwright.core.execution.call import Call
     from loopwright.core.execution.scope import Lane
 
 _ROUNDING = 1e-6
@@ -26,10 +26,10 @@ class Order:
     """The newest step in each line of work. It goes by running time, which holds over any number of resumes."""
 
     def __init__(self) -> None:
-        self._lanes: dict[Lane, tuple[Context | None, _Step, _Step]] = {}
+        self._lanes: dict[Lane, tuple[Call | None, _Step, _Step]] = {}
         """For each lane: the fan-out that it is in, its newest step before that, and its newest of all."""
 
-    def require(self, ctx: Context, at: float, *, is_step: bool) -> None:
+    def require(self, ctx: Call, at: float, *, is_step: bool) -> None:
         """Fail unless a record of this call, made at `at`, can follow all before it. Later ones must follow a step."""
         own = _Step(at, ctx.path) if is_step else _NONE
         for lane, fork in _lanes_above(ctx):
@@ -46,9 +46,9 @@ class Order:
             self._lanes[lane] = fork, before, max(newest, own)
 
 
-def _lanes_above(ctx: Context) -> list[tuple[Lane, Context | None]]:
+def _lanes_above(ctx: Call) -> list[tuple[Lane, Call | None]]:
     """A call's lane and those around it, each with the fan-out of its own that the call is in."""
-    lanes: list[tuple[Lane, Context | None]] = [(ctx._scope.lane, None)]
+    lanes: list[tuple[Lane, Call | None]] = [(ctx._scope.lane, None)]
     above = ctx._parent
     while above is not None:
         if above._scope.lane is not lanes[-1][0]:

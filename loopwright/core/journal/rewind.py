@@ -12,8 +12,8 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
-from loopwright.core.api.context import path_of
 from loopwright.core.base.errors import UsageError, hint
+from loopwright.core.journal.addresses import path_of
 from loopwright.core.journal.journal import UNFINISHED
 from loopwright.core.journal.patches import address_of, attempts_in, is_within, visit
 from loopwright.core.journal.store import Record, Store

@@ -11,7 +11,7 @@ from loopwright.core.journal.journal import UNFINISHED
 from loopwright.core.journal.store import Record
 
 if TYPE_CHECKING:
-    from loopwright.core.api.agent import BaseAgent
+    from loopwright.core.definitions.callee import Callee
 
 
 class Node(NamedTuple):
@@ -23,7 +23,7 @@ class Node(NamedTuple):
     repeats: bool
 
 
-def walk(agent: BaseAgent, parent: str = "", in_repeater: bool = False) -> Iterator[tuple[str, BaseAgent, bool]]:
+def walk(agent: Callee, parent: str = "", in_repeater: bool = False) -> Iterator[tuple[str, Callee, bool]]:
     """Every agent, parents first, in declared order: its path, itself, and whether it adds a name to that path."""
     plan, path = agent._plan, parent
     if not (plan.anonymous and in_repeater):
@@ -33,7 +33,7 @@ def walk(agent: BaseAgent, parent: str = "", in_repeater: bool = False) -> Itera
         yield from walk(child, path, plan.repeats)
 
 
-def outline(root: BaseAgent) -> Iterator[Node]:
+def outline(root: Callee) -> Iterator[Node]:
     """What a stored run keeps of each agent."""
     for path, agent, is_named in walk(root):
         version = None if agent.version is None else str(agent.version)
@@ -55,9 +55,7 @@ def require_unmoved(stored: list[Any], moves: list[tuple[str, str]], records: It
             raise _changed(old, f"the unnamed agent that was there is now at {new}", forking=False)
 
 
-def require_fit(
-    stored: list[Any], agent: BaseAgent, records: Iterable[Record], *, forking: bool, compact: bool
-) -> None:
+def require_fit(stored: list[Any], agent: Callee, records: Iterable[Record], *, forking: bool, compact: bool) -> None:
     """Raise `WorkflowChanged` unless `records` can be replayed through `agent`. They are read only if it changed.
 
     Resuming allows changes only inside agents that have no records. A fork also allows new versions, and any change

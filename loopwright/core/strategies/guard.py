@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar, Literal
 
-from loopwright.core.base.usage import Meter, Need, Usage
+from loopwright.core.base.usage import Usage, UsageEstimate, UsageMeter
 from loopwright.core.definitions.definition import Definition
 from loopwright.core.runtime.timer import Timer
-
-if TYPE_CHECKING:
-    from loopwright.core.api.context import Context
-    from loopwright.core.execution.guard_enforcement import Sentry
-    from loopwright.core.execution.reservations import Reservation
-    from loopwright.core.strategies.loop import Loop
+from loopwright.core.strategies.loop import Loop
+from loopwright.core.strategies.reservations import Reservation, Reservations
 
 
 class Guard(Definition):
@@ -40,19 +37,22 @@ class Guard(Definition):
         """A sentence with the figures if the guard trips, else None."""
         raise NotImplementedError(f"{type(self).__name__} needs a `check` method")
 
-    def _claim(self, watch: Sentry, leaf: Context, need: Need | None) -> Reservation | None:
+    def _claim(self, watch: LeafWatch, leaf: str, need: UsageEstimate | None) -> Reservation | None:
         """What a leaf that expects to spend `need` must be granted before it is checked."""
         return None
 
-    async def _admit(self, watch: Sentry, leaf: Context, need: Need | None) -> str | None:
+    async def _admit(self, watch: LeafWatch, leaf: str, need: UsageEstimate | None) -> str | None:
         """`check` before a leaf that expects to spend `need`. It may wait first."""
         return self.check(watch)
 
     def _needs_prices(self) -> bool:
         return False
 
-    async def _after_leaf(self, watch: Sentry) -> None:
+    async def _after_leaf(self, watch: LeafWatch) -> None:
         """Called once a leaf beneath has spent something."""
+
+    def _observe_item(self, memory: Any, index: int, error: str) -> None:
+        """See a map's item that failed, if it `_counts_items`."""
 
     def _time_limit(self) -> float | None:
         """The running time after which the work beneath is interrupted."""
@@ -73,8 +73,9 @@ class Guard(Definition):
 class Watch:
     """What a guard knows of one execution of the agent that it is on."""
 
-    def __init__(self, memory: Any, meter: Meter, timer: Timer, loop: Loop | None) -> None:
-        self.memory = memory
+    def __init__(self, guard: Guard, meter: UsageMeter, timer: Timer, loop: Loop | None) -> None:
+        self.guard = guard
+        self.memory = guard.initialize()
         self.allowances = 1
         """How many times over the limit is granted: 1, and 1 more whenever a person lets the run go on."""
         self.loop = loop
@@ -91,3 +92,26 @@ class Watch:
     def elapsed(self) -> float:
         """The agent's running time."""
         return self._timer.elapsed
+
+
+class LeafWatch(Watch, ABC):
+    """A watch as the built-in guards see it. They know a leaf by its path in the definition."""
+
+    def __init__(self, guard: Guard, meter: UsageMeter, timer: Timer, loop: Loop | None) -> None:
+        super().__init__(guard, meter, timer, loop)
+        self.reservations = Reservations()
+        self.largest: dict[str, Usage] = {}
+        """The most that one call of each leaf has spent."""
+
+    @property
+    @abstractmethod
+    def path(self) -> str:
+        """Where the guarded call is."""
+
+    @abstractmethod
+    async def warn(self, message: str) -> None:
+        """Send a warning in the guard's name."""
+
+    @abstractmethod
+    async def act(self, problem: str) -> bool:
+        """Deal with a trip, as the guard's `action` says. Return whether the limit was extended."""

@@ -14,7 +14,7 @@ from loopwright.core.base.errors import LoopwrightError, hint
 from loopwright.core.definitions.fields import computed, is_async
 from loopwright.core.expressions.evaluate import NAMES
 from loopwright.core.expressions.templates import expression
-from loopwright.core.strategies.loop import Loop
+from loopwright.core.strategies.loop import Loop, names_of
 from loopwright.core.values.copying import copy_value
 
 
@@ -49,7 +49,7 @@ def select(selector: Selector, loop: Loop) -> Any:
     if selector == "output":
         return loop.output
     if not _is_key(selector):
-        return expression(selector)(loop._names())
+        return expression(selector)(names_of(loop))
     output = loop.output
     try:
         if isinstance(output, Mapping):

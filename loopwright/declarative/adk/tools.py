@@ -120,7 +120,7 @@ class AdkAgentTool(_BaseTool):
         is_typed = self._type_at(0, "input_type") is not None
         request = json.dumps(input, ensure_ascii=False, separators=(",", ":")) if is_typed else input["request"]
         inner = ctx._active = Context(ctx, self.agent._plan, "@agent", ctx._scope)
-        inner._is_aside = True  # the tool has given the path its name
+        inner._is_subcall = True  # the tool has given the path its name
         opening = Transcript.opening(request)
         said = (await invocation.invoke(inner, opening)).since(opening)
         result = said[-1].text if said else ""

@@ -130,7 +130,7 @@ class Turns:
             arguments = await steady(ctx, f"/@arguments{index}", partial(tool._read, arguments))
         except ValueError as error:
             return Outcome.of({"error": f"Invalid arguments for {call.name}: {error}"})
-        child = ctx._active = ctx._child(tool, index, ctx._scope)
+        child = ctx._active = ctx._child(tool._plan, index, ctx._scope)
         child._tool_call = AdkCallSite(ctx._agent_path, index, call)
         try:
             result = await engine.in_own_context(invocation.invoke(child, arguments))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from typing import Any, ClassVar
 
 from pydantic import Field
@@ -15,8 +16,6 @@ from loopwright.core.strategies.loop import Loop
 from loopwright.declarative.adk.base import Members, _AdkAgent
 from loopwright.declarative.adk.transcript import Transcript
 from loopwright.llm.dispatch import part
-from loopwright.workflows.loop import LoopAgent
-from loopwright.workflows.loop_run import LoopRun
 
 
 class AdkSequentialAgent(_AdkAgent):
@@ -45,7 +44,7 @@ class AdkParallelAgent(_AdkAgent):
 class AdkLoopAgent(_AdkAgent):
     """Repeats `steps` up to `max_iterations` times, or until a tool at any depth escalates, as `exit_loop` does."""
 
-    _repeats: ClassVar[bool] = True
+    is_loop: ClassVar[bool] = True
 
     steps: Members = ()
     max_iterations: Count | None = None
@@ -54,8 +53,11 @@ class AdkLoopAgent(_AdkAgent):
         if not self.steps:
             return transcript
         until = _Escalated() if self.max_iterations is None else _Escalated() | Fixed(self.max_iterations)
-        loop = LoopAgent(part(self._iterate), name=self.name, until=until)
-        ended: Transcript = await _Rounds(loop, transcript, ctx).run()
+        body = part(self._iterate)
+        async with ctx.iterate(transcript, until=until, summary=_with_replies) as run:
+            while await run.step(body):
+                pass
+        ended: Transcript = run.result
         return ended
 
     async def _iterate(self, start: Transcript, ctx: Context) -> Transcript:
@@ -65,9 +67,6 @@ class AdkLoopAgent(_AdkAgent):
             if transcript.has_escalated_since(start):
                 break
         return transcript
-
-    def _has_loop(self) -> bool:
-        return True
 
 
 class _Escalated(Condition):
@@ -81,8 +80,7 @@ class _Escalated(Condition):
         return Reason("exit", self.explain(memory, loop, held))
 
 
-class _Rounds(LoopRun):
-    """A loop over transcripts, which reports replies."""
-
-    def _result(self, reason: Reason | None, last: Any, accumulated: Any) -> LoopResult:
-        return super()._result(reason, last and last.last_reply, accumulated.last_reply)
+def _with_replies(result: LoopResult) -> LoopResult:
+    """A loop over transcripts reports their replies."""
+    last = result.last and result.last.last_reply
+    return dataclasses.replace(result, last=last, accumulated=result.accumulated.last_reply)

@@ -13,11 +13,11 @@ from pydantic import AliasChoices, SecretStr
 from loopwright.core.definitions.definition import Definition
 from loopwright.core.definitions.fields import Code, parse_seconds
 from loopwright.core.definitions.output_types import OutputType
+from loopwright.core.execution.items import Over
 from loopwright.core.expressions.templates import Template
 from loopwright.llm.conversation import History
 from loopwright.llm.toolbox import ToolLike
 from loopwright.models.choice import ModelChoice
-from loopwright.workflows.items import Over
 
 Kind = Literal[
     "definition", "tool", "model", "output_type", "code", "template", "list", "mapping",

@@ -46,7 +46,7 @@ def _siblings_notes(ctx: Context) -> Iterator[dict[str, Any]]:
     if (journal := ctx._scope.run.journal) is None:
         return
     turn = ctx
-    while (turn._tool_call is not None or turn._is_aside) and turn._parent is not None:
+    while (turn._tool_call is not None or turn._is_subcall) and turn._parent is not None:
         turn = turn._parent
     for record in journal.log.beneath(turn._address):
         if record.kind == "done":

@@ -11,26 +11,21 @@ import functools
 import os
 import re
 import time
-from collections.abc import Awaitable, Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Awaitable, Callable
+from typing import Any
 
-from loopwright.accumulators import Best
-from loopwright.conditions import Condition, Convergence
 from loopwright.core.base.errors import UnstorableValue
-from loopwright.core.base.interrupts import LoopExit, Reason, StepFailed
+from loopwright.core.base.interrupts import LoopExit, StepFailed
+from loopwright.core.execution.plan import Plan
 from loopwright.core.execution.run import logger
 from loopwright.core.journal.journal import Journal
 from loopwright.core.journal.shape_check import walk
 from loopwright.core.journal.store import Record, encode_entry
+from loopwright.core.loops.state import LoopState
 from loopwright.core.runtime import engine
+from loopwright.core.strategies.condition import Condition
 from loopwright.core.strategies.selectors import label, select_number
 from loopwright.core.values.copying import MISSING
-from loopwright.workflows.sequential import SequentialAgent
-
-if TYPE_CHECKING:
-    from loopwright.workflows.loop_run import LoopRun
-
-Iterate = Callable[[], Awaitable[Reason | None]]
 
 _PERIOD = 0.05
 """The least seconds between two batches of one loop, and between two looks at the process."""
@@ -38,28 +33,21 @@ _VALUES_SHARE = 0.01
 """The share of a loop's time that may go on noting values, after its first iterations."""
 _FIRST_ITERATIONS = 20
 _LONGEST_VALUE = 20_000
-_REAL = (float, int)
 _KEY = re.compile(r"(?!(input|loop)\b)[\w.]+")
 """A selector that gives the same value when it is read again after its iteration."""
 
 
-class LoopSamples:
+class LoopNotes:
     """The notes of one execution of a loop."""
 
-    def __init__(self, run: LoopRun, journal: Journal, iterate: Iterate) -> None:
-        self._run = run
+    def __init__(self, state: LoopState, journal: Journal) -> None:
+        self._state = state
         self._journal = journal
-        self._iterate = iterate
-        self._gauge = next((pair for pair in _conditions(run) if type(pair[0]).outlook is not Condition.outlook), None)
-        self._converges = self._gauge is not None and isinstance(self._gauge[0], Convergence)
-        best = run.accumulator
-        self._best = best if isinstance(best, Best) and isinstance(best.by, str) and _KEY.fullmatch(best.by) else None
-        body = run._body.agent
-        self._last_leaf = [*walk(body, run.ctx._agent_path, True)][-1][0] if _ends_in_leaf(body) else None
-        self._keys = sorted(_output_keys(body))
-        self._has_values = not run._body.internal  # a tool loop's are in its turns
-        has_unrecorded = self._has_values and (run.items is not None or self._last_leaf is None or self._keys)
-        self._notes_each = bool(self._gauge or self._best or has_unrecorded)
+        self._body: Plan | None = None
+        best = state.rules.accumulator
+        self._best: Any = (
+            best if best and best.type == "best" and _KEY.fullmatch(str(getattr(best, "by", "?"))) else None
+        )
         self._metrics: list[float | None] = []
         """Each iteration's number, metric and change, in one flat list because that is quick to encode."""
         self._values: list[list[Any]] = []
@@ -69,16 +57,30 @@ class LoopSamples:
         self._due = min(self._began + _PERIOD, journal.process_due)
         self._values_cost = 0.0
 
-    async def iterate(self) -> Reason | None:
-        """Run one iteration, and take note of it."""
-        loop = self._run.loop
+    def _prepare_for(self, plan: Plan) -> None:
+        state, body = self._state, plan.agent
+        self._body = plan
+        conditions = state.rules.simple_conditions()
+        self._gauge = next((pair for pair in conditions if type(pair[0]).outlook is not Condition.outlook), None)
+        is_own = not state.ctx._plan.is_user_composite  # a user's loop may give each iteration any body and input
+        self._feeds_back = is_own and state.items is None and not state.loop._is_independent
+        self._last_leaf = [*walk(body, state.ctx._agent_path, True)][-1][0] if is_own and _ends_in_leaf(body) else None
+        self._keys = sorted(_output_keys(body))
+        self._has_values = not plan.internal  # a tool loop's are in its turns
+        has_unrecorded = self._has_values and (not self._feeds_back or self._last_leaf is None or self._keys)
+        self._notes_each = bool(self._gauge or self._best or has_unrecorded)
+
+    async def observe(self, body: Plan, iteration: Awaitable[None]) -> None:
+        """Await one iteration, and take note of it."""
+        if body is not self._body:
+            self._prepare_for(body)
+        loop = self._state.loop
         number, input, reported = loop.iteration, loop.input, loop._metric
         loop._metric = None  # to tell whether this iteration reports one
         try:
-            reason = await self._iterate()
+            await iteration
             if self._notes_each or not number or loop._metric is not None:
                 self._note(number, input, MISSING if self._last_leaf else loop.output, self._figures)
-            return reason
         except LoopExit as leaving:
             # No condition has seen this iteration, and any leaf may have ended it.
             has_output = leaving.output is not None
@@ -95,8 +97,8 @@ class LoopSamples:
                 self._tick(number)
 
     def _note(self, number: int, input: Any, output: Any, figures: Callable[[], Any] | None) -> None:
-        run = self._run
-        if run.scope.lane.live is None and self._was_noted(number):
+        state = self._state
+        if state.scope.lane.live is None and self._was_noted(number):
             return
         if self._first is None:
             self._first = number
@@ -105,37 +107,31 @@ class LoopSamples:
             if figures is not None and (pair := figures()):
                 self._metrics += number, *pair
         except Exception:  # a user's `outlook` may fail in any way, and a note is not worth a run
-            logger.debug("%s has no metric to note", run.ctx.path, exc_info=True)
-        if number and run.items is None:
+            logger.debug("%s has no metric to note", state.ctx.path, exc_info=True)
+        if number and self._feeds_back:
             input = MISSING  # it is the output before it
         if self._has_values and (input is not MISSING or output is not MISSING or self._keys):
             now = engine.now()
             if number < _FIRST_ITERATIONS or self._values_cost < (now - self._began) * _VALUES_SHARE:
-                state = {key: self._encoded(run.loop.state.get(key, MISSING)) for key in self._keys}
-                self._values.append([number, self._encoded(input), self._encoded(output), state])
+                written = {key: self._encoded(state.loop.state.get(key, MISSING)) for key in self._keys}
+                self._values.append([number, self._encoded(input), self._encoded(output), written])
                 self._values_cost += engine.now() - now
 
     def _was_noted(self, number: int) -> bool:
         """Whether a stored batch covers this replayed iteration."""
-        if number > self._last and (batch := self._journal.read(self._run.ctx, f"/{number}@samples")):
+        if number > self._last and (batch := self._journal.read(self._state.ctx, f"/{number}@samples")):
             self.flush()
             self._last = batch.value["last"]
         return number <= self._last
 
     def _figures(self) -> tuple[float | None, float | None] | None:
         """The metric, and the change that a tolerance applies to."""
-        loop = self._run.loop
+        loop = self._state.loop
         if self._gauge is None:
             metric = loop._metric if self._best is None else select_number(self._best.by, loop)
             return None if metric is None else (float(metric), None)
         condition, memory = self._gauge
-        if self._converges:
-            last, changes = memory["values"] and memory["values"][-1], memory["changes"]
-            return float(last) if isinstance(last, _REAL) else None, float(changes[-1]) if changes else None
-        if condition.type == "llm" and memory["at"] != loop.iteration:
-            return None
-        metric = condition.outlook(memory).metric
-        return None if metric is None else (float(metric), None)
+        return condition._figures(memory, loop)
 
     def _encoded(self, value: Any) -> str | None:
         with contextlib.suppress(UnstorableValue):
@@ -145,7 +141,7 @@ class LoopSamples:
 
     def _tick(self, number: int) -> None:
         """End the batch, and look at the process if no loop has lately. A long run needs fewer looks."""
-        journal, scope, now = self._journal, self._run.scope, engine.now()
+        journal, scope, now = self._journal, self._state.scope, engine.now()
         self.flush()
         if now >= journal.process_due and scope.lane.live is not None:
             self._put(f"/{number}@process", "process", _process_figures())
@@ -163,7 +159,7 @@ class LoopSamples:
 
     def _put(self, suffix: str, kind: str, value: Any) -> None:
         # Not by `Journal.write`, whose counts space the checkpoints: where those fall must not depend on the clock.
-        ctx, data = self._run.ctx, self._journal.store.encode(value)
+        ctx, data = self._state.ctx, self._journal.store.encode(value)
         self._journal.log.put(
             Record(ctx._address + suffix, kind, ctx._agent_path, ctx._scope.run.clock.elapsed, 0, data)
         )
@@ -180,22 +176,11 @@ class LoopSamples:
         return {"name": name} | {key: value for key, value in settings.items() if isinstance(value, str | float)}
 
 
-def _conditions(run: LoopRun) -> Iterator[tuple[Condition, Any]]:
-    """The loop's simple conditions, each with its memory."""
-    waiting: list[tuple[Any, Any]] = [(run.until, run.memory.get("until")), (run.while_, run.memory.get("while"))]
-    while waiting:
-        condition, memory = waiting.pop(0)
-        if hasattr(condition, "_inner"):
-            waiting[:0] = zip(condition._inner, memory["members"], strict=True)
-        elif condition is not None:
-            yield condition, memory
-
-
 def _ends_in_leaf(agent: Any) -> bool:
     """Whether the agent's output is always that of the last leaf that it ran."""
     if agent.output_mapping is not None or agent.fallback is not None:
         return False
-    return bool(agent.steps and _ends_in_leaf(agent.steps[-1]) if type(agent) is SequentialAgent else agent.leaf)
+    return bool(agent.leaf if (last := agent._last_step()) is None else _ends_in_leaf(last))
 
 
 def _output_keys(agent: Any) -> set[str]:

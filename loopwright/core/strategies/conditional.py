@@ -6,10 +6,10 @@ from typing import Any
 
 from pydantic import Field
 
-from loopwright.conditions.base import Condition
-from loopwright.core.definitions.fields import Computed, settled
+from loopwright.core.definitions.fields import Computed, maybe_await
 from loopwright.core.expressions.templates import expression
-from loopwright.core.strategies.loop import Loop
+from loopwright.core.strategies.condition import Condition
+from loopwright.core.strategies.loop import Loop, names_of
 
 
 class Conditional(Condition):
@@ -18,14 +18,12 @@ class Conditional(Condition):
     test: Computed = Field(kw_only=False)
 
     async def holds(self, memory: Any, loop: Loop) -> bool:
-        if loop._scope.run.journal is None:
-            return await self._answer(loop)
-        return bool(await loop._decide(lambda: self._answer(loop)))
+        return bool(await loop.decide(lambda: self._answer(loop)))
 
     async def _answer(self, loop: Loop) -> bool:
         test = self.test
-        answer = expression(test)(loop._names()) if isinstance(test, str) else test(loop._for_predicates)
-        return answer if type(answer) is bool else bool(await settled(answer))
+        answer = expression(test)(names_of(loop)) if isinstance(test, str) else test(loop._for_predicates)
+        return answer if type(answer) is bool else bool(await maybe_await(answer))
 
     def explain(self, memory: Any, loop: Loop, held: bool) -> str:
         name = getattr(self.test, "__name__", "<lambda>")

@@ -11,14 +11,17 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, PlainValidator, ValidationInfo
 
-from loopwright.core.api.context import Context
 from loopwright.core.base.errors import LoopwrightError, WorkflowChanged
 from loopwright.core.base.interrupts import Fatal
 from loopwright.core.definitions.fields import computed, is_async
+from loopwright.core.execution.call import Call
 from loopwright.core.execution.leaves import reading_outside
 from loopwright.core.expressions.templates import expression
+from loopwright.core.journal.journal import FAILURES, Journal
 from loopwright.core.runtime import engine
+from loopwright.core.values import format_1_digests
 from loopwright.core.values.copying import MISSING, copy_value
+from loopwright.core.values.fingerprint import fingerprint
 from loopwright.core.values.tables import Rows, is_a, is_table
 
 
@@ -68,7 +71,7 @@ Over = Annotated[Any, PlainValidator(_checked)]
 """An iterable, an async iterable, an expression, or a function (of nothing, or of the input) that gives one."""
 
 
-def changed_item(ctx: Context, index: int) -> Fatal:
+def changed_item(ctx: Call, index: int) -> Fatal:
     """The error for data that is not what a resumed run had worked on."""
     problem = f"the data differs from what this run worked on, at or before index {index}"
     return Fatal(ctx.path, WorkflowChanged(f"{problem}. Restore it, or fork the run from before that item"))
@@ -77,7 +80,7 @@ def changed_item(ctx: Context, index: int) -> Fatal:
 class Items:
     """One reading of `over`. Each item is the reader's own copy."""
 
-    def __init__(self, source: Any, ctx: Context, *, closes: bool = False) -> None:
+    def __init__(self, source: Any, ctx: Call, *, closes: bool = False) -> None:
         if problem := _not_items(source):
             raise TypeError(problem)
         if isinstance(source, set | frozenset):  # a set's order differs between processes, and resuming needs one
@@ -94,7 +97,7 @@ class Items:
         self._ended = False
 
     @classmethod
-    def of(cls, over: Any, input: Any, ctx: Context) -> Items:
+    def of(cls, over: Any, input: Any, ctx: Call) -> Items:
         """Start reading what the field `over` stands for."""
         with reading_outside(ctx, "@over"):
             if isinstance(over, _Once):
@@ -174,6 +177,37 @@ class Items:
         if error is not None:
             raise error
         return item
+
+
+async def read_checked(ctx: Call, over: Any, input: Any) -> list[Any]:
+    """All the items that `over` stands for, checked against those that the run worked on before it resumed."""
+    items = await Items.of(over, input, ctx).read_all()
+    _require_same_items(ctx, items)
+    return items
+
+
+def _require_same_items(ctx: Call, items: list[Any]) -> None:
+    if (journal := ctx._scope.run.journal) is None:
+        return
+    mark = ctx._numbered("/@items")
+    digests = [fingerprint(item) for item in items]
+    entry = journal.read(ctx, mark)
+    old_names = format_1_digests.names_in(journal.log)
+    for index, (stored, item) in enumerate(zip(entry.value if entry else (), items, strict=False)):
+        if stored != digests[index] and format_1_digests.matches(stored, item, old_names):
+            digests[index] = stored
+    if entry is None or entry.value != digests:
+        for index, digest in enumerate(entry.value if entry else ()):
+            if digests[index : index + 1] != [digest] and _was_worked_on(ctx, journal, index):
+                raise changed_item(ctx, index)
+        journal.write(ctx, mark, "items", digests)
+
+
+def _was_worked_on(ctx: Call, journal: Journal, index: int) -> bool:
+    if not ctx._plan.is_user_composite:
+        return journal.has(ctx, f"/@fork/{index}")
+    # A user's composite may have used any item in any of its calls.
+    return any(record.kind in ("done", *FAILURES) for record in journal.log.beneath(ctx._address))
 
 
 def _takes_input(function: Any) -> bool:

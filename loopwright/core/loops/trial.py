@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from loopwright.core.api.context import Context
 from loopwright.core.base.interrupts import StepFailed
+from loopwright.core.execution.call import Call
+from loopwright.core.execution.loop_frame import LoopFrame
 from loopwright.core.execution.trial import Trial, failure_of_all, take_back
-from loopwright.core.strategies.loop import Loop
 
 
 class LoopTrial:
     """Fails a loop under `continue_on_error` whose first iterations all found their model unusable."""
 
-    def __init__(self, trial: Trial, loop: Loop) -> None:
+    def __init__(self, trial: Trial, loop: LoopFrame) -> None:
         self.trial = trial
         self._loop = loop
         self._refused: dict[int, StepFailed] = {}
@@ -26,7 +26,7 @@ class LoopTrial:
         if self.trial.counts(failure):
             self._refused[self._loop.iteration] = failure
 
-    async def judge(self, ctx: Context, *, ended: bool) -> None:
+    async def judge(self, ctx: Call, *, ended: bool) -> None:
         """Raise if enough iterations were refused, or all that there were. Replayed refusals alone decide nothing."""
         refusal = self._refused.get(self._loop.iteration - ended)
         are_all = ended and len(self._refused) == self._loop.iteration

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from loopwright.accumulators import Accumulator, Best
 from loopwright.conditions import Condition, Convergence, Fixed, Plateau
-from loopwright.conditions.base import as_condition
+from loopwright.core.strategies.condition import parts_of
 
 if TYPE_CHECKING:
     from loopwright.workflows.loop import LoopAgent
@@ -22,7 +22,7 @@ def not_a_list(value: Any) -> Any:
 
 def check_loop(loop: LoopAgent) -> None:
     """Raise `ValueError` if the loop's options do not fit together."""
-    until, while_, bests = _parts(loop.until), _parts(loop.while_), list(_bests(loop.accumulator))
+    until, while_, bests = parts_of(loop.until), parts_of(loop.while_), list(_bests(loop.accumulator))
     if loop.over is None and (loop.batch_size or loop.prefetch):
         raise ValueError('`batch_size` and `prefetch` need `over`: for the loop\'s own input, write over="input"')
     if any(isinstance(part, Fixed) for part in while_):
@@ -41,10 +41,6 @@ def check_loop(loop: LoopAgent) -> None:
                 "Plateau and Best follow the same metric, but one takes lower as better and the other higher, so the "
                 'loop would give its worst iteration: give both the same `mode`, "min" or "max"'
             )
-
-
-def _parts(condition: Any) -> list[Condition]:
-    return [] if condition is None else list(as_condition(condition)._parts())
 
 
 def _bests(accumulator: Any) -> Iterator[Best]:

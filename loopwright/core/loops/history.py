@@ -2,29 +2,30 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from loopwright.core.base.interrupts import Reason
+from loopwright.core.execution.items import changed_item
 from loopwright.core.journal.checkpoints import Checkpoints
 from loopwright.core.journal.journal import Journal, usage_in
+from loopwright.core.loops.notes import LoopNotes
+from loopwright.core.loops.state import LoopState
 from loopwright.core.values import format_1_digests
 from loopwright.core.values.copying import copy_value, same
 from loopwright.core.values.fingerprint import fingerprint
-from loopwright.workflows.items import changed_item
-
-if TYPE_CHECKING:
-    from loopwright.workflows.loop_run import LoopRun
 
 
 class LoopHistory:
     """The journal's side of one execution of a loop."""
 
-    def __init__(self, run: LoopRun, journal: Journal) -> None:
-        self._run = run
-        self._ctx = run.ctx
+    def __init__(self, state: LoopState, journal: Journal) -> None:
+        self._state = state
+        self._ctx = state.ctx
         self._journal = journal
-        self._checkpoints = Checkpoints(run.ctx, journal, run.agent.checkpoint_interval)
-        self._end = entry.value if (entry := journal.read(run.ctx, "/@end")) else None
+        self._checkpoints = Checkpoints(state.ctx, journal, state.options.get("checkpoint_interval"))
+        self._end = entry.value if (entry := journal.read(state.ctx, "/@end")) else None
+        self._first_params = state.loop.params
+        self._memory_keys = sorted(state.memory)
         self._items_digest = ""
         self._recorded_digest = ""
         """The last one in the journal, which may be in format 1."""
@@ -38,33 +39,42 @@ class LoopHistory:
             return bool(iteration < self._end["iterations"])
         return self._ctx._scope.lane.live is None and self._journal.has(self._ctx, f"/{iteration}")
 
+    @property
+    def recorded_length(self) -> int | None:
+        """How many iterations the loop had, if it had ended before the run resumed."""
+        return None if self._end is None else int(self._end["iterations"])
+
+    def count_unreplayed_usage(self) -> None:
+        """Count what samples past the loop's end had spent before the run resumed."""
+        self._journal.settle_usage(self._ctx, self._state.scope.meter.total)
+
     def ends_here(self) -> bool:
-        return self._end is not None and self._end["iterations"] == self._run.loop.iteration
+        return self._end is not None and self._end["iterations"] == self._state.loop.iteration
 
     def before_iteration(self) -> Reason | None:
         """The recorded end, if it is here. What followed it rests on it, so it holds whatever the limits are now."""
         end = self._end if self.ends_here() else None
         if self._journal.patches and (end is None or end.get("approached", True)):
-            self._approached = self._run.loop.iteration
+            self._approached = self._state.loop.iteration
             self._journal.apply_patch(self._ctx, f"/{self._approached}")
         if end is not None:
-            self._run.scope.meter.raise_to(usage_in(end))
+            self._state.scope.meter.raise_to(usage_in(end))
             return Reason(*end["reason"])
         return None
 
     def record_end(self, reason: Reason) -> None:
         if self._end is None:
-            spent = self._run.scope.meter.total
-            was_cut = any(watch._exit is not None and not watch.guard.per_iteration for watch in self._run.watches)
+            spent = self._state.scope.meter.total
+            was_cut = any(watch._exit is not None and not watch.guard.per_iteration for watch in self._state.watches)
             usage = self._journal.settle_usage(self._ctx, spent) if was_cut else spent._pack()
-            end = {"iterations": self._run.loop.iteration, "reason": list(reason), "usage": usage}
+            end = {"iterations": self._state.loop.iteration, "reason": list(reason), "usage": usage}
             if self._journal.patches:  # a fork's change at the next iteration is replayed only if it was made
-                end["approached"] = self._approached == self._run.loop.iteration
+                end["approached"] = self._approached == self._state.loop.iteration
             self._journal.write(self._ctx, "/@end", "end", end)
 
     def note_items(self, items: list[Any]) -> None:
         """Record an iteration's items, or check them against the record. Untouched items may change."""
-        iteration = self._run.loop.iteration
+        iteration = self._state.loop.iteration
         self._digest(items)
         entry = self._journal.read(self._ctx, f"/{iteration}@items")
         stored = entry.value if entry else ""
@@ -80,23 +90,27 @@ class LoopHistory:
         for item in items:
             self._items_digest = fingerprint((self._items_digest, item))
 
-    def offer_checkpoint(self) -> None:
-        self._checkpoints.offer(self._run.loop.iteration, self._snapshot)
+    def offer_checkpoint(self, notes: LoopNotes | None) -> None:
+        # A user's loop that gave no `memory` may carry anything in its own variables, which only a replay restores.
+        if "memory" in self._state.options or not self._ctx._plan.is_user_composite:
+            self._checkpoints.offer(self._state.loop.iteration, lambda: self._snapshot(notes))
 
-    def _snapshot(self) -> dict[str, Any]:
-        run, loop, scope = self._run, self._run.loop, self._run.scope
-        if run._samples is not None:
-            run._samples.flush()  # no replay goes further back, so a batch that spanned this point could be lost
+    def _snapshot(self, notes: LoopNotes | None) -> dict[str, Any]:
+        state, loop, scope = self._state, self._state.loop, self._state.scope
+        if notes is not None:
+            notes.flush()  # no replay goes further back, so a batch that spanned this point could be lost
         return {
             "iteration": loop.iteration,
             "shape": fingerprint(self._shape()),
-            "output": [loop.output] if run.has_output else [],
+            "output": [loop.output] if state.has_output else [],
             "verdict": loop.verdict,
             "params": loop.params,
-            "total": run.total,
-            "conditions": run.memory,
-            "guards": {watch._mark: [watch.allowances, watch.memory] for watch in run.counters},
-            "items": run.items and [run.items.taken, self._items_digest],
+            "adapted": loop.params is not self._first_params,
+            "total": state.rules.total,
+            "conditions": state.rules.memories,
+            **({"memory": state.memory} if state.memory else {}),
+            "guards": {watch._mark: [watch.allowances, watch.memory] for watch in state.counters},
+            "items": state.items and [state.items.taken, self._items_digest],
             "state": scope.state.changes(),
             "errors": scope.errors,
             "loops": scope.loops,
@@ -105,33 +119,36 @@ class LoopHistory:
 
     def _shape(self) -> Any:
         """What the memories in a checkpoint were made by. Limits are left out, since they may change."""
-        run = self._run
-        parts = [part for condition in (run.until, run.while_) if condition is not None for part in condition._parts()]
+        state = self._state
+        parts = [part for condition in state.rules.conditions.values() for part in condition._parts()]
         makers = [(part.type, None if part.initialize() is None else _settings(part)) for part in parts]
-        return makers, _settings(run.accumulator), [watch._mark for watch in run.counters]
+        shape = makers, _settings(state.rules.accumulator), [watch._mark for watch in state.counters]
+        return (*shape, self._memory_keys) if self._memory_keys else shape
 
     async def restore(self) -> None:
         """Skip to the last checkpoint, if it fits this definition. Without it, the same state is reached by replay."""
-        run, loop, scope = self._run, self._run.loop, self._run.scope
+        state, loop, scope = self._state, self._state.loop, self._state.scope
         saved = self._checkpoints.load(self._shape) if self._journal.resuming else None
         if saved is None:
             return
-        if run.items is not None:
+        if state.items is not None:
             self._recorded_digest = saved["items"][1]
             old = format_1_digests.chain(self._recorded_digest, "", self._old_names)
-            while run.items.taken < saved["items"][0] and (items := await run.items.take(1)):
+            while state.items.taken < saved["items"][0] and (items := await state.items.take(1)):
                 self._digest(items)
                 old.add(items)
             if self._items_digest != self._recorded_digest and self._recorded_digest not in old:
                 raise changed_item(self._ctx, saved["iteration"] - 1)
         loop.iteration, loop.verdict = saved["iteration"], saved["verdict"]
-        if run.agent.adapt is not None:  # else they are the definition's, which may have changed
+        if saved.get("adapted", getattr(self._ctx._plan.agent, "adapt", None) is not None):  # else they may be edited
             loop.params = saved["params"]
         if saved["output"]:
-            run.has_output, loop.input, loop.output = True, saved["output"][0], saved["output"][0]
-            run.value = copy_value(loop.output)
-        run.total, run.memory = saved["total"], saved["conditions"]
-        for watch in run.counters:
+            state.has_output, loop.input, loop.output = True, saved["output"][0], saved["output"][0]
+            state.value = copy_value(loop.output)
+        state.rules.total, state.rules.memories = saved["total"], saved["conditions"]
+        state.memory.clear()
+        state.memory.update(saved.get("memory", {}))
+        for watch in state.counters:
             watch.allowances, watch.memory = saved["guards"][watch._mark]
         scope.state.restore(saved["state"])
         scope.errors = saved["errors"]

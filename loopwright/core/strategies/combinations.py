@@ -8,8 +8,8 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, Field
 
-from loopwright.conditions.base import Condition, ConditionLike, Outlook, as_condition
 from loopwright.core.base.interrupts import Reason
+from loopwright.core.strategies.condition import Condition, ConditionLike, Outlook, as_condition
 from loopwright.core.strategies.loop import Loop
 
 
@@ -64,6 +64,10 @@ class _Composite(Condition):
         yield self
         for member in self._inner:
             yield from member._parts()
+
+    def _simple_parts(self, memory: Any) -> Iterator[tuple[Condition, Any]]:
+        for member, own in zip(self._inner, memory["members"], strict=True):
+            yield from member._simple_parts(own)
 
     def _needs_verdict(self) -> bool:
         return any(member._needs_verdict() for member in self._inner)

@@ -89,6 +89,15 @@ class Condition(Definition):
         """Itself and every condition inside it."""
         yield self
 
+    def _simple_parts(self, memory: Any) -> Iterator[tuple[Condition, Any]]:
+        """The conditions in it that hold no others, each with its memory."""
+        yield self, memory
+
+    def _figures(self, memory: Any, loop: Loop) -> tuple[float | None, float | None] | None:
+        """For reports: the last iteration's metric, and the change that a tolerance applies to."""
+        metric = self.outlook(memory).metric
+        return None if metric is None else (float(metric), None)
+
     def _needs_verdict(self) -> bool:
         """Whether `observe` might read the judge's verdict."""
         return self._may_read("verdict")
@@ -113,3 +122,8 @@ def _combined(kind: str, *sides: Any) -> Condition:
     for side in map(as_condition, sides):
         members += side.conditions if side.type == kind else [side]  # type: ignore[attr-defined]
     return Condition._members[kind](members)  # type: ignore[no-any-return]
+
+
+def parts_of(value: Any) -> list[Condition]:
+    """Every condition in what was given as one, which may be None."""
+    return [] if value is None else list(as_condition(value)._parts())

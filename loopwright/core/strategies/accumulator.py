@@ -47,6 +47,10 @@ class Accumulator(Definition):
         """`finalize`, given the last output, or the loop's input if there is none."""
         return self.finalize(total)
 
+    def _source_iteration(self, total: Any, last: int) -> int | None:
+        """The iteration, from 0, that the result came from, if it knows of one. `last` is the last that succeeded."""
+        return None
+
 
 class _Named(Accumulator):
     """A dict of accumulators, which gives a dict."""

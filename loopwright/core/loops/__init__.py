@@ -1,0 +1,1 @@
+"""One execution of a loop: its guards, checkpoints, progress and result."""

@@ -1,0 +1,372 @@
+"""What `ctx.iterate` gives: a loop that its composite advances one iteration at a time."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import AsyncIterator, Callable, Sequence
+from typing import Any
+
+from loopwright.core.base.errors import UsageError
+from loopwright.core.base.events import Progress
+from loopwright.core.base.interrupts import GuardExit, LoopExit, Reason, StepFailed, Stopped
+from loopwright.core.base.results import PassedError
+from loopwright.core.execution import guard_enforcement, invocation
+from loopwright.core.execution.call import Call
+from loopwright.core.execution.guard_enforcement import GuardEnforcer
+from loopwright.core.execution.items import Items
+from loopwright.core.execution.plan import Plan
+from loopwright.core.loops.history import LoopHistory
+from loopwright.core.loops.notes import LoopNotes
+from loopwright.core.loops.options import IterateOptions
+from loopwright.core.loops.overlap import Overlap
+from loopwright.core.loops.progress import progress
+from loopwright.core.loops.state import LoopState
+from loopwright.core.loops.trial import LoopTrial
+from loopwright.core.runtime import engine
+from loopwright.core.strategies.guard import Watch
+from loopwright.core.strategies.loop import Loop
+from loopwright.core.strategies.max_iterations import MaxIterations
+from loopwright.core.values.copying import ATOMS, MISSING, copy_value
+
+
+class Iterations:
+    """One execution of a loop. Call `step` until it returns False, and after the `async with` block read `result`."""
+
+    def __init__(self, caller: Call, input: Any, options: IterateOptions, plan_of: Callable[[Any], Plan]) -> None:
+        self._state = state = LoopState(caller, input, options)
+        self.loop: Loop = state.loop
+        """The loop, as its conditions see it."""
+        self.watches: Sequence[Watch] = state.counters
+        """Of the guards that are checked between its iterations."""
+        self.result: Any = None
+        """The loop's output, once the block has ended."""
+        self._caller, self._plan_of = caller, plan_of
+        self._body: tuple[Any, Plan] | None = None
+        run, rules = state.scope.run, state.rules
+        self._history = None if run.journal is None else LoopHistory(state, run.journal)
+        self._notes = None if run.journal is None or run.journal.compact else LoopNotes(state, run.journal)
+        width = options.get("concurrency")
+        self._overlap = None if width is None else Overlap(state, width, self._sample_limit)
+        self._trial: LoopTrial | None = None
+        self._reason: Reason | None = None
+        self._is_open = False
+        """Whether an iteration has run, and is yet to be reported and checkpointed."""
+        # What most loops lack is skipped, since a cheap iteration takes two microseconds.
+        self._bound = math.inf if rules.bound is None else rules.bound
+        self._can_be_cut = len(state.counters) < len(state.watches)
+        self._is_timed = (run.telemetry.tracer is not None or run.telemetry.metered) and self._overlap is None
+        self._reports = Progress in run.wanted
+        self._prepares = bool(state.items or rules.while_ is not None or state.watches or self._history)
+        self._reflects = bool(rules.accumulator or rules.tests_until or rules.while_ is not None or state.watches)
+        self._is_plain = not (self._is_timed or self._notes or self._overlap or state.items)
+
+    @property
+    def memory(self) -> dict[str, Any]:
+        """The `memory` that was given, or that a checkpoint restored."""
+        return self._state.memory
+
+    @property
+    def total(self) -> Any:
+        """The accumulator's running total."""
+        return self._state.rules.total
+
+    @property
+    def limit(self) -> int | None:
+        """The most iterations that a fixed `until` and the guards allow now."""
+        return self._state.iteration_limit()
+
+    @property
+    def is_ending(self) -> bool:
+        """Whether the next `step` is already known to return False."""
+        has_ended = self._history is not None and self._history.ends_here()
+        return has_ended or self._reason is not None or self.loop.iteration == self._bound
+
+    async def step(self, body: Any, value: Any = MISSING) -> bool:
+        """Run the next iteration: `body` on `value`, by default the last output or the next item.
+
+        Return False if the loop has ended instead. Under `continue_on_error` it goes on until an iteration succeeds.
+        """
+        state, loop = self._state, self._state.loop
+        if self._body is None or self._body[0] is not body:
+            self._body = body, self._plan_of(body)
+        while True:
+            if self._caller._state is not None:
+                self._caller._land_writes()
+            if not loop._before:
+                loop._before, loop.input = True, loop.output if self._overlap is None else loop.input
+            if self._is_open:
+                await self._close_iteration()
+            if value is not MISSING:
+                loop.input, state.value = value, copy_value(value)
+            if self._reason is None and (self._prepares or loop.iteration >= self._bound):
+                self._reason = await self._prepare()
+            if self._reason is not None:
+                return False
+            try:
+                await (self._iterate if self._is_plain else self._iterate_observed)(self._body[1])
+            except StepFailed as failure:
+                if not (state.options.get("continue_on_error") and loop._before):
+                    raise
+                await self._pass_over(failure)
+            self._is_open = self._reports or self._history is not None or self._trial is not None
+            if not loop._before:
+                return True
+
+    def stop(self, message: str, *, reason: str | None = None) -> None:
+        """Have the next `step` return False. `reason` is the `stop_reason`, by default the agent's `type`."""
+        if self._reason is None and not self._is_replaying():
+            self._reason = Reason(reason or self._caller._plan.agent.type, message)
+
+    def report(self, *, stage: str | None = None, metric: float | None = None) -> None:
+        """Say what the next `Progress` event should show."""
+        self._state.loop._report(stage, metric)
+
+    @contextlib.asynccontextmanager
+    async def _running(self) -> AsyncIterator[Iterations]:
+        """The loop from start to end. The block is left quietly when a step or a guard ends the loop."""
+        state, caller = self._state, self._caller
+        reason, leaving, output = None, None, MISSING
+        caller._land_writes(then=state.scope)
+        try:
+            try:
+                async with contextlib.AsyncExitStack() as stack:
+                    await self._begin(stack)
+                    with guard_enforcement.deadlines(state.ctx, state.watches), self._failing_between_iterations():
+                        yield self
+                        if self._is_open:
+                            await self._close_iteration(is_last=True)
+                reason = self._reason or Reason(caller._plan.agent.type, f"Ended after {self._count()}.")
+            except LoopExit as signal:
+                reason, leaving = Reason("exit", f"{signal.path} ended the loop after {self._count()}."), signal
+            except GuardExit as signal:
+                if signal.owner is not state.ctx:
+                    raise
+                reason = await self._cut_short(signal.reason)
+            if self._trial is not None:
+                await self._trial.judge(state.ctx, ended=True)
+            output = state.accumulated()
+        except Stopped as signal:
+            reason = signal.reason
+            raise
+        except StepFailed as failure:
+            if self._overlap is not None:
+                self._overlap.note_failure(failure)
+            raise
+        finally:
+            self.result = self._finish(reason, state.provisional() if output is MISSING else output)
+        if leaving is not None and leaving.loop is not state.loop:
+            leaving.output = self.result if leaving.output is not None else None
+            raise leaving
+        if self._history is not None and leaving is None:
+            self._history.record_end(reason)
+        caller._active, caller._last = None, self.result
+
+    async def _begin(self, stack: contextlib.AsyncExitStack) -> None:
+        state, trials = self._state, self._state.scope.run.trials
+        if state.items is not None:
+            ahead = state.options.get("prefetch", 0) * (state.options.get("batch_size") or 1)
+            await stack.enter_async_context(state.items.reading(ahead))
+        if self._overlap is not None:
+            await stack.enter_async_context(self._overlap.running())
+        elif self._history is not None:
+            await self._history.restore()
+        if state.has_output:  # from a checkpoint
+            trials.pass_beneath(state.ctx)
+        if state.options.get("continue_on_error") and (trial := trials.of(state.ctx)) is not None:
+            trial.start()
+            self._trial = LoopTrial(trial, state.loop)
+            if state.has_output:
+                trial.succeed()
+
+    def _finish(self, reason: Reason | None, output: Any) -> Any:
+        state = self._state
+        self._caller._land_writes(then=state.outer)
+        if self._trial is not None:
+            self._trial.trial.end()
+        if self._notes is not None:
+            self._notes.flush()
+        if self._overlap is not None:
+            self._overlap.land_writes(output)
+            if self._history is not None and reason is not None:
+                self._history.count_unreplayed_usage()
+        return state.finish(reason, output)
+
+    async def _prepare(self) -> Reason | None:
+        """Get the coming iteration's input, or say why there is none."""
+        state, loop, items = self._state, self._state.loop, self._state.items
+        if self._history is not None and (reason := self._history.before_iteration()):
+            return reason
+        if loop.iteration >= self._bound and not self._is_replaying():
+            return Reason("fixed", f"Ran {loop.iteration:,} of {self._bound:,} iteration{'s' * (self._bound != 1)}.")
+        if items is not None:
+            if items.size is None:  # an item taken from a stream would be lost if the loop then ended
+                await self._consult([watch for watch in state.counters if watch.guard.action == "exit"])
+            if not await self._take_items(items):
+                return Reason("exhausted", f"Went through all {items.taken:,} item{'s' * (items.taken != 1)}.")
+        if state.rules.while_ is not None:
+            with self._failing_between_iterations():
+                if (reason := await state.rules.reason_before(loop)) and not self._is_replaying():
+                    return reason
+        await self._consult(state.counters)
+        if self._can_be_cut:
+            state.hold_effects()
+        return None
+
+    async def _take_items(self, items: Items) -> bool:
+        state, loop, batch_size = self._state, self._state.loop, self._state.options.get("batch_size")
+        size = loop.params.get("batch_size", batch_size)
+        if batch_size is None:
+            if size is not None:
+                raise ValueError(
+                    "params['batch_size'] resizes the batches of `over`, but this loop takes single items: "
+                    "give the loop a `batch_size`, or give the param another name"
+                )
+        elif size is None or not hasattr(size, "__index__") or size < 1:
+            raise ValueError(f"params['batch_size'] must be a whole number from 1, not {size!r}")
+        taken = await items.take(size or 1)
+        if self._history is not None:
+            self._history.note_items(taken)
+        if taken:
+            loop.input = taken if size else taken[0]
+            state.value = copy_value(loop.input) if state.keeps else loop.input
+        return bool(taken)
+
+    async def _consult(self, watches: list[GuardEnforcer]) -> None:
+        for watch in watches:
+            if watch.guard.check(watch):
+                await watch.between_iterations(self._is_replaying)
+
+    async def _iterate_observed(self, body: Plan) -> None:
+        """`_iterate`, within its span and its notes."""
+        state, loop = self._state, self._state.loop
+        work = self._iterate(body)
+        if self._notes is not None:
+            work = self._notes.observe(body, work)
+        # As in a map, one item's context variables must not reach the next.
+        iteration = work if state.items is None else engine.in_own_context(work)
+        if self._is_timed and not self._is_replaying():
+            with state.scope.run.telemetry.iteration(loop.name, loop.iteration):
+                return await iteration
+        await iteration
+
+    async def _iterate(self, body: Plan) -> None:
+        """Run the body once, and see whether that ends the loop."""
+        state, leaving = self._state, None
+        loop, ctx = state.loop, state.ctx
+        try:
+            if self._overlap is None:
+                call = ctx._active = type(ctx)(ctx, body, loop.iteration, loop._scope)
+                output = await invocation.invoke(call, state.value)
+            else:
+                output = await self._overlap.take(body, state.value)
+        except LoopExit as signal:
+            leaving, output = signal, signal.output
+        loop.iteration += 1
+        if self._reports and ctx._active is not None:
+            state.stage = ctx._active._step or (None if body.internal else body.name)
+        if leaving is None or output is not None:
+            loop._before, state.has_output = False, True
+            loop.output = copy_value(output) if state.keeps and type(output) not in ATOMS else output
+            if self._overlap is None:
+                state.value = output
+            if self._reflects:
+                await self._reflect(is_exit=leaving is not None)
+        if leaving is not None:
+            if self._reports:
+                await state.scope.run.emit(progress(state))
+            raise leaving
+
+    async def _reflect(self, *, is_exit: bool) -> None:
+        """Take in an iteration that succeeded, and decide on the next."""
+        state, loop, rules = self._state, self._state.loop, self._state.rules
+        try:
+            if rules.accumulator is not None or rules.judges_first:
+                await rules.accumulate(loop)
+            state.settle()
+            if is_exit or (self._history is not None and self._history.ends_here() and self._overlap is None):
+                return
+            for watch in state.counters:
+                problem = state.options["problem"](loop.output) if "problem" in state.options else None
+                watch.guard.observe(watch.memory, loop, problem)
+            if (reason := await rules.reason_after(loop)) and not self._is_replaying():
+                self._reason = reason
+        except Exception as error:
+            raise self._failure(error) from _cause(error)
+
+    async def _close_iteration(self, *, is_last: bool = False) -> None:
+        state, history, self._is_open = self._state, self._history, False
+        if self._trial is not None and state.has_output:
+            self._trial.trial.succeed()
+        if self._reports and not self._was_replayed():
+            await state.scope.run.emit(progress(state))
+        may_be_skipped_to = not (is_last or self._reason or self._overlap or (self._trial and self._trial.is_open))
+        if history is not None and may_be_skipped_to:
+            history.offer_checkpoint(self._notes)
+
+    async def _pass_over(self, failure: StepFailed) -> None:
+        state, loop = self._state, self._state.loop
+        if self._trial is not None:
+            self._trial.note(failure)
+            await self._trial.judge(state.ctx, ended=False)
+        assert state.ctx._active is not None
+        state.ctx._active._handled(failure, passed_over=True)
+        state.settle()
+        state.scope.errors.append(PassedError(failure.path, loop.iteration, copy_value(loop.input), failure.summary))
+        loop.iteration += 1
+        state.value = copy_value(loop.input)
+        for watch in state.counters:
+            watch.guard.observe(watch.memory, loop, failure.summary)
+
+    async def _cut_short(self, reason: Reason) -> Reason:
+        """End on a guard's `exit`, as if the unfinished iteration had never begun."""
+        state = self._state
+        state.roll_back()
+        if reason.type == MaxIterations.type and state.unmet():
+            await state.scope.run.warn(state.ctx.path, state.ctx._agent_path, reason)
+        return reason
+
+    @contextlib.contextmanager
+    def _failing_between_iterations(self) -> Any:
+        try:
+            yield
+        except Exception as error:
+            raise self._failure(error) from _cause(error)
+
+    def _failure(self, error: Exception) -> StepFailed:
+        return invocation.failure_at(self._state.loop._context(), error)
+
+    def _is_replaying(self) -> bool:
+        """Whether the run had already gone on from here. If so, no change of limits can end the loop here."""
+        return self._history is not None and self._history.is_replaying(self.loop.iteration)
+
+    def _was_replayed(self) -> bool:
+        if self._overlap is not None:
+            return self._overlap.was_replayed
+        return self._history is not None and self._history.is_replaying(self.loop.iteration - 1)
+
+    def _sample_limit(self) -> int | None:
+        return (self._history and self._history.recorded_length) or self.limit
+
+    def _count(self) -> str:
+        return f"{self.loop.iteration:,} iteration{'s' * (self.loop.iteration != 1)}"
+
+
+def iterate(
+    caller: Call, input: Any, options: IterateOptions, plan_of: Callable[[Any], Plan]
+) -> contextlib.AbstractAsyncContextManager[Iterations]:
+    """Start a loop in the composite that `caller` stands for."""
+    if unknown := options.keys() - IterateOptions.__annotations__.keys():
+        raise TypeError(f"ctx.iterate has no option {min(unknown)!r}")
+    if not caller._plan.repeats:
+        raise UsageError(f"{type(caller._plan.agent).__name__} uses ctx.iterate, so its class needs `is_loop = True`")
+    if caller._numbered("@loop") != "@loop":
+        raise UsageError("an agent runs one loop: for a second, call another agent that has it")
+    if (width := options.get("concurrency")) is not None and (width < 1 or options.get("over") is not None):
+        raise UsageError("`concurrency` is a number from 1, for samples of one input: for items, use ctx.gather")
+    caller._begin_step()
+    return Iterations(caller, input, options, plan_of)._running()
+
+
+def _cause(error: Exception) -> BaseException | None:
+    return error.__cause__ if isinstance(error, StepFailed) else error

@@ -1,0 +1,69 @@
+"""A running loop's conditions and accumulator, with what they remember."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from loopwright.core.base.interrupts import Reason
+from loopwright.core.definitions.definition import may_read
+from loopwright.core.loops.options import IterateOptions
+from loopwright.core.strategies.accumulator import Accumulator
+from loopwright.core.strategies.condition import Condition, as_condition
+from loopwright.core.strategies.loop import Loop
+
+
+class Rules:
+    """Those of one execution of a loop."""
+
+    def __init__(self, options: IterateOptions) -> None:
+        given = {"until": options.get("until"), "while": options.get("while_")}
+        self.conditions = {name: as_condition(value) for name, value in given.items() if value is not None}
+        self.until, self.while_ = self.conditions.get("until"), self.conditions.get("while")
+        self.memories = {name: condition.initialize() for name, condition in self.conditions.items()}
+        self.bound = None if self.until is None else self.until._bound()
+        self.tests_until = self.until is not None and self.until.type != "fixed"
+        accumulator = options.get("accumulator")
+        self.accumulator = None if accumulator is None else Accumulator.model_validate(accumulator)
+        self.total: Any = None if self.accumulator is None else self.accumulator.initialize()
+        # A judge must see every iteration at once if an accumulator or a metric reads its verdict.
+        self.judges_first = self.tests_until and (
+            self.conditions["until"]._needs_verdict() or may_read(self.accumulator, "verdict")
+        )
+
+    def simple_conditions(self) -> Iterator[tuple[Condition, Any]]:
+        """The conditions that hold no others, each with its memory."""
+        for name, condition in self.conditions.items():
+            yield from condition._simple_parts(self.memories[name])
+
+    async def accumulate(self, loop: Loop) -> None:
+        """Add the last iteration to the total."""
+        if self.until is not None and self.judges_first:
+            await self.until._judge(self.memories["until"], loop)
+        if self.accumulator is not None:
+            self.total = self.accumulator._add(self.total, loop)
+
+    async def reason_before(self, loop: Loop) -> Reason | None:
+        """Why `while_` ends the loop, if it does."""
+        if self.while_ is None or await self.while_.holds(self.memories["while"], loop):
+            return None
+        return self.while_._reason(self.memories["while"], loop, False)
+
+    async def reason_after(self, loop: Loop) -> Reason | None:
+        """Show the conditions the last iteration. Return why `until` ends the loop, if it does."""
+        if self.while_ is not None:
+            self.while_.observe(self.memories["while"], loop)
+        if self.until is not None and self.tests_until:
+            self.until.observe(memory := self.memories["until"], loop)
+            if await self.until.holds(memory, loop):
+                return self.until._reason(memory, loop, True)
+        return None
+
+    def unmet(self, loop: Loop, *, has_output: bool) -> Iterator[str]:
+        """Sentences on why the conditions would have gone on."""
+        if self.until is not None and has_output:
+            yield self.until.explain(self.memories["until"], loop, False)
+        elif self.until is not None and loop.iteration:
+            yield "No iteration succeeded."
+        if self.while_ is not None:
+            yield self.while_.explain(self.memories["while"], loop, True)
