@@ -22,5 +22,8 @@ class Fixed(Condition):
     def explain(self, memory: Any, loop: Loop, held: bool) -> str:
         return f"Ran {loop.iteration:,} of {self.iterations:,} iteration{'s' * (self.iterations != 1)}."
 
+    def evidence(self, memory: Any) -> dict[str, Any]:
+        return {"limit": self.iterations}
+
     def _bound(self) -> int:
         return self.iterations

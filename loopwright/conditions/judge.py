@@ -90,6 +90,11 @@ class LlmJudge(Condition):
     def outlook(self, memory: Any) -> Outlook:
         return Outlook(memory["verdict"] and memory["verdict"].score)
 
+    def evidence(self, memory: Any) -> dict[str, Any]:
+        if (verdict := memory["verdict"]) is None:
+            return {}
+        return {"score": verdict.score, "met": verdict.met} | ({"criteria": verdict.criteria} if self.criteria else {})
+
     def _figures(self, memory: Any, loop: Loop) -> tuple[float | None, float | None] | None:
         return super()._figures(memory, loop) if memory["at"] == loop.iteration else None
 

@@ -47,5 +47,8 @@ class Plateau(Condition):
         margin = f" by more than {self.min_delta:g}" if self.min_delta else ""
         return f"{name} has not {direction}{margin} since it reached {best} ({waited} of {self.patience} tries)."
 
+    def evidence(self, memory: Any) -> dict[str, Any]:
+        return {} if memory["best"] is None else {key: memory[key] for key in ("best", "best_at", "last", "waited")}
+
     def outlook(self, memory: Any) -> Outlook:
         return Outlook(memory["last"], max(self.patience - memory["waited"], 0) if memory["waited"] else None)

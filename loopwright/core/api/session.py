@@ -195,6 +195,7 @@ class Session:
             ending.pending,
             dict(scope.loops),
             self.run.clock.elapsed,
+            evidence=main.evidence if main else {},
         )
 
     def _summary(self, result: Result) -> dict[str, Any]:

@@ -16,6 +16,8 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
     "FunctionAgent": {"spends": None},
     "LlmAgent": {"thinking": None},
     "LlmJudge": {"thinking": None},
+    "LoopResult": {"evidence": {}},
+    "Result": {"evidence": {}},
     "Progress": {"replayed": False},
     "GuardWarning": {"replayed": False},
     "Retrying": {"replayed": False},

@@ -51,6 +51,8 @@ class LoopResult:
     """Of a tool loop: its `Turn` records."""
     messages: list[Message] = field(default_factory=list, repr=False)
     """Of a tool loop: its conversation."""
+    evidence: dict[str, Any] = field(default_factory=dict)
+    """The figures behind the stop, from the loop's conditions, as plain JSON."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,6 +75,8 @@ class Result:
     pending: list[Pending]
     loops: dict[str, LoopResult]
     elapsed: float
+    evidence: dict[str, Any] = field(default_factory=dict)
+    """The figures behind the outermost loop's stop."""
 
     @property
     def turns(self) -> list[Any]:

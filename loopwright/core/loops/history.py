@@ -59,6 +59,7 @@ class LoopHistory:
             self._journal.apply_patch(self._ctx, f"/{self._approached}")
         if end is not None:
             self._state.scope.meter.raise_to(usage_in(end))
+            self._state.final_evidence = end.get("evidence", {})
             return Reason(*end["reason"])
         return None
 
@@ -68,6 +69,8 @@ class LoopHistory:
             was_cut = any(watch._exit is not None and not watch.guard.per_iteration for watch in self._state.watches)
             usage = self._journal.settle_usage(self._ctx, spent) if was_cut else spent._pack()
             end = {"iterations": self._state.loop.iteration, "reason": list(reason), "usage": usage}
+            if self._state.final_evidence:
+                end["evidence"] = self._state.final_evidence
             if self._journal.patches:  # a fork's change at the next iteration is replayed only if it was made
                 end["approached"] = self._approached == self._state.loop.iteration
             self._journal.write(self._ctx, "/@end", "end", end)

@@ -10,6 +10,7 @@ from loopwright.core.definitions.definition import may_read
 from loopwright.core.loops.options import IterateOptions
 from loopwright.core.strategies.accumulator import Accumulator
 from loopwright.core.strategies.condition import Condition, as_condition
+from loopwright.core.strategies.evidence import merged_evidence
 from loopwright.core.strategies.loop import Loop
 
 
@@ -35,6 +36,10 @@ class Rules:
         """The conditions that hold no others, each with its memory."""
         for name, condition in self.conditions.items():
             yield from condition._simple_parts(self.memories[name])
+
+    def evidence(self) -> dict[str, Any]:
+        """The conditions' figures as they stand."""
+        return merged_evidence((condition, self.memories[name]) for name, condition in self.conditions.items())
 
     async def accumulate(self, loop: Loop) -> None:
         """Add the last iteration to the total."""

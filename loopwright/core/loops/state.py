@@ -35,6 +35,8 @@ class LoopState:
         self.value = input
         """The coming iteration's input, which the body will own."""
         self.stage: str | None = None
+        self.final_evidence: dict[str, Any] | None = None
+        """Known once the loop has ended. A replay takes it from the record, as it does the reason."""
 
         journal, guards = outer.run.journal, self._choose_guards()
         self.keeps = caller._plan.agent._looks_back or journal is not None or bool(outer.watches)
@@ -111,7 +113,11 @@ class LoopState:
             accumulated = output if is_root else copy_if_possible(output)
             last = accumulated if self.has_output else None
         kind, message = reason or (None, "")
-        result = LoopResult(loop.iteration, kind, message, last, accumulated, loop._depth, loop.usage)
+        if (evidence := self.final_evidence) is None:
+            evidence = self.final_evidence = self.rules.evidence()
+        result = LoopResult(
+            loop.iteration, kind, message, last, accumulated, loop._depth, loop.usage, evidence=evidence
+        )
         summary = self.options.get("summary")
         self.scope.note_loop(self.ctx._agent_path, result if summary is None else summary(result))
         if self.scope.run.journal is not None:

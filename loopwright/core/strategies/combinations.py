@@ -10,6 +10,7 @@ from pydantic import AfterValidator, Field
 
 from loopwright.core.base.interrupts import Reason
 from loopwright.core.strategies.condition import Condition, ConditionLike, Outlook, as_condition
+from loopwright.core.strategies.evidence import merged_evidence
 from loopwright.core.strategies.loop import Loop
 
 
@@ -59,6 +60,9 @@ class _Composite(Condition):
         if self._decisive:
             return Outlook(metric, min(estimates, default=None))
         return Outlook(metric, max(estimates) if len(estimates) == len(outlooks) else None)
+
+    def evidence(self, memory: Any) -> dict[str, Any]:
+        return merged_evidence(zip(self._inner, memory["members"], strict=True))
 
     def _parts(self) -> Iterator[Condition]:
         yield self
