@@ -31,6 +31,7 @@ class LoopFrame(Loop):
     def __init__(self, ctx: Call, initial: Any, timer: Timer, accumulated: Callable[[], Any]) -> None:
         super().__init__(ctx._plan.name, initial)
         self._ctx = ctx
+        self._is_recorded = ctx._scope.run.journal is not None
         self._scope = ctx._scope
         self._outer: LoopFrame | None = ctx._scope.loop
         self._depth: int = 0 if self._outer is None else self._outer._depth + 1
@@ -57,7 +58,7 @@ class LoopFrame(Loop):
         return await self._context().call(agent, value)
 
     async def decide(self, choose: Callable[[], Any], *, key: str | None = None) -> Any:
-        if self._scope.run.journal is None:
+        if not self._is_recorded:
             return await maybe_await(choose())
         return await self._context().decide(choose, key=key)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import Any
 
 from loopwright.core.base.errors import UsageError
@@ -42,7 +42,7 @@ class Iterations:
         self.result: Any = None
         """The loop's output, once the block has ended."""
         self._caller, self._plan_of = caller, plan_of
-        self._body: tuple[Any, Plan] | None = None
+        self._body: Any = MISSING
         run, rules = state.scope.run, state.rules
         self._history = None if run.journal is None else LoopHistory(state, run.journal)
         self._notes = None if run.journal is None or run.journal.compact else LoopNotes(state, run.journal)
@@ -60,6 +60,7 @@ class Iterations:
         self._prepares = bool(state.items or rules.while_ is not None or state.watches or self._history)
         self._reflects = bool(rules.accumulator or rules.tests_until or rules.while_ is not None or state.watches)
         self._is_plain = not (self._is_timed or self._notes or self._overlap or state.items)
+        self._is_bare = self._is_plain and not (self._prepares or self._reports or options.get("continue_on_error"))
 
     @property
     def memory(self) -> dict[str, Any]:
@@ -82,14 +83,22 @@ class Iterations:
         has_ended = self._history is not None and self._history.ends_here()
         return has_ended or self._reason is not None or self.loop.iteration == self._bound
 
-    async def step(self, body: Any, value: Any = MISSING) -> bool:
-        """Run the next iteration: `body` on `value`, by default the last output or the next item.
+    def step(self, body: Any, value: Any = MISSING) -> Awaitable[bool]:
+        """Await it to run the next iteration: `body` on `value`, by default the last output or the next item.
 
-        Return False if the loop has ended instead. Under `continue_on_error` it goes on until an iteration succeeds.
+        It gives False if the loop has ended instead. Under `continue_on_error` it goes on until an iteration succeeds.
         """
+        if body is not self._body:
+            self._body, self._plan = body, self._plan_of(body)
+        elif self._is_bare and value is MISSING and self._caller._state is None and self._reason is None:
+            loop = self.loop
+            if loop.iteration < self._bound:
+                loop._before, loop.input = True, loop.output
+                return self._iterate(self._plan)
+        return self._step(value)
+
+    async def _step(self, value: Any) -> bool:
         state, loop = self._state, self._state.loop
-        if self._body is None or self._body[0] is not body:
-            self._body = body, self._plan_of(body)
         while True:
             if self._caller._state is not None:
                 self._caller._land_writes()
@@ -104,7 +113,7 @@ class Iterations:
             if self._reason is not None:
                 return False
             try:
-                await (self._iterate if self._is_plain else self._iterate_observed)(self._body[1])
+                await (self._iterate if self._is_plain else self._iterate_observed)(self._plan)
             except StepFailed as failure:
                 if not (state.options.get("continue_on_error") and loop._before):
                     raise
@@ -240,17 +249,18 @@ class Iterations:
     async def _iterate_observed(self, body: Plan) -> None:
         """`_iterate`, within its span and its notes."""
         state, loop = self._state, self._state.loop
-        work = self._iterate(body)
+        work: Awaitable[object] = self._iterate(body)
         if self._notes is not None:
             work = self._notes.observe(body, work)
         # As in a map, one item's context variables must not reach the next.
         iteration = work if state.items is None else engine.in_own_context(work)
         if self._is_timed and not self._is_replaying():
             with state.scope.run.telemetry.iteration(loop.name, loop.iteration):
-                return await iteration
-        await iteration
+                await iteration
+        else:
+            await iteration
 
-    async def _iterate(self, body: Plan) -> None:
+    async def _iterate(self, body: Plan) -> bool:
         """Run the body once, and see whether that ends the loop."""
         state, leaving = self._state, None
         loop, ctx = state.loop, state.ctx
@@ -276,6 +286,7 @@ class Iterations:
             if self._reports:
                 await state.scope.run.emit(progress(state))
             raise leaving
+        return True
 
     async def _reflect(self, *, is_exit: bool) -> None:
         """Take in an iteration that succeeded, and decide on the next."""

@@ -70,7 +70,7 @@ class LoopNotes:
         has_unrecorded = self._has_values and (not self._feeds_back or self._last_leaf is None or self._keys)
         self._notes_each = bool(self._gauge or self._best or has_unrecorded)
 
-    async def observe(self, body: Plan, iteration: Awaitable[None]) -> None:
+    async def observe(self, body: Plan, iteration: Awaitable[object]) -> None:
         """Await one iteration, and take note of it."""
         if body is not self._body:
             self._prepare_for(body)

@@ -18,7 +18,7 @@ class Conditional(Condition):
     test: Computed = Field(kw_only=False)
 
     async def holds(self, memory: Any, loop: Loop) -> bool:
-        return bool(await loop.decide(lambda: self._answer(loop)))
+        return bool(await (loop.decide(lambda: self._answer(loop)) if loop._is_recorded else self._answer(loop)))
 
     async def _answer(self, loop: Loop) -> bool:
         test = self.test

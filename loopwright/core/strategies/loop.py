@@ -12,6 +12,9 @@ from loopwright.core.base.usage import Usage
 class Loop(ABC):
     """A running loop. Read it and change nothing in it."""
 
+    _is_recorded = False
+    """Whether its decisions are stored."""
+
     def __init__(self, name: str, initial: Any) -> None:
         self.name = name
         self.iteration = 0
