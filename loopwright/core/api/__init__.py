@@ -1,1 +1,1 @@
-"""What users hold: `BaseAgent`, `Context`, and the session that runs an agent."""
+"""The user-facing classes: `BaseAgent`, `Context`, and the session that runs an agent."""

@@ -76,7 +76,7 @@ class BaseAgent(Definition):
     repeatable: bool = True
 
     leaf: ClassVar[bool] = False
-    """Whether `execute` has side effects and calls no other agent. A leaf is recorded whole and never replayed into."""
+    """Whether `execute` has side effects and calls no other agent. A replay reads a leaf's outcome and skips it."""
     is_loop: ClassVar[bool]
     """Set it to True if `execute` uses `ctx.iterate`."""
     _repeats: ClassVar[bool] = False
@@ -96,7 +96,7 @@ class BaseAgent(Definition):
         return _blocking("run", lambda: self.run(input, **options))
 
     async def resume(self, run_id: str, *, store: StoreLike, **options: Unpack[ResumeOptions]) -> Result:
-        """Go on with a stored run, repeating no finished step. `retry_failed` redoes what it passed over."""
+        """Continue a stored run, repeating no finished step. `retry_failed` redoes the failures that it passed over."""
         return await self._run(request_of(ResumeOptions, options, resume=True, run_id=run_id, store=store))
 
     def resume_sync(self, run_id: str, *, store: StoreLike, **options: Unpack[ResumeOptions]) -> Result:
@@ -211,7 +211,7 @@ class BaseAgent(Definition):
         fields = sorted(type(self).model_fields, key=lambda name: name == "fallback")
         return (value for field in fields for value in self._values_of(field) if isinstance(value, BaseAgent))
 
-    # What the engine asks of an agent. The built-in kinds override these.
+    # Hooks that the engine calls. The built-in kinds override these.
 
     def _entry(self) -> Callable[[Any, Context], Awaitable[Any]]:
         return self.execute

@@ -1,4 +1,4 @@
-"""What a caller may ask of a run, and checking it."""
+"""The options of `run`, `resume` and `fork`, and their validation."""
 
 from __future__ import annotations
 

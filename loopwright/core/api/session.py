@@ -1,4 +1,4 @@
-"""One sitting of a run: open it, do the work, and say how it ended."""
+"""One session of a run, from a start or a resume to the result."""
 
 from __future__ import annotations
 
@@ -199,7 +199,7 @@ class Session:
         )
 
     def _summary(self, result: Result) -> dict[str, Any]:
-        """What can be told of a run without its workflow, as plain JSON."""
+        """A summary of the run that can be read without its workflow, as plain JSON."""
         return {
             "message": result.message,
             "stop_reason": result.stop_reason,
@@ -217,7 +217,7 @@ class Session:
 
 
 def _is_names(value: Any) -> bool:
-    """Whether `value` is a name or a list of names, which a run can remember."""
+    """Whether `value` is a name or a list of names, which can be stored with a run."""
     return isinstance(value, str) or (isinstance(value, list | tuple) and all(isinstance(v, str) for v in value))
 
 

@@ -100,7 +100,7 @@ class RunStream:
         return event
 
     def _is_waiting(self, id: str) -> bool:
-        """Not so once the question's branch was cancelled, as when another won a race."""
+        """Whether the question is still open. It closes if its branch is cancelled, as when another wins a race."""
         return id in (self._session.run.waiting or ())
 
     async def _send(self, event: events.Event) -> None:
@@ -141,7 +141,7 @@ def _kinds(only: Iterable[type[events.Event]] | None) -> frozenset[type[events.E
 
 @contextlib.asynccontextmanager
 async def _reports_kept(run: Run) -> AsyncIterator[None]:
-    """Carry the ends of calls that were not read over to the stream that resumes the run."""
+    """Store the unread events of finished calls, so that the stream that resumes the run sends them."""
     if run.journal is None or run.wanted.isdisjoint(AGENT_EVENTS):
         yield
         return

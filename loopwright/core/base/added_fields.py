@@ -1,6 +1,6 @@
 """Fields that Loopwright's classes gained after runs were first stored.
 
-While one has its default, it is left out of stored values and digests, which so match those made before it existed.
+A field that has its default is left out of stored values and digests, so they match those made before it existed.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
 
 
 def unused_fields(value: Any, kind: type | None = None) -> list[str]:
-    """The fields added to `kind`, by default the value's own class, in which `value` has the default."""
+    """The fields added to `kind` (by default the value's class) that `value` leaves at their defaults."""
     kind = kind or type(value)
     added = _DEFAULTS.get(kind.__name__)
     if added is None or not kind.__module__.startswith("loopwright."):

@@ -10,7 +10,7 @@ from loopwright.core.base.results import Pending, Result
 
 @dataclass(frozen=True, slots=True)
 class Event:
-    """The base of all events. One that is `replayed` tells again of work from before a resume or a fork."""
+    """The base of all events. A `replayed` one repeats a report of work done before a resume or a fork."""
 
     path: str
     replayed: bool = field(default=False, kw_only=True)
@@ -47,14 +47,14 @@ class AgentFinished(Event):
 
 @dataclass(frozen=True, slots=True)
 class AgentFailed(Event):
-    """An agent failed. Something above it may yet handle that."""
+    """An agent failed. An enclosing agent may still handle the failure."""
 
     error: str
 
 
 @dataclass(frozen=True, slots=True)
 class Retrying(Event):
-    """An attempt failed, and number `attempt` starts in `delay` seconds. Text that the failed one streamed is void."""
+    """An attempt failed, and number `attempt` starts in `delay` seconds. Discard text that the failed one streamed."""
 
     attempt: int
     delay: float

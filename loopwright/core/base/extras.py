@@ -1,4 +1,4 @@
-"""Saying how to install the libraries of an optional feature."""
+"""Checks for optional dependencies, with the command that installs them."""
 
 from __future__ import annotations
 

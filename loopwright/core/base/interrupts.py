@@ -1,4 +1,4 @@
-"""What travels up the tree when a call does not return."""
+"""The exceptions that propagate up the agent tree: step failures and control-flow interrupts."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ class StepFailed(LoopwrightError):
         """The names of the error's class and its bases."""
         self._replayed = False
         self._origins: list[tuple[Any, Usage]] = []
-        """The calls that would not fail the same way again. If the failure is handled, it is recorded at each."""
+        """The calls whose failure a replay could not reproduce. If the failure is handled, it is recorded at each."""
 
     @classmethod
     def _of(cls, path: str, error: BaseException) -> StepFailed:
@@ -56,7 +56,7 @@ class StepFailed(LoopwrightError):
 
 
 class Interrupt(BaseException):
-    """Not a step's failure, so `retry`, `continue_on_error` and `except Exception` let it pass."""
+    """The base of control-flow exceptions, which `retry`, `continue_on_error` and `except Exception` do not catch."""
 
 
 class Fatal(Interrupt):
@@ -67,7 +67,7 @@ class Fatal(Interrupt):
 
 
 class Stopped(Interrupt):
-    """A guard tripped, or a person said no."""
+    """The run stops, because a guard tripped or an approval was denied."""
 
     def __init__(self, reason: Reason) -> None:
         self.reason = reason
@@ -82,7 +82,7 @@ class GuardExit(Interrupt):
 
 
 class Paused(Interrupt):
-    """Questions wait for a person."""
+    """The run pauses until the `pending` questions are answered."""
 
     def __init__(self, pending: list[Pending]) -> None:
         self.pending = pending

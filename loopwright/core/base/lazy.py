@@ -1,4 +1,4 @@
-"""Importing on first use, so that a program pays at its start only for the parts that it uses."""
+"""Lazy imports, which keep start-up fast."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 
 
 def lazy_exports(package: str, homes: Mapping[str, str]) -> tuple[Callable[[str], object], Callable[[], list[str]]]:
-    """A package's `__getattr__` and `__dir__`, for names that are, or live in, the modules that `homes` gives."""
+    """Make a package's `__getattr__` and `__dir__`. `homes` maps each lazy name to the module to import for it."""
 
     def get(name: str) -> object:
         if name not in homes:

@@ -25,13 +25,13 @@ _SIGNATURES = {
 }
 MEDIA_TYPES = frozenset(_SIGNATURES)
 _REPR = re.compile(r"<Media [^<>\n]{0,300}(?:image/\w+|application/pdf), [\d,]+ bytes>")
-"""What is left of a `Media` that was put into text by `str` or an f-string."""
+"""Matches the description that `str` or an f-string gives for a `Media`."""
 
 
 class Media:
     """An image (PNG, JPEG, GIF or WebP) or a PDF of at most 20 MiB, from a path or bytes.
 
-    A file is read at once. Its type is told from its content, unless `media_type` gives it.
+    A file is read at once. Its type is detected from its content, unless `media_type` gives it.
     """
 
     __slots__ = ("__weakref__", "data", "digest", "media_type", "name")
@@ -54,7 +54,7 @@ class Media:
 
     @property
     def base64(self) -> str:
-        """The content, as providers take it."""
+        """The content, encoded as base64."""
         return base64.b64encode(self.data).decode("ascii")
 
     @property
@@ -84,15 +84,15 @@ class Media:
         return hash(self.digest)
 
     def __deepcopy__(self, memo: Any) -> Media:
-        return self  # nothing changes it
+        return self  # it is immutable
 
 
 Content = list[str | Media]
-"""Text with media in their places."""
+"""A sequence of text and media, in reading order."""
 
 
 def is_media(data: bytes) -> bool:
-    """Whether data that nobody has named a type for is an image or a PDF, and has more of one than a signature."""
+    """Whether untyped bytes are an image or a PDF. A matching signature alone is not enough."""
     kind = _type_of(data)
     if kind == "application/pdf":
         return bool(re.match(rb"%PDF-\d\.\d", data))
@@ -118,12 +118,12 @@ def _read(path: str | os.PathLike[str]) -> bytes:
 
 
 def describe(media_type: str, name: str, size: int) -> str:
-    """What stands for an image or a PDF in plain text."""
+    """The plain-text placeholder for an image or a PDF."""
     return f"[{name + ', ' if name else ''}{media_type}, {size:,} bytes]"
 
 
 def label(media: Media) -> str:
-    """What stands for `media` in plain text."""
+    """The plain-text placeholder for `media`."""
     return describe(media.media_type, media.name, len(media.data))
 
 
@@ -165,7 +165,7 @@ def substituted(text: str, media: Mapping[str, Media]) -> Content:
 
 
 def joined(parts: Iterable[str | Media]) -> Content:
-    """`parts` with neighbouring texts made one, and no empty text."""
+    """`parts` with adjacent texts merged and empty texts dropped."""
     content: Content = []
     for part in parts:
         if isinstance(part, str) and content and isinstance(content[-1], str):
@@ -176,7 +176,7 @@ def joined(parts: Iterable[str | Media]) -> Content:
 
 
 def warn_of_lost_media(content: Content) -> Content:
-    """`content`, which a model is about to get, after a warning if it holds a mere description of a `Media`."""
+    """Return `content`, and warn if it holds the description of a `Media` in place of the `Media` itself."""
     if lost := _REPR.search(labelled(content)):
         advice = "Pass the Media itself, as in [text, media] or ${…}, and not through str() or an f-string"
         logging.getLogger("loopwright").warning("The model gets only the words %s. %s", lost[0], advice)

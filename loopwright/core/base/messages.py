@@ -1,4 +1,4 @@
-"""A conversation with a model, in a form that no provider owns."""
+"""Provider-neutral messages of a conversation with a model."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ class ToolCall:
 
 @dataclass(frozen=True, slots=True)
 class ToolResult:
-    """What a model is told about one of its calls."""
+    """The result of a tool call, as it is sent to the model."""
 
     call_id: str
     name: str

@@ -123,7 +123,7 @@ class Model(ABC):
 
     @property
     def identity(self) -> str:
-        """What tells this model from others in a cache key. It must hold no secret."""
+        """The value that identifies this model in a cache key. It must hold no secret."""
         return f"{self.provider}:{self.name}"
 
     def _longest_reply(self, request: ModelRequest) -> int:
@@ -132,7 +132,7 @@ class Model(ABC):
         return max(limit if isinstance(limit, int) and limit > 0 else LONGEST_REPLY for limit in limits)
 
     async def _load_libraries(self) -> None:  # noqa: B027  # most models have none
-        """Do the slow imports that the first request would."""
+        """Import the provider's libraries ahead of the first request, since that is slow."""
 
 
 class _PydanticAIModel(Protocol):

@@ -13,7 +13,7 @@ Status = Literal["completed", "stopped", "paused", "cancelled", "failed"]
 
 @dataclass(frozen=True, slots=True)
 class PassedError:
-    """A failure that the run went on from. `index` is the iteration's, the item's or the branch's, from 0."""
+    """A failure that the run continued past. `index` is the iteration's, the item's or the branch's, from 0."""
 
     path: str
     index: int
@@ -48,9 +48,9 @@ class LoopResult:
     depth: int = 0
     usage: Usage = NO_USAGE
     turns: list[Any] = field(default_factory=list, repr=False)
-    """Of a tool loop: its `Turn` records."""
+    """The `Turn` records, if this is a tool loop."""
     messages: list[Message] = field(default_factory=list, repr=False)
-    """Of a tool loop: its conversation."""
+    """The conversation, if this is a tool loop."""
     evidence: dict[str, Any] = field(default_factory=dict)
     """The figures behind the stop, from the loop's conditions, as plain JSON."""
 
@@ -59,7 +59,7 @@ class LoopResult:
 class Result:
     """How a run ended, and its work so far.
 
-    `iterations` and `stop_reason` speak for the outermost loop, the last in declared order, unless a guard or a
+    `iterations` and `stop_reason` describe the outermost loop, the last in declared order, unless a guard or a
     denial stopped the run. `loops` is keyed by path without iteration numbers, such as `outer/inner`.
     """
 

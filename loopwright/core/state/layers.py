@@ -71,7 +71,7 @@ class Layer(Mapping[str, Any]):
         log.extend(items)
 
     def absorb(self, other: Layer) -> None:
-        """Take over the changes of a layer above."""
+        """Merge in the changes of a layer above."""
         for key, value in other.written.items():
             self.write(key, value)
         for key, items in other.appended.items():
@@ -87,7 +87,7 @@ class Layer(Mapping[str, Any]):
         return {name: part for name, part in parts.items() if part}
 
     def apply(self, changes: Mapping[str, Any]) -> None:
-        """Repeat what `changes` returned."""
+        """Apply changes in the form that `changes` returns."""
         for key, value in changes.get("set", {}).items():
             self.write(key, value)
         for key in changes.get("deleted", ()):
@@ -96,7 +96,7 @@ class Layer(Mapping[str, Any]):
             self.extend(key, items)
 
     def restore(self, changes: Mapping[str, Any]) -> None:
-        """Become what `changes` returned, keeping its logs as the same objects."""
+        """Reset to a snapshot from `changes`, reusing its logs rather than copying them."""
         self.written = {**changes.get("set", {}), **dict.fromkeys(changes.get("deleted", ()), MISSING)}
         self.appended = dict(changes.get("appended", {}))
 
@@ -129,7 +129,7 @@ class Layer(Mapping[str, Any]):
         return repr(self.to_dict())
 
     def __deepcopy__(self, memo: dict[int, Any]) -> dict[str, Any]:
-        """Whoever keeps the state, as `${state}` does, keeps a plain dict."""
+        """A copy of the state, such as `${state}` takes, is a plain dict."""
         return copy.deepcopy(self.to_dict(), memo)
 
     def to_dict(self) -> dict[str, Any]:
@@ -169,7 +169,7 @@ def _given_before(reducer: Callable[..., Any], before: Any) -> Callable[[Any, An
     """`reducer` as a function of two values, with the value at the fork filled in if it takes that."""
     try:
         third = list(inspect.signature(reducer).parameters.values())[2]
-    except (IndexError, TypeError, ValueError):  # some built-ins do not say
+    except (IndexError, TypeError, ValueError):  # some built-ins have no signature
         return reducer
     is_required = third.default is third.empty
     # Any other third parameter is the function's own option, such as the `out` of numpy.add.

@@ -11,7 +11,7 @@ from loopwright.core.values.copying import ATOMS, MISSING, UncopyableValue, copy
 
 
 class State(MutableMapping[str, Any]):
-    """The run's dict. A step's writes land together when it succeeds, and not at all when it fails.
+    """The run's shared dict. A step's writes apply atomically when it succeeds, and not at all when it fails.
 
     Reading a list or a dict gives the step its own copy, and changing that copy in place counts as a write.
     """
@@ -96,7 +96,7 @@ class State(MutableMapping[str, Any]):
         return self[key]
 
     def _land(self, layer: Layer) -> None:
-        """Move the step's changes to `layer`, all or none."""
+        """Apply the step's changes to `layer` atomically."""
         written = self._written
         if self._lent:
             self._note_changes_in_place()

@@ -21,11 +21,11 @@ class Accumulator(Definition):
         return None
 
     def accumulate(self, total: Any, output: Any, loop: Loop) -> Any:
-        """Return the total with one more output, which is the accumulator's own to keep. It may reuse `total`."""
+        """Return the total with one more output, which it may keep without copying. It may modify `total`."""
         raise NotImplementedError(f"{type(self).__name__} needs an `accumulate(self, total, output, loop)` method")
 
     def finalize(self, total: Any) -> Any:
-        """The loop's result. It is also called along the way, so it must leave `total` as it is."""
+        """The loop's result. It is also called while the loop runs, so it must not modify `total`."""
         return total
 
     @classmethod

@@ -1,4 +1,4 @@
-"""Conditions made of others. They test left to right, and name the member that decided."""
+"""Boolean combinations of conditions. They test left to right, and name the member that decided."""
 
 from __future__ import annotations
 

@@ -20,7 +20,7 @@ class Outlook(NamedTuple):
 
 
 class Condition(Definition):
-    """A fact about a loop. Combine conditions with `|`, `&` and `~`.
+    """A predicate on a running loop. Combine conditions with `|`, `&` and `~`.
 
     A subclass writes `holds`. If it needs history, it also writes `initialize` and `observe`.
     """
@@ -34,10 +34,10 @@ class Condition(Definition):
         return None
 
     def observe(self, memory: Any, loop: Loop) -> None:
-        """See an iteration that succeeded. This is called even when `holds` is not."""
+        """Update `memory` after an iteration that succeeded. This is called even when `holds` is not."""
 
     async def holds(self, memory: Any, loop: Loop) -> bool:
-        """Whether the fact is true now."""
+        """Whether the condition is true now."""
         raise NotImplementedError(f"{type(self).__name__} needs an `async def holds(self, memory, loop)`")
 
     def explain(self, memory: Any, loop: Loop, held: bool) -> str:
@@ -45,7 +45,7 @@ class Condition(Definition):
         return f"The condition {self.type} {'held' if held else 'did not hold'}."
 
     def outlook(self, memory: Any) -> Outlook:
-        """How the loop is getting on."""
+        """The current metric and the estimated iterations left, for progress events."""
         return Outlook()
 
     def evidence(self, memory: Any) -> dict[str, Any]:
@@ -87,11 +87,11 @@ class Condition(Definition):
         return Reason(self.type, self.explain(memory, loop, held))
 
     def _remark(self, memory: Any, loop: Loop) -> str:
-        """What is worth saying even if another condition decided before this one was tested."""
+        """A note for the loop's message, given even if another condition decided before this one was tested."""
         return ""
 
     def _bound(self) -> int | None:
-        """The number of iterations at which it holds, whatever they did."""
+        """The iteration count at which it always holds, if there is one."""
         return None
 
     def _parts(self) -> Iterator[Condition]:
@@ -99,7 +99,7 @@ class Condition(Definition):
         yield self
 
     def _simple_parts(self, memory: Any) -> Iterator[tuple[Condition, Any]]:
-        """The conditions in it that hold no others, each with its memory."""
+        """The conditions in it that are not combinations, each with its memory."""
         yield self, memory
 
     def _figures(self, memory: Any, loop: Loop) -> tuple[float | None, float | None] | None:
@@ -130,7 +130,7 @@ else:
 
 
 def as_condition(value: Any) -> Condition:
-    """A condition, or the one that a function, an expression or a list stands for."""
+    """Convert a function, an expression or a list to a condition. A condition is returned as it is."""
     return value if isinstance(value, Condition) else Condition.model_validate(value)
 
 
@@ -142,5 +142,5 @@ def _combined(kind: str, *sides: Any) -> Condition:
 
 
 def parts_of(value: Any) -> list[Condition]:
-    """Every condition in what was given as one, which may be None."""
+    """A condition and all those nested in it. None has no parts."""
     return [] if value is None else list(as_condition(value)._parts())

@@ -1,4 +1,4 @@
-"""A user's own test."""
+"""A condition made from an expression or a function."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The base of all guards, and what one is shown."""
+"""The base of all guards, and the `Watch` that they check."""
 
 from __future__ import annotations
 
@@ -24,21 +24,21 @@ class Guard(Definition):
     per_iteration: ClassVar[bool] = False
     """Whether it is checked between a loop's iterations, rather than before each leaf."""
     clears_on_resume: ClassVar[bool] = False
-    """Whether resuming a run that it stopped starts its memory afresh."""
+    """Whether its memory is reset when a run that it stopped is resumed."""
 
     def initialize(self) -> Any:
         """What the guard remembers, as storable data that it changes in place. It is `watch.memory`."""
         return None
 
     def observe(self, memory: Any, loop: Loop, error: str | None) -> None:
-        """See an iteration, if `per_iteration`. `error` says why it failed, if it did."""
+        """Update the memory after an iteration, if `per_iteration`. `error` says why it failed, if it did."""
 
     def check(self, watch: Watch) -> str | None:
         """A sentence with the figures if the guard trips, else None."""
         raise NotImplementedError(f"{type(self).__name__} needs a `check` method")
 
     def _claim(self, watch: LeafWatch, leaf: str, need: UsageEstimate | None) -> Reservation | None:
-        """What a leaf that expects to spend `need` must be granted before it is checked."""
+        """The reservation that a leaf with the estimate `need` must acquire before it is checked."""
         return None
 
     async def _admit(self, watch: LeafWatch, leaf: str, need: UsageEstimate | None) -> str | None:
@@ -52,7 +52,7 @@ class Guard(Definition):
         """Called once a leaf beneath has spent something."""
 
     def _observe_item(self, memory: Any, index: int, error: str) -> None:
-        """See a map's item that failed, if it `_counts_items`."""
+        """Update `memory` after a map's item failed, if the guard `_counts_items`."""
 
     def _time_limit(self) -> float | None:
         """The running time after which the work beneath is interrupted."""
@@ -71,13 +71,13 @@ class Guard(Definition):
 
 
 class Watch:
-    """What a guard knows of one execution of the agent that it is on."""
+    """A guard's view of one execution of the agent that it guards."""
 
     def __init__(self, guard: Guard, meter: UsageMeter, timer: Timer, loop: Loop | None) -> None:
         self.guard = guard
         self.memory = guard.initialize()
         self.allowances = 1
-        """How many times over the limit is granted: 1, and 1 more whenever a person lets the run go on."""
+        """The limit's multiplier: 1, plus 1 each time that a person lets the run go on."""
         self.loop = loop
         """The loop, for a guard that is `per_iteration`."""
         self._meter = meter
@@ -95,7 +95,7 @@ class Watch:
 
 
 class LeafWatch(Watch, ABC):
-    """A watch as the built-in guards see it. They know a leaf by its path in the definition."""
+    """The `Watch` that built-in guards get. It identifies a leaf by its path in the definition."""
 
     def __init__(self, guard: Guard, meter: UsageMeter, timer: Timer, loop: Loop | None) -> None:
         super().__init__(guard, meter, timer, loop)
@@ -106,7 +106,7 @@ class LeafWatch(Watch, ABC):
     @property
     @abstractmethod
     def path(self) -> str:
-        """Where the guarded call is."""
+        """The path of the guarded call."""
 
     @abstractmethod
     async def warn(self, message: str) -> None:
@@ -114,4 +114,4 @@ class LeafWatch(Watch, ABC):
 
     @abstractmethod
     async def act(self, problem: str) -> bool:
-        """Deal with a trip, as the guard's `action` says. Return whether the limit was extended."""
+        """Handle a trip, as the guard's `action` says. Return whether the limit was extended."""

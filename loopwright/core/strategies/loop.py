@@ -1,4 +1,4 @@
-"""`loop`: what conditions, accumulators, guards and steps know of a running loop."""
+"""`Loop`: the view of a running loop that conditions, accumulators, guards and steps get."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from loopwright.core.base.usage import Usage
 
 
 class Loop(ABC):
-    """A running loop. Read it and change nothing in it."""
+    """A view of a running loop. Treat it as read-only."""
 
     _is_recorded = False
     """Whether its decisions are stored."""
@@ -32,7 +32,7 @@ class Loop(ABC):
         self._before = True
         """Whether the loop is deciding on the coming iteration, rather than looking at the last."""
         self._unmet: Callable[[], str] = str
-        """Says what the loop is still waiting for."""
+        """Describes why the loop has not yet ended."""
 
     @property
     @abstractmethod
@@ -72,7 +72,7 @@ class Loop(ABC):
 
 
 def names_of(loop: Loop) -> dict[str, Any]:
-    """What an expression about `loop` can read."""
+    """The variables of an expression about `loop`."""
     return {"input": loop.input, "output": loop.output, "state": loop.state, "loop": loop}
 
 

@@ -1,4 +1,4 @@
-"""Sets aside what running leaves may yet spend, and queues the leaves for which there is no room."""
+"""Reserves budget for running leaves, and queues the leaves that do not fit."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from loopwright.core.runtime import engine
 
 
 class Reservation:
-    """One leaf's claim. `size` gives the amount to set aside, or None while there is no room for it."""
+    """One leaf's claim. `size` gives the amount to reserve, or None while there is no room for it."""
 
     __slots__ = ("amount", "granted", "size")
 

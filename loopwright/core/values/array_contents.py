@@ -1,4 +1,4 @@
-"""What arrays and tables hold, apart from how they lie in memory. No library is imported for it."""
+"""The contents of arrays and tables, independent of memory layout. Their libraries are never imported."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 
 
 def contents(value: Any) -> tuple[Any, ...] | None:
-    """A name for the sort of value and the values that make it up, or None if it is no array or table."""
+    """A type tag followed by the value's components, or None if it is not an array or a table."""
     for library, read in _READERS.items():
         if (module := sys.modules.get(library)) is not None and (parts := read(module, value)) is not None:
             return parts
@@ -27,7 +27,7 @@ def _numpy(numpy: Any, value: Any) -> tuple[Any, ...] | None:
 
 def _elements(numpy: Any, array: Any) -> Any:
     dtype = array.dtype
-    if dtype.names is not None:  # the bytes between fields are stray memory
+    if dtype.names is not None:  # the bytes between fields are uninitialised padding
         return array.shape, [(name, _elements(numpy, array[name])) for name in dtype.names]
     if dtype.hasobject:
         return str(dtype), array.shape, array.tolist()
@@ -82,7 +82,7 @@ def _sparse(sparse: Any, value: Any) -> tuple[Any, ...] | None:
 def _neighbors(neighbors: Any, value: Any) -> tuple[Any, ...] | None:
     if type(value).__name__ not in ("KDTree", "BallTree") or not type(value).__module__.startswith("sklearn."):
         return None
-    state = value.__getstate__()  # its whole numbers follow from its arrays, or count the work of the last query
+    state = value.__getstate__()  # its integers follow from its arrays, or count the work of the last query
     return type(value).__name__, [part for part in state if type(part) is not int]
 
 

@@ -1,4 +1,4 @@
-"""What a function's code says and refers to, in terms that are the same on every Python."""
+"""Digests of a function's syntax, and the values that it refers to, stable across Python versions."""
 
 from __future__ import annotations
 
@@ -68,14 +68,14 @@ def _is_source_of(node: _Function, code: types.CodeType) -> bool:
     whole = (node.lineno, node.col_offset), (node.end_lineno, node.end_col_offset)
     spans: set[Any] = {((line, left), (last, right)) for line, last, left, right in code.co_positions() if right}
     spans.discard(whole)  # some Pythons place the return there
-    if not spans:  # Python 3.12 gives a constant's return no place
+    if not spans:  # Python 3.12 gives a constant's return no source position
         twin = list(_nested(compile(ast.Expression(node), "", "eval")))[1]
         return all(repr(getattr(twin, part)) == repr(getattr(code, part)) for part in _OF_A_CONSTANT)
     return all(start <= first and last <= end for first, last in spans)
 
 
 def _tree(node: Any) -> Any:
-    """Syntax less what newer Pythons add to it: empty fields, and empty pieces of f-strings."""
+    """The syntax tree without what newer Pythons add to it: empty fields, and empty pieces of f-strings."""
     if isinstance(node, ast.Constant):
         return hex(node.value) if type(node.value) is int else (node.value,)
     if isinstance(node, ast.JoinedStr):

@@ -1,4 +1,4 @@
-"""Any value as text or JSON, with nothing lost. What has no such form is refused by name."""
+"""Lossless conversion of values to text or JSON. A value with no such form raises an error that names it."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ from loopwright.core.values.tables import cells_of, distinct, has_labels, is_a, 
 MAX_DEPTH = 300
 MAX_LAZY_ITEMS = 1_000_000
 _LONGEST_INT_BITS = 14_000
-"""Python's JSON refuses to write or read a longer whole number."""
+"""Python's JSON refuses to write or read a longer integer."""
 _BYTES = (bytes, bytearray, memoryview)
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]{6,}")
 _CONTROL = re.compile("[\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -73,7 +73,7 @@ class Converter:
     """One conversion for a model: text as it is, structured data as JSON, and media in their places.
 
     With `gaps`, a part that has no form is noted there and gets a stand-in, and nothing is refused. Only a caller that
-    is a value's last reader may use up its iterators. With `limit`, work stops after about that many values.
+    is a value's last reader may consume its iterators. With `limit`, work stops after about that many values.
     """
 
     def __init__(
@@ -318,7 +318,7 @@ def as_text(value: Any) -> str:
 
 
 def preview(value: Any, limit: int | None = None) -> str:
-    """A value for a person to look at, cut at `limit` characters. It neither fails nor uses up an iterator."""
+    """A value for a person to look at, cut at `limit` characters. It neither fails nor consumes an iterator."""
     text = labelled(Converter(gaps=[], limit=limit).content(value))
     return text if limit is None or len(text) <= limit else f"{text[:limit]}…"
 

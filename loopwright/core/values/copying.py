@@ -13,7 +13,7 @@ MISSING: Any = type("Missing", (), {"__repr__": lambda self: "MISSING"})()
 
 
 class Log(list[Any]):
-    """A list that only ever grows, so a checkpoint need store only its new items. A copy of one is a plain list."""
+    """An append-only list, so a checkpoint need store only its new items. A copy of one is a plain list."""
 
     __slots__ = ()
 
@@ -39,7 +39,7 @@ def copy_value(value: Any) -> Any:
 
 
 def copy_if_possible(value: Any) -> Any:
-    """A copy for a mere onlooker, whose needs must not fail a run."""
+    """A copy for a listener, or the value itself if it cannot be copied: a listener must not fail a run."""
     try:
         return copy_value(value)
     except UncopyableValue:
@@ -47,7 +47,7 @@ def copy_if_possible(value: Any) -> Any:
 
 
 def _copy(value: Any, memo: dict[int, Any]) -> Any:
-    # `memo` is deepcopy's own, so an object reached twice stays one object, whichever of us meets it first.
+    # `memo` is deepcopy's own, so an object reached twice stays one object, whichever copier meets it first.
     kind = type(value)
     if id(value) in memo:
         return memo[id(value)]

@@ -1,6 +1,6 @@
 """A digest of any value's type and content, the same in every process and on every Python.
 
-Stored runs hold these digests, so a change to a value's spelling is a change of format.
+Stored runs hold these digests, so a change to how a value is serialised here changes the store's format.
 """
 
 from __future__ import annotations
@@ -30,22 +30,21 @@ Cached = Literal["none", "changed", "all"]
 """Which values of cached properties count. Finding those that were `changed` computes them again, on a copy."""
 
 PROCESS = os.urandom(8).hex()
-"""With an id, it stands for an object that hides its content."""
+"""Combined with an object's id, it identifies an opaque object."""
 _SPELLED_OUT = frozenset({type(None), bool, float, complex, str, bytes})
 _STANDARD_LIBRARY = (os.path.dirname(dataclasses.__file__), "<frozen ")
 
 
 def fingerprint(value: Any, *, ordered: bool = False) -> str:
-    """Digest `value`, minding the order of dicts' keys if `ordered`.
+    """Digest `value`. The order of dicts' keys counts only if `ordered`.
 
-    Classes and functions may move to another module. An object that hides its content, such as a lock, is like itself
-    alone.
+    The module of a class or a function does not count. An opaque object, such as a lock, matches only itself.
     """
     return _digest((_ORDERED if ordered else _UNORDERED).spell(value, []))
 
 
 def strict_fingerprint(value: Any, cached: Cached = "changed") -> str:
-    """A digest for where one value will stand in for another: it also minds order, modules and cached properties."""
+    """A digest under which values are interchangeable: order, modules and cached properties count too."""
     return _digest(_Speller(ordered=True, modules=True, cached=cached).spell(value, []))
 
 
@@ -97,7 +96,7 @@ class _Speller:
         return f"{import_name(module) if self.modules else ''}:{named.__qualname__}"
 
     def _parts(self, value: Any) -> tuple[Any, ...]:
-        """The values that make up an object, after one that says what it is."""
+        """A type tag, followed by the object's components."""
         if (parts := self._code_parts(value)) is not None:
             return parts
         name = self._name(type(value))
@@ -140,14 +139,14 @@ class _Speller:
         return None
 
     def _recipe(self, value: Any) -> tuple[Any, ...]:
-        """What copying an object would take from it."""
+        """The object's state according to the copy protocol."""
         reduce = copyreg.dispatch_table.get(type(value))
         recipe: Any = reduce(value) if reduce else value.__reduce_ex__(4)
         if isinstance(recipe, str):
             return (recipe,)
         maker, arguments, state, items, pairs = (*recipe, None, None, None)[:5]
         if isinstance(maker, types.FunctionType) and "<" not in maker.__qualname__:
-            maker = maker.__qualname__  # its code is a library's own affair
+            maker = maker.__qualname__  # a library's code may change between versions
         if isinstance(value, set | frozenset) and arguments == (list(value),):
             arguments = (set(value),)
         if getattr(type(value).__getstate__, "__module__", None) == "dataclasses":  # frozen, with slots
@@ -170,7 +169,7 @@ _ORDERED, _UNORDERED = _Speller(ordered=True), _Speller(ordered=False)
 
 
 def _library_of(function: types.FunctionType) -> str | None:
-    """The package of a function that is Python's or Loopwright's, whose code an upgrade may reword."""
+    """The package of a function that is Python's or Loopwright's, whose code an upgrade may change."""
     package = str(function.__globals__.get("__name__")).partition(".")[0]
     is_standard = package in sys.stdlib_module_names and function.__code__.co_filename.startswith(_STANDARD_LIBRARY)
     return package if (is_standard or package == "loopwright") and function.__name__ != "<lambda>" else None
@@ -183,7 +182,7 @@ def _cached_properties(kind: type) -> frozenset[str]:
 
 
 def _is_as_computed(value: Any, name: str) -> bool:
-    """Whether a cached property holds what it would give afresh, and so was neither set nor changed in place."""
+    """Whether a cached property equals its recomputed value, and so was neither set nor changed in place."""
     try:
         twin = copy.deepcopy(value)
         if twin is value:
