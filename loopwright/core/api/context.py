@@ -15,6 +15,7 @@ from loopwright.core.definitions.fields import maybe_await
 from loopwright.core.execution import fan_out, invocation, items
 from loopwright.core.execution.call import Call
 from loopwright.core.execution.loop_frame import LoopView
+from loopwright.core.execution.replay import replay_failure
 from loopwright.core.expressions import templates
 from loopwright.core.journal.addresses import escape
 from loopwright.core.loops import iterations
@@ -164,11 +165,10 @@ class Context(Call):
         self._begin_step()
         aside = self._subcall(self._numbered("@decision" if key is None else f"@{escape(key)}/@decision"), self._scope)
         if (entry := journal.read(aside)) is not None:
-            journal.replay_failure(aside, entry)
+            replay_failure(journal, aside, entry)
             return entry.value
         try:
-            remote = self._scope.run.remote
-            answer = await (maybe_await(choose()) if remote is None else remote.consult(aside, choose))
+            answer = await self._scope.run.executor.consult(aside, choose)
         except Exception as error:
             self._failure = invocation.failure_at(aside, error)
             self._failure._origins.append((aside, NO_USAGE))

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 from loopwright.core.base.errors import UsageError, hint
 from loopwright.core.base.interrupts import Fatal, StepFailed
 from loopwright.core.base.usage import NO_USAGE
+from loopwright.core.execution.replay import write_failure
 from loopwright.core.journal.addresses import escape, path_of
 from loopwright.core.state.view import State
 from loopwright.core.values.copying import MISSING
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
     from loopwright.core.execution.admission import Admission
     from loopwright.core.execution.loop_frame import LoopFrame
     from loopwright.core.execution.plan import Plan
-    from loopwright.core.execution.scope import Scope
+    from loopwright.core.execution.scope import Lane, Scope
 
 
 class Call:
@@ -84,7 +85,7 @@ class Call:
     def _handled(self, failure: StepFailed, *, passed_over: bool = False) -> None:
         self._failure = self._active = None
         if (journal := self._scope.run.journal) is not None:
-            journal.write_failure(self, failure, passed_over=passed_over)
+            write_failure(journal, self, failure, passed_over=passed_over)
 
     def _child(self, plan: Plan, key: object, scope: Scope) -> Self:
         segment = None if key is None else escape(key)
@@ -124,6 +125,27 @@ class Call:
     def _agent_path(self) -> str:
         """The path in the definition, without keys."""
         return (self._place or self._locate())[1]
+
+    @property
+    def _running_time(self) -> float:
+        return self._scope.run.clock.elapsed
+
+    @property
+    def _is_live(self) -> bool:
+        return self._scope.lane.live is not None
+
+    @property
+    def _shares_commits(self) -> bool:
+        return self._scope.run.forks > 0
+
+    def _lanes(self) -> list[tuple[Lane, Call | None]]:
+        lanes: list[tuple[Lane, Call | None]] = [(self._scope.lane, None)]
+        above = self._parent
+        while above is not None:
+            if above._scope.lane is not lanes[-1][0]:
+                lanes.append((above._scope.lane, above))
+            above = above._parent
+        return lanes
 
     def _locate(self) -> tuple[str, str]:
         # A loop, since recursion through deep nesting would pass Python's limit.

@@ -13,6 +13,7 @@ from loopwright.core.base.results import PassedError
 from loopwright.core.execution import invocation, reporting
 from loopwright.core.execution.item_guards import ItemGuards
 from loopwright.core.execution.plan import Plan
+from loopwright.core.execution.replay import replay_failure, settle_usage
 from loopwright.core.execution.scope import Lane, Scope
 from loopwright.core.execution.trial import failure_of_all, take_back
 from loopwright.core.journal.journal import usage_in
@@ -120,7 +121,7 @@ class FanOut:
         ctx, journal = self.ctx, self.ctx._scope.run.journal
         entry = journal and journal.read(ctx)
         if journal and entry:
-            journal.replay_failure(ctx, entry)
+            replay_failure(journal, ctx, entry)
             self._winners = entry.value["winners"]
             if len(self._winners) != self._first:
                 problem = "`first` changed after its race was decided. Restore it, or fork the run from this step"
@@ -140,7 +141,7 @@ class FanOut:
             race = {
                 "winners": sorted(self._outputs),
                 "errors": errors,
-                "usage": journal.settle_usage(ctx, ctx._scope.meter.total),
+                "usage": settle_usage(journal, ctx, ctx._scope.meter.total),
             }
             journal.write(ctx, "", "race", race)
 
@@ -168,7 +169,7 @@ class FanOut:
         self._contexts[index] = ctx
         if not scope.run.cancelled:
             # `Branches` yields between starts. A branch that yielded again before its first step could be overtaken.
-            scope.run.yield_at = engine.now() + engine.TIME_SLICE
+            scope.run.yield_at = scope.run.now() + engine.TIME_SLICE
         try:
             output = await invocation.invoke(ctx, copy_value(call[1]))
         except LoopExit as leaving:

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 from loopwright.core.base import events
 from loopwright.core.base.interrupts import Fatal, Interrupt, LoopExit, StepFailed, Stopped, type_name
 from loopwright.core.execution import guard_enforcement, leaves, questions, reporting
+from loopwright.core.execution.replay import apply_patch, replay_failure
 from loopwright.core.execution.run import AGENT_EVENTS
 from loopwright.core.expressions.templates import render
 from loopwright.core.runtime import engine
@@ -32,7 +33,7 @@ def invoke(ctx: Call, value: Any) -> Awaitable[Any]:
     """Make the call that `ctx` stands for."""
     run, plan = ctx._scope.run, ctx._plan
     if run.journal is not None and run.journal.patches:
-        run.journal.apply_patch(ctx)
+        apply_patch(run.journal, ctx)
     if run.observed and (observed := _with_telemetry(ctx, value)) is not None:
         return observed
     if plan.has_options:
@@ -52,7 +53,7 @@ def _with_telemetry(ctx: Call, value: Any) -> Awaitable[Any] | None:
     """The call with its span and events, or None if it has neither."""
     run, plan = ctx._scope.run, ctx._plan
     has_run = plan.leaf and run.journal is not None and run.journal.has(ctx)  # it was seen when it ran
-    is_traced = run.telemetry.tracer is not None and not (run.remote is not None and run.remote.sends(plan.agent))
+    is_traced = run.telemetry.tracer is not None and not run.executor.sends(plan.agent)
     spec = plan.agent._span(ctx, value) if is_traced and not has_run else None
     return None if spec is None and not run.wanted else _with_events(ctx, value, spec, has_run)
 
@@ -191,16 +192,16 @@ async def _make_attempt(ctx: Call, value: Any, number: int) -> Any:
 
 
 async def _with_timeout(timeout: float, ctx: Call, value: Any) -> Any:
-    remote = ctx._scope.run.remote
-    timer = Timer(0.0 if remote is None else remote.timeouts_used.pop(ctx._address, 0.0))
+    used = ctx._scope.run.executor.timeouts_used
+    timer = Timer(used.pop(ctx._address, 0.0) if used else 0.0)
     ctx._scope.timers += (timer,)
     with engine.CancelScope() as deadline:
         timer.cancel_at(timeout, deadline)
         try:
             return await _execute(ctx, value)
         except Stopped:
-            if remote is not None and not ctx._plan.leaf:
-                remote.timeouts_used[ctx._address] = timer.elapsed
+            if not ctx._plan.leaf:
+                used[ctx._address] = timer.elapsed
             raise
     failure = failure_at(ctx, TimeoutError(f"it did not finish within its timeout of {timeout:g} s"))
     failure._origins.append((ctx, ctx._scope.meter.total))
@@ -213,10 +214,10 @@ def _execute(ctx: Call, value: Any) -> Awaitable[Any]:
 
 async def _run_composite(ctx: Call, value: Any) -> Any:
     run = ctx._scope.run
-    if engine.now() > run.yield_at:
+    if run.now() > run.yield_at:
         await run.take_turn()
     if run.journal is not None and run.journal.resuming:
-        run.journal.replay_failure(ctx, run.journal.read(ctx))
+        replay_failure(run.journal, ctx, run.journal.read(ctx))
     try:
         above = ctx._parent
         while above is not None and not above._nesting:

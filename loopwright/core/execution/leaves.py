@@ -10,6 +10,7 @@ from loopwright.core.base.interrupts import Fatal, LoopExit, StepFailed, Stopped
 from loopwright.core.base.usage import NO_USAGE
 from loopwright.core.execution import caching, invocation, questions
 from loopwright.core.execution.admission import Admission
+from loopwright.core.execution.replay import replay_failure
 from loopwright.core.journal.journal import UNFINISHED, Journal, usage_in
 from loopwright.core.runtime import engine
 from loopwright.core.state.layers import Layer
@@ -26,7 +27,7 @@ async def run_leaf(ctx: Call, value: Any) -> Any:
     """Run a leaf, or replay it."""
     scope, plan = ctx._scope, ctx._plan
     run = scope.run
-    if engine.now() > run.yield_at:
+    if run.now() > run.yield_at:
         await run.take_turn()
     try:
         if run.journal is not None or scope.watches or plan.cache:
@@ -43,7 +44,7 @@ async def run_leaf(ctx: Call, value: Any) -> Any:
                 ctx._state._land(scope.state)
     except BaseException as error:
         ctx._abandoned = True
-        if not _is_failure(error) or (isinstance(error, StepFailed) and error._replayed):
+        if not is_failure(error) or (isinstance(error, StepFailed) and error._replayed):
             raise
         failure = invocation.failure_at(ctx, error)
         failure._origins.append((ctx, ctx._spent))
@@ -53,7 +54,7 @@ async def run_leaf(ctx: Call, value: Any) -> Any:
     return output
 
 
-def _is_failure(error: BaseException) -> bool:
+def is_failure(error: BaseException) -> bool:
     # A step's `sys.exit(0)`, or a cancellation that leaks from a task it awaited, must not pass for a clean end.
     return isinstance(error, Exception | SystemExit) or engine.is_stray_cancellation(error)
 
@@ -65,7 +66,7 @@ async def _replay_or_run(ctx: Call, value: Any) -> Any:
     starts = 0
     if journal is not None and entry is not None:
         if entry.kind != UNFINISHED:
-            journal.replay_failure(ctx, entry)
+            replay_failure(journal, ctx, entry)
             journal.order.require(ctx, entry.at, is_step=True)
             scope.meter.add(spent := usage_in(entry.value))
             for watch in () if spent is NO_USAGE else scope.watches:
@@ -119,18 +120,13 @@ def _apply(ctx: Call, outcome: Outcome) -> Any:
 
 async def _run_within_guards(ctx: Call, value: Any, starts: int) -> Outcome:
     """Run the leaf once every guard above has let it in."""
-    scope = ctx._scope
     admission = ctx._admission = Admission(ctx, value)
     try:
         await admission.enter()
-        if scope.run.remote is None:
-            outcome = await _execute(ctx, value, scope.run.journal, starts)
-        else:
-            outcome = await scope.run.remote.run_leaf(ctx, value, starts)
+        return await ctx._scope.run.executor.run_leaf(ctx, value, starts)
     finally:
         ctx._admission = None
         admission.leave()
-    return outcome
 
 
 async def perform(ctx: Call, value: Any) -> Outcome:
@@ -146,13 +142,11 @@ async def perform(ctx: Call, value: Any) -> Outcome:
     return outcome
 
 
-async def _execute(
-    ctx: Call,
-    value: Any,
-    journal: Journal | None,
-    starts: int,
-    work: Callable[[Call, Any], Awaitable[Outcome]] = perform,
+async def attempt(
+    ctx: Call, value: Any, starts: int, work: Callable[[Call, Any], Awaitable[Outcome]] = perform
 ) -> Outcome:
+    """Do a leaf's `work`, and record it as unfinished if it fails or is cut off."""
+    journal = ctx._scope.run.journal
     risky = journal is not None and not ctx._plan.repeatable
     began, started = False, engine.now()
     try:
@@ -164,7 +158,7 @@ async def _execute(
         return await work(ctx, value)
     except BaseException as error:
         if journal is not None:
-            failed, ctx._seconds = _is_failure(error), engine.now() - started
+            failed, ctx._seconds = is_failure(error), engine.now() - started
             note = {"error": f"{type_name(error)}: {error}"} if failed else {}
             _note_unfinished(ctx, journal, starts=starts, unknown=risky and began and not failed, **note)
         raise
@@ -184,7 +178,7 @@ def reading_outside(ctx: Call, mark: str) -> Iterator[None]:
     """For a composite's own read of the world, such as `over`. If it fails and that is handled, a replay fails too."""
     aside, journal = ctx._subcall(mark, ctx._scope), ctx._scope.run.journal
     if journal is not None:
-        journal.replay_failure(aside, journal.read(aside))
+        replay_failure(journal, aside, journal.read(aside))
     try:
         yield
     except Exception as error:

@@ -6,19 +6,19 @@ marks: a bare number there would pass for an iteration's.
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from loopwright.core.base.errors import UnstorableValue, WorkflowChanged
 from loopwright.core.base.interrupts import Fatal
-from loopwright.core.execution.run import logger
 from loopwright.core.journal.journal import CHECKPOINT, Journal
+from loopwright.core.journal.place import Place
 from loopwright.core.journal.store import encode_entry
 from loopwright.core.values.copying import Log
 from loopwright.core.values.format_1_digests import matches
 
-if TYPE_CHECKING:
-    from loopwright.core.execution.call import Call
+logger = logging.getLogger("loopwright")
 
 _SPACING = 100
 """The fewest records between two default checkpoints."""
@@ -27,8 +27,8 @@ _SPACING = 100
 class Checkpoints:
     """Those of one execution of a loop."""
 
-    def __init__(self, ctx: Call, journal: Journal, interval: int | None) -> None:
-        self._ctx = ctx
+    def __init__(self, place: Place, journal: Journal, interval: int | None) -> None:
+        self._place = place
         self._journal = journal
         self._interval = interval
         self._logs: dict[int, tuple[Log, int, int]] = {}
@@ -40,18 +40,18 @@ class Checkpoints:
 
     def load(self, shape: Callable[[], Any]) -> dict[str, Any] | None:
         """The last snapshot, if all of it is there and it has the digest of this `shape`."""
-        if (entry := self._journal.read(self._ctx, CHECKPOINT)) is None:
+        if (entry := self._journal.read(self._place, CHECKPOINT)) is None:
             return None
         snapshot = self._assemble(entry.value) if matches(entry.value["snapshot"]["shape"], shape()) else None
         if snapshot is None and self._journal.compact:
             problem = (
                 "this run kept only the loop's checkpoint, which does not fit its conditions, accumulator or guards"
             )
-            raise Fatal(self._ctx.path, WorkflowChanged(f"{problem}. Resume with them as they were"))
+            raise Fatal(self._place.path, WorkflowChanged(f"{problem}. Resume with them as they were"))
         if snapshot is None:
             self._next_slot = entry.value["next_slot"]
         else:
-            self._journal.order.require(self._ctx, entry.at, is_step=True)
+            self._journal.order.require(self._place, entry.at, is_step=True)
         return snapshot
 
     def _assemble(self, head: dict[str, Any]) -> dict[str, Any] | None:
@@ -59,7 +59,7 @@ class Checkpoints:
         for keys, slot, length in head["logs"]:
             log = Log()
             while len(log) < length:
-                if (chunk := self._journal.read(self._ctx, f"{CHECKPOINT}/@{slot}/@{len(log)}")) is None:
+                if (chunk := self._journal.read(self._place, f"{CHECKPOINT}/@{slot}/@{len(log)}")) is None:
                     return None
                 log.extend(chunk.value)
             holder = snapshot
@@ -74,15 +74,15 @@ class Checkpoints:
         """Save a snapshot if one is due."""
         journal = self._journal
         due = iteration % self._interval == 0 if self._interval else journal.records_written >= self._due
-        if not due or self._ctx._scope.lane.live is None:
+        if not due or not self._place._is_live:
             return
         try:
             saved = self._save(snapshot())
         except UnstorableValue as error:
             if self._interval:
-                raise Fatal(self._ctx.path, UnstorableValue(f"the loop's checkpoint: {error}")) from None
+                raise Fatal(self._place.path, UnstorableValue(f"the loop's checkpoint: {error}")) from None
             logger.warning(
-                "%s cannot be checkpointed, so resuming it replays every iteration: %s", self._ctx.path, error
+                "%s cannot be checkpointed, so resuming it replays every iteration: %s", self._place.path, error
             )
             self._due = float("inf")
             return
@@ -91,7 +91,7 @@ class Checkpoints:
             return
         for old in range(self._iteration, iteration) if journal.compact else ():
             for mark in ("", "@before", "@items"):
-                journal.log.drop(f"{self._ctx._address}/{old}{mark}", beneath=mark != "@items")
+                journal.log.drop(f"{self._place._address}/{old}{mark}", beneath=mark != "@items")
         self._iteration = iteration
         self._start_counting()
 
@@ -100,7 +100,7 @@ class Checkpoints:
         self._due = self._records + _SPACING
 
     def _save(self, snapshot: dict[str, Any]) -> bool:
-        journal, ctx = self._journal, self._ctx
+        journal, place = self._journal, self._place
         found: list[tuple[list[Any], Log]] = []
         rest = _without_logs(snapshot, [], found)
         logs: dict[int, tuple[Log, int, int]] = {}
@@ -119,9 +119,9 @@ class Checkpoints:
             return False
         # In this order, because a commit in another thread may take any first part of these changes.
         for suffix, data in [*chunks, (CHECKPOINT, head)]:
-            journal.put(ctx, suffix, "checkpoint", data)
+            journal.put(place, suffix, "checkpoint", data)
         for identity in self._logs.keys() - logs.keys():
-            journal.log.drop(f"{ctx._address}{CHECKPOINT}/@{self._logs[identity][1]}", beneath=True)
+            journal.log.drop(f"{place._address}{CHECKPOINT}/@{self._logs[identity][1]}", beneath=True)
         self._logs, self._next_slot = logs, next_slot
         return True
 

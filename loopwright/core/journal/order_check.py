@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Hashable
+from typing import NamedTuple
 
 from loopwright.core.base.errors import WorkflowChanged
 from loopwright.core.base.interrupts import Fatal
-
-if TYPE_CHECKING:
-    from loopwright.core.execution.call import Call
-    from loopwright.core.execution.scope import Lane
+from loopwright.core.journal.place import Place
 
 _ROUNDING = 1e-6
 
@@ -26,13 +24,13 @@ class Order:
     """The newest step in each line of work. It goes by running time, which holds over any number of resumes."""
 
     def __init__(self) -> None:
-        self._lanes: dict[Lane, tuple[Call | None, _Step, _Step]] = {}
+        self._lanes: dict[Hashable, tuple[Place | None, _Step, _Step]] = {}
         """For each lane: the fan-out that it is in, its newest step before that, and its newest of all."""
 
-    def require(self, ctx: Call, at: float, *, is_step: bool) -> None:
+    def require(self, place: Place, at: float, *, is_step: bool) -> None:
         """Fail unless a record of this call, made at `at`, can follow all before it. Later ones must follow a step."""
-        own = _Step(at, ctx.path) if is_step else _NONE
-        for lane, fork in _lanes_above(ctx):
+        own = _Step(at, place.path) if is_step else _NONE
+        for lane, fork in place._lanes():
             current, before, newest = self._lanes.get(lane, (None, _NONE, _NONE))
             if fork is None or fork is not current:  # the branches of one fan-out may come in any order
                 before = newest
@@ -40,18 +38,7 @@ class Order:
                 problem = (
                     f"its record is older than {before.path}, which comes before it, so it may rest on other data. "
                     "The workflow or its data changed, or a composite is not deterministic. "
-                    f"Fork the run at {(fork or ctx).path}"
+                    f"Fork the run at {(fork or place).path}"
                 )
-                raise Fatal(ctx.path, WorkflowChanged(problem))
+                raise Fatal(place.path, WorkflowChanged(problem))
             self._lanes[lane] = fork, before, max(newest, own)
-
-
-def _lanes_above(ctx: Call) -> list[tuple[Lane, Call | None]]:
-    """A call's lane and those around it, each with the fan-out of its own that the call is in."""
-    lanes: list[tuple[Lane, Call | None]] = [(ctx._scope.lane, None)]
-    above = ctx._parent
-    while above is not None:
-        if above._scope.lane is not lanes[-1][0]:
-            lanes.append((above._scope.lane, above))
-        above = above._parent
-    return lanes

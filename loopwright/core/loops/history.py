@@ -6,6 +6,7 @@ from typing import Any
 
 from loopwright.core.base.interrupts import Reason
 from loopwright.core.execution.items import changed_item
+from loopwright.core.execution.replay import apply_patch, settle_usage
 from loopwright.core.journal.checkpoints import Checkpoints
 from loopwright.core.journal.journal import Journal, usage_in
 from loopwright.core.loops.notes import LoopNotes
@@ -46,7 +47,7 @@ class LoopHistory:
 
     def count_unreplayed_usage(self) -> None:
         """Count what samples past the loop's end had spent before the run resumed."""
-        self._journal.settle_usage(self._ctx, self._state.scope.meter.total)
+        settle_usage(self._journal, self._ctx, self._state.scope.meter.total)
 
     def ends_here(self) -> bool:
         return self._end is not None and self._end["iterations"] == self._state.loop.iteration
@@ -56,7 +57,7 @@ class LoopHistory:
         end = self._end if self.ends_here() else None
         if self._journal.patches and (end is None or end.get("approached", True)):
             self._approached = self._state.loop.iteration
-            self._journal.apply_patch(self._ctx, f"/{self._approached}")
+            apply_patch(self._journal, self._ctx, f"/{self._approached}")
         if end is not None:
             self._state.scope.meter.raise_to(usage_in(end))
             self._state.final_evidence = end.get("evidence", {})
@@ -67,7 +68,7 @@ class LoopHistory:
         if self._end is None:
             spent = self._state.scope.meter.total
             was_cut = any(watch._exit is not None and not watch.guard.per_iteration for watch in self._state.watches)
-            usage = self._journal.settle_usage(self._ctx, spent) if was_cut else spent._pack()
+            usage = settle_usage(self._journal, self._ctx, spent) if was_cut else spent._pack()
             end = {"iterations": self._state.loop.iteration, "reason": list(reason), "usage": usage}
             if self._state.final_evidence:
                 end["evidence"] = self._state.final_evidence

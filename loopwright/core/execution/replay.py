@@ -1,0 +1,59 @@
+"""Carrying failures, usage and a fork's changes between the journal and a call's scope."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from loopwright.core.base.errors import WorkflowChanged
+from loopwright.core.base.interrupts import Fatal, StepFailed
+from loopwright.core.base.usage import Usage
+from loopwright.core.journal.journal import FAILURES, Entry, Journal, usage_in
+from loopwright.core.values.copying import copy_value
+
+if TYPE_CHECKING:
+    from loopwright.core.execution.call import Call
+
+
+def write_failure(journal: Journal, ctx: Call, failure: StepFailed, *, passed_over: bool) -> None:
+    """Record a failure that was handled. `retry_failed` goes back to those that were passed over."""
+    kind = "passed_over" if passed_over else "failed"
+    error = {"path": failure.path, "kinds": failure._kinds, "message": failure.message}
+    for origin, usage in failure._origins:
+        if origin._plan.leaf:
+            spent = {**journal.risks.get(origin, {}), "usage": usage._pack()}
+        else:
+            spent = {"usage_beneath": settle_usage(journal, origin, usage)}
+        journal.write(origin, "", kind, {"error": error, **spent}, origin._seconds)
+    if passed_over and not failure._origins and not failure._replayed and not journal.has(ctx, "/@passed"):
+        journal.write(ctx, "/@passed", kind, {"error": error})
+    failure._origins = []
+
+
+def replay_failure(journal: Journal, ctx: Call, entry: Entry | None) -> None:
+    """Raise the failure that `entry` holds, if it holds one."""
+    if entry is not None and entry.kind in FAILURES:
+        journal.order.require(ctx, entry.at, is_step=True)
+        if ctx._plan.retry is None and journal.has(ctx, "/@try2"):
+            problem = "it was retried, and now has no `retry`. Restore that, or fork the run from this step"
+            raise Fatal(ctx.path, WorkflowChanged(problem))
+        ctx._scope.meter.add(usage_in(entry.value))
+        failure = StepFailed(**entry.value["error"])
+        failure._replayed = True
+        raise failure
+
+
+def settle_usage(journal: Journal, ctx: Call, counted: Usage) -> dict[str, Any]:
+    """All that was spent beneath a call that was cut short, packed. `counted` is what its meter has seen.
+
+    A resumed run may cut a branch off before replaying it. What that branch had spent is then added here.
+    """
+    if journal.resuming and (recorded := journal.spent_beneath(ctx)) != counted:
+        ctx._scope.meter.add(recorded - counted)
+        counted = recorded
+    return counted._pack()
+
+
+def apply_patch(journal: Journal, ctx: Call, suffix: str = "") -> None:
+    """Change the state if this is the first call at or beneath a fork's starting point."""
+    for changes in journal.patches.due_at(ctx._address + suffix) if journal.patches else ():
+        ctx._scope.state.apply({"set": copy_value(changes)})
