@@ -10,7 +10,7 @@ from pydantic import Field, model_validator
 
 from loopwright.core.base.errors import UsageError
 from loopwright.core.base.interrupts import Fatal
-from loopwright.core.base.usage import LONGEST_REPLY, NO_USAGE, Usage, UsageEstimate
+from loopwright.core.base.usage import LONGEST_REPLY, NO_USAGE, Usage, UsageEstimate, greatest
 from loopwright.core.definitions.fields import Count
 from loopwright.core.strategies.guard import Guard, LeafWatch, Watch
 from loopwright.core.strategies.reservations import Reservation
@@ -107,13 +107,13 @@ def _forecast(watch: LeafWatch, leaf: str, need: UsageEstimate | None) -> UsageE
     elif (before := watch.usage.by_agent.get(leaf)) is not None:  # a checkpoint keeps only the sum of its calls
         calls = Usage(model_calls=min(before.model_calls, 1), tool_calls=min(before.tool_calls, 1))
     else:
-        return UsageEstimate(expected, need.most._at_least(NO_USAGE))
+        return UsageEstimate(expected, greatest(need.most, NO_USAGE))
     if need.most.tokens or need.most.usd or need.most.model_calls:
-        return UsageEstimate(expected, need.most._at_least(before))
+        return UsageEstimate(expected, greatest(need.most, before))
     # Short replies so far say nothing of the next one.
     growth = max(1.0, LONGEST_REPLY * max(calls.model_calls, 1) / before.tokens) if before.tokens else 1.0
     grown = Usage(round(before.tokens * growth), usd=(before.usd or 0) * growth)
-    return UsageEstimate(expected._at_least(calls), need.most._at_least(calls + grown))
+    return UsageEstimate(greatest(expected, calls), greatest(need.most, calls + grown))
 
 
 def _expected(need: UsageEstimate, spent: Usage) -> Usage:

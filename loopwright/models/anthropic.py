@@ -57,10 +57,10 @@ class AnthropicModel(HttpModel):
             overlay.setdefault("temperature", request.temperature)
             request = dataclasses.replace(request, temperature=None)
         async with http_client() as http:
-            model = clients.anthropic_model(self, http, overlay, is_claude=is_claude)
+            model = clients.anthropic_model(self._target, http, overlay, is_claude=is_claude)
             # A limit is required. Where reasoning has no budget of its own, it is left at the model's highest.
             will_think = request.thinking or model.profile.get("thinking_enabled_by_default")
             given = request.settings.get("thinking") or {}
             if request.max_tokens is None and (given.get("type") in ("enabled", "disabled") or not will_think):
                 settings["max_tokens"] = _DEFAULT_MAX_TOKENS + given.get("budget_tokens", 0)
-            return await exchange.exchange(self, model, request, settings, on_delta)
+            return await exchange.exchange(self._target, model, request, settings, on_delta)

@@ -10,12 +10,20 @@ from typing import Any, ClassVar
 
 from loopwright.core.api.agent import BaseAgent
 from loopwright.core.api.context import Context
-from loopwright.core.base.errors import UsageError
-from loopwright.core.base.interrupts import Fatal, Reason, StepFailed
+from loopwright.core.base.interrupts import Reason, StepFailed
 from loopwright.core.base.messages import Message
-from loopwright.core.base.model import MediaRefused, Model, ModelError, ModelLike, ModelRequest, ModelResponse
+from loopwright.core.base.model import (
+    MediaRefused,
+    Model,
+    ModelError,
+    ModelLike,
+    ModelRequest,
+    ModelResponse,
+    longest_reply,
+)
 from loopwright.core.base.usage import Usage, UsageEstimate
 from loopwright.core.execution import telemetry
+from loopwright.core.execution.model_call import model_for
 from loopwright.core.runtime import engine
 from loopwright.models.estimate import BYTES_PER_TOKEN, message_tokens, request_tokens
 from loopwright.models.listener import Listener, current_listener
@@ -36,27 +44,18 @@ class BadReply(ModelError):
 class Ask:
     """The input of a model call. `check` raises `ValueError` on a reply that must not count as a success."""
 
-    __slots__ = ("_model", "check", "choice", "request")
+    __slots__ = ("check", "choice", "request")
 
     def __init__(
         self, model: ModelLike | None, request: ModelRequest, check: Callable[[ModelResponse], Any] | None = None
     ) -> None:
-        self.choice = self._model = model
+        self.choice = model
         self.request = request
         self.check = check
 
     def model(self, ctx: Context) -> Model:
         """The model, looked up only when it is needed, so a replay needs no key."""
-        run = ctx._scope.run
-        self._model = run.override_model or self._model
-        if not isinstance(self._model, Model):
-            choice = self._model or run.model
-            key = choice if isinstance(choice, str) else id(choice)
-            try:
-                self._model = run.models[key] = run.models.get(key) or resolve_model(choice)
-            except UsageError as error:
-                raise Fatal(ctx.path, error) from None
-        return self._model
+        return model_for(ctx, self.choice, resolve_model)
 
 
 class _ModelCall(BaseAgent):
@@ -67,20 +66,20 @@ class _ModelCall(BaseAgent):
     _is_internal: ClassVar[bool] = True
 
     async def execute(self, input: Ask, ctx: Context) -> ModelResponse:
-        model, run = input.model(ctx), ctx._scope.run
+        model = input.model(ctx)
         request = for_model(input.request, model)
         listener = Listener(ctx, model, request)
-        ctx._so_far = listener.text
+        listener.call.set_partial(listener.text)
         response = await _respond(model, request, listener)
         tokens = response.usage or listener.estimated(message_tokens(response.message))
         listener.charge(tokens, 1, response.cost)
-        if run.telemetry.tracer is not None or run.telemetry.metered:
-            run.telemetry.model_replied(listener.model, request, response, tokens)
+        if (observer := listener.call.telemetry).tracer is not None or observer.metered:
+            observer.model_replied(listener.model, request, response, tokens)
         if input.check is not None:
             try:
                 input.check(response)
             except ValueError as error:
-                ctx._so_far = None
+                listener.call.set_partial(None)
                 raise BadReply(f"the reply was refused: {error}. It was: {response.message.text[:500]!r}") from None
         return ModelResponse(response.message, response.finish_reason)  # the usage is recorded beside it
 
@@ -91,7 +90,7 @@ class _ModelCall(BaseAgent):
         model, request = input.model(ctx), input.request
         sent = request_tokens(request)
         least = Usage(sent, 0, model_calls=1)
-        most = Usage(sent * BYTES_PER_TOKEN, model._longest_reply(request), model_calls=1)  # a token may be one byte
+        most = Usage(sent * BYTES_PER_TOKEN, longest_reply(request), model_calls=1)  # a token may be one byte
         return UsageEstimate(*(dataclasses.replace(usage, usd=model.price(usage)) for usage in (least, most)))
 
     def _cache_key(self, input: Ask, ctx: Context) -> Any:
@@ -115,9 +114,9 @@ async def _respond(model: Model, request: ModelRequest, listener: Listener) -> M
                 break
             except BaseException as error:
                 if isinstance(error, MediaRefused) and (plain := without_tool_media(request)) is not request:
-                    ctx, request = listener.ctx, plain
+                    request = plain
                     notice = f"The model is told that it cannot see what a tool returned. {error}"
-                    await ctx._scope.run.warn(ctx.path, ctx._agent_path, Reason("media", notice))
+                    await listener.call.warn(Reason("media", notice))
                     continue
                 if (wait := _wait_before_retry(model, attempt, error)) is None:
                     listener.charge_unfinished(calls=1)
@@ -155,7 +154,7 @@ async def ask_until_valid(
     request = ask.request
     for attempt in itertools.count():
         try:
-            response: ModelResponse = await ctx.call(leaf, Ask(ask._model, request, ask.check), key=attempt or None)
+            response: ModelResponse = await ctx.call(leaf, Ask(ask.choice, request, ask.check), key=attempt or None)
             break
         except StepFailed as failure:
             if attempt == retries or not retry_on(failure):

@@ -15,6 +15,7 @@ from loopwright.core.base.model import (
     ModelResponse,
     OnDelta,
     OutOfCredit,
+    load_libraries,
 )
 from loopwright.core.base.usage import Usage
 from loopwright.models.listener import current_listener
@@ -68,7 +69,7 @@ class FallbackModel(Model):
         raise _combined(errors) from errors[-1]
 
     async def _load_libraries(self) -> None:
-        await self.models[0]._load_libraries()
+        await load_libraries(self.models[0])
 
 
 def _combined(errors: list[ModelError]) -> ModelError:

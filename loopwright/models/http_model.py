@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from importlib import import_module
+from typing import NamedTuple
 
 from loopwright.core.base.errors import UsageError
 from loopwright.core.base.media import MEDIA_TYPES
@@ -16,6 +17,21 @@ from loopwright.models.providers import Endpoint
 
 _LONGEST_MESSAGE = 1600
 _loaded: set[tuple[str, ...]] = set()
+
+
+class Target(NamedTuple):
+    """What one request needs to know of the model that it is for."""
+
+    identity: str
+    name: str
+    endpoint: Endpoint
+    idle_timeout: float
+    has_own_price: bool
+
+    def named(self, error: ModelError) -> ModelError:
+        """`error` with the model's name, and without its secrets. Raise it unchained: its cause may quote them."""
+        message = self.endpoint.redact(f"{self.identity} {error}")[:_LONGEST_MESSAGE]
+        return type(error)(message, retryable=error.retryable, retry_after=error.retry_after)
 
 
 class HttpModel(Model):
@@ -71,7 +87,6 @@ class HttpModel(Model):
         self.price(Usage())
         _loaded.add(self._libraries)
 
-    def _named(self, error: ModelError) -> ModelError:
-        """`error` with this model's name, and without its secrets. Raise it unchained: its cause may quote them."""
-        message = self._endpoint.redact(f"{self.identity} {error}")[:_LONGEST_MESSAGE]
-        return type(error)(message, retryable=error.retryable, retry_after=error.retry_after)
+    @property
+    def _target(self) -> Target:
+        return Target(self.identity, self.name, self._endpoint, self.idle_timeout, self._price is not None)

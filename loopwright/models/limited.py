@@ -8,7 +8,7 @@ from collections import OrderedDict
 from collections.abc import Callable
 
 from loopwright.core.base.errors import UsageError
-from loopwright.core.base.model import Model, ModelLike, ModelRequest, ModelResponse, OnDelta
+from loopwright.core.base.model import Model, ModelLike, ModelRequest, ModelResponse, OnDelta, load_libraries
 from loopwright.core.base.usage import Usage
 from loopwright.core.definitions.rate import Rate
 from loopwright.core.runtime import engine
@@ -57,7 +57,7 @@ class LimitedModel(Model):
             return await self.model.respond(request, on_delta)
 
     async def _load_libraries(self) -> None:
-        await self.model._load_libraries()
+        await load_libraries(self.model)
 
 
 class _SharedSemaphore:

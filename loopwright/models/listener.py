@@ -9,6 +9,7 @@ from loopwright.core.api.context import Context
 from loopwright.core.base import events
 from loopwright.core.base.model import Delta, Model, ModelRequest
 from loopwright.core.base.usage import Usage
+from loopwright.core.execution.model_call import ModelCall
 from loopwright.core.values.copying import MISSING
 from loopwright.models.estimate import request_tokens, tokens_in
 
@@ -16,10 +17,10 @@ from loopwright.models.estimate import request_tokens, tokens_in
 class Listener:
     """Passes a reply's fragments on as events, keeps them in case it is cut off, and counts what it cost."""
 
-    __slots__ = ("_attempt", "_fragments", "_request", "ctx", "model")
+    __slots__ = ("_attempt", "_fragments", "_request", "call", "model")
 
     def __init__(self, ctx: Context, model: Model, request: ModelRequest) -> None:
-        self.ctx = ctx
+        self.call = ModelCall(ctx)
         self.model = model
         """The model that is answering. One that chooses among others sets it."""
         self._request = request
@@ -29,13 +30,12 @@ class Listener:
     async def hear(self, delta: Delta) -> None:
         """Take in one fragment."""
         self._fragments.append(delta)
-        ctx, run = self.ctx, self.ctx._scope.run
-        if not run.wanted:
+        if not (call := self.call).is_heard:
             return
         if delta.kind == "arguments":
-            await run.emit(events.ToolCallUpdate(ctx.path, delta.index, delta.name, "arguments", delta.text))
+            await call.emit(events.ToolCallUpdate(call.path, delta.index, delta.name, "arguments", delta.text))
         else:
-            await run.emit((events.TextDelta if delta.kind == "text" else events.ThinkingDelta)(ctx.path, delta.text))
+            await call.emit((events.TextDelta if delta.kind == "text" else events.ThinkingDelta)(call.path, delta.text))
 
     def text(self) -> Any:
         """The reply's text so far, or `MISSING`."""
@@ -46,9 +46,8 @@ class Listener:
         self.charge_unfinished()
         self._fragments.clear()
         self._attempt += 1
-        await self.ctx._scope.run.emit(events.Retrying(self.ctx.path, self._attempt, wait, str(error)))
-        if self.ctx._admission is not None:
-            await self.ctx._admission.renew()
+        await self.call.emit(events.Retrying(self.call.path, self._attempt, wait, str(error)))
+        await self.call.pass_guards_again()
 
     def charge_unfinished(self, calls: int = 0) -> None:
         """Count what a reply that began and did not end probably cost."""
@@ -63,10 +62,10 @@ class Listener:
 
     def charge(self, tokens: Usage, calls: int, cost: float | None = None) -> None:
         """Count `tokens` against the answering model, at the `cost` that its provider reported or else its price."""
-        ctx, model = self.ctx, self.model
+        model = self.model
         counts = tokens.input_tokens, tokens.output_tokens, tokens.cached_tokens, tokens.cache_write_tokens
         usage = Usage(*counts, model.price(tokens) if cost is None else cost, calls, 0, tokens.estimated_calls)
-        ctx._spent += usage._by(ctx._agent_path.rpartition("/")[0], f"{model.provider}:{model.name}")
+        self.call.charge(usage, model)
 
 
 current_listener: ContextVar[Listener | None] = ContextVar("loopwright_listener", default=None)

@@ -15,15 +15,16 @@ def for_model(request: ModelRequest, model: Model) -> ModelRequest:
 
     The model itself chose to call the tool, so it is told what it cannot see, and the run goes on.
     """
-    if MEDIA_TYPES.issubset(model.media_types):
+    types = model.media_types or ()  # a subclass may have had an attribute of this name
+    if MEDIA_TYPES.issubset(types):
         return request
     for part in (part for message in request.messages for part in message.parts):
-        if isinstance(part, Media) and part.media_type not in model.media_types:
+        if isinstance(part, Media) and part.media_type not in types:
             raise MediaRefused(
                 f"{model.identity} cannot take {label(part)}. Choose a model that can. "
                 "A model of your own lists the types that it passes on in `media_types`."
             )
-    return without_tool_media(request, keep=model.media_types)
+    return without_tool_media(request, keep=types)
 
 
 def without_tool_media(request: ModelRequest, keep: Collection[str] = ()) -> ModelRequest:

@@ -97,8 +97,8 @@ class OpenAIModel(HttpModel):
                 if reply.size or not optional.drop_refused(refused.error):
                     media = [item for message in request.messages for item in message.media]
                     error = refusal(self._endpoint, self.name, refused.error, refused.status, refused.headers, media)
-                    raise self._named(error) from None
+                    raise self._target.named(error) from None
             except ModelError as error:
-                raise self._named(error) from None
+                raise self._target.named(error) from None
         optional.remember()
         yield response

@@ -61,7 +61,7 @@ class RecordedModel(Model):
 
     async def respond(self, request: ModelRequest, on_delta: OnDelta) -> ModelResponse:
         listener = current_listener.get()
-        at, asked = "" if listener is None else listener.ctx._address, _described(request)
+        at, asked = "" if listener is None else listener.call.address, _described(request)
         # The recorded model may have been unable to see what a tool returned.
         entry = self._entries.get(_key(at, asked)) or self._entries.get(
             _key(at, _described(without_tool_media(request)))
@@ -164,12 +164,16 @@ def _reply(response: ModelResponse) -> dict[str, Any]:
     kinds = {kind: name for name, kind in _PARTS.items()}
     parts = [{kinds[type(part)]: dataclasses.asdict(part)} for part in response.message.parts]  # type: ignore[arg-type]
     facts = {name: getattr(response, name) for name in ("finish_reason", "model", "id", "cost")}
-    return {"parts": parts, **facts, "usage": response.usage and response.usage._pack()}
+    return {"parts": parts, **facts, "usage": response.usage and _tokens(response.usage)}
+
+
+def _tokens(usage: Usage) -> dict[str, int]:
+    return {name: count for name, count in dataclasses.asdict(usage).items() if type(count) is int and count}
 
 
 def _response(reply: dict[str, Any]) -> ModelResponse:
     parts = [_PARTS[kind](**fields) for part in reply["parts"] for kind, fields in part.items()]
-    usage = None if reply["usage"] is None else Usage._unpack(reply["usage"])
+    usage = None if reply["usage"] is None else Usage(**reply["usage"])
     facts = reply["model"], reply["id"], reply["cost"]
     return ModelResponse(Message("assistant", tuple(parts)), reply["finish_reason"], usage, *facts)
 

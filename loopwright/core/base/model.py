@@ -126,13 +126,19 @@ class Model(ABC):
         """The value that identifies this model in a cache key. It must hold no secret."""
         return f"{self.provider}:{self.name}"
 
-    def _longest_reply(self, request: ModelRequest) -> int:
-        """The most output tokens that `request` can be answered with. A setting overrides `max_tokens`."""
-        limits = [request.settings[key] for key in _OUTPUT_LIMITS if key in request.settings] or [request.max_tokens]
-        return max(limit if isinstance(limit, int) and limit > 0 else LONGEST_REPLY for limit in limits)
-
     async def _load_libraries(self) -> None:  # noqa: B027  # most models have none
         """Import the provider's libraries ahead of the first request, since that is slow."""
+
+
+async def load_libraries(model: Model) -> None:
+    """Have `model` do its slow imports now."""
+    await model._load_libraries()
+
+
+def longest_reply(request: ModelRequest) -> int:
+    """The most output tokens that `request` can be answered with. A setting overrides `max_tokens`."""
+    limits = [request.settings[key] for key in _OUTPUT_LIMITS if key in request.settings] or [request.max_tokens]
+    return max(limit if isinstance(limit, int) and limit > 0 else LONGEST_REPLY for limit in limits)
 
 
 class _PydanticAIModel(Protocol):

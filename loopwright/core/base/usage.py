@@ -50,11 +50,6 @@ class Usage:
         """Whether it tells of a model's work and leaves out what that cost."""
         return self.usd is _NO_COST_GIVEN and bool(self.tokens or self.model_calls)
 
-    def _at_least(self, other: Usage) -> Usage:
-        """The greater of each figure. An unknown cost counts as none."""
-        figures: Any = [max(a or 0, b or 0) for a, b in zip(_figures_of(self), _figures_of(other), strict=True)]
-        return Usage(*figures)
-
     def _by(self, agent: str, model: str | None = None) -> Usage:
         """The same figures, as spent by one agent, and on `model` if that is given."""
         figures = _figures_of(self)
@@ -85,6 +80,12 @@ _FIGURES = [figure.name for figure in fields(Usage) if figure.compare]
 _SPLITS = ("by_agent", "by_model")
 _figures_of = attrgetter(*_FIGURES)
 _MOST_UNSUMMED = 64
+
+
+def greatest(first: Usage, second: Usage) -> Usage:
+    """The greater of each figure. An unknown cost counts as none."""
+    figures: Any = [max(a or 0, b or 0) for a, b in zip(_figures_of(first), _figures_of(second), strict=True)]
+    return Usage(*figures)
 
 
 def _sum(parts: Sequence[Usage]) -> Usage:

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from loopwright.core.base.interrupts import Fatal, GuardExit, Paused, Reason
-from loopwright.core.base.usage import NO_USAGE, Usage, UsageEstimate, UsageMeter
+from loopwright.core.base.usage import NO_USAGE, Usage, UsageEstimate, UsageMeter, greatest
 from loopwright.core.execution import questions
 from loopwright.core.runtime import engine
 from loopwright.core.runtime.timer import Timer
@@ -49,7 +49,7 @@ class GuardEnforcer(LeafWatch):
 
     def note_spending(self, leaf: Call, usage: Usage, *, replayed: bool = False) -> None:
         """Told what one call of a leaf spent."""
-        self.largest[leaf._agent_path] = self.largest.get(leaf._agent_path, NO_USAGE)._at_least(usage)
+        self.largest[leaf._agent_path] = greatest(self.largest.get(leaf._agent_path, NO_USAGE), usage)
         if self._spent is not None and not replayed:
             self._spent += usage
 

@@ -11,11 +11,11 @@ from pydantic_ai import models
 
 from loopwright.models.connections import CONNECT_TIMEOUT
 from loopwright.models.hosted.relay import Relay
-from loopwright.models.http_model import HttpModel
+from loopwright.models.http_model import Target
 
 
 def anthropic_model(
-    owner: HttpModel, http: httpx2.AsyncClient, overlay: Mapping[str, Any], *, is_claude: bool
+    target: Target, http: httpx2.AsyncClient, overlay: Mapping[str, Any], *, is_claude: bool
 ) -> models.Model:
     """A model on the Messages API. `overlay` is merged into each request's body."""
     import anthropic
@@ -23,13 +23,13 @@ def anthropic_model(
     from pydantic_ai.providers.anthropic import AnthropicProvider
 
     # The call has a span already, and a second would count its tokens twice.
-    client = anthropic.AsyncAnthropic(**_client_options(owner, http, overlay), open_telemetry=False)
+    client = anthropic.AsyncAnthropic(**_client_options(target, http, overlay), open_telemetry=False)
     # Nothing is known of another maker's model on this protocol, so its server gets the schema to enforce.
     profile: Any = None if is_claude else {"supports_json_schema_output": True}
-    return AnthropicModel(owner.name, provider=AnthropicProvider(anthropic_client=client), profile=profile)
+    return AnthropicModel(target.name, provider=AnthropicProvider(anthropic_client=client), profile=profile)
 
 
-def openai_model(owner: HttpModel, http: httpx2.AsyncClient, overlay: Mapping[str, Any]) -> models.Model:
+def openai_model(target: Target, http: httpx2.AsyncClient, overlay: Mapping[str, Any]) -> models.Model:
     """A model on OpenAI's Responses API, or at OpenRouter. `overlay` is merged into each request's body."""
     import openai
     from pydantic_ai.models.openai import OpenAIResponsesModel
@@ -37,20 +37,20 @@ def openai_model(owner: HttpModel, http: httpx2.AsyncClient, overlay: Mapping[st
     from pydantic_ai.providers.openai import OpenAIProvider
     from pydantic_ai.providers.openrouter import OpenRouterProvider
 
-    client = openai.AsyncOpenAI(**_client_options(owner, http, overlay))
-    if owner.provider == "openrouter":
-        return OpenRouterModel(owner.name, provider=OpenRouterProvider(openai_client=client))
-    return OpenAIResponsesModel(owner.name, provider=OpenAIProvider(openai_client=client))
+    client = openai.AsyncOpenAI(**_client_options(target, http, overlay))
+    if target.endpoint.provider == "openrouter":
+        return OpenRouterModel(target.name, provider=OpenRouterProvider(openai_client=client))
+    return OpenAIResponsesModel(target.name, provider=OpenAIProvider(openai_client=client))
 
 
-def _client_options(owner: HttpModel, http: httpx2.AsyncClient, overlay: Mapping[str, Any]) -> dict[str, Any]:
-    url = urlsplit(owner._endpoint.url)
+def _client_options(target: Target, http: httpx2.AsyncClient, overlay: Mapping[str, Any]) -> dict[str, Any]:
+    url = urlsplit(target.endpoint.url)
     return {
         "api_key": "unused",  # Given none, the SDK would look for one in the environment and on disk.
         "base_url": url._replace(query="").geturl(),
         "default_query": dict(parse_qsl(url.query, keep_blank_values=True)),
-        "default_headers": owner._endpoint.headers,
-        "http_client": Relay(http, owner._endpoint, owner.idle_timeout, overlay),
-        "timeout": httpx2.Timeout(owner.idle_timeout, connect=CONNECT_TIMEOUT),
+        "default_headers": target.endpoint.headers,
+        "http_client": Relay(http, target.endpoint, target.idle_timeout, overlay),
+        "timeout": httpx2.Timeout(target.idle_timeout, connect=CONNECT_TIMEOUT),
         "max_retries": 0,
     }

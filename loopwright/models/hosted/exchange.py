@@ -35,7 +35,7 @@ from loopwright.models.chat.reading import Refused
 from loopwright.models.chat.transport import network_error
 from loopwright.models.failures import innermost_error, refusal
 from loopwright.models.hosted.history import Origin, arguments_of, sendable, to_history, to_message
-from loopwright.models.http_model import HttpModel
+from loopwright.models.http_model import Target
 from loopwright.models.schemas import can_be_closed, portable_tool_schema, with_schema
 
 # Trimming a history or changing instructions is what `memory` and `prepare_step` are for, and the request recovers.
@@ -47,10 +47,10 @@ _ABOUT_MEDIA = re.compile(r"image|document|\bpdf|binary ?content|media type", re
 
 
 async def exchange(
-    owner: HttpModel, model: models.Model, request: ModelRequest, settings: dict[str, Any], on_delta: OnDelta
+    target: Target, model: models.Model, request: ModelRequest, settings: dict[str, Any], on_delta: OnDelta
 ) -> ModelResponse:
-    """Make one attempt at `request` for `owner`. `settings` are in Pydantic AI's terms, and beat the request's own."""
-    async with aclosing(_stream(owner, model, request, settings)) as items:
+    """Make one attempt at `request` for `target`. `settings` are in Pydantic AI's terms, and beat the request's own."""
+    async with aclosing(_stream(target, model, request, settings)) as items:
         async for item in items:
             if isinstance(item, Delta):
                 await on_delta(item)
@@ -68,10 +68,10 @@ def _profile(model: models.Model) -> Any:
 
 
 async def _stream(
-    owner: HttpModel, model: models.Model, request: ModelRequest, settings: dict[str, Any]
+    target: Target, model: models.Model, request: ModelRequest, settings: dict[str, Any]
 ) -> AsyncGenerator[Delta | ModelResponse]:
     # A generator, so that an error from the caller's `on_delta` is never taken for the provider's.
-    origin = Origin(model.system, owner._endpoint.public_url)
+    origin = Origin(model.system, target.endpoint.public_url)
     portable = {"temperature": request.temperature, "max_tokens": request.max_tokens, "thinking": request.thinking}
     chosen: Any = {name: value for name, value in portable.items() if value is not None} | settings
     if request.tools and request.tool_choice == "none":
@@ -94,16 +94,16 @@ async def _stream(
                 await _abandon(stream)
                 raise
             reply = stream.get()
-        response = _response(owner, reply, origin, ends_with_usage=reply.usage.input_tokens > counted == 0)
+        response = _response(target, reply, origin, ends_with_usage=reply.usage.input_tokens > counted == 0)
     except exceptions.UserError as error:
         is_about_media = any(message.media for message in request.messages) and _ABOUT_MEDIA.search(str(error))
-        problem = owner._endpoint.redact(f"{owner.identity} cannot take this request: {error}")
+        problem = target.endpoint.redact(f"{target.identity} cannot take this request: {error}")
         raise (MediaRefused if is_about_media else UsageError)(problem) from None
     except UsageError:
         raise
     except Exception as error:
         if (call := rejected_call(innermost_error(getattr(error, "body", None)))) is None:
-            raise owner._named(_failure(owner, request, error)) from None
+            raise target.named(_failure(target, request, error)) from None
         yield Delta("arguments", call.arguments, len(calls), call.name)
         response = ModelResponse(Message("assistant", (call,)), "tool_calls")
     yield response
@@ -158,7 +158,7 @@ def _deltas(event: pai.ModelResponseStreamEvent, calls: dict[int, Delta]) -> Ite
             yield dataclasses.replace(calls[index], text=arguments_of(args))
 
 
-def _response(owner: HttpModel, reply: pai.ModelResponse, origin: Origin, *, ends_with_usage: bool) -> ModelResponse:
+def _response(target: Target, reply: pai.ModelResponse, origin: Origin, *, ends_with_usage: bool) -> ModelResponse:
     message, details = to_message(reply, origin), reply.provider_details or {}
     label = details.get("finish_reason")
     reason: FinishReason
@@ -174,7 +174,7 @@ def _response(owner: HttpModel, reply: pai.ModelResponse, origin: Origin, *, end
         reason = "unknown" if label and not reply.finish_reason else "stop"
     used = reply.usage
     usage = Usage(used.input_tokens, used.output_tokens, used.cache_read_tokens, used.cache_write_tokens)
-    cost = None if owner._price or used.cost is None else float(used.cost)
+    cost = None if target.has_own_price or used.cost is None else float(used.cost)
     return ModelResponse(
         message, reason, usage if usage.input_tokens else None, reply.model_name, reply.provider_response_id, cost
     )
@@ -193,19 +193,19 @@ def _blank_as_empty_object(part: Any) -> Any:
     return dataclasses.replace(part, arguments="{}") if is_blank else part
 
 
-def _failure(owner: HttpModel, request: ModelRequest, error: BaseException) -> ModelError:
+def _failure(target: Target, request: ModelRequest, error: BaseException) -> ModelError:
     """`error` in our terms."""
     if isinstance(error, exceptions.FallbackExceptionGroup):
-        return _failure(owner, request, error.exceptions[-1])
+        return _failure(target, request, error.exceptions[-1])
     media = [item for message in request.messages for item in message.media]
     cause: BaseException | None = error
     while cause is not None:  # the SDKs wrap what the HTTP client raises
         if isinstance(cause, ModelError):
             return cause
         if isinstance(cause, Refused):
-            return refusal(owner._endpoint, owner.name, cause.error, cause.status, media=media)
+            return refusal(target.endpoint, target.name, cause.error, cause.status, media=media)
         if isinstance(cause, httpx2.RequestError):
-            return network_error(cause, owner._endpoint, owner.idle_timeout)
+            return network_error(cause, target.endpoint, target.idle_timeout)
         cause = cause.__cause__
     if _BAD_SETUP.search(type(error).__name__):
         return ModelError(f"cannot be called: {error}")
@@ -215,7 +215,7 @@ def _failure(owner: HttpModel, request: ModelRequest, error: BaseException) -> M
     if isinstance(body, dict) and isinstance(from_aws := body.get("Error"), dict):  # The rest is HTTP headers.
         body = {"message": from_aws.get("Message"), "code": from_aws.get("Code")}
     status = None if error.in_stream else getattr(error, "status_code", None)
-    refused = refusal(owner._endpoint, owner.name, body, status, getattr(error, "headers", None), media)
+    refused = refusal(target.endpoint, target.name, body, status, getattr(error, "headers", None), media)
     # Pydantic AI knows more providers' ways of saying these.
     if isinstance(error, exceptions.ModelContextWindowExceededError):
         return ContextOverflow(str(refused))

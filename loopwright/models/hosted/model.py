@@ -74,13 +74,17 @@ class PydanticAIModel(HttpModel):
 
         if self._is_relayed:
             async with http_client() as http:
-                model = clients.openai_model(self, http, {})
-                return await exchange.exchange(self, model, request, self._settings(model, request.settings), on_delta)
+                model = clients.openai_model(self._target, http, {})
+                return await exchange.exchange(
+                    self._target, model, request, self._settings(model, request.settings), on_delta
+                )
         # Entered once for the run, which keeps its connections open until it ends, and once for this request.
         async with current_resources() as resources, await resources.enter(self, self._make) as model:
             if isinstance(self._given, str) and bedrock.uses_boto(model):
                 resources.get((self, "boto"), lambda: bedrock.without_retries(model), bedrock.close)
-            return await exchange.exchange(self, model, request, self._settings(model, request.settings), on_delta)
+            return await exchange.exchange(
+                self._target, model, request, self._settings(model, request.settings), on_delta
+            )
 
     def _make(self) -> models.Model:
         from pydantic_ai import exceptions, models

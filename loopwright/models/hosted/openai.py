@@ -54,7 +54,9 @@ class HostedOpenAIModel(OpenAIModel):
             for field in _TRANSLATED.keys() & {field for field, value in overlay.items() if value is not None}:
                 settings[_TRANSLATED[field]] = overlay.pop(field)
         async with http_client() as http:
-            return await exchange.exchange(self, clients.openai_model(self, http, overlay), request, settings, on_delta)
+            return await exchange.exchange(
+                self._target, clients.openai_model(self._target, http, overlay), request, settings, on_delta
+            )
 
     def _can_hand_over(self, request: ModelRequest) -> bool:
         if self.provider != "openrouter":

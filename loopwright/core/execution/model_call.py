@@ -1,0 +1,61 @@
+"""What the run does for the leaf that calls a model."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from loopwright.core.base.errors import UsageError
+from loopwright.core.base.interrupts import Fatal, Reason
+from loopwright.core.base.model import Model, ModelLike
+from loopwright.core.base.usage import Usage
+from loopwright.core.execution.call import Call
+
+
+def model_for(ctx: Call, given: ModelLike | None, resolve: Callable[[Any], Model]) -> Model:
+    """The model that answers in `ctx`: the run's override, or `given`, or the run's. Each is made once in a run."""
+    run = ctx._scope.run
+    choice = run.override_model or given or run.model
+    if isinstance(choice, Model):
+        return choice
+    listed = choice if isinstance(choice, list | tuple) else [choice]
+    key = tuple([each if isinstance(each, str) else id(each) for each in listed])  # what is made keeps them alive
+    if key not in run.models:
+        try:
+            run.models[key] = resolve(choice)
+        except UsageError as error:
+            raise Fatal(ctx.path, error) from None
+    return run.models[key]
+
+
+class ModelCall:
+    """One call's way to the run's budgets, listener and spans."""
+
+    def __init__(self, ctx: Call) -> None:
+        run = ctx._scope.run
+        self._ctx = ctx
+        self.emit, self.telemetry, self.is_heard = run.emit, run.telemetry, bool(run.wanted)
+
+    @property
+    def path(self) -> str:
+        return self._ctx.path
+
+    @property
+    def address(self) -> str:
+        """The path, with the marks that tell attempts apart."""
+        return self._ctx._address
+
+    def set_partial(self, partial: Callable[[], Any] | None) -> None:
+        self._ctx._so_far = partial
+
+    def charge(self, usage: Usage, model: Model) -> None:
+        """Count `usage` against `model`, and against the agent that asked."""
+        self._ctx._spent += usage._by(self._ctx._agent_path.rpartition("/")[0], f"{model.provider}:{model.name}")
+
+    async def pass_guards_again(self) -> None:
+        """Before a request is sent again, hold what the last attempt spent to the budgets."""
+        if self._ctx._admission is not None:
+            await self._ctx._admission.renew()
+
+    async def warn(self, reason: Reason) -> None:
+        await self._ctx._scope.run.warn(self._ctx.path, self._ctx._agent_path, reason)
