@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from loopwright.core.api.agent import BaseAgent
+from loopwright.core.api.agent import BaseAgent, with_source
 from loopwright.core.api.options import Source
 from loopwright.core.base.errors import UsageError
 from loopwright.core.base.model import ModelLike
@@ -106,7 +106,7 @@ def check(
     for name, place in builder.files.unused():
         place.document.warn(place.key, f"nothing has `use: {name}`, so this definition is not checked")
     source = Source(str(file), document.data.get("input"), state, model, references.modules.loaded, override_model)
-    return Checked(agent._with(_source=source), [warning for each in documents for warning in each.warnings()])
+    return Checked(with_source(agent, source), [warning for each in documents for warning in each.warnings()])
 
 
 def is_adk_config(data: Any) -> bool:

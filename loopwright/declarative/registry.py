@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from loopwright.core.base.errors import UsageError
-from loopwright.core.definitions.definition import Definition
+from loopwright.core.definitions.definition import Definition, built_in_types, family_of
 from loopwright.declarative.code.modules import PACKAGE
 
 T = TypeVar("T")
@@ -29,13 +29,14 @@ def register(thing: T, /, name: str | None = None) -> T:
     tool or a model, can stand wherever `steps.py:name` can. What a workflow's own files register is that workflow's.
     """
     given: Any = thing
-    family = given._family if isinstance(given, type) and issubclass(given, Definition) else None
+    family = family_of(given) if isinstance(given, type) and issubclass(given, Definition) else None
     name = name or (given.type if family else getattr(given, "__name__", None) or getattr(given, "name", None))
     if not isinstance(name, str) or not name.isidentifier():
         raise UsageError(f"{thing!r} needs a name of letters, digits and underscores: write register(it, 'name')")
     if name in (_own_types(family, name.startswith("adk_")) if family else _RESERVED):
         raise UsageError(f"{name!r} is built in: register it under another name")
-    is_local = str(sys._getframe(1).f_globals.get("__name__")).startswith(PACKAGE)
+    caller = sys._getframe(1)
+    is_local = str(caller.f_globals.get("__name__")).startswith(PACKAGE)
     entries = _loading.get(_everywhere) if is_local else _everywhere
     earlier = entries.get((family, name), thing)
     if _origin(earlier) != _origin(thing):
@@ -72,4 +73,4 @@ def types_of(family: type[Definition], *, adk: bool = False) -> dict[str, type[D
 def _own_types(family: type[Definition], adk: bool) -> dict[str, type[Definition]]:
     if adk:
         importlib.import_module("loopwright.declarative.adk")
-    return {name: member for name, member in family._built_in().items() if adk or not name.startswith("adk_")}
+    return {name: member for name, member in built_in_types(family).items() if adk or not name.startswith("adk_")}

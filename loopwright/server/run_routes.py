@@ -7,7 +7,7 @@ from typing import Annotated, Any, TypeVar
 from fastapi import APIRouter, Header, Query, Response
 from fastapi.responses import StreamingResponse
 
-from loopwright.core.api.agent import BaseAgent
+from loopwright.core.api.agent import BaseAgent, source_of
 from loopwright.core.base.errors import RunConflict, UsageError
 from loopwright.core.base.messages import Message
 from loopwright.core.base.model import ModelLike
@@ -73,7 +73,7 @@ def run_routes(workflows: Workflows, runs: Runs, store: Store, model: ModelLike 
                     "name": name,
                     "description": agent.description,
                     "chat": _chats(agent),
-                    "input": None if agent._source.input is None else preview(agent._source.input),
+                    "input": None if (input := source_of(agent).input) is None else preview(input),
                 }
                 for name, agent in workflows.by_name.items()
             ]

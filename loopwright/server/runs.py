@@ -13,8 +13,8 @@ from typing import Any
 import anyio
 from anyio.abc import TaskGroup, TaskStatus
 
-from loopwright.core.api.agent import BaseAgent
-from loopwright.core.api.streaming import RunStream
+from loopwright.core.api.agent import BaseAgent, source_of
+from loopwright.core.api.streaming import RunStream, has_ended, run_of
 from loopwright.core.base import events
 from loopwright.core.base.errors import InvalidAnswer, RunFailed, UsageError, hint
 from loopwright.core.base.results import Pending
@@ -38,7 +38,7 @@ class Workflows:
 
     def __init__(self, agents: Iterable[BaseAgent]) -> None:
         self.by_name: dict[str, BaseAgent] = {}
-        files = [(agent, agent._source.file and Path(agent._source.file)) for agent in agents]
+        files = [(agent, Path(path) if (path := source_of(agent).file) else None) for agent in agents]
         stems = [file.stem for _, file in files if file]
         for agent, file in files:
             name = file.stem if file else agent.name
@@ -55,7 +55,7 @@ class Workflows:
     def name_of(self, info: RunInfo) -> str | None:
         """The workflow that a run came from, if it is one of these."""
         origin = info.details.get("file"), info.name
-        return next((name for name, agent in self.by_name.items() if (agent._source.file, agent.name) == origin), None)
+        return next((name for name, each in self.by_name.items() if (source_of(each).file, each.name) == origin), None)
 
     def of(self, info: RunInfo) -> BaseAgent:
         if (name := self.name_of(info)) is None:
@@ -79,12 +79,12 @@ class Runs:
 
     async def released(self, run_id: str) -> None:
         """Wait out the moment between a run's end and its release, in which a prompt client could not resume it."""
-        while (run := self._live.get(run_id)) is not None and _has_ended(run):
+        while (run := self._live.get(run_id)) is not None and has_ended(run):
             await anyio.sleep(_POLL)
 
     def cancel(self, run_id: str) -> bool:
         """Cancel a run, if it is running here."""
-        if (run := self._live.get(run_id)) is None or _has_ended(run):
+        if (run := self._live.get(run_id)) is None or has_ended(run):
             return False
         run.cancel()
         return True
@@ -96,15 +96,15 @@ class Runs:
     def waiting(self, run_id: str) -> RunStream | None:
         """The run, if it is running here and takes answers as it goes."""
         run = self._live.get(run_id)
-        return None if run is None or _has_ended(run) or run._session.run.waiting is None else run
+        return None if run is None or has_ended(run) or run_of(run).waiting is None else run
 
     def facts(self, run_id: str) -> dict[str, Any]:
         """What the store does not yet know of a run that is running here."""
         if (run := self._live.get(run_id)) is None:
             return {}
-        unanswered = [each for each in (run._session.run.waiting or {}).values() if not each.settled.is_set()]
+        unanswered = [each for each in (run_of(run).waiting or {}).values() if not each.settled.is_set()]
         pending = [_question(each.pending) for each in unanswered]
-        return {"usage": totals(run.usage), "elapsed": run._session.run.clock.elapsed, "pending": pending}
+        return {"usage": totals(run.usage), "elapsed": run_of(run).clock.elapsed, "pending": pending}
 
     async def _carry_out(self, start: Start, task_status: TaskStatus[RunStream]) -> None:
         feed = None
@@ -131,14 +131,10 @@ class Runs:
         return feed
 
 
-def _has_ended(run: RunStream) -> bool:
-    return run._session.result is not None
-
-
 async def require_accepted(run: RunStream) -> None:
     """Wait until a resumed run has replayed as far as the answer that it was given, and raise if it refuses that."""
-    inner = run._session.run
-    while (inner.answers or inner.refused_answers) and not _has_ended(run):
+    inner = run_of(run)
+    while (inner.answers or inner.refused_answers) and not has_ended(run):
         await anyio.sleep(_POLL)
     if inner.refused_answers:
         raise InvalidAnswer("; ".join(inner.refused_answers))

@@ -111,7 +111,8 @@ class RemoteRun:
             with looking.in_plain_words(self._client):
                 await self._catch_up()
 
-    def _is_waiting(self, id: str) -> bool:
+    def is_waiting(self, id: str) -> bool:
+        """Whether a `Question` still waits for its answer."""
         return id in self._pending
 
     def _send(self, call: Coroutine[Any, Any, None]) -> None:

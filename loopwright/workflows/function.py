@@ -18,6 +18,7 @@ from loopwright.core.definitions.fields import Function, is_async, maybe_await
 from loopwright.core.definitions.spends_option import Spends, declared_need, keep_own_method
 from loopwright.core.execution import telemetry
 from loopwright.core.execution.caching import CodeDigest
+from loopwright.core.execution.loop_frame import is_loop_body
 from loopwright.core.runtime import engine
 from loopwright.core.values.conversion import read_all, read_all_async
 
@@ -74,8 +75,7 @@ class FunctionAgent(BaseAgent):
         return _context_parameter(self.call, self.name) is not None or may_read(options, word)
 
     def _span(self, ctx: Context, input: Any) -> telemetry.SpanSpec | None:
-        is_loop_body = ctx._scope.loop is not None and ctx._parent is ctx._scope.loop._ctx
-        return None if is_loop_body else telemetry.agent_span(self.name)  # the iteration's span says it all
+        return None if is_loop_body(ctx) else telemetry.agent_span(self.name)  # the iteration's span says it all
 
     def _estimate(self, input: Any, ctx: Context) -> UsageEstimate | None:
         return declared_need(self)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from loopwright.accumulators import Accumulator, Best
 from loopwright.conditions import Condition, Convergence, Fixed, Plateau
+from loopwright.core.definitions.definition import flattened
 from loopwright.core.strategies.condition import parts_of
 
 if TYPE_CHECKING:
@@ -47,7 +48,7 @@ def _bests(accumulator: Any) -> Iterator[Best]:
     if isinstance(accumulator, Best):
         yield accumulator
     elif isinstance(accumulator, Accumulator):
-        for member in accumulator._values():
+        for member in flattened([getattr(accumulator, field) for field in type(accumulator).model_fields]):
             yield from _bests(member)
 
 

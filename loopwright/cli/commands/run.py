@@ -14,6 +14,7 @@ from loopwright.cli.commands.temporal import Server
 from loopwright.cli.options import DEFAULT_STORE
 from loopwright.cli.session import inputs
 from loopwright.cli.session.invocation import Invocation
+from loopwright.core.api.agent import source_of
 from loopwright.core.base.errors import UsageError
 from loopwright.core.journal.store import Store
 from loopwright.store import SqliteStore
@@ -67,7 +68,7 @@ def run(
     agent = invocation.load(file, keys, override_model)
     if input is not None and type(inputs.json_or_text(input)) in _STRUCTURED:
         advice = "--input gave text. For a number, a list or an object, run again with --input-json."
-        if type(agent._source.input) in _STRUCTURED:  # the file's own input is no text, and "3" * 2 would not fail
+        if type(source_of(agent).input) in _STRUCTURED:  # the file's input is no text, and "3" * 2 would not fail
             invocation.terminal.say(f"warning: {advice}", "yellow")
         else:
             invocation.failure_hint = advice

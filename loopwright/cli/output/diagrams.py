@@ -9,7 +9,7 @@ from typing import Any
 
 from loopwright.cli.output.terminal import one_line
 from loopwright.core.api.agent import BaseAgent
-from loopwright.core.definitions.definition import Definition
+from loopwright.core.definitions.definition import Definition, flattened, positional_field
 from loopwright.llm.toolset import Toolset
 
 _SHOWN = ("select", "over", "while_", "until", "max_iterations", "guards", "needs_approval", "output_key")
@@ -69,7 +69,7 @@ def _inside(part: _Part) -> Iterator[tuple[str, _Part]]:
         if isinstance(value, Mapping):
             children = [(one_line(str(key), 40), child) for key, child in value.items()]
         else:
-            children = [(usual, child) for child in part._values_of(field)]
+            children = [(usual, child) for child in flattened(value)]
         yield from ((role, child) for role, child in children if isinstance(child, _Part))
 
 
@@ -86,6 +86,6 @@ def _brief(value: Any) -> str:
         return ", ".join(map(_brief, value))
     if not isinstance(value, Definition):
         return str(getattr(value, "__name__", value))
-    field = value._first_field()
+    field = positional_field(type(value))
     first = _brief(getattr(value, field)) if field in value.model_fields_set and field else ""
     return first if value.type == "conditional" else f"{value.type}({first})" if first else value.type

@@ -43,7 +43,7 @@ class Asker:
     async def ask_each(self) -> None:
         while True:
             pending = await self._queue.get()
-            if self._run._is_waiting(pending.id):
+            if self._run.is_waiting(pending.id):
                 with self._display.held():
                     await self._ask(pending)
 
@@ -51,7 +51,7 @@ class Asker:
         self._terminal.say(f"{pending.path}: {pending.question}", "bold")
         if pending.input is not None and (shown := to_text(pending.input)) not in pending.question:
             self._terminal.say(f"Input: {shown}")
-        while self._run._is_waiting(pending.id):
+        while self._run.is_waiting(pending.id):
             try:
                 give: Callable[[str, Any], Any] = self._run.answer  # a remote run's is async
                 await maybe_await(give(pending.id, await self._answer(pending)))

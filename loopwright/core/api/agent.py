@@ -272,6 +272,16 @@ else:
     AgentLike = BaseAgent
 
 
+def source_of(agent: BaseAgent) -> Source:
+    """What the agent's workflow file gave besides the agent. It is empty for one built in Python."""
+    return agent._source
+
+
+def with_source(agent: BaseAgent, source: Source) -> BaseAgent:
+    """A copy of `agent`, as loaded from `source`."""
+    return agent._with(_source=source)
+
+
 def _blocking(method: str, work: Callable[[], Awaitable[Result]]) -> Result:
     if engine.in_event_loop():
         raise UsageError(f"an event loop is already running, as in a notebook: write `await agent.{method}(...)`")

@@ -72,6 +72,10 @@ class RunStream:
 
         self._on_loop(give)
 
+    def is_waiting(self, id: str) -> bool:
+        """Whether a `Question` still waits. It does not once its branch is cancelled, as when another wins a race."""
+        return id in (self._session.run.waiting or ())
+
     def leave_pending(self, id: str) -> None:
         """Stop waiting for the answer to a `Question`, so that the run pauses on it."""
         if question := (self._session.run.waiting or {}).get(id):
@@ -98,10 +102,6 @@ class RunStream:
         if not isinstance(event, events.RunStarted | events.RunFinished):  # these two never wait for room
             self._room.release()
         return event
-
-    def _is_waiting(self, id: str) -> bool:
-        """Whether the question is still open. It closes if its branch is cancelled, as when another wins a race."""
-        return id in (self._session.run.waiting or ())
 
     async def _send(self, event: events.Event) -> None:
         if not self._session.run.cancelled:  # else waiting would turn a failure on its way up into a cancellation
@@ -130,6 +130,16 @@ class RunStream:
         error, self._error = self._error, None
         if error is not None:
             raise error
+
+
+def has_ended(stream: RunStream) -> bool:
+    """Whether the run has its result."""
+    return stream._session.result is not None
+
+
+def run_of(stream: RunStream) -> Run:
+    """The engine's state of the run, for a host that serves it to others."""
+    return stream._session.run
 
 
 def _kinds(only: Iterable[type[events.Event]] | None) -> frozenset[type[events.Event]]:

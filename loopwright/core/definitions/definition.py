@@ -113,13 +113,28 @@ class Definition(_Model):
             yield from self._values_of(name)
 
     def _values_of(self, field: str) -> Iterator[Any]:
-        return _opened(getattr(self, field))
+        return flattened(getattr(self, field))
 
     def _may_read(self, word: str) -> bool:
         """Whether anything in here might read the name `word`. Users' code might read anything."""
         return not type(self).__module__.startswith("loopwright.") or may_read(
             [getattr(self, field) for field in type(self).model_fields if field not in _INERT], word
         )
+
+
+def family_of(cls: type[Definition]) -> type[Definition]:
+    """The direct subclass of `Definition` that `cls` is or descends from."""
+    return cls._family  # type: ignore[no-any-return]
+
+
+def built_in_types(family: type[Definition]) -> dict[str, Any]:
+    """Loopwright's own classes in `family`, by `type`."""
+    return family._built_in()
+
+
+def positional_field(cls: type[Definition]) -> str | None:
+    """The one field that may be given by position."""
+    return cls._first_field()
 
 
 def _advise(error: ValidationError, cls: type[BaseModel]) -> None:
@@ -149,7 +164,7 @@ def _is_async(method: Any) -> bool:
 
 def may_read(value: Any, word: str) -> bool:
     """Whether a field's value might read the name `word`. It errs toward yes."""
-    for item in _opened(value):
+    for item in flattened(value):
         if isinstance(item, Definition):
             if item._may_read(word):
                 return True
@@ -158,10 +173,11 @@ def may_read(value: Any, word: str) -> bool:
     return False
 
 
-def _opened(value: Any) -> Iterator[Any]:
+def flattened(value: Any) -> Iterator[Any]:
+    """The items in nested lists, tuples and dicts, or else the value itself."""
     if type(value) in (list, tuple, dict):
         for item in value.values() if isinstance(value, dict) else value:
-            yield from _opened(item)
+            yield from flattened(item)
     else:
         yield value
 

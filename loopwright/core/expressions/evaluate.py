@@ -64,12 +64,12 @@ class Expression:
             raise ExpressionError(f"{self.source!r} is not a valid expression: {fault}") from None
         if problem:
             raise ExpressionError(f"in the expression {self.source!r}: {problem}")
-        self._tree = tree.body
+        self.tree = tree.body
 
     def __call__(self, names: Mapping[str, Any]) -> Any:
         """Evaluate it. The result may share parts with `names`."""
         try:
-            return _evaluator().evaluate(self.source, self._tree, names)
+            return _evaluator().evaluate(self.source, self.tree, names)
         except Exception as error:
             problem = f"there is no key {error}" if type(error) is KeyError else error
             raise ExpressionError(f"cannot evaluate {self.source!r}: {problem}") from error

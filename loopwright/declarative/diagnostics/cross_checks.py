@@ -61,7 +61,7 @@ class StateUse:
         self._words.update(re.findall(r"\w+", text) if parts else ())
         for part in parts:
             if isinstance(part, Expression):
-                self._reads += [(place, key) for key in _required_keys(part._tree)]
+                self._reads += [(place, key) for key in _required_keys(part.tree)]
 
     def mentions(self, key: str) -> bool:
         """Whether anything that reads the state has the word `key` in it."""

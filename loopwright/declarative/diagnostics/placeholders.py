@@ -16,9 +16,13 @@ from loopwright.guards import Duration
 
 class _Unknown(BaseAgent):
     type = "code"
+    code_name: str  # not `name`, since two steps may run the same code, and only default names get numbered
 
     async def execute(self, input: Any, ctx: Context) -> Any:
         raise AssertionError("a workflow that was only checked cannot run")
+
+    def _default_name(self) -> str:
+        return self.code_name
 
     def _has_loop(self) -> bool:
         return True  # it may, so a guard that needs one is no mistake
@@ -34,7 +38,7 @@ def stand_in(shape: Shape, name: str = "code") -> Any:
     if shape.kind in ("code", "tool"):
         return function
     if shape.of is BaseAgent:
-        return _Unknown()._with(name=name)
+        return _Unknown(code_name=name)
     if shape.of is Condition:
         return Conditional(function)
     if shape.of is Accumulator:

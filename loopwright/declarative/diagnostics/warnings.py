@@ -91,7 +91,7 @@ def doubt_given_key(state: Place, key: str) -> None:
 
 def doubt_cases(place: Place, select: Any, cases: Collection[Any]) -> None:
     """Warn of a branch that tests something, and has a case for neither outcome."""
-    is_test = isinstance(select, str) and isinstance(expression(select)._tree, ast.Compare)
+    is_test = isinstance(select, str) and isinstance(expression(select).tree, ast.Compare)
     if is_test and {True, False, "true", "false"}.isdisjoint(cases):
         place.warn("`select` gives true or false, so none of these cases can run. Name them `true` and `false`")
 

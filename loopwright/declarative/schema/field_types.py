@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_ori
 
 from pydantic import AliasChoices, SecretStr
 
-from loopwright.core.definitions.definition import Definition
+from loopwright.core.definitions.definition import Definition, family_of
 from loopwright.core.definitions.fields import Code, parse_seconds
 from loopwright.core.definitions.output_types import OutputType
 from loopwright.core.execution.items import Over
@@ -94,5 +94,5 @@ def _shape(annotation: Any, metadata: Sequence[Any] = ()) -> Shape:
     if origin in (dict, Mapping):
         return Shape("mapping", _shape(arguments[1]) if arguments else DATA)
     if isinstance(origin, type) and issubclass(origin, Definition):
-        return Shape("definition", origin._family)
+        return Shape("definition", family_of(origin))
     return Shape(_PLAIN.get(origin, "data"))
