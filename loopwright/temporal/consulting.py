@@ -14,10 +14,11 @@ from loopwright.core.api.context import Context
 from loopwright.core.base.errors import LoopwrightError
 from loopwright.core.definitions.fields import maybe_await
 from loopwright.core.execution.items import Items, changed_item
+from loopwright.core.runtime import engine
+from loopwright.core.runtime.primitives import Runtime
 from loopwright.core.values import format_1_digests
 from loopwright.core.values.copying import MISSING
 from loopwright.core.values.fingerprint import fingerprint
-from loopwright.temporal import engine
 from loopwright.temporal.wire import Values, describe_error, pack, rebuild_error, within
 
 _CHUNK_ITEMS = 500
@@ -29,7 +30,9 @@ Consult = Callable[[Context, Callable[[], Any]], Awaitable[Any]]
 
 async def answer(values: Values, choose: Callable[[], Any], now: float, limit: int | None) -> str:
     """What the local activity does. `now` is the workflow's time."""
-    engine.clock_offset.set(now - time.perf_counter())
+    runtime, offset = Runtime(), now - time.perf_counter()
+    runtime.now = lambda: time.perf_counter() + offset  # `choose` may read the workflow's timers
+    engine.runtime.set(runtime)
     try:
         chosen = await maybe_await(choose())
     except (Exception, SystemExit) as error:

@@ -10,21 +10,22 @@ from typing import TYPE_CHECKING, Any
 from temporalio import exceptions, workflow
 from temporalio.common import RetryPolicy
 
-from loopwright.core.api.context import Context
 from loopwright.core.base import events
 from loopwright.core.base.errors import LoopwrightError
 from loopwright.core.base.interrupts import Fatal, Interrupt, Reason, Stopped
 from loopwright.core.base.model import ModelLike
 from loopwright.core.definitions.rate import Rate
 from loopwright.core.execution import leaves, questions
+from loopwright.core.execution.call import Call
+from loopwright.core.execution.executor import Executor
 from loopwright.core.execution.run import Run
 from loopwright.core.runtime import engine
 from loopwright.llm.agent_tool import _Count
 from loopwright.llm.tools import Tool, announce
 from loopwright.temporal import consulting, handover, steps, waiting
 from loopwright.temporal.catalog import is_own
-from loopwright.temporal.engine import WINDOW, ration
 from loopwright.temporal.handover import HANDOVER
+from loopwright.temporal.runtime import WINDOW, WorkflowRuntime
 from loopwright.temporal.tracing import WorkflowTelemetry
 from loopwright.temporal.wire import unpack
 from loopwright.workflows.human import HumanAgent
@@ -47,15 +48,18 @@ class _CutOff(Interrupt):
     """The worker was lost, and the leaf may have had its effect."""
 
 
-class DispatchingRun(Run):
-    """A `Run` that is its own `remote`."""
+class DispatchingRun(Run, Executor):
+    """A `Run` that is its own executor, since sending a leaf may halt it."""
+
+    runtime: WorkflowRuntime
+    replays = True
 
     def __init__(self, host: Host, run_id: str, model: ModelLike | None, settings: dict[str, Any]) -> None:
-        super().__init__(run_id, None, model)
-        self.remote = self
+        Run.__init__(self, run_id, None, model)
+        Executor.__init__(self)
+        self.executor = self.remote = self
         self.telemetry = WorkflowTelemetry(run_id)
         self.observed = self.telemetry.tracer is not None
-        self.timeouts_used: dict[str, float] = {}
         self.next_starts: dict[str, float] = {}
         """The next start that each rate allows, by its interval, for the next execution."""
         self.inherited_starts: dict[str, float] = {}
@@ -85,7 +89,7 @@ class DispatchingRun(Run):
         async with queue:
             if (wait := next_start[0] - engine.now()) > 0:
                 with waiting.CancelScope() as deadline:
-                    waiting.cancel_in(deadline, wait)
+                    deadline.cancel_in(wait)
                     await self._halted.wait()
             if self.halt is None:
                 next_start[0] = self.next_starts[key] = max(next_start[0], engine.now()) + rate.interval
@@ -95,11 +99,11 @@ class DispatchingRun(Run):
         stays = isinstance(agent, HumanAgent | _Count) or (isinstance(agent, Tool) and is_own(agent.call))
         return agent.leaf and not stays
 
-    async def run_leaf(self, ctx: Context, value: Any, starts: int) -> leaves.Outcome:
+    async def run_leaf(self, ctx: Call, value: Any, starts: int) -> leaves.Outcome:
         outcome: leaves.Outcome | None = None
         if not self.sends(ctx._plan.agent):
             self._require_room()
-            outcome = await leaves._execute(ctx, value, self.journal, starts)
+            outcome = await leaves.attempt(ctx, value, starts)
         while outcome is None:
             try:
                 outcome = await self._send_leaf(ctx, value, starts)
@@ -109,21 +113,21 @@ class DispatchingRun(Run):
         self._has_progressed = True
         return outcome
 
-    async def _send_leaf(self, ctx: Context, value: Any, starts: int) -> leaves.Outcome:
+    async def _send_leaf(self, ctx: Call, value: Any, starts: int) -> leaves.Outcome:
         if (timer := steps.timer_of(ctx)) is not None:
             timer.hold()  # the worker takes over, so that the wait for a slot does not count
         async with self._window:
             if self.halt is None:
-                await ration.get().take(1 / _LEAVES_A_TASK)
+                await self.runtime.ration.take(1 / _LEAVES_A_TASK)
             self._require_room()
             try:
                 order = steps.order(self._host._catalog, ctx, value, self._limit)
             except LoopwrightError as error:
                 raise Fatal(ctx.path, error) from None
-            ration.get().spend(len(order) / _BYTES_A_TASK)
+            self.runtime.ration.spend(len(order) / _BYTES_A_TASK)
             self._running += 1
             try:
-                return await leaves._execute(ctx, value, self.journal, starts, functools.partial(self._do, order))
+                return await leaves.attempt(ctx, value, starts, functools.partial(self._do, order))
             finally:
                 self._running -= 1
                 self._let_questions_go()
@@ -145,7 +149,7 @@ class DispatchingRun(Run):
             for question in (self.waiting or {}).values():
                 question.settled.set()
 
-    async def _do(self, order: str, ctx: Context, value: Any) -> leaves.Outcome:
+    async def _do(self, order: str, ctx: Call, value: Any) -> leaves.Outcome:
         if isinstance(ctx._plan.agent, Tool):
             await announce(ctx, "running", value)
         self._sent += 1
@@ -176,7 +180,7 @@ class DispatchingRun(Run):
             raise _CutOff
         raise WorkerLost(f"no worker finished it in {_STARTS} starts ({error.cause}): look at the workers' logs")
 
-    async def consult(self, ctx: Context, choose: Callable[[], Any]) -> Any:
+    async def consult(self, ctx: Call, choose: Callable[[], Any]) -> Any:
         # One at a time, because a replay may deliver the results of concurrent local activities in other batches.
         async with self._consulting:
             self._sent += 1
@@ -193,5 +197,5 @@ class DispatchingRun(Run):
                 self._host._consultations.pop(key, None)
         return steps.outcome_of(self._host._catalog, ctx, unpack(handle.result()))
 
-    def items(self, ctx: Context, source: Callable[[], Any]) -> AsyncIterator[Any]:
+    def items(self, ctx: Call, source: Callable[[], Any]) -> AsyncIterator[Any]:
         return consulting.RecordedItems(ctx, source, self._host._catalog.values, self.consult)

@@ -23,9 +23,9 @@ from loopwright.core.runtime import engine
 from loopwright.core.values.conversion import preview
 from loopwright.temporal import tracing
 from loopwright.temporal.dispatching import DispatchingRun
-from loopwright.temporal.engine import Ration, ration
 from loopwright.temporal.handover import HANDOVER
 from loopwright.temporal.memory import MemoryLog, MemoryStore
+from loopwright.temporal.runtime import WorkflowRuntime
 from loopwright.temporal.wire import PayloadTooLarge, describe_error, pack, unpack, within
 
 if TYPE_CHECKING:
@@ -75,6 +75,8 @@ class RunWorkflow:
     host: ClassVar[Host]
 
     def __init__(self) -> None:
+        self._runtime = WorkflowRuntime()
+        """Queries and signals have tasks of their own, so each that reaches into the run sets it too."""
         self._session: _Session | None = None
         self._log: MemoryLog | None = None
         self._events: collections.deque[tuple[int, events.Event]] = collections.deque(maxlen=_EVENTS_KEPT)
@@ -83,11 +85,11 @@ class RunWorkflow:
 
     @workflow.run
     async def run(self, text: str) -> str:
+        engine.runtime.set(self._runtime)
         request = unpack(text)
         log = self._log = MemoryLog.load(request["journal"])
         self._events.extend(map(tuple, self.host._catalog.values.decode(request["events"])))
         self._verdicts[:0] = request.get("verdicts", ())
-        ration.set(Ration())
         try:
             self.host._catalog.require_same(request["definition"])
             self._session = session = _Session(self.host, request, log)
@@ -185,6 +187,7 @@ class RunWorkflow:
     @workflow.query
     def journal(self, limit: int | None) -> str:
         """The run as it stands, without its records if it is longer than `limit`."""
+        engine.runtime.set(self._runtime)
         assert self._log is not None
         dumped, session = self._log.dump(), self._session
         if session is not None and session.root is not None and session.result is None:
@@ -213,6 +216,7 @@ class RunWorkflow:
     @workflow.signal
     def answer(self, receipt: str, identity: str, encoded: str) -> None:
         """Answer a question. `verdict` tells what became of that."""
+        engine.runtime.set(self._runtime)
         waiting, verdict = self._waiting(), dict[str, Any]()
         try:
             if identity not in waiting:

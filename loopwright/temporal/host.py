@@ -11,7 +11,7 @@ from temporalio.worker import Worker
 from loopwright.core.api.agent import BaseAgent
 from loopwright.core.base.errors import UsageError
 from loopwright.core.base.model import ModelLike
-from loopwright.temporal import engine, steps
+from loopwright.temporal import steps
 from loopwright.temporal.catalog import Catalog
 from loopwright.temporal.execution import RunWorkflow
 
@@ -40,7 +40,6 @@ class Host:
         self._heartbeat_timeout = timedelta(seconds=heartbeat_timeout)
         self._step_activity, self._consult_activity = f"{name}-step", f"{name}-consult"
         self._consultations: dict[str, Callable[[], Awaitable[str]]] = {}
-        engine.install()
 
         @activity.defn(name=self._step_activity)
         async def step(order: str) -> str:

@@ -12,6 +12,7 @@ import anyio
 from temporalio import activity
 
 from loopwright.core.api.context import Context
+from loopwright.core.api.context_parameter import is_context
 from loopwright.core.base.errors import LoopwrightError, UnstorableValue
 from loopwright.core.base.interrupts import Fatal
 from loopwright.core.base.model import ModelLike
@@ -25,7 +26,7 @@ from loopwright.core.runtime.timer import Timer
 from loopwright.core.state.layers import Layer
 from loopwright.core.state.view import State
 from loopwright.core.values.copying import MISSING
-from loopwright.llm.signatures import is_context, parameters_of
+from loopwright.llm.signatures import parameters_of
 from loopwright.llm.tools import CallSite, Tool
 from loopwright.models.call import _ModelCall
 from loopwright.temporal import tracing
@@ -149,7 +150,7 @@ async def perform(catalog: Catalog, deps: Any, model: ModelLike | None, text: st
         reply = {"error": describe_error(fatal.failure.__cause__ or fatal.failure), "fatal": True}
     except BaseException as error:
         ctx._abandoned = True
-        if leaves._is_failure(error):
+        if leaves.is_failure(error):
             reply = {"error": describe_error(error)}
         elif not ((why := activity.cancellation_details()) and why.cancel_requested):
             raise

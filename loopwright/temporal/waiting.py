@@ -85,6 +85,11 @@ class CancelScope:
         if self._task is not None and self._task.waiter is not None and self._task.cancelled:
             self._task.waiter.cancel()
 
+    def cancel_in(self, seconds: float) -> None:
+        """Move the deadline to `seconds` from now."""
+        self._deadline = asyncio.get_running_loop().time() + seconds
+        self._set_timer()
+
     def _set_timer(self) -> None:
         if self._timer is not None:
             self._timer.cancel()
@@ -105,12 +110,6 @@ def _whole_milliseconds(seconds: float) -> float:
     return math.ceil(seconds * 1000) / 1000
 
 
-def cancel_in(scope: CancelScope, seconds: float) -> None:
-    """Move a scope's deadline to `seconds` from now."""
-    scope._deadline = asyncio.get_running_loop().time() + seconds
-    scope._set_timer()
-
-
 async def checkpoint() -> None:
     """Let other tasks run, and let a cancellation in."""
     await asyncio.sleep(0)
@@ -122,7 +121,7 @@ async def sleep(seconds: float) -> None:
     if seconds <= 0:
         return await checkpoint()
     with CancelScope() as scope:
-        cancel_in(scope, seconds)
+        scope.cancel_in(seconds)
         await Event().wait()
 
 

@@ -1,29 +1,40 @@
-"""What the core asks of an engine that runs leaves elsewhere, and that replays the control flow as it pleases."""
+"""Where a run's leaves and its users' decisions are carried out."""
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Callable
-from typing import TYPE_CHECKING, Any, Protocol
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Any
+
+from loopwright.core.definitions.fields import maybe_await
+from loopwright.core.execution import leaves
 
 if TYPE_CHECKING:
     from loopwright.core.definitions.callee import Callee
     from loopwright.core.execution.call import Call
 
 
-class RemoteEngine(Protocol):
-    """`run.remote`, which is None in a local run."""
+class Executor:
+    """Does everything in this process. A subclass may send leaves to workers, as `detached` describes them."""
 
-    timeouts_used: dict[str, float]
-    """By address, how long each call with a timeout had run when the engine halted it, to go on with it elsewhere."""
+    replays = False
+    """Whether it may run the control flow again, with no journal entry for what was consulted the first time."""
+
+    def __init__(self) -> None:
+        self.timeouts_used: dict[str, float] = {}
+        """By address, how long each composite with a timeout had run when the run halted, for one that goes on."""
 
     def sends(self, agent: Callee) -> bool:
         """Whether `agent` runs on a worker, which then makes its span."""
+        return False
 
-    async def run_leaf(self, ctx: Call, value: Any, starts: int) -> dict[str, Any]:
+    def run_leaf(self, ctx: Call, value: Any, starts: int) -> Awaitable[leaves.Outcome]:
         """The outcome of a leaf that the guards have let in."""
+        return leaves.attempt(ctx, value, starts)
 
     async def consult(self, ctx: Call, choose: Callable[[], Any]) -> Any:
         """What `choose`, sync or async, returns. A replay gets that answer without the call."""
+        return await maybe_await(choose())
 
-    def items(self, ctx: Call, source: Callable[[], Any]) -> AsyncIterator[Any]:
-        """The items of what `source` returns. A replay gets them without the call."""
+    def items(self, ctx: Call, source: Callable[[], Any]) -> Any:
+        """The iterable that `source` returns. A replay gets its items without the call."""
+        return source()

@@ -16,7 +16,7 @@ from loopwright.core.base import events
 from loopwright.core.base.interrupts import Fatal, Interrupt, LoopExit, StepFailed, Stopped, type_name
 from loopwright.core.execution import guard_enforcement, leaves, questions, reporting
 from loopwright.core.execution.replay import apply_patch, replay_failure
-from loopwright.core.execution.run import AGENT_EVENTS
+from loopwright.core.execution.reporting import AGENT_EVENTS
 from loopwright.core.expressions.templates import render
 from loopwright.core.runtime import engine
 from loopwright.core.runtime.timer import Timer

@@ -104,7 +104,7 @@ class Items:
                 return cls(over.take(), ctx)
             if callable(over) and not isinstance(over, Iterable):
                 read = functools.partial(over, input) if _takes_input(over) else over
-                source = read() if ctx._scope.run.remote is None else ctx._scope.run.remote.items(ctx, read)
+                source = ctx._scope.run.executor.items(ctx, read)
                 return cls(source, ctx, closes=source is not input)
             source = input if over is None else expression(over)(ctx._names(input)) if isinstance(over, str) else over
             return cls(list(source) if isinstance(source, list) else source, ctx)  # a list in the state may yet grow

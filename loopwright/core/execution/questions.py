@@ -145,8 +145,8 @@ async def approval(ctx: Call, value: Any) -> Any:
     if agent.needs_approval is not True and not (journal and journal.read(ctx, "@approval")):
         if journal and journal.has(ctx):
             return value
-        is_gated, remote = functools.partial(_is_gated, ctx, agent.needs_approval, value), ctx._scope.run.remote
-        if not (is_gated() if remote is None else await remote.consult(ctx, is_gated)):
+        is_gated = functools.partial(_is_gated, ctx, agent.needs_approval, value)
+        if not await ctx._scope.run.executor.consult(ctx, is_gated):
             return value
 
     def check(answer: Any) -> Any:

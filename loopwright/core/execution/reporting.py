@@ -5,13 +5,14 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 from weakref import WeakSet
 
+from loopwright.core.base import events
 from loopwright.core.journal.store import Record
 
 if TYPE_CHECKING:
-    from loopwright.core.base.events import Event
     from loopwright.core.execution.call import Call
     from loopwright.core.journal.journal import Journal
 
+AGENT_EVENTS = frozenset({events.AgentStarted, events.AgentFinished, events.AgentFailed})
 _ADDRESS = "@reports"
 
 
@@ -39,7 +40,7 @@ class Reports:
         """Of the calls that ended in an earlier sitting with no leaf beneath them, and so may have left no record."""
         self.answered: set[str] = set()
         """The addresses at and above each question that was answered in this sitting."""
-        self._unread: dict[int, tuple[Event, str]] = {}
+        self._unread: dict[int, tuple[events.Event, str]] = {}
         self._above_leaves: WeakSet[Call] = WeakSet()
         self._newly_bare: set[str] = set()
 
@@ -53,14 +54,14 @@ class Reports:
             self.answered.add(ctx._address)
             ctx = ctx._parent
 
-    def settle_with(self, event: Event, ctx: Call) -> None:
+    def settle_with(self, event: events.Event, ctx: Call) -> None:
         """Owe the call's end until `event` is read."""
         self.owed.add(address := ctx._address)
         if ctx not in self._above_leaves:
             self._newly_bare.add(address)
         self._unread[id(event)] = event, address
 
-    def note_read(self, event: Event) -> None:
+    def note_read(self, event: events.Event) -> None:
         if (unread := self._unread.pop(id(event), None)) is not None:
             self.owed.discard(unread[1])
 

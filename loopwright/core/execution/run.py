@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from loopwright.core.base import events
 from loopwright.core.base.interrupts import Reason, Stopped
-from loopwright.core.execution.reporting import Reports
+from loopwright.core.execution.executor import Executor
+from loopwright.core.execution.reporting import AGENT_EVENTS, Reports
 from loopwright.core.execution.telemetry import Telemetry
 from loopwright.core.execution.trial import Trials
 from loopwright.core.runtime import engine
@@ -18,12 +19,10 @@ from loopwright.core.runtime.timer import Timer
 if TYPE_CHECKING:
     from loopwright.core.base.model import Model, ModelLike
     from loopwright.core.definitions.rate import Rate
-    from loopwright.core.execution.executor import RemoteEngine
     from loopwright.core.execution.questions import LiveQuestion
     from loopwright.core.journal.journal import Journal
 
 logger = logging.getLogger("loopwright")
-AGENT_EVENTS = frozenset({events.AgentStarted, events.AgentFinished, events.AgentFailed})
 
 
 class Run:
@@ -38,7 +37,10 @@ class Run:
         """The models that names and lists stand for, each made once."""
         self.clock = Timer()
         self.journal: Journal | None = None
-        self.remote: RemoteEngine | None = None
+        self.runtime = engine.runtime.get()
+        self.now = self.runtime.now
+        self.executor = Executor()
+        self.remote: Executor | None = None
         self.telemetry = Telemetry(run_id)
         self.wanted: frozenset[type[events.Event]] = frozenset()
         self.reports = Reports()
@@ -56,7 +58,7 @@ class Run:
         self.cache: dict[str, Any] = {}
         self.forks = 0
         self.trials = Trials()
-        self.yield_at = engine.now() + engine.TIME_SLICE
+        self.yield_at = self.now() + engine.TIME_SLICE
         self._send: Callable[[events.Event], Awaitable[None]] | None = None
         self._paces: dict[Rate, tuple[engine.Lock, list[float]]] = {}
         self._warned: set[tuple[str, str]] = set()
@@ -82,7 +84,7 @@ class Run:
         await engine.checkpoint()
         if self.cancelled:
             await engine.sleep(math.inf)  # it takes a few turns to reach a branch, and no step may start meanwhile
-        self.yield_at = engine.now() + engine.TIME_SLICE
+        self.yield_at = self.now() + engine.TIME_SLICE
 
     def stop(self, reason: Reason) -> Stopped:
         """Let no further leaf start, and return the signal to raise."""

@@ -1,49 +1,53 @@
 """Tasks, clocks, deadlines, sleeps and threads. The rest of the package reaches the event loop only through here.
 
-Write `engine.name` where it is used: a Temporal worker rebinds these names, for the sake of its workflow code.
+What differs between event loops is passed on to the `Runtime` of the run that the caller is part of.
 """
 
 from __future__ import annotations
 
 import asyncio
-import math
-import sys
 import threading
-import time
 import types
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Generator
-from contextlib import asynccontextmanager
-from contextvars import copy_context
-from typing import Any, TypeVar
+from collections.abc import Awaitable, Callable, Generator
+from contextvars import ContextVar, copy_context
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import anyio
 import anyio.from_thread
 import anyio.lowlevel
-import anyio.to_thread
-from anyio import CancelScope, Event, Lock, Semaphore, sleep
 
-__all__ = ["CancelScope", "Event", "Lock", "Semaphore", "sleep"]
+from loopwright.core.runtime.primitives import Runtime
+
+__all__ = ["CancelScope", "Event", "Lock", "Semaphore"]
 
 T = TypeVar("T")
 
 LoopClosed = anyio.RunFinishedError
-now = time.perf_counter
 TIME_SLICE = 0.001
 """How long work that never waits may hold the event loop."""
-_threads_due = 0.0
+_LOCAL = Runtime()
+runtime: ContextVar[Runtime] = ContextVar("runtime", default=_LOCAL)
+"""Set it in the task that starts a run, to choose that run's runtime."""
 
 
-async def checkpoint() -> None:
-    """Let other tasks run, and now and then other threads.
+def now() -> float:
+    """The run's clock, in seconds. `Run.now` is the same clock, and quicker to read."""
+    return runtime.get().now()
 
-    A thread asks for the interpreter's lock only once that has been held for a whole switch interval. Each turn of the
-    event loop drops it, too briefly to be caught. So a busy run would starve threads, and an exporter would lose spans.
-    """
-    global _threads_due
-    if time.perf_counter() > _threads_due and threading.active_count() > 1:
-        time.sleep(0.00002)
-        _threads_due = time.perf_counter() + sys.getswitchinterval()
-    await anyio.lowlevel.checkpoint()
+
+def _forwarded(name: str) -> Any:
+    return lambda *args, **keywords: getattr(runtime.get(), name)(*args, **keywords)
+
+
+if TYPE_CHECKING:
+    from anyio import CancelScope, Event, Lock, Semaphore
+
+    alongside, cancel_in, checkpoint = _LOCAL.alongside, _LOCAL.cancel_in, _LOCAL.checkpoint
+    in_thread, is_cancellation, sleep = _LOCAL.in_thread, _LOCAL.is_cancellation, _LOCAL.sleep
+else:
+    CancelScope, Event, Lock, Semaphore = map(_forwarded, ("CancelScope", "Event", "Lock", "Semaphore"))
+    alongside, cancel_in, checkpoint = map(_forwarded, ("alongside", "cancel_in", "checkpoint"))
+    in_thread, is_cancellation, sleep = map(_forwarded, ("in_thread", "is_cancellation", "sleep"))
 
 
 def in_event_loop() -> bool:
@@ -67,14 +71,6 @@ def run_blocking(work: Callable[[], Awaitable[T]]) -> T:
     return outcome[0]
 
 
-async def in_thread(function: Callable[..., T], *args: Any, abandon: bool = True) -> T:
-    """Call `function` in a worker thread. A thread cannot be interrupted, so cancelling abandons it or waits."""
-    # Composites bound concurrency themselves; anyio's shared limit of 40 threads would silently undercut theirs.
-    limiter = anyio.CapacityLimiter(1)
-    # In a list, because trio refuses a coroutine as a result, and a decorated async function returns one.
-    return (await anyio.to_thread.run_sync(lambda: [function(*args)], abandon_on_cancel=abandon, limiter=limiter))[0]
-
-
 def from_any_thread() -> Callable[[Callable[[], T]], T]:
     """A way to make a call on the current event loop, from this thread or another."""
     token, home = anyio.lowlevel.current_token(), threading.get_ident()
@@ -87,41 +83,9 @@ def call_soon_from_any_thread() -> Callable[[Callable[[], None]], object]:
     return loop.call_soon_threadsafe if isinstance(loop, asyncio.AbstractEventLoop) else loop.run_sync_soon
 
 
-def is_cancellation(error: BaseException) -> bool:
-    """Whether `error` cancels this task, rather than leaking from some other task that it awaited."""
-    if not isinstance(error, anyio.get_cancelled_exc_class()):
-        return False
-    if isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()):
-        return task.cancelling() > 0 or anyio.current_effective_deadline() == -math.inf
-    return True
-
-
 def is_stray_cancellation(error: BaseException) -> bool:
     """Whether `error` is some other task's cancellation."""
     return isinstance(error, asyncio.CancelledError) and not is_cancellation(error)
-
-
-def cancel_in(scope: CancelScope, seconds: float) -> None:
-    """Move a scope's deadline to `seconds` from now."""
-    scope.deadline = anyio.current_time() + seconds
-
-
-@asynccontextmanager
-async def alongside(work: Callable[[], Coroutine[Any, Any, None]]) -> AsyncIterator[None]:
-    """Run `work` in a task until the block ends. An error from either comes out as itself, not in a group."""
-    errors: list[BaseException] = []
-    try:
-        async with anyio.create_task_group() as group:
-            group.start_soon(work)
-            try:
-                yield
-            except BaseException as error:
-                errors.append(error)
-            group.cancel_scope.cancel()
-    except BaseExceptionGroup as failed:
-        errors.append(failed.exceptions[0])
-    if errors:
-        raise errors[0]
 
 
 @types.coroutine
@@ -161,14 +125,15 @@ class Branches:
     """
 
     def __init__(self, work: Callable[[int], Awaitable[None]], count: int, limit: int | None) -> None:
-        self._work = work
+        self._runtime = own = runtime.get()
+        self._work, limit = own.throttle(work, limit)
         self._count = count
         self._next = 0
         self._workers = min(count, limit or count)
         self._running: dict[int, CancelScope] = {}
         self._errors: list[BaseException] = []
-        self._done = Event()
-        self._new_scope = type(CancelScope())  # the event loop's own class, which saves looking it up for each branch
+        self._done = own.Event()
+        self._new_scope = type(own.CancelScope())  # the event loop's own class, which saves a lookup for each branch
 
     async def run(self) -> None:
         """Return once no branch is left running, also when cancelled."""
@@ -211,6 +176,7 @@ class Branches:
             self.cancel()
 
     async def _take_turns(self) -> None:
+        now = self._runtime.now
         # Workers share one counter, so the order of starts does not depend on the order that tasks are woken in.
         try:
             # Shielded, so that a cancellation from outside arrives through `cancel`, in order.
