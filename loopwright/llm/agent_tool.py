@@ -10,13 +10,14 @@ from pydantic import Field
 
 from loopwright.core.api.agent import BaseAgent
 from loopwright.core.api.context import Context
+from loopwright.core.api.context_parameter import is_context
 from loopwright.core.base.media import joined, text_or_content
 from loopwright.core.base.usage import UsageEstimate
 from loopwright.core.definitions.output_types import OutputType
 from loopwright.core.execution import invocation
 from loopwright.core.strategies.guard import Guard
 from loopwright.llm.results import result_content, whole_result
-from loopwright.llm.signatures import Form, hint_of, is_context, parameters_of
+from loopwright.llm.signatures import Form, hint_of, parameters_of
 from loopwright.llm.tools import ONE_CALL, CallSite, _BaseTool, announce
 from loopwright.workflows.function import FunctionAgent
 from loopwright.workflows.loop import LoopAgent

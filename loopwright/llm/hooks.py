@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import functools
-import inspect
 from collections.abc import Callable
 from typing import Any, ClassVar
 
 from loopwright.core.api.agent import BaseAgent
 from loopwright.core.api.context import Context
+from loopwright.core.api.context_parameter import context_keywords
 from loopwright.core.base.errors import LoopwrightError
 from loopwright.core.base.media import Content, attached, labelled, media_in
 from loopwright.core.definitions.fields import is_async, maybe_await
@@ -25,8 +25,8 @@ class Blocked(LoopwrightError):
 
 async def call_hook(function: Callable[..., Any], ctx: Context, *arguments: Any) -> Any:
     """Call a user's function, with `ctx` too if it has such a parameter, and in a thread unless it is async."""
-    if "ctx" in inspect.signature(function).parameters:
-        function = functools.partial(function, ctx=ctx)
+    if keywords := context_keywords(function, ctx, len(arguments)):
+        function = functools.partial(function, **keywords)
     return await maybe_await(
         function(*arguments) if is_async(function) else await engine.in_thread(function, *arguments)
     )

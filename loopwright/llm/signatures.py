@@ -19,6 +19,7 @@ from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
 
 from loopwright.core.api.context import Context
+from loopwright.core.api.context_parameter import globals_of, is_context
 from loopwright.core.definitions.output_types import problems_in
 from loopwright.core.values.copying import ATOMS
 from loopwright.llm.docstrings import docstring_of, move_notes
@@ -139,26 +140,22 @@ class _Unresolved:
 
 def parameters_of(function: Callable[..., Any]) -> list[inspect.Parameter]:
     """The parameters that a caller may fill, with their type hints resolved where they can be."""
-    target = function.func if isinstance(function, functools.partial) else function
     bound = function.keywords if isinstance(function, functools.partial) else {}
-    target = inspect.unwrap(target)
-    names = getattr(inspect.unwrap(target if inspect.isroutine(target) else type(target).__call__), "__globals__", {})
-    names = names | {variable.__name__: variable for variable in getattr(target, "__type_params__", ())}
     return [
-        parameter.replace(annotation=_resolve(parameter.annotation, names))
+        parameter.replace(annotation=_resolve(parameter, function))
         for parameter in inspect.signature(function).parameters.values()
         if parameter.kind is not parameter.VAR_POSITIONAL and parameter.name not in bound
     ]
 
 
-def _resolve(hint: Any, names: dict[str, Any]) -> Any:
-    if hint is inspect.Parameter.empty:
+def _resolve(parameter: inspect.Parameter, function: Callable[..., Any]) -> Any:
+    if (hint := parameter.annotation) is inspect.Parameter.empty:
         return Any
     try:
         holder = types.SimpleNamespace(__annotations__={"hint": hint})
-        return typing.get_type_hints(holder, names, {}, include_extras=True)["hint"]
+        return typing.get_type_hints(holder, globals_of(function), {}, include_extras=True)["hint"]
     except (NameError, AttributeError, TypeError, SyntaxError) as error:
-        return Context if hint in ("Context", "loopwright.Context") else _Unresolved(str(error))
+        return Context if is_context(parameter, function) else _Unresolved(str(error))
 
 
 def hint_of(parameter: inspect.Parameter) -> Any:
@@ -166,11 +163,6 @@ def hint_of(parameter: inspect.Parameter) -> Any:
     if isinstance(hint := parameter.annotation, _Unresolved):
         raise ValueError(f"a type hint cannot be resolved ({hint.reason}): define or import it at module level")
     return hint
-
-
-def is_context(parameter: inspect.Parameter) -> bool:
-    """Whether a parameter is for `ctx`."""
-    return parameter.name == "ctx" or parameter.annotation is Context
 
 
 class Signature:

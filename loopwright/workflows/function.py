@@ -12,6 +12,7 @@ from pydantic import Field
 
 from loopwright.core.api.agent import BaseAgent
 from loopwright.core.api.context import Context
+from loopwright.core.api.context_parameter import is_context
 from loopwright.core.base.usage import UsageEstimate
 from loopwright.core.definitions.definition import may_read
 from loopwright.core.definitions.fields import Function, is_async, maybe_await
@@ -113,9 +114,9 @@ def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter] | None:
 
 
 def _context_parameter(function: Callable[..., Any], name: str) -> inspect.Parameter | None:
-    """The parameter that takes `ctx`: a second one with no default, or any called `ctx` or typed `Context`."""
+    """The parameter that takes `ctx`: by the usual rule, or else a second one with no default."""
     parameters = [p for p in _parameters(function) or () if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
-    found = next((p for p in parameters if p.name == "ctx" or p.annotation in (Context, "Context")), None)
+    found = next((p for p in parameters if is_context(p, function)), None)
     if found is None and parameters[1:] and parameters[1].default is inspect.Parameter.empty:
         found = parameters[1]
     others = [p for p in parameters if p is not found]

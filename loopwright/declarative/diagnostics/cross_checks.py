@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from loopwright.core.api.context_parameter import context_keywords
 from loopwright.core.base.errors import ExpressionError, hint
 from loopwright.core.expressions.evaluate import Expression
 from loopwright.core.expressions.templates import _parse, expression
@@ -37,7 +38,7 @@ def check_signature(key: str, function: Any) -> None:
     if (arguments := _ARGUMENTS.get(key) or _HOOKS.get(key)) and inspect.isfunction(function):
         signature, name = inspect.signature(function), function.__name__
         try:
-            signature.bind(*arguments, **({"ctx": None} if key in _HOOKS and "ctx" in signature.parameters else {}))
+            signature.bind(*arguments, **(context_keywords(function, None, len(arguments)) if key in _HOOKS else {}))
         except TypeError:
             call = f"{name}({', '.join(arguments)})"
             raise ValueError(f"this is called as {call}, but is defined as {name}{signature}") from None

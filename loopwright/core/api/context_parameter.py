@@ -1,0 +1,38 @@
+"""The rule for which parameter of a user's function takes `ctx`."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from loopwright.core.api.context import Context
+
+
+def is_context(parameter: inspect.Parameter, function: Callable[..., Any] | None = None) -> bool:
+    """Whether a parameter is called `ctx` or typed `Context`. A hint in quotes is looked up where `function` is."""
+    hint = parameter.annotation
+    if isinstance(hint, str):
+        first, *rest = hint.strip("'\"").split(".")
+        if function is not None and first in (names := globals_of(function)):
+            hint = functools.reduce(lambda owner, name: getattr(owner, name, None), rest, names[first])
+        elif [first, *rest] in (["Context"], ["loopwright", "Context"]):  # imported only for type checkers
+            hint = Context
+    return parameter.name == "ctx" or hint is Context
+
+
+def context_keywords(function: Callable[..., Any], ctx: Context | None, filled: int) -> dict[str, Any]:
+    """The keyword argument that gives `function` its `ctx`, if it takes one besides `filled` positional arguments."""
+    parameters = enumerate(inspect.signature(function).parameters.values())
+    return {
+        p.name: ctx for at, p in parameters if (at >= filled or p.kind is p.KEYWORD_ONLY) and is_context(p, function)
+    }
+
+
+def globals_of(function: Callable[..., Any]) -> dict[str, Any]:
+    """The names that the type hints of `function` may use."""
+    target = inspect.unwrap(function.func if isinstance(function, functools.partial) else function)
+    names = getattr(inspect.unwrap(target if inspect.isroutine(target) else type(target).__call__), "__globals__", {})
+    parameters = getattr(target, "__type_params__", ())
+    return names | {variable.__name__: variable for variable in parameters} if parameters else names
