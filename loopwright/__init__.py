@@ -31,6 +31,7 @@ from loopwright.workflows.human import HumanAgent
 from loopwright.workflows.loop import LoopAgent
 from loopwright.workflows.map import MapAgent
 from loopwright.workflows.parallel import ParallelAgent
+from loopwright.workflows.sample import SampleAgent
 from loopwright.workflows.sequential import SequentialAgent
 
 __all__ = [
@@ -57,6 +58,7 @@ __all__ = [
     "RunConflict",
     "RunFailed",
     "RunStream",
+    "SampleAgent",
     "SequentialAgent",
     "StateConflict",
     "StepFailed",

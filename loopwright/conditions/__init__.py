@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from loopwright.conditions.consensus import Consensus
 from loopwright.conditions.convergence import Convergence
 from loopwright.conditions.fixed import Fixed
 from loopwright.conditions.plateau import Plateau
@@ -15,6 +16,7 @@ __all__ = [
     "AnyOf",
     "Condition",
     "Conditional",
+    "Consensus",
     "Convergence",
     "Fixed",
     "JudgeError",

@@ -11,8 +11,8 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from loopwright.accumulators import Accumulator
-from loopwright.conditions import Condition
+from loopwright.accumulators import Accumulator, Vote
+from loopwright.conditions import Condition, Consensus
 from loopwright.core.api.agent import BaseAgent
 from loopwright.core.base.errors import UsageError, hint
 from loopwright.core.definitions.definition import Definition
@@ -150,7 +150,8 @@ class Builder:
         if shape.kind in (*_PARTS, "code"):
             if REFERENCE.fullmatch(text) and (shape.kind != "model" or text.rpartition(":")[0].endswith(".py")):
                 return self._code(place, shape, text)
-            if text.isidentifier() and place.name not in ("metric", "track", "by", "keep"):
+            is_answer = place.name == "answer" and issubclass(self._owners[-1], Consensus | Vote)
+            if text.isidentifier() and not is_answer and place.name not in ("metric", "track", "by", "keep"):
                 if shape.kind == "tool" and text in registered(Toolset):
                     return self._definition(place, registered(Toolset)[text], {})
                 if text in (named := registered()):

@@ -18,6 +18,8 @@ _Entries = dict[tuple[Any, str], Any]
 """By family and name. What is not a type has the family None."""
 
 _RESERVED = ("input", "output", "state", "loop", "stop", "exit_loop")
+_ADDED_TYPES = ("sample", "consensus", "vote")
+"""Built in since users could first register types, so a user's own of such a name takes its place."""
 _everywhere: _Entries = {}
 _loading: ContextVar[_Entries] = ContextVar("loading")
 
@@ -33,7 +35,7 @@ def register(thing: T, /, name: str | None = None) -> T:
     name = name or (given.type if family else getattr(given, "__name__", None) or getattr(given, "name", None))
     if not isinstance(name, str) or not name.isidentifier():
         raise UsageError(f"{thing!r} needs a name of letters, digits and underscores: write register(it, 'name')")
-    if name in (_own_types(family, name.startswith("adk_")) if family else _RESERVED):
+    if name in (_own_types(family, name.startswith("adk_")) if family else _RESERVED) and name not in _ADDED_TYPES:
         raise UsageError(f"{name!r} is built in: register it under another name")
     caller = sys._getframe(1)
     is_local = str(caller.f_globals.get("__name__")).startswith(PACKAGE)
@@ -67,7 +69,9 @@ def registered(family: type[Definition] | None = None) -> dict[str, Any]:
 
 def types_of(family: type[Definition], *, adk: bool = False) -> dict[str, type[Definition]]:
     """The classes in `family`, by their `type`. The `adk_*` agents are only imported, and listed, with `adk`."""
-    return _own_types(family, adk) | registered(family)
+    users = registered(family)
+    replaced = {name.lower() for name in users}.intersection(_ADDED_TYPES)
+    return {name: member for name, member in _own_types(family, adk).items() if name not in replaced} | users
 
 
 def _own_types(family: type[Definition], adk: bool) -> dict[str, type[Definition]]:

@@ -23,6 +23,7 @@ from loopwright.workflows.function import FunctionAgent
 from loopwright.workflows.loop import LoopAgent
 from loopwright.workflows.map import MapAgent
 from loopwright.workflows.parallel import ParallelAgent
+from loopwright.workflows.sample import SampleAgent
 from loopwright.workflows.sequential import SequentialAgent
 
 
@@ -88,7 +89,7 @@ def _input_type(agent: Any) -> Any:
         if isinstance(agent, FunctionAgent):
             takers = [parameter for parameter in parameters_of(agent.call) if not is_context(parameter)]
             return hint_of(takers[0]) if takers else Any
-        if isinstance(agent, SequentialAgent | ParallelAgent | LoopAgent):
+        if isinstance(agent, SequentialAgent | ParallelAgent | LoopAgent | SampleAgent):
             return _input_type(next(agent._children()))
         if isinstance(agent, MapAgent):
             return list[_input_type(agent.body)]  # type: ignore[misc]

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from loopwright.accumulators import Accumulator, Best
-from loopwright.conditions import Condition, Convergence, Fixed, Plateau
+from loopwright.conditions import Condition, Consensus, Convergence, Fixed, Plateau
 from loopwright.core.definitions.definition import flattened
+from loopwright.core.loops.rules import VOTES_FEED_BACK
 from loopwright.core.strategies.condition import parts_of
 
 if TYPE_CHECKING:
@@ -36,8 +37,15 @@ def check_loop(loop: LoopAgent) -> None:
             "a judge under `while` scores the coming input, so Best would give each output the score of the one "
             'before: put the judge under `until`, or set keep="input"'
         )
-    for plateau in (part for part in (*until, *while_) if isinstance(part, Plateau)):
-        if any(_disagree_by_default(plateau, best) for best in bests):
+    if loop.over is None and any(isinstance(part, Consensus) for part in (*until, *while_)):
+        raise ValueError(f"{VOTES_FEED_BACK} (in YAML, `type: sample`)")
+    check_modes(loop.until, loop.while_, loop.accumulator)
+
+
+def check_modes(until: Any, while_: Any, accumulator: Any) -> None:
+    """Raise `ValueError` if a `Plateau` and a `Best` disagree on which way is better."""
+    for plateau in (part for part in (*parts_of(until), *parts_of(while_)) if isinstance(part, Plateau)):
+        if any(_disagree_by_default(plateau, best) for best in _bests(accumulator)):
             raise ValueError(
                 "Plateau and Best follow the same metric, but one takes lower as better and the other higher, so the "
                 'loop would give its worst iteration: give both the same `mode`, "min" or "max"'

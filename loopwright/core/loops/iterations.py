@@ -154,6 +154,8 @@ class Iterations:
                 reason = await self._cut_short(signal.reason)
             if self._trial is not None:
                 await self._trial.judge(state.ctx, ended=True)
+            if state.rules.accumulator is not None:
+                state.rules.accumulator._require_result(state.rules.total)
             output = state.accumulated()
         except Stopped as signal:
             reason = signal.reason

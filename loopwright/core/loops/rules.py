@@ -5,13 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from loopwright.core.base.errors import UsageError
 from loopwright.core.base.interrupts import Reason
 from loopwright.core.definitions.definition import may_read
 from loopwright.core.loops.options import IterateOptions
 from loopwright.core.strategies.accumulator import Accumulator
-from loopwright.core.strategies.condition import Condition, as_condition
+from loopwright.core.strategies.condition import Condition, as_condition, parts_of
 from loopwright.core.strategies.evidence import merged_evidence
 from loopwright.core.strategies.loop import Loop
+
+VOTES_FEED_BACK = (
+    "Consensus needs independent answers, but here each iteration follows from the one before: use a SampleAgent"
+)
 
 
 class Rules:
@@ -26,6 +31,11 @@ class Rules:
         self.tests_until = self.until is not None and self.until.type != "fixed"
         accumulator = options.get("accumulator")
         self.accumulator = None if accumulator is None else Accumulator.model_validate(accumulator)
+        if (answer := _voted_on(self.until)) is not None:
+            self.accumulator = (self.accumulator or Accumulator._members["vote"]())._with_default_answer(answer)
+        are_independent = options.get("concurrency") is not None or options.get("over") is not None
+        if not are_independent and (answer is not None or _voted_on(self.while_) is not None):
+            raise UsageError(f"{VOTES_FEED_BACK}, or give ctx.iterate a `concurrency`")
         self.total: Any = None if self.accumulator is None else self.accumulator.initialize()
         # A judge must see every iteration at once if an accumulator or a metric reads its verdict.
         self.judges_first = self.tests_until and (
@@ -72,3 +82,7 @@ class Rules:
             yield "No iteration succeeded."
         if self.while_ is not None:
             yield self.while_.explain(self.memories["while"], loop, True)
+
+
+def _voted_on(condition: Condition | None) -> Any:
+    return next((answer for part in parts_of(condition) if (answer := part._voted_on()) is not None), None)

@@ -51,6 +51,13 @@ class Accumulator(Definition):
         """The iteration, from 0, that the result came from, if it knows of one. `last` is the last that succeeded."""
         return None
 
+    def _require_result(self, total: Any) -> None:
+        """Raise if the loop, which has now ended, has nothing to return."""
+
+    def _with_default_answer(self, answer: Any) -> Accumulator:
+        """Itself, with this selector in every `Vote` that has none."""
+        return self
+
 
 class _Named(Accumulator):
     """A dict of accumulators, which gives a dict."""
@@ -72,3 +79,10 @@ class _Named(Accumulator):
             # Members that keep an output share it, but a step may change any one result. A log is too long to copy.
             results[name] = result if member._changes_output or type(result) is Log else copy_value(result)
         return results
+
+    def _require_result(self, total: Any) -> None:
+        for name, member in self.members.items():
+            member._require_result(total[name])
+
+    def _with_default_answer(self, answer: Any) -> Accumulator:
+        return _Named(members={name: member._with_default_answer(answer) for name, member in self.members.items()})

@@ -94,6 +94,10 @@ class Condition(Definition):
         """The iteration count at which it always holds, if there is one."""
         return None
 
+    def _voted_on(self) -> Any:
+        """The selector of the answer whose votes it counts, if it counts any."""
+        return None
+
     def _parts(self) -> Iterator[Condition]:
         """Itself and every condition inside it."""
         yield self

@@ -16,7 +16,7 @@ from loopwright.declarative.yaml.located import Place
 
 _ARGUMENTS = {
     **dict.fromkeys(("until", "while", "test", "condition", "conditions", "adapt"), ("loop",)),
-    **dict.fromkeys(("metric", "track", "by", "keep"), ("loop",)),
+    **dict.fromkeys(("metric", "track", "by", "keep", "answer"), ("loop",)),
     **dict.fromkeys(("merge", "reducers"), ("merged", "value")),
     "select": ("input",),
     "prepare_step": ("step",),
