@@ -1,4 +1,4 @@
-"""What a run has spent."""
+"""Usage accounting: tokens, dollars and calls."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 LONGEST_REPLY = 128_000
-"""The output limit of the large hosted models, which bounds a reply that nothing else does."""
+"""The output limit of the large hosted models, assumed for a reply with no other bound."""
 _NO_COST_GIVEN = float(0)
-"""An object of its own, so that leaving `usd` out can be told from `usd=0.0`, which means free."""
+"""A sentinel that distinguishes an omitted `usd` from `usd=0.0`, which means free."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,7 +47,7 @@ class Usage:
 
     @property
     def _is_unpriced(self) -> bool:
-        """Whether it tells of a model's work and leaves out what that cost."""
+        """Whether it reports tokens or model calls but no cost."""
         return self.usd is _NO_COST_GIVEN and bool(self.tokens or self.model_calls)
 
     def _by(self, agent: str, model: str | None = None) -> Usage:
@@ -89,7 +89,7 @@ def greatest(first: Usage, second: Usage) -> Usage:
 
 
 def _sum(parts: Sequence[Usage]) -> Usage:
-    """Strictly from the left, so that the dollars come out the same however the parts were grouped before."""
+    """Add from left to right, so that the dollars round the same way however the parts were grouped before."""
     if len(parts) == 1:
         return parts[0]
     sent = received = cached = cache_written = model_calls = tool_calls = estimated = 0
@@ -125,7 +125,7 @@ class UsageEstimate(NamedTuple):
 class UsageMeter:
     """The running total of everything beneath one agent. Adding to it adds to every meter above.
 
-    Most totals are seldom read, so the summing is put off. Reading changes only a cache, since steps in threads read.
+    Most totals are seldom read, so they are summed lazily. Steps in threads read too, so a read changes only a cache.
     """
 
     __slots__ = ("_parts", "_summed", "parent")
