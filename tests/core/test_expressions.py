@@ -156,3 +156,13 @@ def test_a_field_takes_an_expression_bare_or_whole(source):
 def test_a_field_refuses_a_mix_of_template_and_expression(build, source):
     with pytest.raises(ValueError, match="mixes"):
         build(source)
+
+
+@pytest.mark.parametrize("name", ["input", "\uff49nput"])  # Python reads a full-width letter as the plain one
+def test_a_loop_keeps_the_value_that_an_expression_looks_back_at(name):
+    def grow(items):
+        items.append(0)
+        return items
+
+    loop = LoopAgent(grow, until=f"{name} == output", max_iterations=4)
+    assert loop.run_sync([]).output == [0] * 4

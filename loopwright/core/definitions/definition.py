@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, ModelWrapValidatorHandler, Validatio
 
 from loopwright.core.base.errors import hint
 from loopwright.core.base.lazy import import_llm_parts
+from loopwright.core.expressions.templates import text_reads
 
 _INERT = ("name", "description")
 
@@ -168,7 +169,7 @@ def may_read(value: Any, word: str) -> bool:
         if isinstance(item, Definition):
             if item._may_read(word):
                 return True
-        elif word in item if isinstance(item, str) else callable(item):
+        elif text_reads(item, word) if isinstance(item, str) else callable(item):
             return True
     return False
 

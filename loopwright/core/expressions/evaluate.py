@@ -66,6 +66,12 @@ class Expression:
             raise ExpressionError(f"in the expression {self.source!r}: {problem}")
         self.tree = tree.body
 
+    @functools.cached_property
+    def reads(self) -> frozenset[str]:
+        """The names and attributes in it."""
+        nodes = [node for node in ast.walk(self.tree) if isinstance(node, ast.Name | ast.Attribute)]
+        return frozenset(node.id if isinstance(node, ast.Name) else node.attr for node in nodes)
+
     def __call__(self, names: Mapping[str, Any]) -> Any:
         """Evaluate it. The result may share parts with `names`."""
         try:

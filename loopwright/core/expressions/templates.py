@@ -6,6 +6,7 @@ import ast
 import functools
 import itertools
 import re
+import unicodedata
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any
 
@@ -63,6 +64,17 @@ def expression(source: str) -> Expression:
     if len(parts) == 1 and isinstance(parts[0], Expression):
         return parts[0]
     raise ExpressionError(f"{source!r} mixes `${{…}}` with other text. Write one expression, without `${{…}}`")
+
+
+def text_reads(text: str, name: str) -> bool:
+    """Whether `text`, as a template or as an expression, reads a variable or an attribute called `name`."""
+    if name not in unicodedata.normalize("NFKC", text):  # as Python spells names; this spares parsing prose
+        return False
+    try:
+        parts = _parse(text) if "${" in text else [expression(text)]
+    except ExpressionError:
+        return "${" in text  # a template in another syntax might, but plain words do not
+    return any(isinstance(part, Expression) and name in part.reads for part in parts)
 
 
 def render(template: Any, names: Names) -> Any:
