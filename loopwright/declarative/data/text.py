@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import codecs
 import re
 from pathlib import Path
 
+from loopwright.core.base.encodings import unicode_encoding
 from loopwright.core.base.errors import UsageError
 
 
@@ -23,16 +23,10 @@ def read_text(path: Path, most_bytes: int | None = None, *, keep_endings: bool =
 
 def decode(data: bytes, name: str, *, keep_endings: bool = False) -> str:
     """The text in `data`, which came from `name`."""
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        encoding = "utf-32"
-    elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    else:  # Without a mark, UTF-16 shows by the zero byte of its first character.
-        encoding = {0: "utf-16-be", 1: "utf-16-le"}.get(data[:2].find(0), "utf-8")
     try:
-        text = data.decode(encoding)
+        text = unicode_encoding(data).decode(data)
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise UsageError(f"{name}:{line}: this is neither UTF-8 nor UTF-16. Save it as UTF-8") from None
     text = text.lstrip("\ufeff").removesuffix("\x1a")
     return text if keep_endings else re.sub(r"\r\n?", "\n", text)

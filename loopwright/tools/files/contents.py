@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import hashlib
 import io
 import os
@@ -12,8 +11,8 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import BinaryIO
 
+from loopwright.core.base.encodings import Encoding, unicode_encoding
 from loopwright.core.base.media import is_media
-from loopwright.tools.shared.encodings import Encoding, marked_encoding
 from loopwright.tools.shared.text import PAGE
 
 MAX_BYTES = 10 * 2**20
@@ -39,12 +38,12 @@ class Snapshot:
     @cached_property
     def encoding(self) -> Encoding | None:
         """None for a binary file. Text that is not Unicode is taken as Western European, which keeps every byte."""
-        if marked := marked_encoding(self._data):
-            return marked if self._is_valid(marked.name) else None
+        if (marked := unicode_encoding(self._data)).mark:  # an edit cannot afford a guess
+            return marked if self._is_valid(marked) else None
         start = self._data[:8192]
         if b"\0" in self._data or len(_CONTROL.findall(start)) * 20 > len(start):
             return None
-        return Encoding(next(filter(self._is_valid, ("utf-8", "cp1252")), "latin-1"))
+        return next(filter(self._is_valid, map(Encoding, ("utf-8", "cp1252", "latin-1"))))
 
     @property
     def is_media(self) -> bool:
@@ -55,7 +54,7 @@ class Snapshot:
     def text(self) -> str:
         """The contents of a whole text file, with its own line ends."""
         assert self.encoding is not None and self.is_whole
-        return self._data[len(self.encoding.mark) :].decode(self.encoding.name)
+        return self.encoding.decode(self._data)
 
     def rewritten(self, content: str) -> bytes:
         """`content` in this file's encoding and line ends."""
@@ -85,15 +84,11 @@ class Snapshot:
 
     def _with_own_line_ends(self, text: str) -> str:
         assert self.encoding is not None
-        usual = Counter(_LINE_END.findall(self._data.decode(self.encoding.name, "replace"))).most_common(1)
+        usual = Counter(_LINE_END.findall(self.encoding.decode(self._data, "replace"))).most_common(1)
         return text.replace("\r\n", "\n").replace("\n", usual[0][0]) if usual else text
 
-    def _is_valid(self, encoding: str) -> bool:
-        try:
-            codecs.getincrementaldecoder(encoding)().decode(self._data, final=self.is_whole)
-        except UnicodeDecodeError:
-            return False
-        return True
+    def _is_valid(self, encoding: Encoding) -> bool:
+        return encoding.fits(self._data, is_whole=self.is_whole)
 
 
 def digest_of(data: bytes) -> str:

@@ -8,12 +8,10 @@ from html.parser import HTMLParser
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from loopwright.tools.shared.encodings import Encoding, marked_encoding
+from loopwright.core.base.encodings import guessed_encoding
 from loopwright.tools.shared.text import one_line, printable
 
 _KINDS = {"md": "markdown", "mdx": "markdown", "txt": "text", "": "text", "htm": "html", "yml": "yaml", "py": "python"}
-_COMMON = ["cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256", "cp874", "koi8_r"]
-_COMMON += ["cp932", "euc_jp", "cp949", "gb18030", "cp950"]
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x19]")
 _FRONT_MATTER = re.compile(r"---[ \t]*\n(.*?\n)(?:---|\.\.\.)[ \t]*(?:\n|\Z)", re.DOTALL)
 _PASSAGE = 500
@@ -61,37 +59,8 @@ def _label(value: Any) -> str:
 def _decoded(data: bytes, encoding: str | None) -> str | None:
     if data.startswith(b"%PDF-"):
         return None
-    name, mark = marked_encoding(data) or Encoding(_likeliest_encoding(data, encoding))
-    text = data[len(mark) :].decode(name, errors="replace")
+    text = guessed_encoding(data, encoding).decode(data, "replace")  # a search can afford a wrong guess
     return None if len(_CONTROL.findall(text[:8192])) > len(text[:8192]) // 100 else text
-
-
-def _likeliest_encoding(data: bytes, legacy: str | None) -> str:
-    """A search can afford a wrong guess. An edit cannot, so `Files` makes none."""
-    if 0 in (head := data[:8192]):
-        # UTF-16 without a mark has its zero bytes on one side. Other data with zeros is left to be found binary.
-        even, odd = head[::2].count(0), head[1::2].count(0)
-        if max(even, odd) > max(len(head) // 20, 10 * min(even, odd)):
-            return "utf-16-be" if even > odd else "utf-16-le"
-        return "utf-8"
-    with contextlib.suppress(UnicodeDecodeError):
-        data.decode()
-        return "utf-8"
-    return legacy or _guessed(data)
-
-
-def _guessed(data: bytes) -> str:
-    from charset_normalizer import from_bytes
-
-    # A detector has too little to go on in Western text, where letters beyond ASCII stand alone.
-    runs = re.findall(rb"[\x80-\xff]+", data)
-    beyond = sum(map(len, runs))
-    if beyond < 1.3 * len(runs) and beyond < len(data) / 3:
-        with contextlib.suppress(UnicodeDecodeError):
-            if not re.search(r"[a-z][³¹¿¾œŸ][a-z]", data.decode("cp1252")):  # how Central European letters would read
-                return "cp1252"
-    best = from_bytes(data, cp_isolation=_COMMON).best()
-    return best.encoding if best else "cp1252"
 
 
 def _front_matter(text: str) -> tuple[dict[str, Any], str]:
