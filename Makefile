@@ -6,13 +6,14 @@ WORKERS ?= 2
 BIN := $(VENV)/bin
 INSTALL := -m pip install --quiet --disable-pip-version-check
 
-.PHONY: help setup example test test-vision lint api check-install stress bench
+.PHONY: help setup example test test-vision lint docs api check-install stress bench
 
 help:
 	@echo "make example        set up, and run the optimiser example"
 	@echo "make test           set up, and run the tests"
 	@echo "make test-vision    have a real vision model, which it installs, read an image"
 	@echo "make lint           check style, types and the direction of imports"
+	@echo "make docs           build the API reference in build/api"
 	@echo "make bench          compare with other frameworks, which it installs in $(PEERS)"
 	@echo "make stress         run a million iterations, and other hard cases"
 	@echo "make api            accept a change to the public API"
@@ -36,6 +37,10 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy --strict loopwright
 	$(BIN)/mypy --strict --platform win32 --cache-dir .mypy_cache/win32 loopwright
+
+docs: $(VENV)/.installed-dev
+	rm -rf build/api
+	$(BIN)/python -m scripts.api_reference build/api
 
 api: $(VENV)/.installed-dev
 	$(BIN)/python -m scripts.public_api > $(VENV)/public_api.txt
