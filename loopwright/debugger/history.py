@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
 from loopwright.core.base.usage import Usage
-from loopwright.core.journal.addresses import path_of
-from loopwright.core.journal.journal import CHECKPOINT, FAILURES, LEAF_KINDS, UNFINISHED, usage_in
-from loopwright.core.journal.patches import is_within
+from loopwright.core.journal.addresses import (
+    AFTER,
+    BEFORE,
+    CHECKPOINT,
+    STARTED,
+    is_within,
+    numbers_in,
+    path_of,
+    repeats_in,
+)
+from loopwright.core.journal.records import FAILURES, LEAF_KINDS, UNFINISHED, usage_in
 from loopwright.core.journal.store import Record
 from loopwright.debugger.reading import read
 
-_NUMBER = re.compile(r"/(\d+)(?=[/@]|$)")
 _READ = {*LEAF_KINDS, "start", "outline", "samples", "process", "turn", "end"}
 
 
@@ -90,7 +96,7 @@ class Execution:
     @property
     def label(self) -> str:
         """Its path, with the marks that tell it from another attempt or call there."""
-        marks = re.findall(r"@((?:try|call)\d+)", self.address)
+        marks = repeats_in(self.address)
         return path_of(self.address) + (f" ({', '.join(marks)})" if marks else "")
 
     @property
@@ -138,7 +144,7 @@ class History:
         if kind == "outline":
             self.outline = value
         elif kind == "started" and any(node[:2] == [record.agent, "loop"] for node in self.outline):
-            self._loop(record.address.removesuffix("@started"), record)
+            self._loop(record.address.removesuffix(STARTED), record)
         elif kind == "items" and record.address[-7:-6] != "/":
             self._loop(owner, record).has_items = True
         elif kind == "process":
@@ -185,10 +191,9 @@ class History:
         self.steps = [step for step in self.steps if step.error or step.record.kind not in FAILURES]
 
     def _place(self, step: Step) -> None:
-        address = step.record.address
-        for match in _NUMBER.finditer(address):
-            if loop := self._loops.get(address[: match.start()]):
-                loop.iteration(int(match[1])).steps.append(step)
+        for address, number in numbers_in(step.record.address):
+            if loop := self._loops.get(address):
+                loop.iteration(number).steps.append(step)
 
 
 def _take_samples(loop: Execution, batch: dict[str, Any]) -> None:
@@ -212,14 +217,14 @@ def _began(loop: Execution, iteration: Iteration) -> bool:
     """Not so if `while` turned it down, or if `retry_failed` took it back and kept only what it had spent."""
     if iteration.values or iteration.metric is not None:
         return True
-    test = f"{loop.address}/{iteration.number}@before"
+    test = f"{loop.address}/{iteration.number}{BEFORE}"
     steps = [step for step in iteration.steps if not is_within(step.record.address, test)]
     return any(not step.is_leftover or ("starts" in step.value and not loop.message) for step in steps)
 
 
 def _importance(loop: Execution) -> tuple[int, float]:
     steps = loop.by_number[max(loop.by_number)].steps
-    return len(_NUMBER.findall(loop.address)), -steps[-1].record.at if steps else 0.0
+    return len(list(numbers_in(loop.address))), -steps[-1].record.at if steps else 0.0
 
 
 def _error(error: Any) -> str | None:
@@ -232,7 +237,7 @@ def _infer_values(loop: Execution) -> None:
     """Fill in the values that the loop left out because other records hold them."""
     iterations = loop.iterations
     for iteration, following in zip(iterations, [*iterations[1:], None], strict=True):
-        after = f"{loop.address}/{iteration.number}/@after"
+        after = f"{loop.address}/{iteration.number}/{AFTER}"
         body = [step for step in iteration.steps if not step.is_leftover and not is_within(step.record.address, after)]
         last = body[-1] if body and loop.last_leaf else None
         if last and last.record.kind == "done" and last.record.agent == loop.last_leaf:

@@ -10,7 +10,7 @@ from typing import Any
 
 from loopwright.core.base.usage import NO_USAGE, Usage
 from loopwright.core.journal.addresses import path_of
-from loopwright.core.journal.journal import usage_in
+from loopwright.core.journal.records import usage_in
 from loopwright.core.journal.store import Record, RunInfo, Store
 from loopwright.debugger.history import History, Step
 from loopwright.debugger.loops import describe_loop

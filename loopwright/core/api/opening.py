@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 from loopwright.core import question_ids
 from loopwright.core.base.errors import StoreError, UnstorableValue, UsageError
-from loopwright.core.journal.addresses import path_of
-from loopwright.core.journal.journal import LEAF_KINDS, UNFINISHED, in_plain_words
+from loopwright.core.journal.addresses import LOOKALIKES, OUTLINE, PATCHES, START, path_of
+from loopwright.core.journal.journal import in_plain_words
 from loopwright.core.journal.lookalikes import likenesses, moves
 from loopwright.core.journal.patches import Patches
+from loopwright.core.journal.records import LEAF_KINDS, QUESTION, undo
 from loopwright.core.journal.rewind import Changes, History
 from loopwright.core.journal.shape_check import outline, require_fit, require_unmoved, walk
 from loopwright.core.journal.store import Record, RunLog, Store, encode_entry
@@ -46,17 +47,17 @@ async def open_store(path: str | os.PathLike[str], *, create: bool) -> Any:
     )
 
 
-def _run_record(store: Store, name: str, value: Any) -> Record:
+def _run_record(store: Store, address: str, value: Any) -> Record:
     """A record about the whole run. It has no agent, and no going back removes it."""
     try:
-        return Record(f"@{name}", name, "", 0.0, 0.0, encode_entry(store, value))
+        return Record(address, address.removeprefix("@"), "", 0.0, 0.0, encode_entry(store, value))
     except UnstorableValue as error:
         raise UnstorableValue(f"the run's input or state cannot be stored: {in_plain_words(error)}") from None
 
 
 def _shape_records(store: Store, agent: BaseAgent) -> list[Record]:
-    records = [_run_record(store, "outline", [list(node) for node in outline(agent)])]
-    return [*records, _run_record(store, "lookalikes", alike)] if (alike := likenesses(agent)) else records
+    records = [_run_record(store, OUTLINE, [list(node) for node in outline(agent)])]
+    return [*records, _run_record(store, LOOKALIKES, alike)] if (alike := likenesses(agent)) else records
 
 
 def _require_same_shape(
@@ -68,9 +69,9 @@ def _require_same_shape(
     forking: bool,
     compact: bool,
 ) -> None:
-    stored = _read(store, about("@outline"))
+    stored = _read(store, about(OUTLINE))
     require_fit(stored, agent, records(), forking=forking, compact=compact)
-    if (alike := about("@lookalikes")) is not None:
+    if (alike := about(LOOKALIKES)) is not None:
         require_unmoved(stored, list(moves(_read(store, alike), likenesses(agent))), records(), compact)
 
 
@@ -85,7 +86,7 @@ async def create(
 ) -> Opened:
     """Start a run."""
     details = {**details, "compact": store.compact}
-    records = [_run_record(store, "start", {"input": input, "state": state}), *_shape_records(store, agent)]
+    records = [_run_record(store, START, {"input": input, "state": state}), *_shape_records(store, agent)]
     return Opened(await store.create(run_id, agent.name, details, records), details, input, state)
 
 
@@ -99,11 +100,11 @@ async def resume(
         details = {**lasting, **details, "pending": [], "message": ""}
         if (last := log.last()) is not None:
             details["elapsed"] = max(details.get("elapsed", 0.0), last.at)
-        start = _read(store, log.get("@start"))
+        start = _read(store, log.get(START))
         _require_same_shape(store, agent, log.get, lambda: _lazily(log), forking=False, compact=details["compact"])
         question_ids.require_pending(store, log, answers)
         question_ids.replace_shared(store, log)
-        changes = _read(store, patches) if (patches := log.get("@patches")) else {}
+        changes = _read(store, patches) if (patches := log.get(PATCHES)) else {}
         if retry_failed:
             _require_history(details, "retry_failed")
             changes = _forget_failures(store, agent, log, changes)
@@ -138,16 +139,18 @@ def _forget_failures(store: Store, agent: BaseAgent, log: RunLog, changes: Chang
     history = _history(agent, list(log.records()))
     moved, dropped = history.reopened(changes, history.following(history.failures()))
     if list(moved) != list(changes):
-        log.put(_run_record(store, "patches", moved))
+        log.put(_run_record(store, PATCHES, moved))
     for position in sorted(dropped):
         record = history.records[position]
         value = store.decode(record.data) if record.kind in LEAF_KINDS else {}
         # What was spent stays spent, and what is unknown, unknown. An answer about one start must not serve another.
-        if value.get("usage") or value.get("unknown") or value.get("starts", 0) > 1:
-            facts = {name: value[name] for name in ("usage", "unknown", "starts") if name in value}
-            log.put(record._replace(kind=UNFINISHED, data=store.encode({**facts, "undone": True})))
-        else:
-            log.drop(record.address)
+        lasts = value.get("usage") or value.get("unknown") or value.get("starts", 0) > 1
+        undo(
+            store,
+            log,
+            record,
+            {name: value[name] for name in ("usage", "unknown", "starts") if lasts and name in value},
+        )
     return moved
 
 
@@ -162,20 +165,20 @@ async def fork(
     point = history.find(at, store)
     dropped = history.from_start_of(point)
     kept = [record for index, record in enumerate(records) if record.agent and index not in dropped]
-    kept = [record for record in kept if record.kind != "question"]  # asked again, under ids of the new run's own
+    kept = [record for record in kept if record.kind != QUESTION]  # asked again, under ids of the new run's own
     about = {record.address: record for record in records if not record.agent}
     _require_same_shape(store, agent, about.get, lambda: kept, forking=True, compact=False)
     if state:
-        _require_step(agent, _read(store, about["@outline"]), at)
-    changes = history.inherited(_read(store, about["@patches"]) if "@patches" in about else {}, point, dropped)
+        _require_step(agent, _read(store, about[OUTLINE]), at)
+    changes = history.inherited(_read(store, about[PATCHES]) if PATCHES in about else {}, point, dropped)
     if state:
         changes[point.address] = {**changes.pop(point.address, {}), **state}
-    start = _read(store, about.get("@start"))
+    start = _read(store, about.get(START))
     inherited: dict[str, Any] = {key: earlier[key] for key in ("model", "override_model", "file") if key in earlier}
     elapsed = max((record.at for record in kept), default=0.0)
     origin = [source, path_of(point.address)]
     details = {**inherited, **details, "compact": False, "elapsed": elapsed, "forked_from": origin}
-    first = [about["@start"], *_shape_records(store, agent), _run_record(store, "patches", changes)]
+    first = [about[START], *_shape_records(store, agent), _run_record(store, PATCHES, changes)]
     log = await store.create(run_id, agent.name, details, [*first, *kept])
     return Opened(
         log, details, start["input"], start["state"], True, Patches(store.decode(first[-1].data)) if changes else None

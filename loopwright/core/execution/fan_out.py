@@ -16,7 +16,7 @@ from loopwright.core.execution.plan import Plan
 from loopwright.core.execution.replay import replay_failure, settle_usage
 from loopwright.core.execution.scope import Lane, Scope
 from loopwright.core.execution.trial import failure_of_all, take_back
-from loopwright.core.journal.journal import usage_in
+from loopwright.core.journal.records import usage_in
 from loopwright.core.runtime import engine
 from loopwright.core.state.layers import Layer, Reducer, join
 from loopwright.core.values.copying import MISSING, copy_value

@@ -17,7 +17,8 @@ from loopwright.core.definitions.fields import computed, is_async
 from loopwright.core.execution.call import Call
 from loopwright.core.execution.leaves import reading_outside
 from loopwright.core.expressions.templates import expression
-from loopwright.core.journal.journal import FAILURES, Journal
+from loopwright.core.journal.journal import Journal
+from loopwright.core.journal.records import FAILURES
 from loopwright.core.runtime import engine
 from loopwright.core.values import format_1_digests
 from loopwright.core.values.copying import MISSING, copy_value
@@ -124,7 +125,7 @@ class Items:
     async def _take(self, count: int | None) -> list[Any]:
         items: list[Any] = []
         while len(items) != count and not self._ended:
-            item = await (self._read(threaded=False) if self._ahead is None else self._take_read_ahead())
+            item = await (self.read_one(threaded=False) if self._ahead is None else self._take_read_ahead())
             if item is MISSING:
                 self._ended = True
             else:
@@ -149,7 +150,8 @@ class Items:
             elif self._closes and inspect.isgenerator(self._iterator) and not self._iterator.gi_running:
                 self._iterator.close()
 
-    async def _read(self, *, threaded: bool) -> Any:
+    async def read_one(self, *, threaded: bool) -> Any:
+        """A copy of the next item, or `MISSING` at the end."""
         if self._is_async:
             item = await anext(self._iterator, MISSING)
         else:
@@ -162,7 +164,7 @@ class Items:
         while item is not MISSING:
             await self._room.acquire()
             try:
-                item = await self._read(threaded=True)
+                item = await self.read_one(threaded=True)
                 self._ahead.append((item, None))
             except Exception as error:  # raised when the loop gets this far
                 item = MISSING

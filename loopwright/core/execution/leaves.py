@@ -11,7 +11,8 @@ from loopwright.core.base.usage import NO_USAGE
 from loopwright.core.execution import caching, invocation, questions
 from loopwright.core.execution.admission import Admission
 from loopwright.core.execution.replay import replay_failure
-from loopwright.core.journal.journal import UNFINISHED, Journal, usage_in
+from loopwright.core.journal.journal import Journal
+from loopwright.core.journal.records import UNFINISHED, usage_in
 from loopwright.core.runtime import engine
 from loopwright.core.state.layers import Layer
 from loopwright.core.values.copying import MISSING

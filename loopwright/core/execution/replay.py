@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Any
 from loopwright.core.base.errors import WorkflowChanged
 from loopwright.core.base.interrupts import Fatal, StepFailed
 from loopwright.core.base.usage import Usage
-from loopwright.core.journal.journal import FAILURES, Entry, Journal, usage_in
+from loopwright.core.journal.addresses import PASSED, TRY
+from loopwright.core.journal.journal import Entry, Journal
+from loopwright.core.journal.records import FAILED, FAILURES, PASSED_OVER, usage_in
 from loopwright.core.values.copying import copy_value
 
 if TYPE_CHECKING:
@@ -16,7 +18,7 @@ if TYPE_CHECKING:
 
 def write_failure(journal: Journal, ctx: Call, failure: StepFailed, *, passed_over: bool) -> None:
     """Record a failure that was handled. `retry_failed` goes back to those that were passed over."""
-    kind = "passed_over" if passed_over else "failed"
+    kind = PASSED_OVER if passed_over else FAILED
     error = {"path": failure.path, "kinds": failure._kinds, "message": failure.message}
     for origin, usage in failure._origins:
         if origin._plan.leaf:
@@ -24,8 +26,8 @@ def write_failure(journal: Journal, ctx: Call, failure: StepFailed, *, passed_ov
         else:
             spent = {"usage_beneath": settle_usage(journal, origin, usage)}
         journal.write(origin, "", kind, {"error": error, **spent}, origin._seconds)
-    if passed_over and not failure._origins and not failure._replayed and not journal.has(ctx, "/@passed"):
-        journal.write(ctx, "/@passed", kind, {"error": error})
+    if passed_over and not failure._origins and not failure._replayed and not journal.has(ctx, PASSED):
+        journal.write(ctx, PASSED, kind, {"error": error})
     failure._origins = []
 
 
@@ -33,7 +35,7 @@ def replay_failure(journal: Journal, ctx: Call, entry: Entry | None) -> None:
     """Raise the failure that `entry` holds, if it holds one."""
     if entry is not None and entry.kind in FAILURES:
         journal.order.require(ctx, entry.at, is_step=True)
-        if ctx._plan.retry is None and journal.has(ctx, "/@try2"):
+        if ctx._plan.retry is None and journal.has(ctx, f"/{TRY}2"):
             problem = "it was retried, and now has no `retry`. Restore that, or fork the run from this step"
             raise Fatal(ctx.path, WorkflowChanged(problem))
         ctx._scope.meter.add(usage_in(entry.value))

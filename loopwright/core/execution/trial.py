@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 from loopwright.core.base.interrupts import StepFailed
 from loopwright.core.base.model import ModelError, ModelUnusable
-from loopwright.core.journal.journal import LEAF_KINDS, UNFINISHED
+from loopwright.core.journal.addresses import numbers_in
+from loopwright.core.journal.records import LEAF_KINDS, PASSED_OVER, undo
 from loopwright.core.runtime import engine
 
 if TYPE_CHECKING:
@@ -102,10 +102,8 @@ def take_back(ctx: Call, refusals: Collection[StepFailed], *, after: int | None 
     paths = {refusal.path for refusal in refusals}
     for record in journal.log.beneath(ctx._address):
         value = journal.store.decode(record.data) if record.kind in LEAF_KINDS else {}
-        iteration = re.match(r"/(\d+)(?=[/@]|$)", record.address.removeprefix(ctx._address))
-        is_later = after is not None and iteration is not None and int(iteration[1]) > after
-        if is_later or (record.kind == "passed_over" and value["error"]["path"] in paths):
-            if facts := {name: value[name] for name in ("usage", "unknown", "starts") if value.get(name)}:
-                journal.log.put(record._replace(kind=UNFINISHED, data=journal.store.encode({**facts, "undone": True})))
-            else:
-                journal.log.drop(record.address)
+        iteration = dict(numbers_in(record.address)).get(ctx._address)
+        is_later = after is not None and iteration is not None and iteration > after
+        if is_later or (record.kind == PASSED_OVER and value["error"]["path"] in paths):
+            facts = {name: value[name] for name in ("usage", "unknown", "starts") if value.get(name)}
+            undo(journal.store, journal.log, record, facts)

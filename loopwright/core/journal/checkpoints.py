@@ -12,7 +12,9 @@ from typing import Any
 
 from loopwright.core.base.errors import UnstorableValue, WorkflowChanged
 from loopwright.core.base.interrupts import Fatal
-from loopwright.core.journal.journal import CHECKPOINT, Journal
+from loopwright.core.journal import records
+from loopwright.core.journal.addresses import BEFORE, CHECKPOINT, ITEMS
+from loopwright.core.journal.journal import Journal
 from loopwright.core.journal.place import Place
 from loopwright.core.journal.store import encode_entry
 from loopwright.core.values.copying import Log
@@ -90,8 +92,8 @@ class Checkpoints:
             self._due += journal.records_written - self._records  # doubling the wait keeps the tries' cost linear
             return
         for old in range(self._iteration, iteration) if journal.compact else ():
-            for mark in ("", "@before", "@items"):
-                journal.log.drop(f"{self._place._address}/{old}{mark}", beneath=mark != "@items")
+            for mark in ("", BEFORE, ITEMS):
+                journal.log.drop(f"{self._place._address}/{old}{mark}", beneath=mark != ITEMS)
         self._iteration = iteration
         self._start_counting()
 
@@ -119,7 +121,7 @@ class Checkpoints:
             return False
         # In this order, because a commit in another thread may take any first part of these changes.
         for suffix, data in [*chunks, (CHECKPOINT, head)]:
-            journal.put(place, suffix, "checkpoint", data)
+            journal.put(place, suffix, records.CHECKPOINT, data)
         for identity in self._logs.keys() - logs.keys():
             journal.log.drop(f"{place._address}{CHECKPOINT}/@{self._logs[identity][1]}", beneath=True)
         self._logs, self._next_slot = logs, next_slot

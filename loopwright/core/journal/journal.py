@@ -9,20 +9,13 @@ from weakref import WeakKeyDictionary
 from loopwright.core.base.errors import LoopwrightError, UnstorableValue
 from loopwright.core.base.interrupts import Fatal
 from loopwright.core.base.usage import NO_USAGE, Usage
+from loopwright.core.journal.addresses import CHECKPOINT, is_in_later_attempt, numbers_in
 from loopwright.core.journal.order_check import Order
 from loopwright.core.journal.patches import Patches
 from loopwright.core.journal.place import Place
+from loopwright.core.journal.records import BY_CHANCE, CONCLUSIONS, LEAF_KINDS, UNFINISHED
 from loopwright.core.journal.store import Record, RunLog, Store, encode_entry
 
-UNFINISHED = "unfinished"
-"""The kind of record that a leaf leaves when it has no outcome to replay."""
-FAILURES = ("failed", "passed_over")
-LEAF_KINDS = ("done", UNFINISHED, *FAILURES)
-"""The kinds of record whose `usage` is one leaf's own. A composite's failure has `usage_beneath` instead."""
-CHECKPOINT = "/@checkpoint"
-_BY_CHANCE = frozenset({"race", *FAILURES})
-_CONCLUSIONS = frozenset({"decision", "race", "end"})
-_LATER_ATTEMPTS = ("/@try", "/@fallback")
 _ROW_BYTES = 64
 
 
@@ -32,12 +25,6 @@ class Entry(NamedTuple):
     kind: str
     value: Any
     at: float
-
-
-def usage_in(value: dict[str, Any]) -> Usage:
-    """The usage that a record's value holds."""
-    figures = value.get("usage") or value.get("usage_beneath")
-    return Usage._unpack(figures) if figures else NO_USAGE
 
 
 class Journal:
@@ -66,7 +53,7 @@ class Journal:
         try:
             if (record := self.log.get(place._address + suffix)) is None:
                 return None
-            if record.kind in _CONCLUSIONS:
+            if record.kind in CONCLUSIONS:
                 self.order.require(place, record.at, is_step=False)
             return Entry(record.kind, self.store.decode(record.data), record.at)
         except LoopwrightError as error:
@@ -91,7 +78,7 @@ class Journal:
 
     def put(self, place: Place, suffix: str, kind: str, data: str, seconds: float = 0.0) -> None:
         self.records_written += 1
-        if kind in _BY_CHANCE:
+        if kind in BY_CHANCE:
             self.owes_commit = True
         self.bytes_written += len(data) + _ROW_BYTES
         at = place._running_time
@@ -109,8 +96,8 @@ class Journal:
     def spent_beneath(self, place: Place) -> Usage:
         """What the records beneath a call say was spent, replayed or not. Its later attempts count their own."""
         try:
-            records, start = self.log.beneath(place._address), len(place._address)
-            return self._spent_in([each for each in records if not each.address.startswith(_LATER_ATTEMPTS, start)])
+            records = self.log.beneath(address := place._address)
+            return self._spent_in([each for each in records if not is_in_later_attempt(each.address, address)])
         except LoopwrightError as error:
             raise Fatal(place.path, error) from None
 
@@ -120,9 +107,8 @@ class Journal:
         values = {record.address: self.store.decode(record.data) for record in spenders}
         total = NO_USAGE
         for address, value in values.items():
-            for step in re.finditer(r"/(\d+)(?=[/@]|$)", address):
-                head = values.get(address[: step.start()] + CHECKPOINT)
-                if head and int(step[1]) < head["snapshot"]["iteration"]:
+            for loop, iteration in numbers_in(address):
+                if (head := values.get(loop + CHECKPOINT)) and iteration < head["snapshot"]["iteration"]:
                     break
             else:
                 total += Usage._unpack(value.get("snapshot", value).get("usage", {}))

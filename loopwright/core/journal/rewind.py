@@ -7,25 +7,27 @@ log says little, since a record may be written again, long after its call began.
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from loopwright.core.base.errors import UsageError, hint
-from loopwright.core.journal.addresses import path_of
-from loopwright.core.journal.journal import UNFINISHED
-from loopwright.core.journal.patches import address_of, attempts_in, is_within, visit
+from loopwright.core.journal.addresses import (
+    address_of,
+    attempt_of,
+    attempts_in,
+    calls_to,
+    is_fan_out,
+    is_within,
+    path_of,
+    up_to,
+    visit,
+)
+from loopwright.core.journal.records import PASSED_OVER, UNFINISHED, is_replayed
 from loopwright.core.journal.store import Record, Store
 
 Changes = dict[str, dict[str, Any]]
 """A fork's changes to the state, by address."""
-
-_NOTES = ("samples", "process")
-"""Kinds of record that are for reports, and are written whenever the clock says."""
-_SEGMENT = re.compile(r"@?[^/@]+(?:@call\d+)?")
-_FAN_OUT = re.compile(r"@fork\d*")
-_ATTEMPT = re.compile(r"@try(\d+)|@fallback")
 
 
 class Point(NamedTuple):
@@ -43,11 +45,11 @@ class History:
 
     def __init__(self, records: Sequence[Record], composites: Collection[str]) -> None:
         self.records = records
-        self._calls = [_calls_to(record, composites) for record in records]
+        self._calls = [calls_to(record.address, record.agent, composites) for record in records]
         self._began: dict[str, int] = {}
         """By call, the position of its first record that a replay rests on."""
         for position, record in enumerate(records):
-            if _is_replayed(record):
+            if is_replayed(record):
                 for call in self._calls[position]:
                     self._began.setdefault(call, position)
 
@@ -56,9 +58,7 @@ class History:
         path = path.strip("/")
         for position, record in reversed(list(enumerate(self.records))):
             if is_within(path_of(record.address), path) and _was_reached(record, store):
-                ends = [match.end() for match in re.finditer(r"[^/@]+", record.address)]
-                address = next(record.address[:end] for end in ends if path_of(record.address[:end]) == path)
-                return self._start_of(address, position)
+                return self._start_of(up_to(record.address, path), position)
         paths = {path_of(record.address) for record in self.records[:2000] if _was_reached(record, store)}
         raise UsageError(f"the run has no step or iteration at {path!r}.{hint(path, paths)}")
 
@@ -68,11 +68,11 @@ class History:
         return Point(address, (*calls, address), next(self._replayed_in(address), inside))
 
     def _replayed_in(self, address: str) -> Iterator[int]:
-        return (at for at, each in enumerate(self.records) if is_within(each.address, address) and _is_replayed(each))
+        return (at for at, each in enumerate(self.records) if is_within(each.address, address) and is_replayed(each))
 
     def failures(self) -> list[Point]:
         """Those that `continue_on_error` passed over."""
-        passed = ((at, record) for at, record in enumerate(self.records) if record.kind == "passed_over")
+        passed = ((at, record) for at, record in enumerate(self.records) if record.kind == PASSED_OVER)
         return [Point(record.address, self._calls[at], at) for at, record in passed]
 
     def from_start_of(self, point: Point) -> set[int]:
@@ -90,7 +90,7 @@ class History:
         """For the innermost call of each point, the same as in `earliest`."""
         for address, calls, position in points:
             ends[calls[-1]] = min(position, ends.get(calls[-1], position))
-            start = position if _is_replayed(self.records[position]) else math.inf
+            start = position if is_replayed(self.records[position]) else math.inf
             for call, child in zip_longest(calls, calls[1:]):
                 earliest[call] = min(position, earliest.get(call, position))
                 if child is not None:
@@ -105,7 +105,7 @@ class History:
                     return position >= earliest[call]
                 if position >= ends.get(call, math.inf):
                     return True
-                if call in turns and not _FAN_OUT.fullmatch(call.rpartition("/")[2]):
+                if call in turns and not is_fan_out(call):
                     rank, way = turns[call]
                     if child != way and self._rank(child, math.inf) >= rank:
                         return True
@@ -115,9 +115,7 @@ class History:
 
     def _rank(self, call: str, otherwise: float) -> tuple[float, float]:
         """A call's place among its siblings. One with nothing to replay is where its attempt ended."""
-        attempt = _ATTEMPT.fullmatch(call.rpartition("/")[2])
-        number = 1 if attempt is None else int(attempt[1]) if attempt[1] else math.inf
-        return number, self._began.get(call, otherwise)
+        return attempt_of(call), self._began.get(call, otherwise)
 
     def inherited(self, changes: Changes, point: Point, dropped: Collection[int]) -> Changes:
         """The changes of an earlier fork that do not follow from `point`."""
@@ -126,7 +124,7 @@ class History:
             visits = [
                 position
                 for position, record in enumerate(self.records)
-                if _is_replayed(record) and visit(record.address, address) is not None
+                if is_replayed(record) and visit(record.address, address) is not None
             ]
             if visit(point.address, address) is not None or any(position not in dropped for position in visits):
                 return True
@@ -134,7 +132,7 @@ class History:
             shared = max((depth for depth, call in enumerate(point.calls) if is_within(address, call)), default=0)
             if visits or shared == len(point.calls) - 1:
                 return False
-            return bool(_FAN_OUT.fullmatch(point.calls[shared].rpartition("/")[2])) or any(
+            return is_fan_out(point.calls[shared]) or any(
                 len(calls) > shared + 1 and is_within(address, calls[shared + 1]) and position not in dropped
                 for position, calls in enumerate(self._calls)
             )
@@ -160,37 +158,16 @@ class History:
             undone = [
                 attempts_in(record.address)[depth][1]
                 for record in map(self.records.__getitem__, dropped)
-                if _is_replayed(record) and is_within(record.address, call)
+                if is_replayed(record) and is_within(record.address, call)
             ]
             if (first := min(undone, default=number)) < number:
                 return address_of([*attempts[:depth], (segment, first), *((s, 1) for s, _ in attempts[depth + 1 :])])
         return address
 
 
-def _is_replayed(record: Record) -> bool:
-    return bool(record.agent) and record.kind != UNFINISHED and record.kind not in _NOTES
-
-
 def _was_reached(record: Record, store: Store) -> bool:
     """Whether the run, as it is now, got to this record's call. `retry_failed` leaves records of calls it undid."""
     if record.kind != UNFINISHED:
-        return _is_replayed(record)
+        return is_replayed(record)
     facts = store.decode(record.data)
     return "starts" in facts and not facts.get("undone")
-
-
-def _calls_to(record: Record, composites: Collection[str]) -> tuple[str, ...]:
-    """The addresses of the agents' calls, attempts, fan-outs and branches that a record lies in, outermost first."""
-    if not record.agent:
-        return ()
-    names, named, previous = record.agent.split("/"), 0, ""
-    calls = []
-    for match in _SEGMENT.finditer(record.address):
-        segment = match[0]
-        is_name = named < len(names) and segment == names[named]
-        # An item of a map, or a model's tool call, is one branch however many steps it has.
-        is_item = _FAN_OUT.fullmatch(previous) and segment.isdigit() and "/".join(names[:named]) not in composites
-        if is_name or is_item or _FAN_OUT.fullmatch(segment) or _ATTEMPT.fullmatch(segment):
-            calls.append(record.address[: match.end()])
-        named, previous = named + is_name, segment
-    return tuple(calls)

@@ -7,7 +7,7 @@ from itertools import zip_longest
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from loopwright.core.base.errors import WorkflowChanged
-from loopwright.core.journal.journal import UNFINISHED
+from loopwright.core.journal.records import CHECKPOINT, DECISION, UNFINISHED
 from loopwright.core.journal.store import Record
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ def require_unmoved(stored: list[Any], moves: list[tuple[str, str]], records: It
         return
     records = list(records)
     entered = _entered([Node(*node) for node in stored], records, compact)
-    choosers = {record.agent for record in records if record.kind == "decision"}
+    choosers = {record.agent for record in records if record.kind == DECISION}
     for old, new in moves:
         if old in entered or new in entered or _parent(old) in choosers:
             raise _changed(old, f"the unnamed agent that was there is now at {new}", forking=False)
@@ -74,7 +74,7 @@ def require_fit(stored: list[Any], agent: Callee, records: Iterable[Record], *, 
         old, new = ([n for n in nodes if _parent(n.path) in entered or not _parent(n.path)] for nodes in (old, new))
     repeaters = {node.path for node in old if node.repeats and any(_parent(path) == node.path for path in entered)}
     # A recorded choice, such as a branch's, may be a position among the agent's children.
-    choosers = {record.agent for record in records if record.kind == "decision"}
+    choosers = {record.agent for record in records if record.kind == DECISION}
     choosers -= {node.path for node in old if node.repeats}
     frontier = max((index for index, node in enumerate(old) if node.path in entered), default=-1)
     for chooser in sorted(choosers) if forking else ():
@@ -99,7 +99,7 @@ def _entered(nodes: list[Node], records: Iterable[Record], compact: bool) -> set
     for record in records:
         if record.kind != UNFINISHED and record.agent:
             agents.add(record.agent)
-        if compact and record.kind == "checkpoint":  # it stands for records that are gone
+        if compact and record.kind == CHECKPOINT:  # it stands for records that are gone
             agents.update(node.path for node in nodes if node.path.startswith(f"{record.agent}/"))
     return {"/".join(parts[: end + 1]) for agent in agents for parts in [agent.split("/")] for end in range(len(parts))}
 

@@ -8,7 +8,8 @@ from loopwright.core.base.interrupts import Reason
 from loopwright.core.execution.items import changed_item
 from loopwright.core.execution.replay import apply_patch, settle_usage
 from loopwright.core.journal.checkpoints import Checkpoints
-from loopwright.core.journal.journal import Journal, usage_in
+from loopwright.core.journal.journal import Journal
+from loopwright.core.journal.records import usage_in
 from loopwright.core.loops.notes import LoopNotes
 from loopwright.core.loops.state import LoopState
 from loopwright.core.values import format_1_digests
