@@ -18,7 +18,7 @@ from loopwright.core.base.errors import (
     WorkflowChanged,
 )
 from loopwright.core.base.interrupts import StepFailed
-from loopwright.core.base.lazy import lazy_exports
+from loopwright.core.base.lazy import PROVIDERS, lazy_exports
 from loopwright.core.base.media import Media
 from loopwright.core.base.results import LoopResult, PassedError, Pending, Result
 from loopwright.core.base.usage import Usage
@@ -74,6 +74,18 @@ __all__ = [
     "register",
     "tool",
 ]
+
+# Every import that runs up the layers, each made on first use. A family of definitions is listed by its base class.
+PROVIDERS.update(
+    {
+        "BaseAgent": ["loopwright.llm"],
+        "Condition": ["loopwright.conditions.judge", "loopwright.llm"],
+        "Guard": ["loopwright.guards"],
+        "Toolset": ["loopwright.tools"],
+        "default store": ["loopwright.store"],
+        "stored classes": ["loopwright.conditions.judge", "loopwright.llm"],
+    }
+)
 
 if TYPE_CHECKING:
     from loopwright.declarative import load, read_data, register

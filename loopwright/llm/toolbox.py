@@ -13,6 +13,7 @@ from pydantic import PlainValidator, ValidationInfo
 from loopwright.core.api.agent import BaseAgent, RetryLike
 from loopwright.core.api.context import Context
 from loopwright.core.base.errors import UsageError, hint
+from loopwright.core.definitions.definition import built_in_types
 from loopwright.core.definitions.fields import resolved
 from loopwright.llm.agent_tool import AgentTool
 from loopwright.llm.tools import Tool, _BaseTool
@@ -73,8 +74,8 @@ def _as_tool(value: Any, info: ValidationInfo) -> Any:
     names = {"stop": stop, "exit_loop": exit_loop}
     value = resolved(value, info.context)
     if isinstance(value, str):
-        if value not in names and value not in Toolset._built_in():
-            advice = hint(value, [*names, *Toolset._built_in()])
+        if value not in names and value not in built_in_types(Toolset):
+            advice = hint(value, [*names, *built_in_types(Toolset)])
             raise ValueError(f"unknown tool {value!r}.{advice} For your own function, write steps.py:name")
         value = names.get(value) or {"type": value}
     if isinstance(value, Mapping):
@@ -88,11 +89,12 @@ def _as_tool(value: Any, info: ValidationInfo) -> Any:
 
 def _from_fields(fields: dict[str, Any], context: Any) -> Any:
     kind = fields.setdefault("type", "agent_tool" if "agent" in fields else "tool")
-    if kind in BaseAgent._members:
+    if kind in built_in_types(BaseAgent):
         return BaseAgent.model_validate(fields, context=context)
-    if kind in Toolset._built_in():
+    if kind in built_in_types(Toolset):
         return Toolset.model_validate(fields, context=context)
-    raise ValueError(f"unknown type of tool {kind!r}.{hint(str(kind), [*Toolset._built_in(), *BaseAgent._members])}")
+    known = [*built_in_types(Toolset), *built_in_types(BaseAgent)]
+    raise ValueError(f"unknown type of tool {kind!r}.{hint(str(kind), known)}")
 
 
 if TYPE_CHECKING:
@@ -110,11 +112,11 @@ class Toolbox:
     def __init__(self, groups: Sequence[Sequence[_BaseTool]], ctx: Context) -> None:
         self._groups = groups
         self._live = [group for group in groups if isinstance(group, LiveTools)]
-        self._ctx, self._journal = ctx, ctx._scope.run.journal
+        self._records = ctx.records
         self._changes: list[dict[str, Any]] = []
         self._applied = 0
-        while self._live and self._journal and (entry := self._journal.read(ctx, self._next_mark)):
-            self._changes.append(entry.value)
+        while self._live and (change := self._records.get(self._next_key)):
+            self._changes.append(change)
         self.instructions = [group.instructions for group in self._live]
 
     @classmethod
@@ -133,12 +135,11 @@ class Toolbox:
 
     async def refresh(self, turn: int, ctx: Context) -> bool:
         """Bring the tools up to date for the turn of `ctx`, and say whether they changed."""
-        if self._live and turn and not (self._journal and self._journal.has(ctx)):
+        if self._live and turn and not ctx.records.has_run():
             for index, group in enumerate(self._live):
                 if (listing := await group.relist()) not in (None, group.listing):
                     change = {"turn": turn, "toolset": index, "listing": listing}
-                    if self._journal:
-                        self._journal.write(self._ctx, self._next_mark, "decision", change)
+                    self._records.put(self._next_key, change)
                     self._changes.append(change)
         due = [change for change in self._changes[self._applied :] if change["turn"] <= turn]
         for change in due:
@@ -147,5 +148,5 @@ class Toolbox:
         return bool(due)
 
     @property
-    def _next_mark(self) -> str:
-        return f"/@tools{len(self._changes)}"
+    def _next_key(self) -> str:
+        return f"tools{len(self._changes)}"

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import importlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import Any
 
@@ -23,11 +22,6 @@ class Toolset(Definition):
     async def open(self, ctx: Context) -> AsyncIterator[Sequence[Tool]]:
         """The tools, for one execution of an agent. It is entered and left in one task, also when a run resumes."""
         yield self.tools()
-
-    @classmethod
-    def _built_in(cls) -> dict[str, Any]:
-        importlib.import_module("loopwright.tools")
-        return cls._members
 
 
 class LiveTools(list[Tool]):

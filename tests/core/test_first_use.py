@@ -38,3 +38,15 @@ with SqliteStore(sys.argv[1]) as store:
     print(*(store.decode(record.data).answer for record in store.records("r") if record.kind == "turn"))
 """
     assert printed(code, str(store)) == "hi"
+
+
+def test_the_table_of_providers_misses_no_built_in_type():
+    code = """
+import sys, loopwright
+from loopwright.core.definitions.definition import Definition, built_in_types
+family = next(each for each in Definition.__subclasses__() if each.__name__ == sys.argv[1])
+found = set(built_in_types(family))
+import loopwright.llm, loopwright.tools, loopwright.guards, loopwright.conditions.judge
+print(found == set(built_in_types(family)))
+"""
+    assert [printed(code, family) for family in ("BaseAgent", "Condition", "Guard")] == ["True"] * 3

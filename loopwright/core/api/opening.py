@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from loopwright.core import question_ids
 from loopwright.core.base.errors import StoreError, UnstorableValue, UsageError
+from loopwright.core.base.lazy import import_providers
 from loopwright.core.journal.addresses import LOOKALIKES, OUTLINE, PATCHES, START, path_of
 from loopwright.core.journal.journal import in_plain_words
 from loopwright.core.journal.lookalikes import likenesses, moves
@@ -43,7 +43,7 @@ class Opened:
 async def open_store(path: str | os.PathLike[str], *, create: bool) -> Any:
     """The default store, which is found by name because `core` imports nothing above it."""
     return await engine.in_thread(
-        lambda: importlib.import_module("loopwright.store").SqliteStore(path, create=create), abandon=False
+        lambda: import_providers("default store")[0].SqliteStore(path, create=create), abandon=False
     )
 
 

@@ -5,6 +5,10 @@ from __future__ import annotations
 import importlib
 import sys
 from collections.abc import Callable, Mapping
+from types import ModuleType
+
+PROVIDERS: dict[str, list[str]] = {}
+"""The modules of higher layers that a lookup by name may need. The top-level package fills it in."""
 
 
 def lazy_exports(package: str, homes: Mapping[str, str]) -> tuple[Callable[[str], object], Callable[[], list[str]]]:
@@ -19,7 +23,6 @@ def lazy_exports(package: str, homes: Mapping[str, str]) -> tuple[Callable[[str]
     return get, lambda: sorted({*vars(sys.modules[package]), *homes})
 
 
-def import_llm_parts() -> None:
-    """Load the classes that work with language models, for a lookup by name that could otherwise miss them."""
-    importlib.import_module("loopwright.conditions.judge")
-    importlib.import_module("loopwright.llm")
+def import_providers(of: str) -> list[ModuleType]:
+    """Import the modules that `PROVIDERS` lists for `of`."""
+    return [importlib.import_module(module) for module in PROVIDERS.get(of, ())]

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 from pydantic import BaseModel, ConfigDict, ModelWrapValidatorHandler, ValidationError, ValidationInfo, model_validator
 
 from loopwright.core.base.errors import hint
-from loopwright.core.base.lazy import import_llm_parts
+from loopwright.core.base.lazy import import_providers
 from loopwright.core.expressions.templates import text_reads
 
 _INERT = ("name", "description")
@@ -72,12 +72,6 @@ class Definition(_Model):
             cls._members.setdefault(cls.type, cls)
 
     @classmethod
-    def _built_in(cls) -> dict[str, Any]:
-        """All of Loopwright's own members of this family, by `type`. A class joins when it is imported."""
-        import_llm_parts()
-        return cls._members
-
-    @classmethod
     def _first_field(cls) -> str | None:
         return next((name for name in cls.model_fields if name not in cls._family.model_fields), None)
 
@@ -100,7 +94,7 @@ class Definition(_Model):
             return built if isinstance(built, Definition) else handler(built)
         fields = dict(value)
         kind = fields.pop("type")
-        if kind not in cls._members and kind not in cls._built_in():
+        if kind not in cls._members and kind not in built_in_types(cls):
             raise ValueError(f"unknown type {kind!r}.{hint(kind, cls._members)}")
         return cls._members[kind].model_validate(fields, context=info.context)
 
@@ -130,7 +124,8 @@ def family_of(cls: type[Definition]) -> type[Definition]:
 
 def built_in_types(family: type[Definition]) -> dict[str, Any]:
     """Loopwright's own classes in `family`, by `type`."""
-    return family._built_in()
+    import_providers(family_of(family).__name__)  # a class joins its family when it is defined
+    return family._members
 
 
 def positional_field(cls: type[Definition]) -> str | None:
@@ -184,4 +179,4 @@ def flattened(value: Any) -> Iterator[Any]:
 
 
 def _types(family: type[Definition]) -> str:
-    return ", ".join(f"{{type: {kind}}}" for kind in sorted(family._built_in()))
+    return ", ".join(f"{{type: {kind}}}" for kind in sorted(built_in_types(family)))

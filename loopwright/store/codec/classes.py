@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from loopwright.core.base.errors import StoreError, UsageError
-from loopwright.core.base.lazy import import_llm_parts
+from loopwright.core.base.lazy import import_providers
 from loopwright.core.journal.store import own_modules
 
 _SCRIPTS = ("__main__", "__mp_main__")
@@ -73,7 +73,7 @@ class Classes:
     def _search(self, name: str) -> list[type]:
         module, _, qualname = name.partition(":")
         if module == _OWN:
-            import_llm_parts()
+            import_providers("stored classes")
             return [cls for cls in _loaded(qualname) if is_own(cls)]
         loaded = [(cls, cls.__module__) for cls in _loaded(qualname)]
         return (
