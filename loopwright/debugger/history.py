@@ -19,7 +19,7 @@ from loopwright.core.journal.addresses import (
 )
 from loopwright.core.journal.records import FAILURES, LEAF_KINDS, UNFINISHED, usage_in
 from loopwright.core.journal.store import Record
-from loopwright.debugger.reading import read
+from loopwright.store.codec.plain import read
 
 _READ = {*LEAF_KINDS, "start", "outline", "samples", "process", "turn", "end"}
 

@@ -111,24 +111,7 @@ class SharedFile:
         self.last_commit = 0.0
         self._identity = identity
         self._names = str(path), f"{path}-wal"
-        self._users = 0
-
-    @staticmethod
-    def acquire(path: Path, *, create: bool) -> SharedFile:
-        """The file at `path`, by whatever name it was opened before. Each call needs one `release`."""
-        path = Path(os.path.realpath(path))
-        with _registry_mutex:
-            if create and not path.exists():
-                path.parent.mkdir(parents=True, exist_ok=True)
-                with suppress(FileExistsError):
-                    path.touch(exist_ok=False)
-            status = path.stat()
-            if not stat.S_ISREG(status.st_mode):
-                raise StoreError(f"The store {path} is not a file. Give the path of a file, such as runs.db.")
-            identity = (status.st_dev, status.st_ino)
-            file = _registry.get(identity) or _registry.setdefault(identity, SharedFile(path, identity))
-            file._users += 1
-            return file
+        self.users = 0
 
     def require_in_place(self, connection: sqlite3.Connection) -> None:
         """Raise unless what `connection` has committed can be found by path. SQLite writes on to a deleted file."""
@@ -145,13 +128,30 @@ class SharedFile:
     def release(self) -> None:
         """Close everything if this was the last user."""
         with _registry_mutex:
-            self._users -= 1
-            if not self._users:
+            self.users -= 1
+            if not self.users:
                 del _registry[self._identity]
                 with self.writer.mutex, self.reader.mutex:
                     self.reader.close()
                     self.writer.close()
                 self.owners.close()
+
+
+def acquire(path: Path, *, create: bool) -> SharedFile:
+    """The file at `path`, by whatever name it was opened before. Each call needs one `release`."""
+    path = Path(os.path.realpath(path))
+    with _registry_mutex:
+        if create and not path.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with suppress(FileExistsError):
+                path.touch(exist_ok=False)
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode):
+            raise StoreError(f"The store {path} is not a file. Give the path of a file, such as runs.db.")
+        identity = (status.st_dev, status.st_ino)
+        file = _registry.get(identity) or _registry.setdefault(identity, SharedFile(path, identity))
+        file.users += 1
+        return file
 
 
 _registry: WeakValueDictionary[tuple[int, int], SharedFile] = WeakValueDictionary()

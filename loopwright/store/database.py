@@ -7,7 +7,7 @@ import sqlite3
 import threading
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, closing
 from pathlib import Path
 from typing import Any, TypeVar
@@ -15,11 +15,12 @@ from typing import Any, TypeVar
 from loopwright.core.base.errors import StoreError
 from loopwright.core.runtime import engine
 from loopwright.store import failures, schema
-from loopwright.store.connections import SLOW_COMMIT, SharedFile, connect, execute
+from loopwright.store.connections import SLOW_COMMIT, SharedFile, acquire, connect, execute
 
 T = TypeVar("T")
 Write = Callable[[sqlite3.Connection], object]
 """Makes one transaction. It is called again if the file was locked."""
+Take = Callable[[Iterator[Any]], list[Any]]
 
 _jitter = random.SystemRandom()  # The global generator is the user's, who may have seeded it.
 
@@ -34,7 +35,7 @@ class Database:
         self._closed = False
         missing = f"There is no store at {path}. Check the path, or start a run with this store first."
         try:
-            self._file = SharedFile.acquire(path, create=create)
+            self._file = acquire(path, create=create)
         except (OSError, ValueError) as error:
             if isinstance(error, FileNotFoundError) and not create:
                 raise StoreError(missing) from None
@@ -63,9 +64,14 @@ class Database:
         if self._closed:
             raise StoreError(f"The store {self.path} is closed. Open it again with SqliteStore(path).")
 
-    def read(self, sql: str, values: Sequence[Any] = ()) -> list[Any]:
-        """The rows of a query, all from one moment."""
-        return self._reading(lambda: execute(self._file.reader.open(), sql, values).fetchall())
+    def read(self, sql: str, values: Sequence[Any] = (), take: Take = list) -> list[Any]:
+        """The rows of a query, or those that `take` picks, all from one moment."""
+
+        def query() -> list[Any]:
+            with closing(execute(self._file.reader.open(), sql, values)) as cursor:
+                return take(cursor)
+
+        return self._reading(query)
 
     def write_blocking(self, work: Write) -> None:
         """Write in this thread, however long it takes."""

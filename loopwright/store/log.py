@@ -108,6 +108,21 @@ class SqliteLog:
     def has(self, address: str, *, ignoring: str) -> bool:
         return bool(self._database.read(f"{_HAS} LIMIT 1", (self._number, ignoring, address)))
 
+    async def records_from(self, address: str, count: int, size: int) -> list[Record]:
+        def take(found: Iterator[Any]) -> list[Any]:
+            batch, total = [], 0
+            for row in found:
+                batch.append(row)
+                if (total := total + len(str(row[-1]))) >= size:
+                    break
+            return batch
+
+        clause = "WHERE run = ?1 AND address >= CAST(?2 AS TEXT) ORDER BY address LIMIT ?3"
+        values = self._number, address, count
+        return await engine.in_thread(
+            lambda: list(rows.select_records(self._database, clause, values, take)), abandon=False
+        )
+
     def records(self) -> Iterator[Record]:
         return self._select(_IN_ORDER)
 

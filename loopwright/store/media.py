@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import Any
 from weakref import WeakValueDictionary
 
-from loopwright.core.base.media import Media
+from loopwright.core.base.media import Media, restored
 from loopwright.core.journal.store import Store
 from loopwright.store import rows
 from loopwright.store.codec.media import kept_apart
@@ -55,9 +55,9 @@ class MediaTable:
         if (media := self._in_memory.get(digest)) is None:
             if (copy := self._readable(digest, self._database.read(_COPIES, (digest,)))) is None:
                 return None
-            media = self._in_memory[digest] = Media._restore(copy[1], digest, media_type, name)
+            media = self._in_memory[digest] = restored(copy[1], digest, media_type, name)
         is_same = (media.media_type, media.name) == (media_type, name)
-        return media if is_same else Media._restore(media.data, digest, media_type, name)
+        return media if is_same else restored(media.data, digest, media_type, name)
 
     def keep(self, connection: sqlite3.Connection, holder: Holder, values: Iterable[object]) -> None:
         """Store the media that any of `values` refers to, within the caller's transaction."""

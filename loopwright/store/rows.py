@@ -11,7 +11,7 @@ from loopwright.core.base.errors import UnknownRun
 from loopwright.core.journal.store import Record, RunInfo
 from loopwright.store import failures
 from loopwright.store.connections import utf8
-from loopwright.store.database import Database
+from loopwright.store.database import Database, Take
 from loopwright.store.schema import POSITION_BITS
 
 
@@ -78,9 +78,11 @@ def verified(database: Database, name: str, expected: int, data: object) -> str:
     return data
 
 
-def select_records(database: Database, clause: str, values: Sequence[Any]) -> Iterator[Record]:
+def select_records(database: Database, clause: str, values: Sequence[Any], take: Take = list) -> Iterator[Record]:
     """The records that an SQL clause selects, as they are at this moment."""
-    rows = database.read(f"SELECT address, kind, agent, at, seconds, checksum, data FROM records {clause}", values)
+    rows = database.read(
+        f"SELECT address, kind, agent, at, seconds, checksum, data FROM records {clause}", values, take
+    )
     return (
         Record(address, kind, agent, at, seconds, verified(database, address, expected, data))
         for address, kind, agent, at, seconds, expected, data in rows

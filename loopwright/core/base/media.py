@@ -63,12 +63,6 @@ class Media:
         return f"data:{self.media_type};base64,{self.base64}"
 
     @classmethod
-    def _restore(cls, data: bytes, digest: str, media_type: str, name: str) -> Media:
-        media = cls.__new__(cls)
-        media.data, media.digest, media.media_type, media.name = data, digest, media_type, name
-        return media
-
-    @classmethod
     def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> core_schema.CoreSchema:
         # Text is never taken as a path, or whoever wrote the text could have any file read.
         as_url = core_schema.plain_serializer_function_ser_schema(lambda media: media.data_url, when_used="json")
@@ -89,6 +83,13 @@ class Media:
 
 Content = list[str | Media]
 """A sequence of text and media, in reading order."""
+
+
+def restored(data: bytes, digest: str, media_type: str, name: str) -> Media:
+    """Media that were checked and hashed when they were stored."""
+    media = Media.__new__(Media)
+    media.data, media.digest, media.media_type, media.name = data, digest, media_type, name
+    return media
 
 
 def is_media(data: bytes) -> bool:

@@ -62,6 +62,8 @@ def is_failure(error: BaseException) -> bool:
 
 async def _replay_or_run(ctx: Call, value: Any) -> Any:
     scope, journal = ctx._scope, ctx._scope.run.journal
+    if journal is not None and journal.resuming:
+        await journal.read_ahead(ctx._address)
     entry = None if journal is None else journal.read(ctx)
     outcome: Outcome | None = None
     starts = 0

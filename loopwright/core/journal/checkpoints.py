@@ -14,7 +14,7 @@ from loopwright.core.base.errors import UnstorableValue, WorkflowChanged
 from loopwright.core.base.interrupts import Fatal
 from loopwright.core.journal import records
 from loopwright.core.journal.addresses import BEFORE, CHECKPOINT, ITEMS
-from loopwright.core.journal.journal import Journal
+from loopwright.core.journal.journal import Entry, Journal
 from loopwright.core.journal.place import Place
 from loopwright.core.journal.store import encode_entry
 from loopwright.core.values.copying import Log
@@ -40,11 +40,11 @@ class Checkpoints:
         self._due: float = 0
         self._start_counting()
 
-    def load(self, shape: Callable[[], Any]) -> dict[str, Any] | None:
+    async def load(self, shape: Callable[[], Any]) -> dict[str, Any] | None:
         """The last snapshot, if all of it is there and it has the digest of this `shape`."""
-        if (entry := self._journal.read(self._place, CHECKPOINT)) is None:
+        if (entry := await self._read(CHECKPOINT)) is None:
             return None
-        snapshot = self._assemble(entry.value) if matches(entry.value["snapshot"]["shape"], shape()) else None
+        snapshot = await self._assemble(entry.value) if matches(entry.value["snapshot"]["shape"], shape()) else None
         if snapshot is None and self._journal.compact:
             problem = (
                 "this run kept only the loop's checkpoint, which does not fit its conditions, accumulator or guards"
@@ -56,12 +56,16 @@ class Checkpoints:
             self._journal.order.require(self._place, entry.at, is_step=True)
         return snapshot
 
-    def _assemble(self, head: dict[str, Any]) -> dict[str, Any] | None:
+    async def _read(self, suffix: str) -> Entry | None:
+        await self._journal.read_ahead(self._place._address + suffix)
+        return self._journal.read(self._place, suffix)
+
+    async def _assemble(self, head: dict[str, Any]) -> dict[str, Any] | None:
         snapshot, logs = head["snapshot"], {}
         for keys, slot, length in head["logs"]:
             log = Log()
             while len(log) < length:
-                if (chunk := self._journal.read(self._place, f"{CHECKPOINT}/@{slot}/@{len(log)}")) is None:
+                if (chunk := await self._read(f"{CHECKPOINT}/@{slot}/@{len(log)}")) is None:
                     return None
                 log.extend(chunk.value)
             holder = snapshot

@@ -13,7 +13,8 @@ from loopwright.core.journal.addresses import CHECKPOINT, is_in_later_attempt, n
 from loopwright.core.journal.order_check import Order
 from loopwright.core.journal.patches import Patches
 from loopwright.core.journal.place import Place
-from loopwright.core.journal.records import BY_CHANCE, CONCLUSIONS, LEAF_KINDS, UNFINISHED
+from loopwright.core.journal.read_ahead import ReadAhead
+from loopwright.core.journal.records import BY_CHANCE, CONCLUSIONS, LEAF_KINDS
 from loopwright.core.journal.store import Record, RunLog, Store, encode_entry
 
 _ROW_BYTES = 64
@@ -33,6 +34,7 @@ class Journal:
     def __init__(self, store: Store, log: RunLog, *, resuming: bool, compact: bool) -> None:
         self.store = store
         self.log = log
+        self._reader = ReadAhead(log)
         self.resuming = resuming
         self.compact = compact
         self.patches: Patches | None = None
@@ -46,12 +48,17 @@ class Journal:
         self.owes_commit = False
         """Whether a race or a failure awaits its commit. It may go otherwise next time, so no step starts before."""
 
+    async def read_ahead(self, address: str = "") -> None:
+        """Fetch what a resumed run is about to read, from `address` on, without blocking the event loop."""
+        if self.resuming:
+            await self._reader.fetch(address)
+
     def read(self, place: Place, suffix: str = "") -> Entry | None:
         """The record at a call's address plus `suffix`."""
         if not self.resuming:
             return None
         try:
-            if (record := self.log.get(place._address + suffix)) is None:
+            if (record := self._reader.get(place._address + suffix)) is None:
                 return None
             if record.kind in CONCLUSIONS:
                 self.order.require(place, record.at, is_step=False)
@@ -62,7 +69,7 @@ class Journal:
     def has(self, place: Place, suffix: str = "") -> bool:
         """Whether anything there or beneath was recorded before the run resumed."""
         try:
-            return self.resuming and self.log.has(place._address + suffix, ignoring=UNFINISHED)
+            return self.resuming and self._reader.has(place._address + suffix)
         except LoopwrightError as error:
             raise Fatal(place.path, error) from None
 

@@ -95,6 +95,16 @@ class RunLog(Protocol):
         """Give the run up. Changes that were not committed are dropped."""
 
 
+class BatchReads(Protocol):
+    """What the class of a `RunLog` may add, so that a resumed run reads ahead and seldom calls `get` or `has`."""
+
+    async def records_from(self, address: str, count: int, size: int) -> list[Record]:
+        """The records at `address` and after it, sorted as Python sorts their addresses. It must not block.
+
+        Stop once there are `count` of them, or their `data` totals `size` characters or more. Fewer mean the end.
+        """
+
+
 @runtime_checkable
 class Store(Protocol):
     """Where runs are kept. Any number of runs and processes may share one."""

@@ -133,7 +133,7 @@ class LoopHistory:
     async def restore(self) -> None:
         """Skip to the last checkpoint, if it fits this definition. Without it, the same state is reached by replay."""
         state, loop, scope = self._state, self._state.loop, self._state.scope
-        saved = self._checkpoints.load(self._shape) if self._journal.resuming else None
+        saved = await self._checkpoints.load(self._shape) if self._journal.resuming else None
         if saved is None:
             return
         if state.items is not None:

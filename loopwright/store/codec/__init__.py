@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterable
 from typing import Any
 
 from loopwright.core.base.errors import StoreError, UnstorableValue
 from loopwright.core.base.media import Media
 from loopwright.core.values.copying import Log
-from loopwright.store.codec import arrays, instances, media, standard
+from loopwright.store.codec import arrays, instances, media, standard, tags
 from loopwright.store.codec.classes import Classes
 from loopwright.store.codec.packer import MAX_DEPTH, TAG, Packer, Refusal, Split, is_text, to_json
 
 _SCALARS = frozenset({str, int, float, bool, type(None)})
-_TAGGED = f'{{"{TAG}":'
 
 
 class Codec:
@@ -41,26 +39,8 @@ class Codec:
 
     def decode(self, data: str) -> Any:
         """The value that `data` stands for, or raise `StoreError`."""
-        shared: dict[int, Any] = {}
-
-        def join(node: dict[str, Any]) -> Any:
-            if TAG not in node:
-                return node
-            tag, *parts = node[TAG]
-            if tag == "shared":
-                return shared.setdefault(*parts)
-            if tag == "same":
-                return shared[parts[0]]
-            if tag == "media":
-                return media.join(self._find_media, *parts)
-            if tag in instances.JOINS:
-                return instances.JOINS[tag](self._classes, *parts)
-            if tag not in _JOINS:
-                raise StoreError(f"A stored value has the unknown tag {tag!r}. Upgrade Loopwright to read it.")
-            return _JOINS[tag](*parts)
-
         try:
-            return json.loads(data, object_hook=join) if _TAGGED in data else json.loads(data)
+            return tags.parse(data, self._join)
         except StoreError:
             raise
         except Exception as error:
@@ -68,6 +48,15 @@ class Codec:
                 f"A stored value cannot be rebuilt ({type(error).__name__}: {error}). "
                 "Use the environment that wrote it, or restore the store from a backup."
             ) from error
+
+    def _join(self, tag: str, *parts: Any) -> Any:
+        if tag == "media":
+            return media.join(self._find_media, *parts)
+        if tag in instances.JOINS:
+            return instances.JOINS[tag](self._classes, *parts)
+        if tag not in _JOINS:
+            raise StoreError(f"A stored value has the unknown tag {tag!r}. Upgrade Loopwright to read it.")
+        return _JOINS[tag](*parts)
 
     def forget_classes(self) -> None:
         """Search afresh for classes, in case some were defined again."""

@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from loopwright.core.base.errors import StoreError
-from loopwright.core.base.media import Media
+from loopwright.core.base.media import Media, restored
 from loopwright.store.codec.packer import Packer
 
 kept_apart: ContextVar[dict[str, Media] | None] = ContextVar("kept_apart", default=None)
@@ -30,7 +30,7 @@ def split(media: Media, packer: Packer) -> list[Any]:
 def join(find: FindContent, media_type: str, name: str, size: int, digest: str, base64: str | None = None) -> Media:
     """The value that `split` was given."""
     if base64 is not None:
-        return Media._restore(b64decode(base64), digest, media_type, name)
+        return restored(b64decode(base64), digest, media_type, name)
     if (found := find(digest, media_type, name)) is None:
         raise StoreError(
             f"The content of {name or 'a stored Media'} ({media_type}) is not in this store, or cannot be decoded. "
