@@ -42,13 +42,19 @@ class _Hook(BaseAgent):
 
 
 @functools.cache
-def _hook(name: str) -> BaseAgent:
+def leaf_named(name: str) -> BaseAgent:
+    """The leaf that runs the hook `name`."""
     return _Hook(name=name)
+
+
+def is_leaf(value: Any) -> bool:
+    """Whether `value` came from `leaf_named`."""
+    return isinstance(value, _Hook)
 
 
 async def as_leaf(ctx: Context, name: str, work: Callable[[Context], Any]) -> Any:
     """Do `work` as the leaf `name` beneath `ctx`. It is a `partial` and no closure, so that it can go to a worker."""
-    return await ctx.call(_hook(name), work)
+    return await ctx.call(leaf_named(name), work)
 
 
 async def checked(ctx: Context, name: str, check: Callable[..., Any] | None, *arguments: Any) -> Any:

@@ -11,13 +11,14 @@ import sys
 from collections.abc import AsyncIterable, Mapping
 from typing import Any
 
-from loopwright.core.api.agent import BaseAgent
-from loopwright.core.api.context import Context
+from loopwright.core.api.agent import BaseAgent, source_of
 from loopwright.core.base.added_fields import unused_fields
 from loopwright.core.base.errors import UnstorableValue, UsageError, WorkflowChanged
 from loopwright.core.base.model import Model, is_pydantic_ai_model
 from loopwright.core.definitions.definition import Definition
 from loopwright.core.definitions.fields import is_async
+from loopwright.core.execution import detached
+from loopwright.core.execution.call import Call
 from loopwright.core.execution.items import _Once
 from loopwright.core.execution.run import logger
 from loopwright.core.values.fingerprint import fingerprint
@@ -40,7 +41,8 @@ class Catalog:
 
     def __init__(self, agent: BaseAgent) -> None:
         self.agent = agent
-        self.values = Values(agent._source.modules)
+        self.source = source_of(agent)
+        self.values = Values(self.source.modules)
         self._index(format_1=True)
         self._format_1_digests = self.digests
         self._index(format_1=False)
@@ -57,7 +59,7 @@ class Catalog:
         self._offered: dict[tuple[int, str], int] = {}
         """The numbers of toolsets' tools, by their agent's id and their name."""
         self._enter(agent, "")
-        self.digests[agent.name] += _digest(self._enter([agent._source.model, agent._source.override_model], ""))
+        self.digests[agent.name] += _digest(self._enter([self.source.model, self.source.override_model], ""))
 
     def require_same(self, digests: Mapping[str, str]) -> None:
         """Raise `WorkflowChanged` unless a run's definition is this one."""
@@ -117,7 +119,7 @@ class Catalog:
         self.digests[path] = _digest(content)
         return part.name
 
-    def refer(self, value: Any, ctx: Context) -> list[Any]:
+    def refer(self, value: Any, ctx: Call) -> list[Any]:
         """A leaf or its input as storable data. `ctx` is the leaf's."""
         if id(value) in self._numbers:
             return ["part", self._numbers[id(value)]]
@@ -128,7 +130,7 @@ class Catalog:
             return ["ask", self.refer(value.choice, ctx), value.request, self.refer(value.check, ctx)]
         if isinstance(value, _ModelCall):
             return ["model_call"]
-        if isinstance(value, hooks._Hook):
+        if hooks.is_leaf(value):
             return ["hook", value.name]
         if isinstance(value, functools.partial):
             return ["partial", *(self.refer(each, ctx) for each in (value.func, *value.args))]
@@ -142,11 +144,10 @@ class Catalog:
             return ["part", self._offered_number(value, ctx)]
         return ["value", value]
 
-    def _offered_number(self, leaf: BaseAgent, ctx: Context | None) -> int:
-        while ctx is not None:
-            if isinstance(leaf, Tool) and (key := (id(ctx._plan.agent), leaf.name)) in self._offered:
+    def _offered_number(self, leaf: BaseAgent, ctx: Call) -> int:
+        for call in detached.lineage(ctx):
+            if isinstance(leaf, Tool) and (key := (id(detached.agent_of(call)), leaf.name)) in self._offered:
                 return self._offered[key]
-            ctx = ctx._parent
         raise UsageError(f"no worker can find {leaf.name}: declare it as a field of the composite that calls it")
 
     def find(self, reference: list[Any]) -> Any:
@@ -161,7 +162,7 @@ class Catalog:
             case ["model_call"]:
                 return _MODEL_CALL
             case ["hook", name]:
-                return hooks._hook(name)
+                return hooks.leaf_named(name)
             case ["partial", function, *arguments]:
                 return functools.partial(self.find(function), *map(self.find, arguments))
             case ["check", number, name] if name in _CHECKS:

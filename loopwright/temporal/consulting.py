@@ -10,9 +10,9 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from loopwright.core.api.context import Context
 from loopwright.core.base.errors import LoopwrightError
 from loopwright.core.definitions.fields import maybe_await
+from loopwright.core.execution.call import Call
 from loopwright.core.execution.items import Items, changed_item
 from loopwright.core.runtime import engine
 from loopwright.core.runtime.primitives import Runtime
@@ -25,7 +25,7 @@ _CHUNK_ITEMS = 500
 _CHUNK_BYTES = 200_000
 _CHUNK_SECONDS = 0.1
 
-Consult = Callable[[Context, Callable[[], Any]], Awaitable[Any]]
+Consult = Callable[[Call, Callable[[], Any]], Awaitable[Any]]
 
 
 async def answer(values: Values, choose: Callable[[], Any], now: float, limit: int | None) -> str:
@@ -46,7 +46,7 @@ async def answer(values: Values, choose: Callable[[], Any], now: float, limit: i
 class RecordedItems:
     """The items that a function gives, a chunk at a time. A worker that takes the run over reads up to its place."""
 
-    def __init__(self, ctx: Context, source: Callable[[], Any], values: Values, consult: Consult) -> None:
+    def __init__(self, ctx: Call, source: Callable[[], Any], values: Values, consult: Consult) -> None:
         self._ctx, self._source, self._values, self._consult = ctx, source, values, consult
         self._chunk: dict[str, Any] = {"items": [], "count": 0, "digest": "", "ended": False}
         # These belong to the local activities.
@@ -91,6 +91,6 @@ class RecordedItems:
 
     async def _next(self) -> Any:
         assert self._reader is not None
-        if (item := await self._reader._read(threaded=False)) is not MISSING:
+        if (item := await self._reader.read_one(threaded=False)) is not MISSING:
             self._count, self._digest = self._count + 1, fingerprint((self._digest, item))
         return item

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import AsyncIterator, Callable
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from temporalio import exceptions, workflow
 from temporalio.common import RetryPolicy
@@ -15,7 +15,7 @@ from loopwright.core.base.errors import LoopwrightError
 from loopwright.core.base.interrupts import Fatal, Interrupt, Reason, Stopped
 from loopwright.core.base.model import ModelLike
 from loopwright.core.definitions.rate import Rate
-from loopwright.core.execution import leaves, questions
+from loopwright.core.execution import detached, leaves, questions
 from loopwright.core.execution.call import Call
 from loopwright.core.execution.executor import Executor
 from loopwright.core.execution.run import Run
@@ -25,13 +25,11 @@ from loopwright.llm.tools import Tool, announce
 from loopwright.temporal import consulting, handover, steps, waiting
 from loopwright.temporal.catalog import is_own
 from loopwright.temporal.handover import HANDOVER
+from loopwright.temporal.hosting import Hosting
 from loopwright.temporal.runtime import WINDOW, WorkflowRuntime
 from loopwright.temporal.tracing import WorkflowTelemetry
 from loopwright.temporal.wire import unpack
 from loopwright.workflows.human import HumanAgent
-
-if TYPE_CHECKING:
-    from loopwright.temporal.host import Host
 
 _UNLIMITED = timedelta(days=3650)
 _STARTS = 5
@@ -54,10 +52,10 @@ class DispatchingRun(Run, Executor):
     runtime: WorkflowRuntime
     replays = True
 
-    def __init__(self, host: Host, run_id: str, model: ModelLike | None, settings: dict[str, Any]) -> None:
+    def __init__(self, host: Hosting, run_id: str, model: ModelLike | None, settings: dict[str, Any]) -> None:
         Run.__init__(self, run_id, None, model)
         Executor.__init__(self)
-        self.executor = self.remote = self
+        self.executor = self
         self.telemetry = WorkflowTelemetry(run_id)
         self.observed = self.telemetry.tracer is not None
         self.next_starts: dict[str, float] = {}
@@ -101,7 +99,7 @@ class DispatchingRun(Run, Executor):
 
     async def run_leaf(self, ctx: Call, value: Any, starts: int) -> leaves.Outcome:
         outcome: leaves.Outcome | None = None
-        if not self.sends(ctx._plan.agent):
+        if not self.sends(detached.agent_of(ctx)):
             self._require_room()
             outcome = await leaves.attempt(ctx, value, starts)
         while outcome is None:
@@ -114,14 +112,13 @@ class DispatchingRun(Run, Executor):
         return outcome
 
     async def _send_leaf(self, ctx: Call, value: Any, starts: int) -> leaves.Outcome:
-        if (timer := steps.timer_of(ctx)) is not None:
-            timer.hold()  # the worker takes over, so that the wait for a slot does not count
+        detached.hold_timeout(ctx)
         async with self._window:
             if self.halt is None:
                 await self.runtime.ration.take(1 / _LEAVES_A_TASK)
             self._require_room()
             try:
-                order = steps.order(self._host._catalog, ctx, value, self._limit)
+                order = steps.order(self._host.catalog, ctx, value, self._limit)
             except LoopwrightError as error:
                 raise Fatal(ctx.path, error) from None
             self.runtime.ration.spend(len(order) / _BYTES_A_TASK)
@@ -150,16 +147,17 @@ class DispatchingRun(Run, Executor):
                 question.settled.set()
 
     async def _do(self, order: str, ctx: Call, value: Any) -> leaves.Outcome:
-        if isinstance(ctx._plan.agent, Tool):
+        agent = detached.agent_of(ctx)
+        if isinstance(agent, Tool):
             await announce(ctx, "running", value)
         self._sent += 1
         handle = workflow.start_activity(
-            self._host._step_activity,
+            self._host.step_activity,
             order,
             activity_id=f"{self._sent} {ctx.path[-200:]}",  # a replay that went astray cannot take another's result
             start_to_close_timeout=_UNLIMITED,
-            heartbeat_timeout=self._host._heartbeat_timeout,
-            retry_policy=RetryPolicy(maximum_attempts=_STARTS if ctx._plan.repeatable else 1),
+            heartbeat_timeout=self._host.heartbeat_timeout,
+            retry_policy=RetryPolicy(maximum_attempts=_STARTS if agent.repeatable else 1),
             cancellation_type=workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
         )
         reply = None
@@ -167,16 +165,16 @@ class DispatchingRun(Run, Executor):
             await waiting.ended(handle)
         finally:
             if handle.done() and not handle.cancelled() and handle.exception() is None:
-                steps.absorb(ctx, reply := unpack(handle.result()))
+                detached.absorb(ctx, reply := unpack(handle.result()))
                 self._has_progressed = True
         if reply is not None and "timed_out" in reply:
-            await steps.time_out(ctx)
+            await detached.time_out(ctx)
         if reply is not None:
-            outcome: leaves.Outcome = steps.outcome_of(self._host._catalog, ctx, reply)
+            outcome: leaves.Outcome = steps.outcome_of(self._host.catalog, ctx, reply)
             return outcome
         if not isinstance(error := handle.exception(), exceptions.ActivityError):
             raise error or AssertionError
-        if not ctx._plan.repeatable:
+        if not agent.repeatable:
             raise _CutOff
         raise WorkerLost(f"no worker finished it in {_STARTS} starts ({error.cause}): look at the workers' logs")
 
@@ -184,18 +182,18 @@ class DispatchingRun(Run, Executor):
         # One at a time, because a replay may deliver the results of concurrent local activities in other batches.
         async with self._consulting:
             self._sent += 1
-            key, values = f"{workflow.info().run_id}/{self._sent}", self._host._catalog.values
-            self._host._consultations[key] = functools.partial(
+            key, values = f"{workflow.info().run_id}/{self._sent}", self._host.catalog.values
+            self._host.consultations[key] = functools.partial(
                 consulting.answer, values, choose, engine.now(), self._limit
             )
             try:
                 handle = workflow.start_local_activity(
-                    self._host._consult_activity, key, start_to_close_timeout=_UNLIMITED, summary=ctx.path[-200:]
+                    self._host.consult_activity, key, start_to_close_timeout=_UNLIMITED, summary=ctx.path[-200:]
                 )
                 await waiting.ended(handle)
             finally:
-                self._host._consultations.pop(key, None)
-        return steps.outcome_of(self._host._catalog, ctx, unpack(handle.result()))
+                self._host.consultations.pop(key, None)
+        return steps.outcome_of(self._host.catalog, ctx, unpack(handle.result()))
 
     def items(self, ctx: Call, source: Callable[[], Any]) -> AsyncIterator[Any]:
-        return consulting.RecordedItems(ctx, source, self._host._catalog.values, self.consult)
+        return consulting.RecordedItems(ctx, source, self._host.catalog.values, self.consult)

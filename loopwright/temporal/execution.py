@@ -6,7 +6,7 @@ import asyncio
 import collections
 import dataclasses
 import math
-from typing import TYPE_CHECKING, Any, ClassVar, cast
+from typing import Any, ClassVar, cast
 
 from temporalio import workflow
 from temporalio.exceptions import ApplicationError
@@ -24,12 +24,10 @@ from loopwright.core.values.conversion import preview
 from loopwright.temporal import tracing
 from loopwright.temporal.dispatching import DispatchingRun
 from loopwright.temporal.handover import HANDOVER
+from loopwright.temporal.hosting import Hosting
 from loopwright.temporal.memory import MemoryLog, MemoryStore
 from loopwright.temporal.runtime import WorkflowRuntime
 from loopwright.temporal.wire import PayloadTooLarge, describe_error, pack, unpack, within
-
-if TYPE_CHECKING:
-    from loopwright.temporal.host import Host
 
 REPORTED = frozenset({events.Progress, events.GuardWarning, events.Retrying})
 """The events that a client can follow, beside questions."""
@@ -39,8 +37,8 @@ _EVENTS_KEPT = 100
 class _Session(Session):
     run: DispatchingRun
 
-    def __init__(self, host: Host, request: dict[str, Any], log: MemoryLog) -> None:
-        catalog, run_id = host._catalog, log.info.run_id
+    def __init__(self, host: Hosting, request: dict[str, Any], log: MemoryLog) -> None:
+        catalog, run_id = host.catalog, log.info.run_id
         super().__init__(catalog.agent, Request(run_id=run_id))
         self.run = DispatchingRun(
             host, run_id, request["model"] or log.info.details.get("model") or host.model, request
@@ -72,7 +70,7 @@ class _Session(Session):
 class RunWorkflow:
     """Each `Host` registers a subclass that knows it."""
 
-    host: ClassVar[Host]
+    host: ClassVar[Hosting]
 
     def __init__(self) -> None:
         self._runtime = WorkflowRuntime()
@@ -88,10 +86,10 @@ class RunWorkflow:
         engine.runtime.set(self._runtime)
         request = unpack(text)
         log = self._log = MemoryLog.load(request["journal"])
-        self._events.extend(map(tuple, self.host._catalog.values.decode(request["events"])))
+        self._events.extend(map(tuple, self.host.catalog.values.decode(request["events"])))
         self._verdicts[:0] = request.get("verdicts", ())
         try:
-            self.host._catalog.require_same(request["definition"])
+            self.host.catalog.require_same(request["definition"])
             self._session = session = _Session(self.host, request, log)
             session.run.listen(self._note, REPORTED | {events.Question})
             await self._execute(session, request["trace"])
@@ -137,13 +135,13 @@ class RunWorkflow:
             self._events.append((self._events[-1][0] + 1 if self._events else 1, event))
 
     def _events_after(self, number: int) -> str:
-        return self.host._catalog.values.encode([list(entry) for entry in self._events if entry[0] > number])
+        return self.host.catalog.values.encode([list(entry) for entry in self._events if entry[0] > number])
 
     def _next_request(self, request: dict[str, Any], run: DispatchingRun, log: MemoryLog) -> str:
         log.update("running", {**log.info.details, "message": ""})
         carried = {
             "journal": log.dump(),
-            "answers": self.host._catalog.values.encode(run.answers),
+            "answers": self.host.catalog.values.encode(run.answers),
             "refused_answers": run.refused_answers,
             "timeouts_used": run.timeouts_used,
             "next_starts": run.inherited_starts | run.next_starts,
@@ -153,7 +151,7 @@ class RunWorkflow:
         return within(request["limit"], pack(request | carried), _journal_of(log))
 
     def _last_word(self, ending: dict[str, Any], result: Result | None, log: MemoryLog, limit: int | None) -> str:
-        message = {**ending, "result": self.host._catalog.values.encode(result), "events": self._events_after(0)}
+        message = {**ending, "result": self.host.catalog.values.encode(result), "events": self._events_after(0)}
         text = pack({**message, "journal": log.dump()})
         if limit is not None and len(text) > limit and log.info.status == "completed":
             text = pack({**message, "journal": {**log.dump(), "records": []}})  # nothing is left to resume
@@ -171,7 +169,7 @@ class RunWorkflow:
             emptied: Any = {"output": None, "state": {}, "errors": [], "pending": [], "loops": {}, "stop_reason": None}
             result = dataclasses.replace(result, status="failed", message=message, **emptied)
         ending = {"failed_at": log.info.name, "error": describe_error(error)}
-        rest = {"result": self.host._catalog.values.encode(result), "events": "[]"}
+        rest = {"result": self.host.catalog.values.encode(result), "events": "[]"}
         return ending, pack({**ending, **rest, "journal": {**log.dump(), "records": []}})
 
     def _waiting(self) -> dict[str, Any]:
@@ -181,7 +179,7 @@ class RunWorkflow:
     @workflow.query
     def news(self, after: int) -> str:
         """The events after number `after`, and the questions that wait."""
-        pending = self.host._catalog.values.encode([question.pending for question in self._waiting().values()])
+        pending = self.host.catalog.values.encode([question.pending for question in self._waiting().values()])
         return pack({"events": self._events_after(after), "pending": pending})
 
     @workflow.query
@@ -196,7 +194,7 @@ class RunWorkflow:
             dumped["info"]["details"] |= {
                 "message": f"{progress.path} has done {progress.iteration:,}{total}." if progress else "",
                 "elapsed": session.run.clock.elapsed,
-                "usage": dataclasses.asdict(session.root._scope.meter.total),
+                "usage": dataclasses.asdict(session.usage),
                 "pending": [
                     {
                         "id": p.id,
@@ -221,7 +219,7 @@ class RunWorkflow:
         try:
             if identity not in waiting:
                 raise InvalidAnswer(f"no question with the id {identity!r} is waiting.{hint(identity, waiting)}")
-            waiting[identity].give(self.host._catalog.values.decode(encoded))
+            waiting[identity].give(self.host.catalog.values.decode(encoded))
         except Exception as error:  # any other would fail the workflow task, again and again
             verdict = {"refused": str(error)[:2000], "later": identity not in waiting and self._may_yet_ask(identity)}
         self._verdicts.append((receipt, verdict))
@@ -234,7 +232,7 @@ class RunWorkflow:
     def _may_yet_ask(self, identity: str) -> bool:
         if self._session is None or self._log is None:
             return True
-        was_asked = any(self.host._catalog.values.decode(r.data)["id"] == identity for r in self._log.questions())
+        was_asked = any(self.host.catalog.values.decode(r.data)["id"] == identity for r in self._log.questions())
         return was_asked and (self._session.run.halt is HANDOVER or identity not in self._asked)
 
     @workflow.signal

@@ -29,7 +29,14 @@ class RemoteRun:
     """Iterate it for the run's events. If the run fails, the iteration ends by raising `RunFailed`."""
 
     def __init__(
-        self, client: Client, name: str, run_id: str, execution: str | None, values: Values, kinds: frozenset[type]
+        self,
+        client: Client,
+        name: str,
+        run_id: str,
+        execution: str | None,
+        values: Values,
+        kinds: frozenset[type],
+        pauses: bool = False,
     ) -> None:
         self.run_id = run_id
         self._client, self._name, self._values, self._kinds = client, name, values, kinds
@@ -41,7 +48,7 @@ class RemoteRun:
         self._last_event = 0
         self._pending: set[str] = set()
         self._warned: set[str] = set()
-        self._pauses = False
+        self._pauses = pauses
         """Whether to make a run that waits for answers pause instead."""
         self._has_ended = False
         self._result: Result | None = None
@@ -181,7 +188,10 @@ class RemoteRun:
         else:
             self._error = InvalidAnswer(str(cause), result) if isinstance(cause, InvalidAnswer) else cause
 
-    async def _close(self) -> None:
+    async def __aenter__(self) -> RemoteRun:
+        return self
+
+    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
         """Stop following. What was asked of the run is sent first."""
         self._ending.cancel()
         with contextlib.suppress(Exception, asyncio.CancelledError):
@@ -189,3 +199,5 @@ class RemoteRun:
         await asyncio.sleep(0)
         with looking.in_plain_words(self._client):
             await asyncio.gather(*self._errands)
+        if kind is None and self._error is not None:  # the reader left at the last event
+            raise self._error

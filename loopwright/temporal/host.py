@@ -1,6 +1,6 @@
 """The worker's side: a workflow and its activities, for a Temporal worker to run."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
@@ -8,12 +8,13 @@ from temporalio import activity, workflow
 from temporalio.client import Client
 from temporalio.worker import Worker
 
-from loopwright.core.api.agent import BaseAgent
+from loopwright.core.api.agent import BaseAgent, source_of
 from loopwright.core.base.errors import UsageError
 from loopwright.core.base.model import ModelLike
 from loopwright.temporal import steps
 from loopwright.temporal.catalog import Catalog
 from loopwright.temporal.execution import RunWorkflow
+from loopwright.temporal.hosting import Hosting
 
 
 def workflow_type(agent: BaseAgent) -> str:
@@ -33,24 +34,22 @@ class Host:
     ) -> None:
         if not heartbeat_timeout >= 1:
             raise UsageError(f"heartbeat_timeout must be at least 1 second, not {heartbeat_timeout}")
-        self.model = model or agent._source.model
+        self.model = model or source_of(agent).model
         self.task_queue = name = workflow_type(agent)
         """The default task queue."""
-        self._catalog = Catalog(agent)
-        self._heartbeat_timeout = timedelta(seconds=heartbeat_timeout)
-        self._step_activity, self._consult_activity = f"{name}-step", f"{name}-consult"
-        self._consultations: dict[str, Callable[[], Awaitable[str]]] = {}
+        heartbeat = timedelta(seconds=heartbeat_timeout)
+        hosting = Hosting(Catalog(agent), self.model, heartbeat, f"{name}-step", f"{name}-consult")
 
-        @activity.defn(name=self._step_activity)
+        @activity.defn(name=hosting.step_activity)
         async def step(order: str) -> str:
-            return await steps.perform(self._catalog, deps, self.model, order)
+            return await steps.perform(hosting.catalog, deps, self.model, order)
 
-        @activity.defn(name=self._consult_activity)
+        @activity.defn(name=hosting.consult_activity)
         async def consult(key: str) -> str:
-            return await self._consultations[key]()
+            return await hosting.consultations[key]()
 
         # Temporal's SDK wants the run method to be the class's own, which it judges by their names.
-        members = {"host": self, "__module__": RunWorkflow.__module__}
+        members = {"host": hosting, "__module__": RunWorkflow.__module__}
         own = type(RunWorkflow.__name__, (RunWorkflow,), members)
         self.workflows: list[type] = [workflow.defn(name=name, sandboxed=False)(own)]
         self.activities: list[Callable[..., Any]] = [step, consult]

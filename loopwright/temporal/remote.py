@@ -86,11 +86,11 @@ class Remote:
         wait: bool = True,
     ) -> AsyncIterator[RemoteRun]:
         """`run` with events. With `wait`, a question waits for `run.answer`. Leaving the block leaves the run going."""
-        agent, kinds = self._catalog.agent, streaming._kinds(only)
+        agent, kinds = self._catalog.agent, streaming.event_kinds(only)
         _check(Request(state=state, run_id=run_id), model)
-        source, run_id = agent._source, run_id or uuid.uuid4().hex[:12]
+        source, run_id = self._catalog.source, run_id or uuid.uuid4().hex[:12]
         store = MemoryStore(self._catalog.values)
-        start = source.input if input is MISSING else input, session._own_copy({**source.state, **(state or {})})
+        start = source.input if input is MISSING else input, session.own_copy({**source.state, **(state or {})})
         await opening.create(cast(Store, store), agent, run_id, *start, {"file": source.file} if source.file else {})
         store.log.info = dataclasses.replace(store.log.info, created=time.time())
         with looking.in_plain_words(self._client):
@@ -110,7 +110,7 @@ class Remote:
     ) -> AsyncIterator[RemoteRun]:
         """`resume` with events."""
         _check(Request(answers=answers, run_id=run_id), model)
-        kinds, answers = streaming._kinds(only), answers or {}
+        kinds, answers = streaming.event_kinds(only), answers or {}
         with looking.in_plain_words(self._client):
             last = await looking.describe(self._client, run_id)
             if last.workflow_type != workflow_type(self._catalog.agent):
@@ -129,8 +129,7 @@ class Remote:
                     execution = await self._start(log, self._task_queue or last.task_queue, answers, model, wait)
             elif model is not None:
                 raise UsageError(f"run {run_id} is still running, so its model cannot change: cancel it first")
-        async with self._following(run_id, execution, kinds) as run:
-            run._pauses = is_running and not wait
+        async with self._following(run_id, execution, kinds, pauses=is_running and not wait) as run:
             for identity, answer in answers.items() if is_running else ():
                 await run.answer(identity, answer)
             yield run
@@ -178,15 +177,9 @@ class Remote:
             if not (await self._client.workflow_service.describe_task_queue(request)).pollers:
                 logger.warning("no worker serves the task queue %s yet, and the run waits for one", task_queue)
 
-    @contextlib.asynccontextmanager
-    async def _following(self, run_id: str, execution: str | None, kinds: frozenset[type]) -> AsyncIterator[RemoteRun]:
-        run = RemoteRun(self._client, self._catalog.agent.name, run_id, execution, self._catalog.values, kinds)
-        try:
-            yield run
-        finally:
-            await run._close()
-        if run._error is not None:  # the reader left at the last event
-            raise run._error
+    def _following(self, run_id: str, execution: str | None, kinds: frozenset[type], pauses: bool = False) -> RemoteRun:
+        catalog = self._catalog
+        return RemoteRun(self._client, catalog.agent.name, run_id, execution, catalog.values, kinds, pauses)
 
 
 def _check(request: Request, model: Any) -> None:

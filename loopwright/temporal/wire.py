@@ -14,7 +14,7 @@ from typing import Any
 from temporalio.client import Client
 
 from loopwright.core.base import errors
-from loopwright.core.base.interrupts import StepFailed
+from loopwright.core.base.interrupts import class_names
 from loopwright.core.journal.store import own_modules
 from loopwright.store.codec import Codec
 
@@ -78,7 +78,7 @@ class Values:
 def describe_error(error: BaseException) -> dict[str, Any]:
     """An error as plain JSON."""
     frames = vars(error).get("_frames") or "".join(traceback.format_exception(error))[-8000:]
-    return {"kinds": StepFailed._of("", error)._kinds, "message": str(error)[:100_000], "frames": frames}
+    return {"kinds": class_names(error), "message": str(error)[:100_000], "frames": frames}
 
 
 def rebuild_error(described: Mapping[str, Any]) -> Exception:

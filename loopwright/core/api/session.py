@@ -16,6 +16,7 @@ from loopwright.core.api.options import Request, check_request
 from loopwright.core.base.errors import InvalidAnswer, LoopwrightError, RunFailed, UsageError
 from loopwright.core.base.interrupts import Fatal, Paused, Reason, StepFailed, Stopped
 from loopwright.core.base.results import Pending, Result, Status
+from loopwright.core.base.usage import NO_USAGE, Usage
 from loopwright.core.execution import invocation
 from loopwright.core.execution.run import Run, logger
 from loopwright.core.execution.scope import Scope
@@ -59,6 +60,10 @@ class Session:
         self._state: dict[str, Any] = {}
         self._cancelling = engine.CancelScope()
 
+    @property
+    def usage(self) -> Usage:
+        return NO_USAGE if self.root is None else self.root._scope.meter.total
+
     def cancel(self) -> None:
         self.run.cancelled, self.run.yield_at = True, 0.0
         self._cancelling.cancel()
@@ -68,7 +73,7 @@ class Session:
         request, source = self._request, self._agent._source
         is_new = not request.resume and request.fork is None
         self._input = copy_value(source.input) if request.input is MISSING else request.input
-        self._state = _own_copy({**(source.state if is_new else {}), **(request.state or {})})
+        self._state = own_copy({**(source.state if is_new else {}), **(request.state or {})})
         async with contextlib.AsyncExitStack() as stack:
             store = request.store
             if isinstance(store, str | os.PathLike):
@@ -226,7 +231,8 @@ async def _close(store: Any) -> None:
         await engine.in_thread(store.close)
 
 
-def _own_copy(state: dict[str, Any]) -> dict[str, Any]:
+def own_copy(state: dict[str, Any]) -> dict[str, Any]:
+    """`state`, with its keys checked and each value replaced by a copy."""
     for key, value in state.items():
         if not isinstance(key, str):
             raise UsageError(f"the state's keys are strings, not {type(key).__name__}: use str({key!r})")

@@ -12,8 +12,9 @@ from loopwright.core.api.session import Session
 from loopwright.core.base import events
 from loopwright.core.base.errors import InvalidAnswer, LoopwrightError, UsageError, hint
 from loopwright.core.base.results import Result
-from loopwright.core.base.usage import NO_USAGE, Usage
-from loopwright.core.execution.run import AGENT_EVENTS, Run, logger
+from loopwright.core.base.usage import Usage
+from loopwright.core.execution.reporting import AGENT_EVENTS
+from loopwright.core.execution.run import Run, logger
 from loopwright.core.runtime import engine
 
 if TYPE_CHECKING:
@@ -50,8 +51,7 @@ class RunStream:
     @property
     def usage(self) -> Usage:
         """What the run has spent so far."""
-        root = self._session.root
-        return NO_USAGE if root is None else root._scope.meter.total
+        return self._session.usage
 
     def cancel(self) -> None:
         """End the run as `cancelled`, interrupting its steps. It may be called from any thread."""
@@ -142,7 +142,8 @@ def run_of(stream: RunStream) -> Run:
     return stream._session.run
 
 
-def _kinds(only: Iterable[type[events.Event]] | None) -> frozenset[type[events.Event]]:
+def event_kinds(only: Iterable[type[events.Event]] | None) -> frozenset[type[events.Event]]:
+    """The classes of event that `only` asks for."""
     wanted = (events.Event,) if only is None else tuple(only) if isinstance(only, Iterable) else (None,)
     if not all(isinstance(kind, type) and issubclass(kind, events.Event) for kind in wanted):
         raise UsageError(f"`only` takes a list of classes from loopwright.events, such as [Progress], not {only!r}")
@@ -173,7 +174,7 @@ async def stream(
     """Run in a task of its own for as long as the block lasts."""
     session = Session(agent, request)
     run = RunStream(session)
-    kinds = _kinds(only)
+    kinds = event_kinds(only)
     if request.store is None if wait is None else wait:
         if only is None or events.Question in kinds:
             session.run.waiting = {}

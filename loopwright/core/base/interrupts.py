@@ -24,6 +24,11 @@ def type_name(error: BaseException) -> str:
     return name
 
 
+def class_names(error: BaseException) -> list[str]:
+    """The names of an error's class and its bases."""
+    return list(dict.fromkeys([type_name(error), *(kind.__name__ for kind in type(error).__mro__[:-1])]))
+
+
 class StepFailed(LoopwrightError):
     """What `ctx.call` raises when a step beneath it fails.
 
@@ -44,8 +49,7 @@ class StepFailed(LoopwrightError):
 
     @classmethod
     def _of(cls, path: str, error: BaseException) -> StepFailed:
-        kinds = dict.fromkeys([type_name(error), *(kind.__name__ for kind in type(error).__mro__[:-1])])
-        failure = cls(path, list(kinds), str(error))
+        failure = cls(path, class_names(error), str(error))
         failure.__cause__ = error
         return failure
 

@@ -40,7 +40,6 @@ class Run:
         self.runtime = engine.runtime.get()
         self.now = self.runtime.now
         self.executor = Executor()
-        self.remote: Executor | None = None
         self.telemetry = Telemetry(run_id)
         self.wanted: frozenset[type[events.Event]] = frozenset()
         self.reports = Reports()
