@@ -86,7 +86,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         Terminal().say(f"error:{gap}{error}", "red")
         code = 2 if isinstance(error, UsageError) else 1
     if _has_abandoned_work(set(threading.enumerate()) - earlier):
-        atexit._run_exitfuncs()
+        atexit._run_exitfuncs()  # noqa: SLF001 (os._exit skips them, and Python has no public way to run them)
         sys.stderr.flush()
         os._exit(code)
     raise SystemExit(code)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import importlib
-import sys
+import inspect
 from collections.abc import Iterator
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from types import FrameType
+from typing import Any, TypeVar, cast
 
 from loopwright.core.base.errors import UsageError
 from loopwright.core.definitions.definition import Definition, built_in_types, family_of
@@ -37,8 +38,8 @@ def register(thing: T, /, name: str | None = None) -> T:
         raise UsageError(f"{thing!r} needs a name of letters, digits and underscores: write register(it, 'name')")
     if name in (_own_types(family, name.startswith("adk_")) if family else _RESERVED) and name not in _ADDED_TYPES:
         raise UsageError(f"{name!r} is built in: register it under another name")
-    caller = sys._getframe(1)
-    is_local = str(caller.f_globals.get("__name__")).startswith(PACKAGE)
+    caller = cast(FrameType, inspect.currentframe()).f_back
+    is_local = caller is not None and str(caller.f_globals.get("__name__")).startswith(PACKAGE)
     entries = _loading.get(_everywhere) if is_local else _everywhere
     earlier = entries.get((family, name), thing)
     if _origin(earlier) != _origin(thing):

@@ -19,7 +19,7 @@ from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
 
 from loopwright.core.api.context import Context
-from loopwright.core.api.context_parameter import globals_of, is_context
+from loopwright.core.api.context_parameter import hint_namespace, is_context
 from loopwright.core.definitions.output_types import problems_in
 from loopwright.core.values.copying import ATOMS
 from loopwright.llm.docstrings import docstring_of, move_notes
@@ -153,7 +153,7 @@ def _resolve(parameter: inspect.Parameter, function: Callable[..., Any]) -> Any:
         return Any
     try:
         holder = types.SimpleNamespace(__annotations__={"hint": hint})
-        return typing.get_type_hints(holder, globals_of(function), {}, include_extras=True)["hint"]
+        return typing.get_type_hints(holder, hint_namespace(function), {}, include_extras=True)["hint"]
     except (NameError, AttributeError, TypeError, SyntaxError) as error:
         return Context if is_context(parameter, function) else _Unresolved(str(error))
 

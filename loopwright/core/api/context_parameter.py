@@ -15,7 +15,7 @@ def is_context(parameter: inspect.Parameter, function: Callable[..., Any] | None
     hint = parameter.annotation
     if isinstance(hint, str):
         first, *rest = hint.strip("'\"").split(".")
-        if function is not None and first in (names := globals_of(function)):
+        if function is not None and first in (names := hint_namespace(function)):
             hint = functools.reduce(lambda owner, name: getattr(owner, name, None), rest, names[first])
         elif [first, *rest] in (["Context"], ["loopwright", "Context"]):  # imported only for type checkers
             hint = Context
@@ -30,7 +30,7 @@ def context_keywords(function: Callable[..., Any], ctx: Context | None, filled: 
     }
 
 
-def globals_of(function: Callable[..., Any]) -> dict[str, Any]:
+def hint_namespace(function: Callable[..., Any]) -> dict[str, Any]:
     """The names that the type hints of `function` may use."""
     target = inspect.unwrap(function.func if isinstance(function, functools.partial) else function)
     names = getattr(inspect.unwrap(target if inspect.isroutine(target) else type(target).__call__), "__globals__", {})
