@@ -145,7 +145,8 @@ class BisectBuilder(Builder):
         body = self.agent(place.below(loops=(*place.loops, name), in_loop=True))
         passes = SequentialAgent([body, is_even], input_mapping={"n": "${input}"})
         guards = [MaxIterations(2, action="exit" if place.timed else "ask")] * self.chance(0.3)
-        return Bisect(passes, name=name, guards=guards, input_mapping=[0, 7], output_mapping={"n": "${output}"})
+        search = Bisect(passes, name=name, guards=guards, input_mapping=[0, 7], output_mapping={"n": "${output}"})
+        return SequentialAgent([search], name=self.name("around"))  # which may be given another mapping
 
 
 @pytest.mark.parametrize("seed", interruptions.SEEDS[::2])
