@@ -57,6 +57,9 @@ class Consensus(Condition):
         tally = memory["tally"]
         return {"confidence": _confidence(tally), "votes": _votes(tally), "abstained": memory["abstained"]}
 
+    def _remark(self, memory: Any, loop: Loop) -> str:
+        return self.explain(memory, loop, _confidence(memory["tally"]) >= self.confidence)
+
     def _voted_on(self) -> Any:
         return self.answer or "output"
 

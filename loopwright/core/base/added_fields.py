@@ -18,7 +18,7 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
     "LlmJudge": {"thinking": None},
     "LoopResult": {"evidence": {}},
     "Result": {"evidence": {}},
-    "Progress": {"replayed": False},
+    "Progress": {"replayed": False, "evidence": {}},
     "GuardWarning": {"replayed": False},
     "Retrying": {"replayed": False},
 }

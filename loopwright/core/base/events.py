@@ -67,6 +67,7 @@ class Progress(Event):
 
     `iteration` counts those finished, and `total` is the most there can be, if known. `stage` is what a step last
     gave to `ctx.report`, or else the name of the step that ran last. `eta` is the estimated seconds left.
+    `evidence` is what `result.evidence` would hold if the loop ended now.
     """
 
     iteration: int
@@ -75,6 +76,7 @@ class Progress(Event):
     stage: str | None
     elapsed: float
     eta: float | None
+    evidence: dict[str, Any] = field(default_factory=dict, kw_only=True, compare=False)
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import json
 import os
 import sys
 from collections.abc import Iterator
@@ -165,10 +166,18 @@ class Telemetry:
     def iteration_took(self, loop: str, seconds: float) -> None:
         self._iteration_time.record(seconds, {"loopwright.loop": loop})
 
-    def loop_ended(self, iterations: int, stop_reason: str) -> None:
+    def loop_ended(self, iterations: int, stop_reason: str, evidence: dict[str, Any]) -> None:
         if self.tracer:
             attributes: Any = {"loopwright.iterations": iterations, "loopwright.stop_reason": stop_reason}
+            if evidence:
+                attributes["loopwright.evidence"] = json.dumps(evidence)
             self.trace.get_current_span().set_attributes(attributes)
+
+    def evidence_changed(self, iteration: int, evidence: dict[str, Any]) -> None:
+        """An event, since a sample's own span has ended by the time that it is counted."""
+        if evidence:
+            attributes: Any = {"loopwright.iteration": iteration, "loopwright.evidence": json.dumps(evidence)}
+            self.trace.get_current_span().add_event("evidence", attributes)
 
     def step_failed(self, agent: str, error_type: str) -> None:
         if self.metered:

@@ -56,6 +56,7 @@ class Iterations:
         self._bound = math.inf if rules.bound is None else rules.bound
         self._can_be_cut = len(state.counters) < len(state.watches)
         self._is_timed = (run.telemetry.tracer is not None or run.telemetry.metered) and self._overlap is None
+        self._traces_evidence = run.telemetry.tracer is not None and rules.tests_until
         self._reports = Progress in run.wanted
         self._prepares = bool(state.items or rules.while_ is not None or state.watches or self._history)
         self._reflects = bool(rules.accumulator or rules.tests_until or rules.while_ is not None or state.watches)
@@ -209,7 +210,8 @@ class Iterations:
         if self._history is not None and (reason := self._history.before_iteration()):
             return reason
         if loop.iteration >= self._bound and not self._is_replaying():
-            return Reason("fixed", f"Ran {loop.iteration:,} of {self._bound:,} iteration{'s' * (self._bound != 1)}.")
+            ran = f"Ran {loop.iteration:,} of {self._bound:,} iteration{'s' * (self._bound != 1)}."
+            return Reason("fixed", f"{ran} {state.rules.remark(loop)}".strip())
         if items is not None:
             if items.size is None:  # an item taken from a stream would be lost if the loop then ended
                 await self._consult([watch for watch in state.counters if watch.guard.action == "exit"])
@@ -304,6 +306,8 @@ class Iterations:
                 watch.guard.observe(watch.memory, loop, problem)
             if (reason := await rules.reason_after(loop)) and not self._is_replaying():
                 self._reason = reason
+            if self._traces_evidence and not self._was_replayed():
+                state.scope.run.telemetry.evidence_changed(loop.iteration - 1, rules.evidence())
         except Exception as error:
             raise self._failure(error) from _cause(error)
 

@@ -152,6 +152,10 @@ class LoopNotes:
         """Write what has been noted. The address is beside its first iteration's, not beneath it."""
         if self._metrics or self._values:
             batch = {"last": self._last, "last_leaf": self._last_leaf, "keys": self._keys, "values": self._values}
+            if self._state.loop._is_independent:
+                batch["independent"] = True
+            if evidence := self._state.rules.evidence():
+                batch["evidence"] = evidence
             measured = {"metrics": self._metrics, "about": self._about} if self._metrics else {}
             self._put(f"/{self._first}@samples", "samples", batch | measured)
             self._metrics, self._values = [], []
@@ -169,6 +173,8 @@ class LoopNotes:
         source = self._best if self._gauge is None else self._gauge[0]
         if getattr(source, "type", None) == "llm":
             return {"name": "judge's score", "mode": "max"}
+        if isinstance(source, Condition) and source._voted_on() is not None:
+            return {"name": "confidence", "mode": "max"}
         name = label(getattr(source, "metric", None) or getattr(source, "by", "metric"))
         settings = {key: getattr(source, key, None) for key in ("tolerance", "method", "mode")}
         if settings["mode"] is None and self._best is not None and self._best.by == name:

@@ -22,4 +22,5 @@ def progress(state: LoopState) -> Progress:
     remaining = min((estimate for estimate in estimates if estimate is not None), default=None)
     elapsed = loop.elapsed
     eta = None if remaining is None else remaining * elapsed / done
-    return Progress(state.ctx.path, done, total, metric, loop._stage or state.stage, elapsed, eta)
+    stage = loop._stage or state.stage
+    return Progress(state.ctx.path, done, total, metric, stage, elapsed, eta, evidence=rules.evidence())

@@ -74,6 +74,10 @@ class Rules:
                 return self.until._reason(memory, loop, True)
         return None
 
+    def remark(self, loop: Loop) -> str:
+        """What `until` has to add when the loop ends without testing it."""
+        return "" if self.until is None else self.until._remark(self.memories["until"], loop)
+
     def unmet(self, loop: Loop, *, has_output: bool) -> Iterator[str]:
         """Sentences on why the conditions would have gone on."""
         if self.until is not None and has_output:

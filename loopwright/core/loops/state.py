@@ -123,7 +123,7 @@ class LoopState:
         if self.scope.run.journal is not None:
             self.outer.absorb(self.scope)
         if reason is not None:
-            self.scope.run.telemetry.loop_ended(loop.iteration, reason.type)
+            self.scope.run.telemetry.loop_ended(loop.iteration, reason.type, evidence)
         return output
 
     def accumulated(self) -> Any:
