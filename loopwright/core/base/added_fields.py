@@ -14,6 +14,7 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
     "ModelResponse": {"model": None, "id": None, "cost": None},
     "Usage": {"by_model": {}},
     "FunctionAgent": {"spends": None},
+    "LoopAgent": {"accelerate": False},
     "LlmAgent": {"thinking": None},
     "LlmJudge": {"thinking": None},
     "LoopResult": {"evidence": {}},

@@ -30,6 +30,10 @@ from loopwright.core.strategies.max_iterations import MaxIterations
 from loopwright.core.values.copying import ATOMS, MISSING, copy_value
 
 
+class _Dropped(Exception):
+    """An attempt's output was not kept."""
+
+
 class Iterations:
     """One execution of a loop. Call `step` until it returns False, and after the `async with` block read `result`."""
 
@@ -41,6 +45,7 @@ class Iterations:
         """Of the guards that are checked between its iterations."""
         self.result: Any = None
         """The loop's output, once the block has ended."""
+        self.loop.accelerated = options.get("accelerated", False)
         self._caller, self._plan_of = caller, plan_of
         self._body: Any = MISSING
         run, rules = state.scope.run, state.rules
@@ -98,7 +103,34 @@ class Iterations:
                 return self._iterate(self._plan)
         return self._step(value)
 
-    async def _step(self, value: Any) -> bool:
+    async def attempt(self, body: Any, value: Any, *, keep: Callable[[Any], bool]) -> bool:
+        """Run an iteration on a guess, and say whether it was kept. If the loop has ended instead, it was not.
+
+        It is dropped if it fails or `keep(output)` is false. Then it still counts and costs, but its writes are undone
+        and no condition, accumulator or `result.errors` hears of it. `while_` is tested on the last output.
+        """
+        state, loop = self._state, self._state.loop
+        if self._overlap is not None or state.items is not None:
+            raise UsageError("`attempt` is for a loop whose outputs feed back, not one with `over` or `concurrency`")
+        if not await self._step(MISSING, only_prepare=True):
+            return False
+        state.hold_effects()
+        plain, loop.input, state.value = loop.input, value, copy_value(value)
+        try:
+            await self._iterate_observed(self._plan_of(body), keep)
+        except (StepFailed, _Dropped) as failure:
+            if not loop._before:  # a condition or an accumulator failed
+                raise
+            if isinstance(failure, StepFailed) and state.ctx._active is not None:
+                state.ctx._active._handled(failure)
+            state.roll_back()
+            loop.iteration += 1
+            loop.input, state.value = plain, copy_value(plain)
+        state.settle()
+        self._is_open = self._reports or self._history is not None or self._trial is not None
+        return not loop._before
+
+    async def _step(self, value: Any, only_prepare: bool = False) -> bool:
         state, loop = self._state, self._state.loop
         while True:
             if self._caller._state is not None:
@@ -111,8 +143,8 @@ class Iterations:
                 loop.input, state.value = value, copy_value(value)
             if self._reason is None and (self._prepares or loop.iteration >= self._bound):
                 self._reason = await self._prepare()
-            if self._reason is not None:
-                return False
+            if self._reason is not None or only_prepare:
+                return self._reason is None
             try:
                 await (self._iterate if self._is_plain else self._iterate_observed)(self._plan)
             except StepFailed as failure:
@@ -250,10 +282,10 @@ class Iterations:
             if watch.guard.check(watch):
                 await watch.between_iterations(self._is_replaying)
 
-    async def _iterate_observed(self, body: Plan) -> None:
+    async def _iterate_observed(self, body: Plan, keep: Callable[[Any], bool] | None = None) -> None:
         """`_iterate`, within its span and its notes."""
         state, loop = self._state, self._state.loop
-        work: Awaitable[object] = self._iterate(body)
+        work: Awaitable[object] = self._iterate(body, keep)
         if self._notes is not None:
             work = self._notes.observe(body, work)
         # As in a map, one item's context variables must not reach the next.
@@ -264,7 +296,7 @@ class Iterations:
         else:
             await iteration
 
-    async def _iterate(self, body: Plan) -> bool:
+    async def _iterate(self, body: Plan, keep: Callable[[Any], bool] | None = None) -> bool:
         """Run the body once, and see whether that ends the loop."""
         state, leaving = self._state, None
         loop, ctx = state.loop, state.ctx
@@ -272,6 +304,8 @@ class Iterations:
             if self._overlap is None:
                 call = ctx._active = type(ctx)(ctx, body, loop.iteration, loop._scope)
                 output = await invocation.invoke(call, state.value)
+                if keep is not None and not keep(output):
+                    raise _Dropped
             else:
                 output = await self._overlap.take(body, state.value)
         except LoopExit as signal:

@@ -63,7 +63,7 @@ class LoopNotes:
         conditions = state.rules.simple_conditions()
         self._gauge = next((pair for pair in conditions if type(pair[0]).outlook is not Condition.outlook), None)
         is_own = not state.ctx._plan.is_user_composite  # a user's loop may give each iteration any body and input
-        self._feeds_back = is_own and state.items is None and not state.loop._is_independent
+        self._feeds_back = is_own and state.items is None and not (state.loop._is_independent or state.loop.accelerated)
         self._last_leaf = [*walk(body, state.ctx._agent_path, True)][-1][0] if is_own and _ends_in_leaf(body) else None
         self._keys = sorted(_output_keys(body))
         self._has_values = not plan.internal  # a tool loop's are in its turns

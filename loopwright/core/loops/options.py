@@ -34,5 +34,7 @@ class IterateOptions(TypedDict, total=False):
     """Given an iteration's output, says what went wrong in it. Guards count that as a failure."""
     summary: Callable[[LoopResult], LoopResult]
     """Adds to the loop's entry in `result.loops`."""
+    accelerated: bool
+    """Tells conditions that inputs are extrapolated, so that they compare an output with its own input."""
     hidden: bool
     """Whether `ctx.loop` and `exit_loop` in the steps beneath pass this loop by, for the one around it."""

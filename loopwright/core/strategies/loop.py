@@ -29,6 +29,8 @@ class Loop(ABC):
         """The judge's last verdict."""
         self.params: dict[str, Any] = {}
         """What `adapt` last returned."""
+        self.accelerated = False
+        """Whether an input may be extrapolated, and so differ from the output before it."""
         self._before = True
         """Whether the loop is deciding on the coming iteration, rather than looking at the last."""
         self._unmet: Callable[[], str] = str
