@@ -15,7 +15,7 @@ from loopwright.core.api.context import Context
 from loopwright.core.base.errors import LoopwrightError
 from loopwright.core.base.interrupts import StepFailed
 from loopwright.core.base.media import joined, labelled, warn_of_lost_media
-from loopwright.core.base.messages import Message
+from loopwright.core.base.messages import user_message
 from loopwright.core.base.model import ModelRequest, ModelResponse, ThinkingLevel
 from loopwright.core.definitions.fields import Count, Positive, Seconds
 from loopwright.core.expressions.templates import TextTemplate, render
@@ -124,7 +124,7 @@ class LlmJudge(Condition):
             all_hold=" and every criterion holds" if self.criteria else "",
         )
         return ModelRequest(
-            [Message._from_content(warn_of_lost_media(joined(content)))],
+            [user_message(warn_of_lost_media(joined(content)))],
             instructions,
             output_schema=self._form.schema,
             temperature=self.temperature,

@@ -36,7 +36,7 @@ class Stuck(Guard):
             self._note(memory, select(self.by, loop))
 
     def check(self, watch: Watch) -> str | None:
-        if (period := self._period(watch.memory)) is None:
+        if (period := cycle_length(watch.memory, self.window)) is None:
             return None
         length = watch.memory["runs"][period - 1] + period
         same = "output" if callable(self.by) else label(self.by)
@@ -55,10 +55,10 @@ class Stuck(Guard):
         recent.insert(0, digest)
         del recent[self.max_period :]
 
-    def _period(self, memory: Any, early: int = 0) -> int | None:
-        """The length of the cycle, if the guard trips now, or would after `early` more repeats."""
-        runs = memory["runs"]
-        for period, run in enumerate(runs, 1):
-            if run and run + period + early >= max(self.window, 2 * period):
-                return period
-        return None
+
+def cycle_length(memory: Any, window: int, early: int = 0) -> int | None:
+    """The length of the cycle, if a guard with `window` trips now, or would after `early` more repeats."""
+    for period, run in enumerate(memory["runs"], 1):
+        if run and run + period + early >= max(window, 2 * period):
+            return period
+    return None

@@ -13,26 +13,24 @@ from loopwright.core.api.agent import BaseAgent
 from loopwright.core.api.context import Context
 from loopwright.core.base.errors import UsageError, hint
 from loopwright.core.base.media import labelled, media_in, warn_of_lost_media
-from loopwright.core.base.messages import Message
-from loopwright.core.base.model import ModelRequest, ModelResponse, ThinkingLevel, ToolSpec
+from loopwright.core.base.messages import Message, content_of, user_message
+from loopwright.core.base.model import ModelResponse, ThinkingLevel
 from loopwright.core.definitions.fields import Code, Count, Function, PlainFunction, Positive
 from loopwright.core.definitions.output_types import OutputType, adapter_for, problems_in
 from loopwright.core.execution import telemetry
-from loopwright.core.expressions.templates import TextTemplate, expression, render
-from loopwright.core.strategies.condition import as_condition
+from loopwright.core.execution.inspection import report_as_one_step
+from loopwright.core.expressions.templates import TextTemplate
+from loopwright.core.strategies.condition import parts_of
 from loopwright.core.values.conversion import as_content
-from loopwright.core.values.copying import MISSING
+from loopwright.llm.asking import Asker
 from loopwright.llm.conditions import ToolCalled
 from loopwright.llm.conversation import History, read_history
 from loopwright.llm.dumped_messages import is_conversation
 from loopwright.llm.hooks import checked, checked_content
-from loopwright.llm.replay import steady
 from loopwright.llm.tool_loop import ToolLoop
 from loopwright.llm.toolbox import Toolbox, ToolLike
-from loopwright.models.call import Ask, ask_until_valid, is_bad_reply, model_call, require_whole
+from loopwright.models.call import Ask, ask_until_valid, is_bad_reply, require_whole
 from loopwright.models.choice import ModelChoice
-from loopwright.models.structured import Structured
-from loopwright.models.thinking_option import thinking_of
 from loopwright.workflows.loop import Until
 
 
@@ -93,34 +91,33 @@ class LlmAgent(BaseAgent):
         return self
 
     async def execute(self, input: Any, ctx: Context) -> Any:
-        names = ctx._names(input)
-        opening = await self._opening(names, ctx)
+        asker, opening = self._asker, await self._opening(input, ctx)
         if self.check_output is not None:
-            ctx._so_far = lambda: None  # what the check has not passed must not come out as the work so far
-        if media := media_in(given := as_content(render(self.instructions, names))):
+            ctx.set_partial(lambda: None)  # what the check has not passed must not come out as the work so far
+        if media := media_in(given := as_content(ctx.render(self.instructions, input))):
             raise ValueError(f"`instructions` take only text, and hold {media[0]!r}: put that in the `prompt`")
-        parts = labelled(warn_of_lost_media(given)), self._form.instructions if self._form else ""
+        parts = labelled(warn_of_lost_media(given)), asker.form.instructions if asker.form else ""
         instructions = "\n\n".join(filter(None, parts))
         if self._has_loop() or is_conversation(input):
             async with contextlib.AsyncExitStack() as stack:
                 toolbox = await Toolbox.open(self.tools, ctx, stack)
                 self._require_awaited_tools(toolbox.by_name())
-                loop = ToolLoop(self, ctx, opening, instructions, toolbox)
+                loop = ToolLoop(self, asker, ctx, opening, instructions, toolbox)
                 output = await loop.run()
             if loop.turns and (answer := loop.turns[-1].answer) is not None:
                 output = await self._output_from(answer, ctx)
         else:
-            ask = Ask(self.model, self._request(opening, instructions, (), only_answer=True), self._read_reply)
-            retries = self.output_retries if self._form else 0
-            reply = await ask_until_valid(ctx, self._model_call, ask, retries, is_bad_reply)
+            ask = Ask(self.model, asker.request(opening, instructions, (), only_answer=True), self._read_reply)
+            retries = self.output_retries if asker.form else 0
+            reply = await ask_until_valid(ctx, asker.model_call, ask, retries, is_bad_reply)
             output = await self._output_from(reply.message.text, ctx)
         output = await self._checked(output, ctx)
-        ctx._step = None  # a loop around the agent reports its name, not that of a part of it
+        report_as_one_step(ctx)
         return output
 
     async def _checked(self, output: Any, ctx: Context) -> Any:
         result = await checked(ctx, "check_output", self.check_output, output)
-        if self._form is None or self.check_output is None or (result is None and output is None):
+        if self._asker.form is None or self.check_output is None or (result is None and output is None):
             return result
         try:
             return adapter_for(self.output_type).validate_python(result)
@@ -128,60 +125,45 @@ class LlmAgent(BaseAgent):
             problem = f"`check_output` returned {result!r:.80}, which is not of the `output_type`"
             raise TypeError(f"{problem} ({problems_in(error)}). To give a reason, raise Blocked") from None
 
-    async def _opening(self, names: dict[str, Any], ctx: Context) -> list[Message]:
+    async def _opening(self, input: Any, ctx: Context) -> list[Message]:
         """The conversation before the first turn."""
-        prompt = render(self.prompt, names)
-        messages = read_history(expression(self.history)(names) if isinstance(self.history, str) else self.history)
+        prompt = ctx.render(self.prompt, input)
+        messages = read_history(ctx.evaluate(self.history, input) if isinstance(self.history, str) else self.history)
         if is_conversation(prompt):
             messages += read_history(prompt)
         elif prompt is not None and labelled(content := as_content(prompt)).strip():
-            messages.append(Message._from_content(warn_of_lost_media(content)))
+            messages.append(user_message(warn_of_lost_media(content)))
         if not messages or messages[-1].role == "assistant":
             raise ValueError("there is nothing to ask: give the agent an input or a `prompt`")
         if self.memory == "state" and len(messages) > 1:
             raise ValueError('memory="state" takes one task, not a conversation')
         if self.check_input is not None and messages[-1].role == "user":
-            ctx._so_far = lambda: None
-            content = await checked_content(ctx, "check_input", self.check_input, content=messages[-1]._content)
-            messages[-1], ctx._so_far, ctx._last = Message._from_content(content), None, MISSING
+            ctx.set_partial(lambda: None)
+            content = content_of(messages[-1].parts)
+            messages[-1] = user_message(await checked_content(ctx, "check_input", self.check_input, content=content))
+            ctx.set_partial(None)
         return messages
 
     def _require_awaited_tools(self, tools: dict[str, Any]) -> None:
-        for condition in () if self.until is None else as_condition(self.until)._parts():
+        for condition in parts_of(self.until):
             if isinstance(condition, ToolCalled) and condition.name not in tools:
                 raise UsageError(
                     f"`until` waits for {condition.name!r}, which is no tool.{hint(condition.name, tools)}"
                 )
 
-    def _request(
-        self, messages: list[Message], instructions: str, tools: Sequence[ToolSpec], *, only_answer: bool
-    ) -> ModelRequest:
-        schema = self._form.schema if only_answer and self._form else None
-        choice: Literal["auto", "none"] = "none" if only_answer and tools else "auto"
-        return ModelRequest(
-            messages, instructions, tools, choice, schema, self.temperature, self.max_tokens, self.settings,
-            thinking_of(self),
-        )  # fmt: skip
-
     def _read_reply(self, response: ModelResponse) -> Any:
         require_whole(response)
         if response.message.calls or not response.message.text.strip():
             raise ValueError("it calls a tool, and the agent has none" if response.message.calls else "it has no text")
-        return self._read_answer(response.message.text)
-
-    def _read_answer(self, text: str) -> Any:
-        return text if self._form is None else self._form.read(text)
+        return self._asker.read_answer(response.message.text)
 
     async def _output_from(self, answer: str, ctx: Context) -> Any:
-        return answer if self._form is None else await steady(ctx, "/@output", lambda: self._read_answer(answer))
+        asker = self._asker
+        return answer if asker.form is None else await ctx.records.pin("output", lambda: asker.read_answer(answer))
 
     @cached_property
-    def _form(self) -> Structured | None:
-        return None if self.output_type in (None, str) else Structured(self.output_type)
-
-    @cached_property
-    def _model_call(self) -> BaseAgent:
-        return model_call(cache=self.cache, version=self.version, repeatable=self.repeatable)
+    def _asker(self) -> Asker:
+        return Asker(self)
 
     def _has_loop(self) -> bool:
         options = (self.until, self.verify, self.history, self.prepare_step, self.on_step)

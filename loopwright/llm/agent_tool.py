@@ -8,17 +8,19 @@ from typing import Any, ClassVar
 
 from pydantic import Field
 
-from loopwright.core.api.agent import BaseAgent
+from loopwright.core.api.agent import BaseAgent, children_of, has_loop
 from loopwright.core.api.context import Context
 from loopwright.core.api.context_parameter import is_context
 from loopwright.core.base.media import joined, text_or_content
 from loopwright.core.base.usage import UsageEstimate
+from loopwright.core.definitions.definition import built_in_types
 from loopwright.core.definitions.output_types import OutputType
-from loopwright.core.execution import invocation
+from loopwright.core.execution.inspection import loop_result, passed_errors, telemetry_of
+from loopwright.core.execution.tool_calls import ONE_CALL, announce, count_call
 from loopwright.core.strategies.guard import Guard
 from loopwright.llm.results import result_content, whole_result
 from loopwright.llm.signatures import Form, hint_of, parameters_of
-from loopwright.llm.tools import ONE_CALL, CallSite, _BaseTool, announce
+from loopwright.llm.tools import _BaseTool, calling_agent
 from loopwright.workflows.function import FunctionAgent
 from loopwright.workflows.loop import LoopAgent
 from loopwright.workflows.map import MapAgent
@@ -46,22 +48,19 @@ class AgentTool(_BaseTool):
         self.__dict__["description"] = self.description or self.agent.description
 
     async def execute(self, input: Any, ctx: Context) -> Any:
-        site = CallSite.of(ctx)
-        await ctx.call(_COUNT, site.agent_path if site else ctx._agent_path)
+        await ctx.call(_COUNT, calling_agent(ctx))
         await announce(ctx, "running", input)
-        ctx._scope.run.telemetry.tool_called(input)
-        inner = ctx._active = Context(ctx, self.agent._plan, "@agent", ctx._scope)
-        inner._is_subcall = True  # the tool has given the path its name
-        scope, earlier = ctx._scope, len(ctx._scope.errors)
-        content = result_content(await whole_result(await invocation.invoke(inner, input["input"])))
+        telemetry_of(ctx).tool_called(input)
+        earlier = len(passed_errors(ctx))
+        content = result_content(await whole_result(await ctx.call(self.agent, input["input"], transparent=True)))
         # The model sees only this text, and must not take unfinished work for the whole.
         caveats = []
-        if (loop := scope.loops.get(inner._agent_path)) is not None and loop.stop_reason in Guard._members:
+        if (loop := loop_result(ctx)) is not None and loop.stop_reason in built_in_types(Guard):
             caveats.append(f"(It was cut short. {loop.message})")
-        if errors := scope.errors[earlier:]:
+        if errors := passed_errors(ctx)[earlier:]:
             caveats.append(f"({len(errors):,} of its steps failed, the first with: {errors[0].message})")
         output = text_or_content(joined([*(f"{caveat}\n" for caveat in caveats), *content]))
-        scope.run.telemetry.tool_returned(output)
+        telemetry_of(ctx).tool_returned(output)
         return output
 
     @cached_property
@@ -78,10 +77,10 @@ class AgentTool(_BaseTool):
         return self._form.read(arguments)
 
     def _children(self) -> Iterator[BaseAgent]:
-        return self.agent._children()
+        return children_of(self.agent)
 
     def _has_loop(self) -> bool:
-        return self.agent._has_loop()
+        return has_loop(self.agent)
 
 
 def _input_type(agent: Any) -> Any:
@@ -90,7 +89,7 @@ def _input_type(agent: Any) -> Any:
             takers = [parameter for parameter in parameters_of(agent.call) if not is_context(parameter)]
             return hint_of(takers[0]) if takers else Any
         if isinstance(agent, SequentialAgent | ParallelAgent | LoopAgent | SampleAgent):
-            return _input_type(next(agent._children()))
+            return _input_type(next(children_of(agent)))
         if isinstance(agent, MapAgent):
             return list[_input_type(agent.body)]  # type: ignore[misc]
     return str if agent.type == "llm" else Any
@@ -103,7 +102,7 @@ class _Count(BaseAgent):
     _is_internal: ClassVar[bool] = True
 
     async def execute(self, input: str, ctx: Context) -> None:
-        ctx._spent += ONE_CALL._by(input)
+        count_call(ctx, input)
 
     def _default_name(self) -> str:
         return "@count"

@@ -69,19 +69,21 @@ class TextMarker(Condition):
 
     async def holds(self, memory: Any, loop: Loop) -> bool:
         text = loop.output if isinstance(loop.output, str) else _turn(self, loop).answer
-        return text is not None and self._is_in(text)
+        return text is not None and says_marker(text, self.marker)
 
     def explain(self, memory: Any, loop: Loop, held: bool) -> str:
         return f"The reply {'said' if held else 'did not say'} {self.marker}."
 
-    def _is_in(self, text: str) -> bool:
-        start, end = (r"\b" if re.match(r"\w", edge, re.ASCII) else "" for edge in (self.marker[0], self.marker[-1]))
-        for found in re.finditer(start + re.escape(self.marker) + end, text, re.ASCII):
-            before, after = text[: found.start()][-40:], text[found.end() :]
-            is_mid_sentence = start and end and _WORD_BEFORE.search(before) and _WORD_AFTER.match(after)
-            if not (is_mid_sentence or _NEGATION.search(before)):
-                return True
-        return False
+
+def says_marker(text: str, marker: str) -> bool:
+    """Whether `text` says `marker`, and does not merely mention it."""
+    start, end = (r"\b" if re.match(r"\w", edge, re.ASCII) else "" for edge in (marker[0], marker[-1]))
+    for found in re.finditer(start + re.escape(marker) + end, text, re.ASCII):
+        before, after = text[: found.start()][-40:], text[found.end() :]
+        is_mid_sentence = start and end and _WORD_BEFORE.search(before) and _WORD_AFTER.match(after)
+        if not (is_mid_sentence or _NEGATION.search(before)):
+            return True
+    return False
 
 
 class MessageCount(Condition):

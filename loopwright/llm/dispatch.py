@@ -13,16 +13,16 @@ from loopwright.core.base.errors import hint
 from loopwright.core.base.interrupts import LoopExit, StepFailed
 from loopwright.core.base.media import Content, joined, labelled, media_in, text_or_content, warn_of_lost_media
 from loopwright.core.base.messages import ToolCall
-from loopwright.core.execution import invocation
+from loopwright.core.execution.inspection import agent_path_of
+from loopwright.core.execution.tool_calls import ToolRun, announce, outer_exit, read_arguments, set_site
 from loopwright.core.runtime import engine
 from loopwright.core.strategies.loop import Loop
 from loopwright.core.values.conversion import Converter, as_content
 from loopwright.core.values.copying import MISSING, same
 from loopwright.llm.arguments import parse_arguments
 from loopwright.llm.hooks import Blocked, call_hook, checked, checked_content
-from loopwright.llm.replay import steady
 from loopwright.llm.results import ToolConverter
-from loopwright.llm.tools import CallSite, Denied, _BaseTool, announce
+from loopwright.llm.tools import CallSite, Denied, _BaseTool
 from loopwright.llm.turns import Observation, Outcome
 
 if TYPE_CHECKING:
@@ -90,7 +90,8 @@ class Dispatcher:
 
     async def _observe(self, index: int, ctx: Context) -> None:
         started = self._loop.elapsed
-        site = ctx._tool_call = CallSite(ctx._agent_path, index, self._calls[index])
+        site = CallSite(agent_path_of(ctx), index, self._calls[index])
+        set_site(ctx, site)
         outcome, result = await self._attempt(site, ctx)
         content = warn_of_lost_media(as_content(result))
         text = _cut(labelled(content), self._agent.max_result_chars)
@@ -104,7 +105,7 @@ class Dispatcher:
         if (tool := self._tools.get(name)) is None:
             return "failed", f"There is no tool called {name!r}.{hint(name, self._tools)}"
         try:
-            arguments = await steady(ctx, "/@arguments", lambda: tool._read(parse_arguments(site.call)))
+            arguments = await ctx.records.pin("arguments", lambda: read_arguments(tool, parse_arguments(site.call)))
         except ValueError as error:
             return "failed", f"Invalid arguments for {name}: {error}"
         try:
@@ -125,22 +126,21 @@ class Dispatcher:
         return outcome, text_or_content(content)
 
     async def _call(self, site: CallSite, ctx: Context, tool: _BaseTool, arguments: Any) -> tuple[Outcome, Any, Any]:
-        child = Context(ctx, tool._plan, None, ctx._scope)
-        child._tool_call = site
+        call = ToolRun(ctx, tool, site)
         self._sites[site.index] = site
         try:
-            return "done", await invocation.invoke(child, arguments), child._edited
+            return "done", await call.run(arguments), call.edited
         except StepFailed as failure:
-            ctx._handled(failure)
+            call.handle(failure)
             is_unsure = failure.error_type == TimeoutError.__name__ and not tool.repeatable
-            return "failed", failure.summary + "\nIt may or may not have had its effect." * is_unsure, child._edited
+            return "failed", failure.summary + "\nIt may or may not have had its effect." * is_unsure, call.edited
         except Denied:
             return "denied", "A person denied this call, so it was not run. Do not repeat it.", MISSING
         except LoopExit as leaving:
-            self.exit = min(self.exit or leaving, leaving, key=lambda signal: signal.loop._depth)
+            self.exit = outer_exit(self.exit, leaving)
             # The output is the loop's, and only a note of it stays in the conversation.
             said = "The loop has ended." if leaving.output is None else leaving.output
-            return "done", text_or_content(Converter(gaps=[]).content(said)), child._edited
+            return "done", text_or_content(Converter(gaps=[]).content(said)), call.edited
 
 
 def _with_arguments(call: ToolCall, arguments: dict[str, Any]) -> ToolCall:
@@ -158,7 +158,7 @@ async def _revalidating(
         raise TypeError(
             "`before_tool` returns None, new arguments as a dict, or False; to give a reason, raise Blocked"
         )
-    return tool._read(answer)
+    return read_arguments(tool, answer)
 
 
 def _cut(text: str, limit: int | None) -> str:

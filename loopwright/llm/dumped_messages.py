@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from loopwright.core.base.errors import UsageError
 from loopwright.core.base.media import Content, Media, joined, labelled, media_in
-from loopwright.core.base.messages import Message, Part, Text, Thinking, ToolCall, ToolResult
+from loopwright.core.base.messages import Message, Part, Text, Thinking, ToolCall, ToolResult, content_of
 from loopwright.core.values.conversion import as_content, as_text
 
 _ROLES = ("system", "developer", "user", "assistant", "model", "tool", "function")
@@ -175,7 +175,7 @@ def _result(
         raise ValueError(f"it answers the tool call {identity or name!r}, which the message before it did not make")
     content: Content = []
     if isinstance(given, list | tuple) and all(isinstance(b, Media) or "type" in _fields(b) for b in given):
-        content = joined(Message("user", tuple(_parts(given, [])))._content)
+        content = joined(content_of(_parts(given, [])))
     elif given is not None:
         content = as_content(given)
     return ToolResult(call.id, call.name, labelled(content), is_error, media_in(content))

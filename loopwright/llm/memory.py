@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from loopwright.core.base.media import joined
-from loopwright.core.base.messages import Message
+from loopwright.core.base.messages import Message, content_of, user_message
 from loopwright.core.values.conversion import Converter, as_text
 from loopwright.llm.arguments import parse_arguments
 from loopwright.llm.tools import Tool
@@ -100,5 +100,5 @@ def _clipped(text: str, limit: int = _LONGEST) -> str:
 def view(state: BaseModel, task: Message, last: Turn | None) -> list[Message]:
     """All that the model is shown in one turn."""
     content = Converter().content(state, separators=(",", ":"))
-    opening = Message._from_content(joined(["Working state:\n", *content, "\n\nTask:\n", *task._content]))
+    opening = user_message(joined(["Working state:\n", *content, "\n\nTask:\n", *content_of(task.parts)]))
     return [opening] if last is None else [opening, *last.messages[last.notice is not None :]]

@@ -12,14 +12,18 @@ from loopwright.core.base.interrupts import LoopExit, Reason
 from loopwright.core.base.media import attached, text_or_content
 from loopwright.core.base.messages import Message
 from loopwright.core.base.results import LoopResult
+from loopwright.core.execution.inspection import partial_output, telemetry_of
+from loopwright.core.execution.tool_calls import spec_of
 from loopwright.core.strategies.condition import as_condition, parts_of
 from loopwright.core.strategies.guard import Guard
 from loopwright.core.strategies.loop import Loop
 from loopwright.core.values.copying import MISSING
 from loopwright.guards import Failures, MaxIterations, Stuck
+from loopwright.guards.stuck import cycle_length
 from loopwright.llm import memory
 from loopwright.llm.arguments import canonical_arguments
-from loopwright.llm.conditions import TextMarker
+from loopwright.llm.asking import Asker
+from loopwright.llm.conditions import TextMarker, says_marker
 from loopwright.llm.conversation import trimmed, with_valid_arguments
 from loopwright.llm.dispatch import Dispatcher, part
 from loopwright.llm.toolbox import Toolbox, stop
@@ -58,7 +62,7 @@ class _TypedStop(Tool):
 
     async def execute(self, input: Any, ctx: Context) -> Any:
         result = await super().execute({"answer": ""}, ctx)
-        ctx._scope.run.telemetry.tool_called(input)
+        telemetry_of(ctx).tool_called(input)
         return result
 
 
@@ -85,9 +89,9 @@ class ToolLoop:
     """One execution of an agent that takes turns."""
 
     def __init__(
-        self, agent: LlmAgent, ctx: Context, opening: list[Message], instructions: str, toolbox: Toolbox
+        self, agent: LlmAgent, asker: Asker, ctx: Context, opening: list[Message], instructions: str, toolbox: Toolbox
     ) -> None:
-        self.llm = agent
+        self.llm, self.asker = agent, asker
         self._toolbox = toolbox
         self._opening = opening
         self._task = max((index for index, message in enumerate(opening) if message.role == "user"), default=0)
@@ -120,30 +124,32 @@ class ToolLoop:
                 hidden=True,
             ) as self._run:
                 self.loop, self.dispatcher = self._run.loop, Dispatcher(agent, self._run.loop)
-                ctx._so_far = self._text_so_far if shows_work else ctx._so_far
+                if shows_work:
+                    ctx.set_partial(self._text_so_far)
                 while await self._run.step(turn):
                     pass
         except LoopExit as leaving:
             leaving.output = None  # what the model said on leaving is not the loop's work
             raise
-        ctx._so_far = None if shows_work else ctx._so_far
+        if shows_work:
+            ctx.set_partial(lambda: self._run.result)
         return self._run.result
 
     def _offer_tools(self) -> None:
         self.tools = self._toolbox.by_name()
         if isinstance(self._first_memory, memory.WorkingState) and self.tools:
             self.tools.setdefault("note", memory.note_tool())
-        if self.llm._form is not None:
+        if self.asker.form is not None:
             self.tools = {name: self._taking_the_output(tool) for name, tool in self.tools.items()}
-        self.specs = [tool._spec() for tool in self.tools.values()]
+        self.specs = [spec_of(tool) for tool in self.tools.values()]
 
     def _taking_the_output(self, tool: _BaseTool) -> _BaseTool:
         """With an `output_type`, the stop tool's arguments are the output."""
         if not (isinstance(tool, Tool) and tool.call is stop):
             return tool
-        assert self.llm._form is not None
+        assert self.asker.form is not None
         options = {name: getattr(tool, name) for name in tool.model_fields_set}
-        options.update(parameters=self.llm._form.schema, repeatable=True)
+        options.update(parameters=self.asker.form.schema, repeatable=True)
         return _TypedStop(**options)
 
     def _guards(self, guards: list[Guard]) -> list[Guard]:
@@ -204,14 +210,14 @@ class ToolLoop:
         """Whether one more repeat would trip the guard."""
         for watch in self._run.watches:
             if isinstance(guard := watch.guard, Stuck) and guard.by is _what_happened:
-                return bool(guard._period(watch.memory, early=1))
+                return bool(cycle_length(watch.memory, guard.window, early=1))
         return False
 
     def needs_reformatting(self) -> bool:
         return bool(self.turns) and (self.turns[-1].feedback or "").startswith(MALFORMED)
 
     def has_marker(self, text: str) -> bool:
-        return any(marker._is_in(text) for marker in self.markers)
+        return any(says_marker(text, condition.marker) for condition in self.markers)
 
     def _answer(self) -> Any:
         """The answer. Without one, the last thing said, unless the output must have a type or be verified."""
@@ -219,16 +225,15 @@ class ToolLoop:
             return None
         last = self.turns[-1]
         if last.answer is not None:
-            return self.llm._read_answer(last.answer)
-        if self.llm._form is not None or self.llm.verify is not None or last.decision == "refused":
+            return self.asker.read_answer(last.answer)
+        if self.asker.form is not None or self.llm.verify is not None or last.decision == "refused":
             return None
         results = (attached(o.content, o.media) for o in reversed(last.observations) if o.outcome == "done")
         return last.text or next(map(text_or_content, results), None)
 
     def _text_so_far(self) -> Any:
         current = self._current
-        streaming = current and current.reply is None and current.ctx._active
-        partial = streaming._output_so_far() if streaming else MISSING
+        partial = partial_output(current.ctx) if current and current.reply is None else MISSING
         return self._answer() if partial is MISSING else partial
 
     def _with_messages(self, result: LoopResult) -> LoopResult:

@@ -13,25 +13,22 @@ from pydantic import Field
 from loopwright.core.api.agent import BaseAgent
 from loopwright.core.api.context import Context
 from loopwright.core.base.errors import hint
-from loopwright.core.base.events import ToolCallUpdate
 from loopwright.core.base.interrupts import Interrupt
 from loopwright.core.base.media import text_or_content
 from loopwright.core.base.messages import ToolCall
 from loopwright.core.base.model import ToolSpec
 from loopwright.core.base.results import Pending
-from loopwright.core.base.usage import Usage, UsageEstimate
+from loopwright.core.base.usage import UsageEstimate
 from loopwright.core.definitions.fields import Function, is_async
 from loopwright.core.execution import telemetry
 from loopwright.core.execution.caching import CodeDigest
-from loopwright.core.execution.reporting import is_replay, is_retracing
-from loopwright.core.journal.addresses import escape
+from loopwright.core.execution.inspection import agent_path_of, telemetry_of
+from loopwright.core.execution.tool_calls import ONE_CALL, announce, count_call, site_of
 from loopwright.core.runtime import engine
-from loopwright.core.values.conversion import preview
 from loopwright.llm.arguments import canonical_arguments
 from loopwright.llm.results import result_content, whole_result
 from loopwright.llm.signatures import Signature
 
-ONE_CALL = Usage(tool_calls=1)
 _ALL_ARGUMENTS = {"arguments", "args", "input", "_"}
 
 
@@ -56,22 +53,13 @@ class CallSite:
 
     @staticmethod
     def of(ctx: Context) -> CallSite | None:
-        while ctx._tool_call is None and ctx._is_subcall and ctx._parent is not None:
-            ctx = ctx._parent
-        site: CallSite | None = ctx._tool_call
+        site: CallSite | None = site_of(ctx)
         return site
 
 
-async def announce(ctx: Context, state: Any, text: Any) -> None:
-    """Note a call's new state, and tell the listener."""
-    if site := CallSite.of(ctx):
-        site.began = site.began or state == "running"
-        if ToolCallUpdate in ctx._scope.run.wanted:
-            path = ctx.path if ctx._plan.name == site.call.name else f"{ctx.path}/{escape(site.call.name)}"
-            # A call that was refused for its name or its arguments leaves no record.
-            replayed = is_retracing(ctx) if state == "failed" else state != "awaiting_approval" and is_replay(ctx)
-            update = ToolCallUpdate(path, site.index, site.call.name, state, preview(text), replayed=replayed)
-            await ctx._scope.run.emit(update)
+def calling_agent(ctx: Context) -> str:
+    """The path of the agent that a tool's call counts for: its own, if no model called it."""
+    return site.agent_path if (site := CallSite.of(ctx)) else agent_path_of(ctx)
 
 
 class _BaseTool(BaseAgent):
@@ -158,16 +146,15 @@ class Tool(_BaseTool):
         return self.call(*args, **keywords)
 
     async def execute(self, input: Any, ctx: Context) -> Any:
-        site = CallSite.of(ctx)
-        ctx._spent += ONE_CALL._by(site.agent_path if site else ctx._agent_path)
+        count_call(ctx, calling_agent(ctx))
         await announce(ctx, "running", input)
-        ctx._scope.run.telemetry.tool_called(input)
+        telemetry_of(ctx).tool_called(input)
         if self._is_blocking:
             result = await engine.in_thread(self._signature.call, input, ctx)
         else:
             result = self._signature.call(input, ctx)
         output = text_or_content(result_content(await whole_result(result, in_thread=self._is_blocking)))
-        ctx._scope.run.telemetry.tool_returned(output)
+        telemetry_of(ctx).tool_returned(output)
         return output
 
     @cached_property

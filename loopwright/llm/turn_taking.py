@@ -14,6 +14,7 @@ from loopwright.core.base.errors import UsageError, hint
 from loopwright.core.base.messages import Message
 from loopwright.core.base.model import ModelLike, ModelResponse
 from loopwright.core.definitions.fields import maybe_await
+from loopwright.core.execution.inspection import start_meter
 from loopwright.llm import memory
 from loopwright.llm.arguments import parse_arguments
 from loopwright.llm.conversation import with_distinct_ids, with_valid_arguments
@@ -53,7 +54,7 @@ class TurnTaking:
         self.loop = loop
         self.agent = loop.llm
         self.ctx = ctx
-        ctx._scope = ctx._scope.metered()  # the turn counts its own usage
+        self._meter = start_meter(ctx)
         self.notice: str | None = None
         self.reply: Message | None = None
         self.is_dispatching = False
@@ -61,9 +62,9 @@ class TurnTaking:
         self._tools = loop.tools
 
     async def take(self) -> Turn:
-        loop, ctx, journal = self.loop, self.ctx, self.ctx._scope.run.journal
+        loop, ctx = self.loop, self.ctx
         started = loop.loop.elapsed
-        recorded = None if journal is None else journal.read(ctx, "/@turn")
+        recorded: Turn | None = ctx.records.get("turn")
         closing = self._is_closing()
         self.notice = CLOSING if closing else _REPEATING if loop.is_repeating() else None
         response = await self._ask(closing)
@@ -81,7 +82,7 @@ class TurnTaking:
         if decision == "refused":
             observations = tuple(map(self._unless_stop, observations))
         count = len(loop.messages) + 1 + (self.notice is not None) + bool(observations) + (feedback is not None)
-        seconds, usage = loop.loop.elapsed - started, ctx._scope.meter.total
+        seconds, usage = loop.loop.elapsed - started, self._meter.total
         turn = Turn(
             loop.loop.iteration, decision, reply, response.finish_reason, observations, seconds, usage, count,
             answer, self.notice, feedback,
@@ -89,21 +90,18 @@ class TurnTaking:
         if self.agent.memory == "state" or self.agent.on_step is not None:
             turn = await self._remember(turn)
         if recorded is not None:
-            turn = recorded.value  # the same, but with the times that it really took
-        elif journal is not None:
-            journal.write(ctx, "/@turn", "turn", turn, seconds)
+            return recorded  # the same, but with the times that it really took
+        ctx.records.put("turn", turn)
         return turn
 
     def _is_closing(self) -> bool:
         """Whether this turn forbids tools. Once the model has replied, that stands, whatever the limits are now."""
-        ctx, journal = self.ctx, self.ctx._scope.run.journal
-        closing = self.agent.closing_answer and self.loop.is_last_turn()
-        if journal is not None:
-            was_closing = (entry := journal.read(ctx, "/@closing")) is not None and bool(entry.value)
-            if journal.has(ctx, f"/{self.agent._model_call.name}"):
-                return was_closing
-            if closing != was_closing:
-                journal.write(ctx, "/@closing", "decision", closing)
+        records = self.ctx.records
+        was_closing = bool(records.get("closing"))
+        if records.has_run(self.loop.asker.model_call.name):
+            return was_closing
+        if (closing := self.agent.closing_answer and self.loop.is_last_turn()) != was_closing:
+            records.put("closing", closing)
         return closing
 
     async def _ask(self, closing: bool) -> ModelResponse:
@@ -117,10 +115,10 @@ class TurnTaking:
             specs = [spec for spec in specs if spec.name in self._tools]
         # Many servers cannot take tools and a schema together, so the schema is enforced only where no tool is wanted.
         only_answer = closing or loop.needs_reformatting() or not specs
-        request = agent._request(messages, instructions, specs, only_answer=only_answer)
+        request = loop.asker.request(messages, instructions, specs, only_answer=only_answer)
         after_results = bool(messages) and messages[-1].role == "tool"
         ask = Ask(model, request, _usable_after_results if after_results else _usable)
-        response: ModelResponse = await self.ctx.call(agent._model_call, ask)
+        response: ModelResponse = await self.ctx.call(loop.asker.model_call, ask)
         return response
 
     async def _prepare(self, messages: list[Message]) -> Step:
@@ -151,13 +149,13 @@ class TurnTaking:
             if not all_done:
                 return "refused", None, "You cannot stop yet: look at the calls that did not succeed."
             call = stops[-1].call
-            decision, answer = "stop", call.arguments if self.agent._form else parse_arguments(call)["answer"]
+            decision, answer = "stop", call.arguments if self.loop.asker.form else parse_arguments(call)["answer"]
         elif observations and not (answer.strip() if closing else all_done and self.loop.has_marker(answer)):
             return "call", None, None
         elif self.loop.markers and not closing and not self.loop.has_marker(answer):
             return "continue", None, f"Go on. Say {self.loop.markers[0].marker} when the task is complete."
         try:
-            value = self.agent._read_answer(answer)
+            value = self.loop.asker.read_answer(answer)
         except ValueError as error:
             return "refused", None, f"{MALFORMED} {error}"
         if self.agent.verify is not None and (reason := await objection(self.ctx, self.agent.verify, value)):

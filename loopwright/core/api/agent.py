@@ -272,6 +272,21 @@ else:
     AgentLike = BaseAgent
 
 
+def children_of(agent: BaseAgent) -> Iterator[BaseAgent]:
+    """The agents in its fields, in the order that they would run."""
+    return agent._children()
+
+
+def has_loop(agent: BaseAgent) -> bool:
+    """Whether the agent is a loop or holds one."""
+    return agent._has_loop()
+
+
+def default_name_of(agent: BaseAgent) -> str:
+    """The name that the agent takes when it is given none."""
+    return agent._default_name()
+
+
 def source_of(agent: BaseAgent) -> Source:
     """What the agent's workflow file gave besides the agent. It is empty for one built in Python."""
     return agent._source

@@ -15,6 +15,7 @@ from loopwright.core.definitions.fields import maybe_await
 from loopwright.core.execution import fan_out, invocation, items
 from loopwright.core.execution.call import Call
 from loopwright.core.execution.loop_frame import LoopView
+from loopwright.core.execution.records import Records
 from loopwright.core.execution.replay import replay_failure
 from loopwright.core.expressions import templates
 from loopwright.core.journal.addresses import escape
@@ -22,6 +23,7 @@ from loopwright.core.loops import iterations
 from loopwright.core.loops.options import IterateOptions
 from loopwright.core.state.view import State
 from loopwright.core.strategies.loop import Loop
+from loopwright.core.values.copying import MISSING
 
 if TYPE_CHECKING:
     from loopwright.core.api.agent import AgentLike
@@ -52,6 +54,11 @@ class Context(Call):
         """The nearest loop. What is read from it is the step's own copy."""
         self._read_loop = True
         return LoopView(self._find_loop(None))  # type: ignore[return-value]
+
+    @property
+    def records(self) -> Records:
+        """Values that a composite keeps under keys of its own, for when the run resumes."""
+        return Records(self)
 
     @property
     def run_id(self) -> str:
@@ -100,10 +107,24 @@ class Context(Call):
         """A template with its `${…}` expressions filled in."""
         return templates.render(template, self._names(input))
 
-    async def call(self, child: AgentLike, value: Any = None, *, key: object = None) -> Any:
-        """Call another agent, which then owns `value`. `key`, such as an index, tells repeated calls apart."""
+    def set_partial(self, get: Callable[[], Any] | None) -> None:
+        """Have `get` give this call's output if the run is interrupted. None leaves that to the calls that follow."""
+        self._so_far = get
+        if get is None:
+            self._last = MISSING
+
+    async def call(self, child: AgentLike, value: Any = None, *, key: object = None, transparent: bool = False) -> Any:
+        """Call another agent, which then owns `value`. `key`, such as an index, tells repeated calls apart.
+
+        A `transparent` child runs under its caller's name, as suits an agent that only wraps another.
+        """
         self._begin_step()
-        ctx = self._active = self._child(plan_of(child), key, self._scope)
+        if transparent:
+            mark = self._numbered("@agent" if key is None else f"{escape(key)}/@agent")
+            ctx = self._active = Context(self, plan_of(child), mark, self._scope)
+            ctx._is_subcall = True
+        else:
+            ctx = self._active = self._child(plan_of(child), key, self._scope)
         try:
             output = self._last = await invocation.invoke(ctx, value)
         except StepFailed as failure:

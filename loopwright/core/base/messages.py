@@ -68,16 +68,6 @@ class Message:
         """A model's message of plain text."""
         return cls("assistant", (Text(text),))
 
-    @classmethod
-    def _from_content(cls, content: Iterable[str | Media]) -> Message:
-        """A user's message. Providers refuse blank text, so none is kept beside media."""
-        parts = [part for part in content if isinstance(part, Media) or part.strip()]
-        return cls("user", tuple([Text(part) if isinstance(part, str) else part for part in parts]) or (Text(""),))
-
-    @property
-    def _content(self) -> list[str | Media]:
-        return [part.text if isinstance(part, Text) else part for part in self.parts if isinstance(part, Text | Media)]
-
     @property
     def text(self) -> str:
         """The text parts, joined."""
@@ -103,3 +93,14 @@ class Message:
         """The images and PDFs, those of tool results included, in order."""
         found = [part for part in self.parts if isinstance(part, Media)]
         return found + [media for result in self.results for media in result.media]
+
+
+def user_message(content: Iterable[str | Media]) -> Message:
+    """A user's message of text and media. Providers refuse blank text, so none is kept beside media."""
+    parts = [part for part in content if isinstance(part, Media) or part.strip()]
+    return Message("user", tuple([Text(part) if isinstance(part, str) else part for part in parts]) or (Text(""),))
+
+
+def content_of(parts: Iterable[Part]) -> list[str | Media]:
+    """The text and media among a message's parts."""
+    return [part.text if isinstance(part, Text) else part for part in parts if isinstance(part, Text | Media)]

@@ -229,6 +229,8 @@ async def _run_composite(ctx: Call, value: Any) -> Any:
             output = await engine.on_fresh_stack(functools.partial(ctx._plan.execute, value, ctx))
         if ctx._plan.is_user_composite:
             ctx._begin_step()
+        elif ctx._state is not None:
+            ctx._land_writes()
     except StepFailed:
         raise
     except Exception as error:

@@ -74,6 +74,10 @@ class State(MutableMapping[str, Any]):
     def __deepcopy__(self, memo: dict[int, Any]) -> dict[str, Any]:
         return copy.deepcopy(dict(self), memo)
 
+    def to_dict(self) -> dict[str, Any]:
+        """The state as a plain dict."""
+        return dict(self)
+
     def append(self, key: str, item: Any) -> None:
         """Add `item` to the list under `key`, starting one if need be, at a cost that ignores the list's length."""
         if key in self._written or key in self._lent or not isinstance(key, str):

@@ -1,0 +1,79 @@
+"""What built-in agents may learn about a call, beyond the public `Context`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from loopwright.core.base.results import LoopResult, PassedError
+from loopwright.core.base.usage import UsageMeter
+from loopwright.core.execution.call import Call
+from loopwright.core.execution.telemetry import Telemetry
+from loopwright.core.journal.store import Store
+
+
+def address_of(ctx: Call) -> str:
+    """The call's path, with the marks that tell its attempts apart."""
+    return ctx._address
+
+
+def agent_path_of(ctx: Call) -> str:
+    """The agent's path in the definition, without keys."""
+    return ctx._agent_path
+
+
+def caller_of(ctx: Call) -> Any:
+    """The agent that made the call, or None. A retry or a guard adds contexts of the callee's own."""
+    above = ctx._parent
+    while above is not None and above._plan is ctx._plan:
+        above = above._parent
+    return None if above is None else above._plan.agent
+
+
+def store_of(ctx: Call) -> Store | None:
+    """The run's store, if it has one."""
+    return None if (journal := ctx._scope.run.journal) is None else journal.store
+
+
+def telemetry_of(ctx: Call) -> Telemetry:
+    """The run's spans and metrics."""
+    return ctx._scope.run.telemetry
+
+
+def passed_errors(ctx: Call) -> Sequence[PassedError]:
+    """The failures that were passed over so far, in the call's branch."""
+    return ctx._scope.errors
+
+
+def loop_result(ctx: Call) -> LoopResult | None:
+    """The result of the last loop that ended at the call's own path."""
+    return ctx._scope.loops.get(ctx._agent_path)
+
+
+def partial_output(ctx: Call) -> Any:
+    """What the call would give if it were interrupted now, or `MISSING`."""
+    return ctx._output_so_far()
+
+
+def latest_outputs(ctx: Call) -> Iterator[Any]:
+    """The last output of each call in progress from `ctx` down, or `MISSING` where there is none."""
+    inner: Call | None = ctx
+    while inner is not None:
+        yield inner._last
+        inner = inner._active
+
+
+def inner_partial_output(ctx: Call) -> Any:
+    """`partial_output` of the call that `ctx` is waiting for, or None if it waits for none."""
+    return None if ctx._active is None else ctx._active._output_so_far()
+
+
+def start_meter(ctx: Call) -> UsageMeter:
+    """A meter of what is spent beneath the call from now on."""
+    ctx._scope = ctx._scope.metered()
+    return ctx._scope.meter
+
+
+def report_as_one_step(ctx: Call) -> None:
+    """Have a loop's progress name this agent, not its last child."""
+    ctx._step = None
