@@ -8,10 +8,10 @@ from typing import Annotated, Any
 from pydantic import AfterValidator
 
 from loopwright.core.api.agent import BaseAgent
-from loopwright.core.api.context import Context
+from loopwright.core.api.context import Context, plan_of
 from loopwright.core.base.media import Content, labelled, media_in
+from loopwright.core.execution.inspection import inner_partial_output, latest_outputs
 from loopwright.core.values.conversion import as_content
-from loopwright.core.values.copying import MISSING
 from loopwright.declarative.adk.transcript import Transcript
 
 STAND_IN = "code"
@@ -25,10 +25,10 @@ class _AdkAgent(BaseAgent):
     async def execute(self, input: Any, ctx: Context) -> Any:
         if isinstance(input, Transcript):
             return await self._converse(input, ctx)
-        ctx._so_far = lambda: _reply_so_far(ctx)
+        ctx.set_partial(lambda: _reply_so_far(ctx))
         transcript = await self._converse(Transcript.opening("" if input is None else text_only(input)), ctx)
-        for key in [key for key in ctx._scope.state if key.startswith("temp:")]:
-            ctx._scope.state.write(key, MISSING)
+        for key in [key for key in ctx.state if key.startswith("temp:")]:
+            del ctx.state[key]
         return transcript.last_reply
 
     async def _converse(self, transcript: Transcript, ctx: Context) -> Transcript:
@@ -48,20 +48,15 @@ def without_media(content: Content) -> str:
 
 
 def _reply_so_far(ctx: Context) -> str | None:
-    latest = None
-    inner: Context | None = ctx
-    while inner is not None and inner._tool_call is None:
-        latest = inner._last if isinstance(inner._last, Transcript) else latest
-        inner = inner._active
-    if latest is None and ctx._active is not None:
-        latest = ctx._active._output_so_far()
+    transcripts = [output for output in latest_outputs(ctx) if isinstance(output, Transcript)]
+    latest = transcripts[-1] if transcripts else inner_partial_output(ctx)
     return latest.last_reply if isinstance(latest, Transcript) else None
 
 
 def _member(agent: BaseAgent) -> BaseAgent:
     if not isinstance(agent, _AdkAgent) and agent.type != STAND_IN:
         raise ValueError(f"only adk_* agents share a conversation: put this `{agent.type}` before or after them")
-    if option := next((option for option in _ON_VALUES if getattr(agent._plan.agent, option)), None):
+    if option := next((option for option in _ON_VALUES if getattr(plan_of(agent).agent, option)), None):
         raise ValueError(f"{agent.name} is handed a conversation, not a value: put `{option}` on the outermost agent")
     return agent
 

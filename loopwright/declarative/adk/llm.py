@@ -9,11 +9,12 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from loopwright.core.api.agent import BaseAgent
+from loopwright.core.api.agent import BaseAgent, default_name_of
 from loopwright.core.api.context import Context
 from loopwright.core.definitions.fields import Positive
 from loopwright.core.definitions.output_types import OutputType
 from loopwright.core.execution import telemetry
+from loopwright.core.execution.inspection import caller_of
 from loopwright.core.execution.plan import Plan
 from loopwright.core.expressions.templates import TextTemplate
 from loopwright.core.values.conversion import as_text
@@ -50,8 +51,8 @@ class AdkLlmAgent(_AdkAgent):
         for tool in (tool for tool in self.tools if tool.type != STAND_IN):
             if tool.name in (TRANSFER, ANSWER):
                 raise ValueError(f"the tool name {tool.name} is the agent's own: rename the tool")
-            if "name" not in tool.model_fields_set and tool.name != tool._default_name():  # it has been numbered
-                raise ValueError(f"two tools or sub-agents are named {tool._default_name()!r}: rename or drop one")
+            if "name" not in tool.model_fields_set and tool.name != default_name_of(tool):  # it has been numbered
+                raise ValueError(f"two tools or sub-agents are named {default_name_of(tool)!r}: rename or drop one")
         return self
 
     async def execute(self, input: Any, ctx: Context) -> Any:
@@ -63,7 +64,7 @@ class AdkLlmAgent(_AdkAgent):
         return await super().execute(input, ctx)
 
     async def _converse(self, transcript: Transcript, ctx: Context) -> Transcript:
-        parent, members = _parent_of(ctx), {agent.name: agent for agent in self.sub_agents}
+        parent, members = caller_of(ctx), {agent.name: agent for agent in self.sub_agents}
         numbers = itertools.count()
         speaker: str | None = self.name
         while speaker is not None and (speaker == self.name or speaker in members):
@@ -95,11 +96,3 @@ class AdkLlmAgent(_AdkAgent):
 
     def _span(self, ctx: Context, input: Any) -> telemetry.SpanSpec:
         return telemetry.agent_span(self.name)
-
-
-def _parent_of(ctx: Context) -> BaseAgent | None:
-    """The agent that made this call. A retry or a guard adds contexts of the callee's own."""
-    above = ctx._parent
-    while above is not None and above._plan is ctx._plan:
-        above = above._parent
-    return None if above is None else above._plan.agent

@@ -14,13 +14,6 @@ from loopwright.core.state.view import State
 _CONTEXT_TYPE = re.compile(r"\b(Tool|Callback)?Context\b")
 
 
-class ToolState(State):
-    """The run's state, with the one method that ADK's adds to a dict's."""
-
-    def to_dict(self) -> dict[str, Any]:
-        return dict(self)
-
-
 @dataclass(slots=True)
 class Actions:
     """What a tool asks for. Setting anything else raises, so that no request is ignored."""
@@ -34,7 +27,7 @@ class Actions:
 class ToolContext:
     """What a tool gets as `tool_context`."""
 
-    state: ToolState
+    state: State
     agent_name: str
     function_call_id: str
     invocation_id: str

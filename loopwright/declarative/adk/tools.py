@@ -11,22 +11,22 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import AfterValidator, BaseModel
 
-from loopwright.core.api.agent import BaseAgent
+from loopwright.core.api.agent import BaseAgent, children_of
 from loopwright.core.api.context import Context
 from loopwright.core.base.errors import UsageError
 from loopwright.core.definitions.fields import Function
 from loopwright.core.definitions.output_types import adapter_for
-from loopwright.core.execution import invocation
+from loopwright.core.execution.tool_calls import announce, count_call
 from loopwright.core.runtime import engine
 from loopwright.core.values.conversion import as_text
 from loopwright.declarative.adk.base import STAND_IN, Member, without_media
-from loopwright.declarative.adk.tool_context import Actions, ToolContext, ToolState, exit_loop, taking_ctx
+from loopwright.declarative.adk.tool_context import Actions, ToolContext, exit_loop, taking_ctx
 from loopwright.declarative.adk.transcript import Transcript
 from loopwright.llm.agent_tool import _COUNT
 from loopwright.llm.docstrings import docstring_of
 from loopwright.llm.results import result_content, whole_result
 from loopwright.llm.signatures import Form, Signature
-from loopwright.llm.tools import ONE_CALL, CallSite, Tool, _BaseTool, announce
+from loopwright.llm.tools import CallSite, Tool, _BaseTool
 from loopwright.models.structured import Structured
 
 
@@ -75,11 +75,10 @@ class AdkFunction(Tool):
         super().model_post_init(context)
 
     async def execute(self, input: Any, ctx: Context) -> Any:
-        site = _site_of(ctx)
-        ctx._spent += ONE_CALL._by(site.agent_path)
+        site = _site_of(ctx, self)
+        count_call(ctx, site.agent_path)
         await announce(ctx, "running", input)
-        state = ctx._state = ToolState(ctx._scope.state)
-        context: Any = ToolContext(state, site.agent_path.rpartition("/")[2], site.call.id, ctx.run_id)
+        context: Any = ToolContext(ctx.state, site.agent_path.rpartition("/")[2], site.call.id, ctx.run_id)
         if self._is_blocking:
             result = await engine.in_thread(self._signature.call, input, context)
         else:
@@ -114,15 +113,13 @@ class AdkAgentTool(_BaseTool):
         self.__dict__["description"] = self.description or self.agent.description
 
     async def execute(self, input: Any, ctx: Context) -> Outcome:
-        site = _site_of(ctx)
+        site = _site_of(ctx, self)
         await ctx.call(_COUNT, site.agent_path)
         await announce(ctx, "running", input)
         is_typed = self._type_at(0, "input_type") is not None
         request = json.dumps(input, ensure_ascii=False, separators=(",", ":")) if is_typed else input["request"]
-        inner = ctx._active = Context(ctx, self.agent._plan, "@agent", ctx._scope)
-        inner._is_subcall = True  # the tool has given the path its name
         opening = Transcript.opening(request)
-        said = (await invocation.invoke(inner, opening)).since(opening)
+        said = (await ctx.call(self.agent, opening, transparent=True)).since(opening)
         result = said[-1].text if said else ""
         if kind := self._type_at(-1, "output_type"):
             result = as_data(kind, Structured(kind).read(result))
@@ -133,7 +130,7 @@ class AdkAgentTool(_BaseTool):
     def _type_at(self, end: int, option: str) -> Any:
         """An option of the first or the last LLM agent inside."""
         agent = self.agent
-        while not hasattr(agent, option) and (members := list(agent._children())):
+        while not hasattr(agent, option) and (members := list(children_of(agent))):
             agent = members[end]
         return getattr(agent, option, None)
 
@@ -151,12 +148,12 @@ class AdkAgentTool(_BaseTool):
         return data
 
     def _children(self) -> Iterator[BaseAgent]:
-        return self.agent._children()
+        return children_of(self.agent)
 
 
-def _site_of(ctx: Context) -> CallSite:
+def _site_of(ctx: Context, tool: BaseAgent) -> CallSite:
     if not isinstance(site := CallSite.of(ctx), AdkCallSite):
-        raise UsageError(f"{ctx._plan.agent.type} belongs among the `tools` of an adk_llm agent")
+        raise UsageError(f"{tool.type} belongs among the `tools` of an adk_llm agent")
     return site
 
 

@@ -11,7 +11,8 @@ from loopwright.core.api.context import Context
 from loopwright.core.base.errors import hint
 from loopwright.core.base.messages import Message, ToolCall, ToolResult
 from loopwright.core.base.model import ModelRequest, ModelResponse, ToolSpec
-from loopwright.core.execution import invocation
+from loopwright.core.execution.inspection import agent_path_of
+from loopwright.core.execution.tool_calls import ToolRun, announce, read_arguments, spec_of
 from loopwright.core.expressions.templates import _parse
 from loopwright.core.runtime import engine
 from loopwright.core.values.conversion import Converter
@@ -22,8 +23,7 @@ from loopwright.declarative.adk.tools import AdkCallSite, Outcome, as_data
 from loopwright.declarative.adk.transcript import TRANSFER, Entry, Transcript
 from loopwright.llm.arguments import parse_arguments
 from loopwright.llm.conversation import with_distinct_ids, with_valid_arguments
-from loopwright.llm.replay import steady
-from loopwright.llm.tools import Denied, announce
+from loopwright.llm.tools import Denied
 from loopwright.models.call import Ask, model_call, require_whole
 from loopwright.models.structured import Structured
 
@@ -45,7 +45,7 @@ class Turns:
         self._tools = {tool.name: tool for tool in agent.tools}
         self._form = None if agent.output_type is None else Structured(agent.output_type)
         self._said = said
-        self._specs = [tool._spec() for tool in agent.tools]
+        self._specs = [spec_of(tool) for tool in agent.tools]
         if targets:
             choice = {"agent_name": {"type": "string", "enum": list(self._targets)}}
             schema = {"type": "object", "properties": choice, "required": list(choice)}
@@ -74,8 +74,8 @@ class Turns:
         return transcript.plus(*entries)
 
     def _instructions(self, ctx: Context) -> str:
-        agent, names = self._agent, ctx._names(None)
-        values = [part if isinstance(part, str) else part(names) for part in _parse(agent.instructions)]
+        agent, parts = self._agent, _parse(self._agent.instructions)
+        values = [part if isinstance(part, str) else ctx.render("${" + part.source + "}") for part in parts]
         paragraphs = ["".join(map(_inserted, values))]
         paragraphs.append(f"You are the agent called {agent.name}. {agent.description}".strip())
         if self._targets:
@@ -97,9 +97,9 @@ class Turns:
         key, form = self._agent.output_key, self._form
         if key and text and form is None:
             self._said += text
-            ctx._scope.state.write(key, self._said)
+            ctx.state[key] = self._said
         elif key and text and form and self.are_over:
-            ctx._scope.state.write(key, as_data(self._agent.output_type, form.read(text)))
+            ctx.state[key] = as_data(self._agent.output_type, form.read(text))
 
     async def _run(self, calls: list[ToolCall], branch: tuple[str, ...], ctx: Context) -> list[Entry]:
         done = [(call, await self._outcome(index, call, ctx)) for index, call in enumerate(calls)]
@@ -127,18 +127,16 @@ class Turns:
             arguments = parse_arguments(call)
             if (tool := self._tools.get(call.name)) is None:
                 return self._transfer(arguments) if call.name == TRANSFER else self._answer(call.arguments)
-            arguments = await steady(ctx, f"/@arguments{index}", partial(tool._read, arguments))
+            arguments = await ctx.records.pin(f"arguments{index}", partial(read_arguments, tool, arguments))
         except ValueError as error:
             return Outcome.of({"error": f"Invalid arguments for {call.name}: {error}"})
-        child = ctx._active = ctx._child(tool._plan, index, ctx._scope)
-        child._tool_call = AdkCallSite(ctx._agent_path, index, call)
+        run = ToolRun(ctx, tool, AdkCallSite(agent_path_of(ctx), index, call), key=index)
         try:
-            result = await engine.in_own_context(invocation.invoke(child, arguments))
+            result = await engine.in_own_context(run.run(arguments))
         except Denied:
             result = {"error": "A person denied this call, so it was not run. Do not repeat it."}
-        ctx._active = None
         outcome = result if isinstance(result, Outcome) else Outcome.of(result)  # a person may stand in for a tool
-        await announce(child, "done", outcome.response)
+        await announce(run.ctx, "done", outcome.response)
         return outcome
 
     def _transfer(self, arguments: dict[str, Any]) -> Outcome:
