@@ -13,6 +13,7 @@ from pydantic import Field, field_validator
 from loopwright.core.api.context import Context
 from loopwright.core.base.errors import UsageError
 from loopwright.core.definitions.fields import Seconds
+from loopwright.core.execution.inspection import address_of
 from loopwright.llm.tools import Tool
 from loopwright.tools.base import LocalPath, _BuiltIn
 from loopwright.tools.browser.addresses import Allowance
@@ -68,7 +69,7 @@ class Browser(_BuiltIn):
             async with chromium(program, self.sandbox, gate) as context:
                 yield Tab(context, gate)
 
-        session = Session(start, ctx._address, self.max_chars)
+        session = Session(start, address_of(ctx), self.max_chars)
         async with session.available():
             yield self._offered(self._tools_for(session))
 

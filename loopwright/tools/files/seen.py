@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any
 
 from loopwright.core.api.context import Context
-from loopwright.core.state.layers import Layer
+from loopwright.core.execution.tool_calls import appended_in_turn
 
 KEY = "files_seen"
 
@@ -35,21 +34,9 @@ class Seen:
         latest = max((note["rank"] for note in notes), default=0)
         known = {note["digest"] for note in notes if note["rank"] == latest}
         # A call cannot see its siblings' state, and those that ran before a pause are only in the journal.
-        known |= {note["digest"] for note in _siblings_notes(ctx) if self._is_about(file, note) and note["written"]}
+        siblings = appended_in_turn(ctx, KEY)
+        known |= {note["digest"] for note in siblings if self._is_about(file, note) and note["written"]}
         return known | ({self._written[file]} if file in self._written else set())
 
     def _is_about(self, file: str, note: dict[str, Any]) -> bool:
         return bool(note["agent"] == self._agent and note["file"] == file)
-
-
-def _siblings_notes(ctx: Context) -> Iterator[dict[str, Any]]:
-    if (journal := ctx._scope.run.journal) is None:
-        return
-    turn = ctx
-    while (turn._tool_call is not None or turn._is_subcall) and turn._parent is not None:
-        turn = turn._parent
-    for record in journal.log.beneath(turn._address):
-        if record.kind == "done":
-            writes = Layer()
-            writes.apply(journal.store.decode(record.data).get("state", {}))
-            yield from writes.get(KEY, ())

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from loopwright.core.api.context import Context
 from loopwright.core.base.errors import UsageError
+from loopwright.core.execution.inspection import store_of
 
 OWN_FOLDER = ".loopwright"
 _STORE_SUFFIXES = ("", "-wal", "-shm", "-journal", "-owners")
@@ -14,8 +15,7 @@ _STORE_SUFFIXES = ("", "-wal", "-shm", "-journal", "-owners")
 
 def store_path(ctx: Context) -> Path | None:
     """The run's store, if it is a file."""
-    journal = ctx._scope.run.journal
-    path = None if journal is None else getattr(journal.store, "path", None)
+    path = getattr(store_of(ctx), "path", None)
     return None if path is None else Path(os.path.realpath(path))
 
 
