@@ -18,7 +18,7 @@ from loopwright.core.execution.loop_frame import LoopView
 from loopwright.core.execution.records import Records
 from loopwright.core.execution.replay import replay_failure
 from loopwright.core.expressions import templates
-from loopwright.core.journal.addresses import escape
+from loopwright.core.journal.addresses import DECISION, TRY, escape
 from loopwright.core.loops import iterations
 from loopwright.core.loops.options import IterateOptions
 from loopwright.core.state.view import State
@@ -68,7 +68,7 @@ class Context(Call):
     @property
     def idempotency_key(self) -> str:
         """The same whenever this call of this run is made again, by a retry or after a crash."""
-        address = re.sub(r"/@try\d+", "", self._address)
+        address = re.sub(rf"/{TRY}\d+", "", self._address)
         ctx: Call | None = self
         while ctx is not None:  # a model that is asked again may make another call in the same place
             if ctx._tool_call is not None:
@@ -184,7 +184,7 @@ class Context(Call):
         if journal is None or self._plan.leaf:
             return await maybe_await(choose())
         self._begin_step()
-        aside = self._subcall(self._numbered("@decision" if key is None else f"@{escape(key)}/@decision"), self._scope)
+        aside = self._subcall(self._numbered(DECISION if key is None else f"@{escape(key)}/{DECISION}"), self._scope)
         if (entry := journal.read(aside)) is not None:
             replay_failure(journal, aside, entry)
             return entry.value

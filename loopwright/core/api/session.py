@@ -86,6 +86,7 @@ class Session:
                 await self._open(store)  # type: ignore[arg-type]
                 assert self.run.journal is not None
                 stack.callback(self.run.journal.log.close)
+                await self.run.journal.read_ahead()
             self.run.model = self.run.model or self._details.get("model") or source.model
             self.run.override_model = source.override_model or self._details.get("override_model")
             yield

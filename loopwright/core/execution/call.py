@@ -9,7 +9,7 @@ from loopwright.core.base.errors import UsageError, hint
 from loopwright.core.base.interrupts import Fatal, StepFailed
 from loopwright.core.base.usage import NO_USAGE
 from loopwright.core.execution.replay import write_failure
-from loopwright.core.journal.addresses import escape, path_of
+from loopwright.core.journal.addresses import CALL, escape, path_of
 from loopwright.core.state.view import State
 from loopwright.core.values.copying import MISSING
 
@@ -93,7 +93,7 @@ class Call:
         if scope.run.journal is not None or scope.run.waiting is not None or self._plan.is_user_composite:
             label = f"{segment}/{plan.name}"
             if repeat := self._numbered(label).removeprefix(label):
-                ctx._key = f"@call{repeat}" if segment is None else f"{segment}@call{repeat}"
+                ctx._key = f"{CALL}{repeat}" if segment is None else f"{segment}{CALL}{repeat}"
         return ctx
 
     def _subcall(self, mark: str, scope: Scope) -> Self:

@@ -16,6 +16,7 @@ from loopwright.core.execution.plan import Plan
 from loopwright.core.execution.replay import replay_failure, settle_usage
 from loopwright.core.execution.scope import Lane, Scope
 from loopwright.core.execution.trial import failure_of_all, take_back
+from loopwright.core.journal.addresses import FORK
 from loopwright.core.journal.records import usage_in
 from loopwright.core.runtime import engine
 from loopwright.core.state.layers import Layer, Reducer, join
@@ -43,7 +44,7 @@ class FanOut:
         if first is not None and not 1 <= first <= len(calls):
             raise UsageError(f"first must be from 1 to the number of branches ({len(calls)}), not {first}")
         parent._begin_step()
-        self.ctx = parent._subcall(parent._numbered("@fork"), parent._scope.metered())
+        self.ctx = parent._subcall(parent._numbered(FORK), parent._scope.metered())
         # An agent that repeats one child is a map, whose items the guards on failures count.
         counts_items = continue_on_error and parent._plan.repeats and parent._scope.map_guards
         self._item_guards = ItemGuards(self.ctx) if counts_items else None

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from loopwright.core.base.interrupts import Fatal, GuardExit, Paused, Reason
 from loopwright.core.base.usage import NO_USAGE, Usage, UsageEstimate, UsageMeter, greatest
 from loopwright.core.execution import questions
+from loopwright.core.journal.addresses import GUARD, LOOP_GUARD, STARTED
 from loopwright.core.runtime import engine
 from loopwright.core.runtime.timer import Timer
 from loopwright.core.strategies.guard import Guard, LeafWatch
@@ -175,15 +176,15 @@ def elapsed_before(ctx: Call) -> float:
     run = ctx._scope.run
     if run.journal is None:
         return 0.0
-    if (entry := run.journal.read(ctx, "@started")) is not None:
+    if (entry := run.journal.read(ctx, STARTED)) is not None:
         return max(0.0, run.clock.elapsed - float(entry.value))
-    run.journal.write(ctx, "@started", "started", run.clock.elapsed)
+    run.journal.write(ctx, STARTED, "started", run.clock.elapsed)
     return 0.0
 
 
 def start_watches(ctx: Call, guards: Sequence[Guard], elapsed: float, loop: Loop | None = None) -> list[GuardEnforcer]:
     """Put guards on the scope of `ctx`, which must be that call's own, with its own meter."""
-    owner = "@guard" if loop is None else "@loop-guard"
+    owner = GUARD if loop is None else LOOP_GUARD
     kinds = [guard.type for guard in guards]
     watches = [
         GuardEnforcer(guard, ctx, f"{owner}-{guard.type}{kinds[:index].count(guard.type) or ''}", elapsed, loop)

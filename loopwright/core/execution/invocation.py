@@ -18,6 +18,7 @@ from loopwright.core.execution import guard_enforcement, leaves, questions, repo
 from loopwright.core.execution.replay import apply_patch, replay_failure
 from loopwright.core.execution.reporting import AGENT_EVENTS
 from loopwright.core.expressions.templates import render
+from loopwright.core.journal.addresses import FALLBACK, TRY
 from loopwright.core.runtime import engine
 from loopwright.core.runtime.timer import Timer
 from loopwright.core.values.copying import copy_if_possible, copy_value
@@ -154,9 +155,9 @@ async def _with_retries(ctx: Call, value: Any) -> Any:
         except StepFailed as failure:
             delay = None if retry is None else retry._wait_after(attempt, failure)
             if failure._replayed and run.journal is not None:  # what came next stands, whatever `retry` allows now
-                if run.journal.has(ctx, f"/@try{attempt + 1}"):
+                if run.journal.has(ctx, f"/{TRY}{attempt + 1}"):
                     delay = 0.0
-                elif run.journal.has(ctx, "/@fallback"):
+                elif run.journal.has(ctx, f"/{FALLBACK}"):
                     delay = None
             if delay is None and agent.fallback is None:
                 raise
@@ -167,7 +168,7 @@ async def _with_retries(ctx: Call, value: Any) -> Any:
                 await run.emit(events.Retrying(ctx.path, attempt + 1, delay, failure.summary))
                 await engine.sleep(delay)
     assert agent.fallback is not None
-    ctx._active = type(ctx)(ctx, agent.fallback._plan, "@fallback", ctx._scope)
+    ctx._active = type(ctx)(ctx, agent.fallback._plan, FALLBACK, ctx._scope)
     return await invoke(ctx._active, value)
 
 
@@ -175,7 +176,7 @@ async def _make_attempt(ctx: Call, value: Any, number: int) -> Any:
     """One try, whose effects are dropped if it fails."""
     plan, run, timeout = ctx._plan, ctx._scope.run, ctx._plan.agent.timeout
     scope = ctx._scope.isolated().metered()
-    attempt = ctx._active = ctx._subcall("" if number == 1 else f"@try{number}", scope)
+    attempt = ctx._active = ctx._subcall("" if number == 1 else f"{TRY}{number}", scope)
     if plan.rate is not None and not (run.journal is not None and run.journal.has(attempt)):
         await run.pace(plan.rate)
     try:

@@ -17,6 +17,7 @@ from loopwright.core.definitions.fields import computed, is_async
 from loopwright.core.execution.call import Call
 from loopwright.core.execution.leaves import reading_outside
 from loopwright.core.expressions.templates import expression
+from loopwright.core.journal.addresses import FORK, ITEMS, OVER
 from loopwright.core.journal.journal import Journal
 from loopwright.core.journal.records import FAILURES
 from loopwright.core.runtime import engine
@@ -100,7 +101,7 @@ class Items:
     @classmethod
     def of(cls, over: Any, input: Any, ctx: Call) -> Items:
         """Start reading what the field `over` stands for."""
-        with reading_outside(ctx, "@over"):
+        with reading_outside(ctx, OVER):
             if isinstance(over, _Once):
                 return cls(over.take(), ctx)
             if callable(over) and not isinstance(over, Iterable):
@@ -112,14 +113,14 @@ class Items:
 
     async def read_all(self) -> list[Any]:
         async with self.reading(0):
-            with reading_outside(self._ctx, "@over0"):
+            with reading_outside(self._ctx, f"{OVER}0"):
                 return await self._take(None) if self._is_async else [copy_value(item) for item in self._iterator]
 
     async def take(self, count: int) -> list[Any]:
         """The next `count` items, or fewer at the end."""
         if self._ctx._scope.run.journal is None:
             return await self._take(count)
-        with reading_outside(self._ctx, f"@over{self.taken}"):
+        with reading_outside(self._ctx, f"{OVER}{self.taken}"):
             return await self._take(count)
 
     async def _take(self, count: int | None) -> list[Any]:
@@ -191,7 +192,7 @@ async def read_checked(ctx: Call, over: Any, input: Any) -> list[Any]:
 def _require_same_items(ctx: Call, items: list[Any]) -> None:
     if (journal := ctx._scope.run.journal) is None:
         return
-    mark = ctx._numbered("/@items")
+    mark = ctx._numbered(f"/{ITEMS}")
     digests = [fingerprint(item) for item in items]
     entry = journal.read(ctx, mark)
     old_names = format_1_digests.names_in(journal.log)
@@ -207,7 +208,7 @@ def _require_same_items(ctx: Call, items: list[Any]) -> None:
 
 def _was_worked_on(ctx: Call, journal: Journal, index: int) -> bool:
     if not ctx._plan.is_user_composite:
-        return journal.has(ctx, f"/@fork/{index}")
+        return journal.has(ctx, f"/{FORK}/{index}")
     # A user's composite may have used any item in any of its calls.
     return any(record.kind in ("done", *FAILURES) for record in journal.log.beneath(ctx._address))
 

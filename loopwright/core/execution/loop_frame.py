@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from loopwright.core.base.usage import Usage
 from loopwright.core.definitions.fields import maybe_await
+from loopwright.core.journal.addresses import AFTER, BEFORE
 from loopwright.core.runtime.timer import Timer
 from loopwright.core.state.view import State
 from loopwright.core.strategies.loop import Loop
@@ -69,9 +70,9 @@ class LoopFrame(Loop):
     def _context(self) -> Any:
         """The `Context` for decisions and model calls made between two iterations."""
         if self._is_independent:  # they rest on all the samples so far, so they lie outside any one's path
-            mark = f"@before{self.iteration}" if self._before else f"@after{self.iteration - 1}"
+            mark = f"{BEFORE}{self.iteration}" if self._before else f"{AFTER}{self.iteration - 1}"
         else:
-            mark = f"{self.iteration}@before" if self._before else f"{self.iteration - 1}/@after"
+            mark = f"{self.iteration}{BEFORE}" if self._before else f"{self.iteration - 1}/{AFTER}"
         if self._between is None or self._between[0] != mark:
             self._between = mark, self._ctx._subcall(mark, self._scope)
         self._between[1]._scope = self._scope

@@ -12,6 +12,7 @@ from loopwright.core.base.errors import InvalidAnswer, LoopwrightError, Unstorab
 from loopwright.core.base.interrupts import Paused, Stopped
 from loopwright.core.base.results import Pending
 from loopwright.core.expressions.templates import expression
+from loopwright.core.journal.addresses import APPROVAL, OUTCOME
 from loopwright.core.runtime import engine
 from loopwright.core.values.copying import MISSING, copy_if_possible, copy_value, same
 
@@ -140,9 +141,9 @@ async def _wait(ctx: Call, question: LiveQuestion) -> Any:
 async def approval(ctx: Call, value: Any) -> Any:
     """The input that a person approved."""
     agent, journal = ctx._plan.agent, ctx._scope.run.journal
-    if journal and (own := journal.read(ctx)) and own.kind == "done" and not journal.read(ctx, "@approval"):
+    if journal and (own := journal.read(ctx)) and own.kind == "done" and not journal.read(ctx, APPROVAL):
         return value  # it finished before the gate was added
-    if agent.needs_approval is not True and not (journal and journal.read(ctx, "@approval")):
+    if agent.needs_approval is not True and not (journal and journal.read(ctx, APPROVAL)):
         if journal and journal.has(ctx):
             return value
         is_gated = functools.partial(_is_gated, ctx, agent.needs_approval, value)
@@ -157,7 +158,7 @@ async def approval(ctx: Call, value: Any) -> Any:
         return agent._check_edit(value, answer)
 
     question = f"Run {ctx._plan.name}?"
-    answer = await ask(ctx, "@approval", "approval", question, value, check, record_false=agent._outlives_denial)
+    answer = await ask(ctx, APPROVAL, "approval", question, value, check, record_false=agent._outlives_denial)
     if answer is False:
         raise agent._denial(ctx)
     return value if answer is True else answer
@@ -212,7 +213,7 @@ async def unknown_outcome(ctx: Call, value: Any, starts: int) -> dict[str, Any] 
         return answer
 
     question = f"{ctx._plan.name} was cut off, and may or may not have had its effect. Run it again?"
-    answer = await ask(ctx, f"@outcome{starts}", "outcome", question, value, check)
+    answer = await ask(ctx, f"{OUTCOME}{starts}", "outcome", question, value, check)
     if answer is False:
         raise LoopwrightError("it was cut off, and a person chose not to run it again")
     return None if answer is True else answer

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from weakref import WeakSet
 
 from loopwright.core.base import events
+from loopwright.core.journal.addresses import REPORTS
 from loopwright.core.journal.store import Record
 
 if TYPE_CHECKING:
@@ -13,7 +14,6 @@ if TYPE_CHECKING:
     from loopwright.core.journal.journal import Journal
 
 AGENT_EVENTS = frozenset({events.AgentStarted, events.AgentFinished, events.AgentFailed})
-_ADDRESS = "@reports"
 
 
 def is_retracing(ctx: Call) -> bool:
@@ -66,11 +66,11 @@ class Reports:
             self.owed.discard(unread[1])
 
     def load(self, journal: Journal) -> None:
-        if journal.resuming and (record := journal.log.get(_ADDRESS)) is not None:
+        if journal.resuming and (record := journal.log.get(REPORTS)) is not None:
             self.owed, self.bare = map(set, journal.store.decode(record.data))
-            journal.log.drop(_ADDRESS)  # after a crash it would be out of date
+            journal.log.drop(REPORTS)  # after a crash it would be out of date
 
     async def save(self, journal: Journal) -> None:
         if any(value := [sorted(self.owed), sorted(self.bare | self._newly_bare)]):
-            journal.log.put(Record(_ADDRESS, "reports", "", 0.0, 0.0, journal.store.encode(value)))
+            journal.log.put(Record(REPORTS, "reports", "", 0.0, 0.0, journal.store.encode(value)))
         await journal.log.commit()

@@ -7,6 +7,7 @@ from typing import Any
 from loopwright.core.base.interrupts import Reason
 from loopwright.core.execution.items import changed_item
 from loopwright.core.execution.replay import apply_patch, settle_usage
+from loopwright.core.journal.addresses import BEFORE, END, ITEMS
 from loopwright.core.journal.checkpoints import Checkpoints
 from loopwright.core.journal.journal import Journal
 from loopwright.core.journal.records import usage_in
@@ -25,7 +26,7 @@ class LoopHistory:
         self._ctx = state.ctx
         self._journal = journal
         self._checkpoints = Checkpoints(state.ctx, journal, state.options.get("checkpoint_interval"))
-        self._end = entry.value if (entry := journal.read(state.ctx, "/@end")) else None
+        self._end = entry.value if (entry := journal.read(state.ctx, END)) else None
         self._first_params = state.loop.params
         self._memory_keys = sorted(state.memory)
         self._items_digest = ""
@@ -75,21 +76,21 @@ class LoopHistory:
                 end["evidence"] = self._state.final_evidence
             if self._journal.patches:  # a fork's change at the next iteration is replayed only if it was made
                 end["approached"] = self._approached == self._state.loop.iteration
-            self._journal.write(self._ctx, "/@end", "end", end)
+            self._journal.write(self._ctx, END, "end", end)
 
     def note_items(self, items: list[Any]) -> None:
         """Record an iteration's items, or check them against the record. Untouched items may change."""
         iteration = self._state.loop.iteration
         self._digest(items)
-        entry = self._journal.read(self._ctx, f"/{iteration}@items")
+        entry = self._journal.read(self._ctx, f"/{iteration}{ITEMS}")
         stored = entry.value if entry else ""
         if stored and stored in format_1_digests.chain(stored, self._recorded_digest, self._old_names).add(items):
             self._recorded_digest = stored
         elif entry is None or entry.value != self._items_digest:
-            was_tested = entry is not None and self._journal.has(self._ctx, f"/{iteration}@before")
+            was_tested = entry is not None and self._journal.has(self._ctx, f"/{iteration}{BEFORE}")
             if was_tested or (entry is not None and self.is_replaying(iteration)):
                 raise changed_item(self._ctx, iteration)
-            self._journal.write(self._ctx, f"/{iteration}@items", "items", self._items_digest)
+            self._journal.write(self._ctx, f"/{iteration}{ITEMS}", "items", self._items_digest)
 
     def _digest(self, items: list[Any]) -> None:
         for item in items:

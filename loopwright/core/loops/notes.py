@@ -18,6 +18,7 @@ from loopwright.core.base.errors import UnstorableValue
 from loopwright.core.base.interrupts import LoopExit, StepFailed
 from loopwright.core.execution.plan import Plan
 from loopwright.core.execution.run import logger
+from loopwright.core.journal.addresses import PROCESS, SAMPLES
 from loopwright.core.journal.journal import Journal
 from loopwright.core.journal.shape_check import walk
 from loopwright.core.journal.store import Record, encode_entry
@@ -119,7 +120,7 @@ class LoopNotes:
 
     def _was_noted(self, number: int) -> bool:
         """Whether a stored batch covers this replayed iteration."""
-        if number > self._last and (batch := self._journal.read(self._state.ctx, f"/{number}@samples")):
+        if number > self._last and (batch := self._journal.read(self._state.ctx, f"/{number}{SAMPLES}")):
             self.flush()
             self._last = batch.value["last"]
         return number <= self._last
@@ -144,7 +145,7 @@ class LoopNotes:
         journal, scope, now = self._journal, self._state.scope, engine.now()
         self.flush()
         if now >= journal.process_due and scope.lane.live is not None:
-            self._put(f"/{number}@process", "process", _process_figures())
+            self._put(f"/{number}{PROCESS}", "process", _process_figures())
             journal.process_due = now + max(_PERIOD, min(scope.run.clock.elapsed / 20, 1))
         self._due = now + _PERIOD
 
@@ -157,7 +158,7 @@ class LoopNotes:
             if evidence := self._state.rules.evidence():
                 batch["evidence"] = evidence
             measured = {"metrics": self._metrics, "about": self._about} if self._metrics else {}
-            self._put(f"/{self._first}@samples", "samples", batch | measured)
+            self._put(f"/{self._first}{SAMPLES}", "samples", batch | measured)
             self._metrics, self._values = [], []
         self._first = None
 
