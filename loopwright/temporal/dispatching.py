@@ -71,6 +71,10 @@ class DispatchingRun(Run, Executor):
         self._sent = 0
         self._has_progressed = False
 
+    @property
+    def is_handing_over(self) -> bool:
+        return self.halt is HANDOVER
+
     def stop(self, reason: Reason) -> Stopped:
         if self.halt is HANDOVER:  # a real stop must not be lost in a handover
             self.halt = None

@@ -23,6 +23,11 @@ class Executor:
         self.timeouts_used: dict[str, float] = {}
         """By address, how long each composite with a timeout had run when the run halted, for one that goes on."""
 
+    @property
+    def is_handing_over(self) -> bool:
+        """Whether the run has halted only to go on elsewhere."""
+        return False
+
     def sends(self, agent: Callee) -> bool:
         """Whether `agent` runs on a worker, which then makes its span."""
         return False

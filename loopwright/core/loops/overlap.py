@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from loopwright.core.base.interrupts import Interrupt, LoopExit, Paused, StepFailed
+from loopwright.core.base.interrupts import Interrupt, LoopExit, Paused, StepFailed, Stopped
 from loopwright.core.execution import invocation, reporting
 from loopwright.core.execution.call import Call
 from loopwright.core.execution.plan import Plan
@@ -24,7 +24,7 @@ from loopwright.core.values.copying import copy_value, same
 class _Sample:
     ctx: Call
     value: Any
-    done: engine.Event = field(default_factory=lambda: engine.Event())
+    done: engine.Event = field(default_factory=engine.Event)
     output: Any = None
     error: BaseException | None = None
 
@@ -58,7 +58,12 @@ class Overlap:
         run.forks += 1
         try:
             async with engine.alongside(engine.Branches(self._run_next, sys.maxsize, self._width).run):
-                yield
+                try:
+                    yield
+                except Stopped:
+                    if run.executor.is_handing_over:  # the loop goes on elsewhere, and will need them
+                        await self._finish_samples()
+                    raise
         finally:
             run.forks -= 1
 
@@ -132,10 +137,13 @@ class Overlap:
             sample.error = error
         sample.done.set()
 
-    async def _all_questions(self) -> Paused:
-        """Let the running samples finish, so that none is paid for twice, and gather what they ask."""
+    async def _finish_samples(self) -> None:
+        """Let the running samples finish, so that none is paid for twice."""
         for sample in self._samples.values():
             await sample.done.wait()
+
+    async def _all_questions(self) -> Paused:
+        await self._finish_samples()
         errors = [sample.error for sample in self._samples.values()]
         return Paused(list({p.id: p for error in errors if isinstance(error, Paused) for p in error.pending}.values()))
 
