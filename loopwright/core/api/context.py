@@ -18,7 +18,7 @@ from loopwright.core.execution.loop_frame import LoopView
 from loopwright.core.execution.records import Records
 from loopwright.core.execution.replay import replay_failure
 from loopwright.core.expressions import templates
-from loopwright.core.journal.addresses import DECISION, TRY, escape
+from loopwright.core.journal.addresses import AGENT, DECISION, TRY, escape
 from loopwright.core.loops import iterations
 from loopwright.core.loops.options import IterateOptions
 from loopwright.core.state.view import State
@@ -120,7 +120,7 @@ class Context(Call):
         """
         self._begin_step()
         if transparent:
-            mark = self._numbered("@agent" if key is None else f"{escape(key)}/@agent")
+            mark = self._numbered(AGENT if key is None else f"{escape(key)}/{AGENT}")
             ctx = self._active = Context(self, plan_of(child), mark, self._scope)
             ctx._is_subcall = True
         else:

@@ -14,6 +14,7 @@ from loopwright.core.execution import invocation, reporting
 from loopwright.core.execution.call import Call
 from loopwright.core.execution.plan import Plan
 from loopwright.core.execution.scope import Lane
+from loopwright.core.journal.addresses import FORK
 from loopwright.core.loops.state import LoopState
 from loopwright.core.runtime import engine
 from loopwright.core.state.layers import Layer
@@ -119,7 +120,7 @@ class Overlap:
             own.iteration, own.output, own.verdict, own._stage, own._metric = index, None, None, None, None
             own._accumulated = lambda: None
             own._scope = state.scope.isolated().but(lane=Lane(self._live), loop=own)
-            ctx = type(state.ctx)(state.ctx, body, f"@fork/{index}", own._scope)
+            ctx = type(state.ctx)(state.ctx, body, f"{FORK}/{index}", own._scope)
             self._samples[index] = _Sample(ctx, copy_value(value))
             self._started += 1
             self._may_start.release()
