@@ -63,6 +63,24 @@ def distance(old: Any, new: Any) -> float:
     return max(total - 2 * (before & after).total(), 1) / total  # a change of spacing alone still counts
 
 
+def extrapolated(values: list[Any], changes: list[float]) -> tuple[float | None, float | None]:
+    """A rough distance to the limit and rate of approach, from three values and the changes up to them, if any."""
+    if len(values) < 3 or isinstance(values[-1], str):
+        return None, None
+    before, step = distance(values[0], values[1]), distance(values[1], values[2])
+    if not step:
+        return 0.0, None
+    if before - step <= ROUNDING * size(values[2]):
+        return None, None
+    left = step * (step / size((values[2] - values[1]) - (values[1] - values[0])))  # Aitken's, with norms
+    if len(changes) > 3 and all(old > new > 0 for old, new in itertools.pairwise(changes)):
+        # On a sublinear approach the time constant grows steadily, and so there is further to go.
+        first, last = (old / (old - new) for old, new in (changes[:2], changes[-2:]))
+        if 0 < (slowing := (last - first) / (len(changes) - 2)) < 1:
+            left /= 1 - slowing
+    return left, step / before
+
+
 def _word_pairs(text: str) -> Counter[tuple[str, str]]:
     return Counter(itertools.pairwise(["", *_WORD.findall(text), ""]))
 

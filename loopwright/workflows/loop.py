@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
@@ -14,6 +15,7 @@ from loopwright.core.api.context import Context
 from loopwright.core.definitions.definition import may_read
 from loopwright.core.definitions.fields import Count, Function, Positive
 from loopwright.core.execution.items import Over
+from loopwright.core.loops.options import IterateOptions
 from loopwright.core.strategies.condition import ConditionLike
 from loopwright.core.strategies.loop import Loop
 from loopwright.core.values.copying import copy_value
@@ -34,6 +36,7 @@ class LoopAgent(BaseAgent):
 
     `until` is tested after each iteration and `while_` before each. The output is the `accumulator`'s, by default the
     last. `adapt(loop)` runs between iterations and returns the next `loop.params`, which start as `params`.
+    `accelerate` extrapolates each input from past iterations, to reach a fixed point of numbers in fewer of them.
     """
 
     is_loop: ClassVar[bool] = True
@@ -50,13 +53,24 @@ class LoopAgent(BaseAgent):
     checkpoint_interval: Positive | None = None
     adapt: Function | None = None
     params: dict[str, Any] = Field(default_factory=dict)
+    accelerate: bool = False
 
     @model_validator(mode="after")
     def _options_fit(self) -> Self:
         check_loop(self)
+        if self._accelerates and (self.over is not None or self.adapt is not None):
+            raise ValueError(
+                "`accelerate` looks for the fixed point of one function that is fed its own output, so it does not go "
+                f"with `{'adapt' if self.over is None else 'over'}`: remove one of them"
+            )
         return self
 
     async def execute(self, input: Any, ctx: Context) -> Any:
+        extra: IterateOptions = {}
+        if self._accelerates:
+            from loopwright.workflows import acceleration  # it imports numpy
+
+            extra = {"memory": acceleration.initial(), "accelerated": True}
         async with ctx.iterate(
             input,
             until=self.until,
@@ -69,18 +83,28 @@ class LoopAgent(BaseAgent):
             continue_on_error=self.continue_on_error,
             checkpoint_interval=self.checkpoint_interval,
             params=self.params,
+            **extra,
         ) as run:
             body, adapt = self.body, self.adapt
-            while await run.step(body):
+            if extra:
+                await acceleration.drive(run, body)
+            while not extra and await run.step(body):
                 if adapt is not None and not run.is_ending:
                     run.loop.params = await _next_params(adapt, run.loop)
         return run.result
+
+    @cached_property
+    def _accelerates(self) -> bool:
+        """The option's value. A subclass's own field or method of that name is not the option."""
+        others = (kind for kind in type(self).__mro__ if kind is not LoopAgent)
+        return self.accelerate is True and not any("accelerate" in inspect.get_annotations(kind) for kind in others)
 
     @cached_property
     def _looks_back(self) -> bool:
         conditions = (self.until, self.while_)
         return (
             self.continue_on_error
+            or self._accelerates
             or self.accumulator is not None
             or self.adapt is not None
             or may_read((self.body, conditions), "loop")
