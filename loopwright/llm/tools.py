@@ -22,6 +22,7 @@ from loopwright.core.base.usage import UsageEstimate
 from loopwright.core.definitions.fields import Function, is_async
 from loopwright.core.execution import telemetry
 from loopwright.core.execution.caching import CodeDigest
+from loopwright.core.execution.call import Call
 from loopwright.core.execution.inspection import agent_path_of, telemetry_of
 from loopwright.core.execution.tool_calls import ONE_CALL, announce, count_call, site_of
 from loopwright.core.runtime import engine
@@ -52,7 +53,7 @@ class CallSite:
         return canonical_arguments(self.call)
 
     @staticmethod
-    def of(ctx: Context) -> CallSite | None:
+    def of(ctx: Call) -> CallSite | None:
         site: CallSite | None = site_of(ctx)
         return site
 

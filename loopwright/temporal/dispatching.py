@@ -19,9 +19,10 @@ from loopwright.core.execution import detached, leaves, questions
 from loopwright.core.execution.call import Call
 from loopwright.core.execution.executor import Executor
 from loopwright.core.execution.run import Run
+from loopwright.core.execution.tool_calls import announce
 from loopwright.core.runtime import engine
 from loopwright.llm.agent_tool import _Count
-from loopwright.llm.tools import Tool, announce
+from loopwright.llm.tools import Tool
 from loopwright.temporal import consulting, handover, steps, waiting
 from loopwright.temporal.catalog import is_own
 from loopwright.temporal.handover import HANDOVER
