@@ -39,7 +39,7 @@ class Consensus(Condition):
     def explain(self, memory: Any, loop: Loop, held: bool) -> str:
         if not (votes := _votes(memory["tally"])):
             return "No consensus was reached: no sample gave an answer."
-        told = [f"{count:,} for {answer}" for answer, count in list(votes.items())[:_ANSWERS_TOLD]]
+        told = [f'{count:,} for "{answer}"' for answer, count in list(votes.items())[:_ANSWERS_TOLD]]
         if others := sum(list(votes.values())[_ANSWERS_TOLD:]):
             told.append(f"{others:,} for other answers")
         # Rounded down, so that it never seems to reach a level that it missed.

@@ -11,6 +11,7 @@ from loopwright.core.journal.addresses import (
     AFTER,
     BEFORE,
     CHECKPOINT,
+    FORK,
     STARTED,
     is_within,
     numbers_in,
@@ -92,6 +93,12 @@ class Execution:
     """The agent whose output is the body's, if there is one."""
     has_items: bool = False
     output_keys: list[str] = field(default_factory=list)
+    evidence: dict[str, Any] = field(default_factory=dict)
+    """The latest that was recorded."""
+    is_independent: bool = False
+    """Whether its iterations are samples of one input."""
+    length: int | None = None
+    """How many iterations counted, if it has ended."""
 
     @property
     def label(self) -> str:
@@ -154,7 +161,10 @@ class History:
         elif kind == "start":
             self.start, self._written = value, {key: ("", held) for key, held in value["state"].items()}
         elif kind == "end":
-            self._loop(owner, record).message = value["reason"][1]
+            loop = self._loop(owner, record)
+            loop.message, loop.length = value["reason"][1], value["iterations"]
+            loop.evidence = value.get("evidence", {})
+            loop.is_independent |= value.get("independent", False)
         elif kind == "turn":
             self.turns.append((record, value))
             turn = self._loop(owner.rpartition("/")[0], record).iteration(value["number"])
@@ -192,12 +202,14 @@ class History:
 
     def _place(self, step: Step) -> None:
         for address, number in numbers_in(step.record.address):
-            if loop := self._loops.get(address):
+            sampler = self._loops.get(address.removesuffix(f"/{FORK}"))
+            if loop := sampler if sampler and sampler.is_independent else self._loops.get(address):
                 loop.iteration(number).steps.append(step)
 
 
 def _take_samples(loop: Execution, batch: dict[str, Any]) -> None:
     loop.output_keys, loop.last_leaf = batch["keys"], batch["last_leaf"]
+    loop.evidence, loop.is_independent = batch.get("evidence", {}), batch.get("independent", False)
     about, flat = batch.get("about", loop.about), batch.get("metrics", [])
     # A run may be resumed with another measure, and one curve must not join the two.
     has_new_metric, has_new_method = (about.get(key) != loop.about.get(key) for key in ("name", "method"))
@@ -215,6 +227,8 @@ def _take_samples(loop: Execution, batch: dict[str, Any]) -> None:
 
 def _began(loop: Execution, iteration: Iteration) -> bool:
     """Not so if `while` turned it down, or if `retry_failed` took it back and kept only what it had spent."""
+    if loop.is_independent and loop.length is not None and iteration.number >= loop.length:
+        return False  # a sample past the stop
     if iteration.values or iteration.metric is not None:
         return True
     test = f"{loop.address}/{iteration.number}{BEFORE}"
@@ -246,7 +260,7 @@ def _infer_values(loop: Execution) -> None:
         if (
             following
             and following.number == iteration.number + 1
-            and not loop.has_items
+            and not (loop.has_items or loop.is_independent)
             and handed_on in iteration.values
         ):
             following.values.setdefault("input", iteration.values[handed_on])

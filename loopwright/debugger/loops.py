@@ -7,6 +7,7 @@ import statistics
 from functools import partial
 from typing import Any
 
+from loopwright.core.base.evidence_text import evidence_rows
 from loopwright.core.journal.addresses import path_of
 from loopwright.core.values.copying import same
 from loopwright.debugger.history import Execution, Iteration, Step
@@ -48,10 +49,12 @@ def describe_loop(loop: Execution, share: float, room: int) -> dict[str, Any]:
         "label": loop.label,
         "count": len(iterations),
         "message": loop.message,
+        "evidence": [[key, shown(text, 500)] for key, text in evidence_rows(loop.evidence)],
         "name": name,
         "tolerance": loop.about.get("tolerance"),
         "method": loop.about.get("method"),
         "best": _best(numbers, metric, loop.about.get("mode")),
+        "independent": loop.is_independent,
         "rate": _rate(numbers, columns["change"]),
         "measured": len(metric) - metric.count(None),
         "broken": [[numbers[index], f"{metric[index]:g}"] for index in broken],

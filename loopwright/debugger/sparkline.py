@@ -1,21 +1,29 @@
-"""A run's main loop in one line of text."""
+"""A run's main loop in lines of text."""
 
 from __future__ import annotations
 
 import math
 
+from loopwright.core.base.evidence_text import evidence_line
 from loopwright.core.journal.store import Store
 from loopwright.debugger.history import History
 from loopwright.debugger.loops import series
-from loopwright.debugger.reading import is_drawable
+from loopwright.debugger.reading import is_drawable, shown
 from loopwright.debugger.thinning import extremes
 
 _BLOCKS = "▁▂▃▄▅▆▇█"
 
 
-def sparkline(store: Store, run_id: str) -> tuple[str, str] | None:
-    """A title and a line: the metric, or else its change, or else the time that each iteration took."""
+def loop_rows(store: Store, run_id: str) -> list[tuple[str, str]]:
+    """Titles and lines: its evidence so far, and its curve."""
     history = History(store.records(run_id), compact=bool(store.info(run_id).details.get("compact")))
+    evidence = evidence_line(history.loops[0].evidence) if history.loops else ""
+    rows = [("Evidence", shown(" ".join(evidence.split()), 500)), ("Curve", _sparkline(history))]
+    return [(title, line) for title, line in rows if line]
+
+
+def _sparkline(history: History) -> str:
+    """The metric, or else its change, or else the time that each iteration took."""
     for loop in history.loops[:1]:
         name, columns = series(loop)
         for label, column in zip((name, f"change in {name}", "seconds an iteration"), columns.values(), strict=True):
@@ -28,8 +36,8 @@ def sparkline(store: Store, run_id: str) -> tuple[str, str] | None:
             remarks += [f"{len(values) - len(drawable):,} off the scale"] * (len(drawable) < len(values))
             remarks += ["latest iterations only"] * history.is_partial
             line = f"{_drawn(drawable, is_log)}  {label}: {values[0]:.4g} to {values[-1]:.4g}".lstrip()
-            return "Curve", f"{line} ({', '.join(remarks)})" if remarks else line
-    return None
+            return f"{line} ({', '.join(remarks)})" if remarks else line
+    return ""
 
 
 def _drawn(values: list[float], is_log: bool) -> str:

@@ -133,7 +133,7 @@ async def test_samples_running_at_the_stop_are_cancelled_and_their_spending_coun
 
 @pytest.mark.parametrize("answers", ["----", "!!!!", "-!-!"])
 async def test_with_no_votes_the_step_fails(answers):
-    with pytest.raises(RunFailed, match="no votes|broke"):
+    with pytest.raises(RunFailed, match=r"no votes|broke"):
         await voting(2, 4, continue_on_error=True).run("q", deps=Script(answers))
 
 
@@ -142,7 +142,7 @@ async def test_with_no_votes_the_step_fails(answers):
 async def test_at_the_cap_the_result_says_that_there_was_no_consensus(cap, answers):
     agent = SampleAgent(draw, **{"until": Consensus("answer"), **cap}, continue_on_error=True)
     result = await agent.run("q", deps=Script(answers))
-    assert "No consensus was reached: the votes are 2 for a, 2 for b." in result.message
+    assert 'No consensus was reached: the votes are 2 for "a", 2 for "b".' in result.message
     assert (result.output["number"], result.evidence["confidence"]) == (0, 0.5)
 
 

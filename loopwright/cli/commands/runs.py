@@ -65,20 +65,20 @@ def show(
     payloads: options.Payloads = None,
 ) -> None:
     """Describe a run, its questions and its steps."""
-    from loopwright.debugger.sparkline import sparkline
+    from loopwright.debugger.sparkline import loop_rows
 
     server = Server.of(temporal, namespace, None, payloads, store=store != DEFAULT_STORE)
     with existing_store(store) if server is None else contextlib.nullcontext(server.store(run_id)) as opened:
         info = opened.info(run_id)
         steps: collections.deque[dict[str, Any]] = collections.deque(maxlen=None if all_steps else _STEPS_SHOWN)
-        count, curve = 0, None if as_json else sparkline(opened, run_id)
+        count, main_loop = 0, [] if as_json else loop_rows(opened, run_id)
         for record in opened.records(run_id):
             if record.kind in _STEP_KINDS:
                 steps.append({"path": path_of(record.address), "outcome": record.kind, "seconds": record.seconds})
                 count += 1
     if as_json:
         return Terminal().output(to_json({**_facts(info), "step_count": count, "steps": steps}))
-    sections = [table([*_overview(info), *([curve] if curve else [])])]
+    sections = [table([*_overview(info), *main_loop])]
     if pending := info.details.get("pending"):
         questions = [summary.question(p["id"], p["path"], p["question"], _shown_input(p["input"])) for p in pending]
         command = summary.resume_command(

@@ -14,6 +14,7 @@ from rich.text import Text
 
 from loopwright.cli.output.terminal import duration, one_line
 from loopwright.core.base.events import Progress
+from loopwright.core.base.evidence_text import evidence_line
 
 _MOST_BARS = 8
 
@@ -32,6 +33,8 @@ def _figures(event: Progress) -> str:
         figures.append(f"ETA {duration(event.eta)}")
     if event.stage:
         figures.append(one_line(str(event.stage), 60))
+    if event.evidence and event.evidence != {"limit": event.total}:
+        figures.append(one_line(evidence_line(event.evidence), 120))
     return "  ".join(figures)
 
 

@@ -72,6 +72,8 @@ class LoopHistory:
             was_cut = any(watch._exit is not None and not watch.guard.per_iteration for watch in self._state.watches)
             usage = settle_usage(self._journal, self._ctx, spent) if was_cut else spent._pack()
             end = {"iterations": self._state.loop.iteration, "reason": list(reason), "usage": usage}
+            if self._state.loop._is_independent:
+                end["independent"] = True
             if self._state.final_evidence:
                 end["evidence"] = self._state.final_evidence
             if self._journal.patches:  # a fork's change at the next iteration is replayed only if it was made

@@ -62,7 +62,7 @@ class _Composite(Condition):
         return Outlook(metric, max(estimates) if len(estimates) == len(outlooks) else None)
 
     def evidence(self, memory: Any) -> dict[str, Any]:
-        return merged_evidence(zip(self._inner, memory["members"], strict=True))
+        return merged_evidence(self._simple_parts(memory))
 
     def _parts(self) -> Iterator[Condition]:
         yield self

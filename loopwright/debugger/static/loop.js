@@ -16,7 +16,7 @@ export function loopCards(loop, choice, fork, said) {
   const thinned = loop.numbers.length < loop.count;
   const underway = loop.message ? 0 : 1;
   return [
-    card(loop.best || loop.tolerance != null ? "Convergence" : "Iterations", said && h("p", {}, said), findings(loop, pick), charts,
+    card(loop.independent ? "Samples" : loop.best || loop.tolerance != null ? "Convergence" : "Iterations", said && h("p", {}, said), findings(loop, pick), charts,
       loop.measured > 0 && loop.measured < loop.count - underway &&
         note(`A value of ${loop.name} was recorded in ${count(loop.measured)} of ${plural(loop.count, "iteration")}.`),
       thinned && note(`${count(loop.numbers.length)} of ${count(loop.count)} iterations are drawn, with the extremes and every error.`)),
@@ -24,7 +24,7 @@ export function loopCards(loop, choice, fork, said) {
   ];
 }
 
-function findings({ best, rate, tolerance, name, broken }, pick) {
+function findings({ best, rate, tolerance, name, broken, evidence }, pick) {
   const link = (iteration) => button(`iteration ${iteration}`, () => pick(iteration), ".link");
   return [
     broken.length > 0 && h("p.warning", {}, `${name} is off the scale in ${plural(broken.length, "iteration")}, ` +
@@ -33,6 +33,8 @@ function findings({ best, rate, tolerance, name, broken }, pick) {
       best && h("span", {}, h("b", {}, best.mode === "min" ? "Lowest " : "Highest "), `${name}: ${number(best.value)}, in `, link(best.iteration)),
       tolerance != null && h("span", {}, h("b", {}, "Tolerance "), number(tolerance)),
       rate != null && h("span", {}, h("b", {}, "Rate "), pace(rate))),
+    evidence.length > 0 && h("p.findings", { "aria-label": "Evidence" }, h("b", {}, "Evidence"),
+      evidence.map(([key, text]) => h("span", {}, h("span.muted", {}, `${key} `), text))),
   ];
 }
 
