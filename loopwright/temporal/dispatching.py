@@ -15,7 +15,7 @@ from loopwright.core.base.errors import LoopwrightError
 from loopwright.core.base.interrupts import Fatal, Interrupt, Reason, Stopped
 from loopwright.core.base.model import ModelLike
 from loopwright.core.definitions.rate import Rate
-from loopwright.core.execution import detached, leaves, questions
+from loopwright.core.execution import detached, leaves, questions, tool_calls
 from loopwright.core.execution.call import Call
 from loopwright.core.execution.executor import Executor
 from loopwright.core.execution.run import Run
@@ -154,7 +154,7 @@ class DispatchingRun(Run, Executor):
     async def _do(self, order: str, ctx: Call, value: Any) -> leaves.Outcome:
         agent = detached.agent_of(ctx)
         if isinstance(agent, Tool):
-            await announce(ctx, "running", value)
+            await tool_calls.announce(ctx, "running", value)
         self._sent += 1
         handle = workflow.start_activity(
             self._host.step_activity,

@@ -14,7 +14,7 @@ from loopwright.core.base.errors import LoopwrightError, UnstorableValue
 from loopwright.core.base.interrupts import Fatal
 from loopwright.core.base.model import ModelLike
 from loopwright.core.definitions.callee import Callee
-from loopwright.core.execution import detached, leaves
+from loopwright.core.execution import detached, leaves, tool_calls
 from loopwright.core.execution.call import Call
 from loopwright.core.execution.run import Run
 from loopwright.core.journal.journal import in_plain_words
@@ -35,8 +35,8 @@ def order(catalog: Catalog, ctx: Call, value: Any, limit: int | None) -> str:
     work: dict[str, Any] = {
         "leaf": catalog.refer(agent, ctx),
         "input": catalog.refer(value, ctx) if _takes_code(agent) else ["value", value],
-        "sites": [[site.agent_path, site.index, site.call] for site in detached.tool_calls(ctx)],
-        "is_called_by_a_model": CallSite.of(ctx) is not None,
+        "sites": [[site.agent_path, site.index, site.call] for site in detached.call_sites(ctx)],
+        "is_called_by_a_model": tool_calls.site_of(ctx) is not None,
     }
     if _takes_context(agent):
         work |= detached.surroundings(ctx)

@@ -48,7 +48,7 @@ def describe(ctx: Call) -> dict[str, Any]:
     }
 
 
-def tool_calls(ctx: Call) -> list[Any]:
+def call_sites(ctx: Call) -> list[Any]:
     """The tool calls that a leaf is part of, from the inside out. Its idempotency key depends on them."""
     return [call._tool_call for call in lineage(ctx) if call._tool_call is not None]
 
@@ -74,7 +74,7 @@ def rebuild(
 ) -> C:
     """The call that `describe` and `surroundings` were given.
 
-    `sites` are its `tool_calls`, with None before them if the leaf is not itself what a model called.
+    `sites` are its `call_sites`, with None before them if the leaf is not itself what a model called.
     """
     scope = Scope(run, Layer(written=around.get("state", {})))
     ctx = holder = kind(None, agent._plan, None, scope)
