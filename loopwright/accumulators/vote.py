@@ -6,10 +6,10 @@ from typing import Any, ClassVar
 
 from pydantic import Field
 
-from loopwright.accumulators.tally import add_vote, ranked
 from loopwright.core.strategies.accumulator import Accumulator
 from loopwright.core.strategies.loop import Loop
 from loopwright.core.strategies.selectors import MetricError, Selector, label
+from loopwright.core.strategies.tally import add_vote, ranked
 
 
 class Vote(Accumulator):

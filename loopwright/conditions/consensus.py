@@ -7,10 +7,10 @@ from typing import Any
 
 from pydantic import Field
 
-from loopwright.accumulators.tally import Tally, add_vote, ranked
 from loopwright.core.strategies.condition import Condition, Outlook
 from loopwright.core.strategies.loop import Loop
 from loopwright.core.strategies.selectors import Selector
+from loopwright.core.strategies.tally import Tally, add_vote, ranked
 from loopwright.core.values.conversion import to_text
 
 _LONGEST_LABEL = 80

@@ -89,7 +89,8 @@ def _detail(loop: Execution, iteration: Iteration) -> dict[str, Any]:
     detail: dict[str, Any] = {"number": iteration.number}
     detail |= {name: shown(value) for name, value in iteration.values.items()}
     writes = [write for step in iteration.steps if "state" in step.value for write in _writes(step)]
-    earlier = loop.by_number[iteration.number - 1].stored if iteration.number - 1 in loop.by_number else {}
+    previous = None if loop.is_independent else loop.by_number.get(iteration.number - 1)
+    earlier = {} if previous is None else previous.stored
     for key, value in iteration.stored.items():
         before = {"since": f"iteration {iteration.number - 1}", "before": earlier[key]} if key in earlier else {}
         if key not in earlier or not same(earlier[key], value):

@@ -17,7 +17,6 @@ from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError
 
-from loopwright.core import question_ids
 from loopwright.core.api import opening, session, streaming
 from loopwright.core.api.agent import BaseAgent
 from loopwright.core.api.options import Request, check_request
@@ -25,6 +24,7 @@ from loopwright.core.base.errors import RunConflict, UsageError
 from loopwright.core.base.events import Event
 from loopwright.core.base.results import Result
 from loopwright.core.execution.run import logger
+from loopwright.core.journal import question_ids
 from loopwright.core.journal.store import Store
 from loopwright.core.values.copying import MISSING
 from loopwright.temporal import looking, tracing

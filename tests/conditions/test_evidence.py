@@ -82,7 +82,8 @@ def test_a_users_own_field_or_method_of_that_name_keeps_its_meaning():
 
     with pytest.raises(ValueError, match="evidence"):
         WithField()
-    assert (own := WithField(evidence="mine")).evidence == "mine"
+    own = WithField(evidence="mine")
+    assert own.evidence == "mine"
     result = LoopAgent(abs, until=own & WithMethod() & WithCoroutine()).run_sync(1)
     assert result.evidence == {"best": 1, "best_at": 1, "last": 1, "waited": 5}
 

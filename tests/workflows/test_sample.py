@@ -1,6 +1,8 @@
 """Samples count in the order that they started, however they overlap, pause or crash."""
 
 import itertools
+import json
+import re
 import random
 
 import anyio
@@ -17,8 +19,9 @@ from loopwright import (
     Usage,
 )
 from loopwright.accumulators import Best, Collect
-from loopwright.conditions import Consensus, Fixed
+from loopwright.conditions import Consensus, Fixed, LlmJudge
 from loopwright.guards import Budget, Duration
+from loopwright.testing import ScriptedModel
 from tests.support.tape import TapedStore, run_in_virtual_time
 
 pytestmark = pytest.mark.anyio
@@ -150,6 +153,7 @@ async def test_at_the_cap_the_result_says_that_there_was_no_consensus(cap, answe
 async def test_exit_loop_counts_in_order(width):
     result = await voting(width, 8).run("q", deps=Script("abb.aaaa"))
     assert (result.stop_reason, result.iterations, result.output["number"]) == ("exit", 4, 1)
+    assert result.evidence["votes"] == {"b": 2, "a": 1, ".": 1}
     assert (await voting(width, 8).run("q", deps=Script("aaaa...."))).stop_reason == "consensus"
 
 
@@ -249,3 +253,61 @@ async def test_it_works_inside_another_loop_and_around_one(store):
     agent = LoopAgent(SampleAgent(inner, until=Consensus(), concurrency=3), until=Fixed(2))
     result = await agent.run(0, store=store)
     assert (result.output, result.loops["loop/sample"].evidence["votes"]) == (4, {"4": 4})
+
+
+class Critic(ScriptedModel):
+    """Scores each sample by its answer, a digit. It takes an hour over a 0."""
+
+    def __init__(self):
+        super().__init__([])
+
+    async def generate(self, request, *args, **options):
+        score = 10 * int(re.search(r'"answer": "(\d)"', request.messages[0].text)[1])
+        await anyio.sleep(0 if score else 3600)
+        reply = json.dumps({"reason": "So.", "score": score, "met": score > 80})
+        return await ScriptedModel([reply]).generate(request, *args, **options)
+
+
+@pytest.mark.parametrize("width", [1, 4])
+def test_the_best_draft_by_a_judge_survives_a_crash_after_any_record(tmp_path, width):
+    best = Best("loop.verdict.score")
+    agent = SampleAgent(draw, until=LlmJudge("Good?"), max_iterations=4, accumulator=best, concurrency=width)
+
+    async def check():
+        with TapedStore(tmp_path / "runs.db") as store:
+            expected = await agent.run("q", store=store, run_id="run", deps=Script("3715"), model=Critic())
+            assert (expected.output["answer"], expected.state, expected.usage.model_calls) == ("7", {"seen": [1]}, 4)
+            for cut in range(1, len(whole := store.tape) + 1):
+                await store.crash_after("run", whole[:cut])
+                result = await agent.resume("run", store=store, deps=Script("3715", cut), model=Critic())
+                assert essence(result) == essence(expected)
+
+    run_in_virtual_time(check)
+
+
+def test_a_sample_that_a_deadline_undoes_leaves_no_writes():
+    until = LlmJudge("Good?", timeout=None) | "loop.verdict.score > 90"
+    agent = SampleAgent(draw, until=until, max_iterations=3, guards=[Duration(5, action="exit")])
+
+    async def check():
+        result = await agent.run("q", deps=Script("305"), model=Critic())
+        assert (result.iterations, result.output["number"], result.state) == (1, 0, {"seen": [0]})
+
+    run_in_virtual_time(check)
+
+
+@pytest.mark.parametrize("width", [1, 4])
+def test_a_handled_failure_resumes_to_the_same_result(tmp_path, width):
+    agent = voting(width, 6, fallback=lambda _: "gave up")
+
+    async def check():
+        with TapedStore(tmp_path / "runs.db") as store:
+            expected = await agent.run("q", store=store, run_id="run", deps=Script("aa!a~a"))
+            assert (expected.output, expected.state) == ("gave up", {})
+            for cut in range(1, len(whole := store.tape) + 1):
+                await store.crash_after("run", whole[:cut])
+                result = await agent.resume("run", store=store, deps=Script("aa!a~a", cut))
+                assert essence(result) == essence(expected)
+            assert result.usage == expected.usage
+
+    run_in_virtual_time(check)

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from loopwright.core import question_ids
 from loopwright.core.base.errors import StoreError, UnstorableValue, UsageError
 from loopwright.core.base.lazy import import_providers
+from loopwright.core.journal import question_ids
 from loopwright.core.journal.addresses import LOOKALIKES, OUTLINE, PATCHES, START, path_of
 from loopwright.core.journal.journal import in_plain_words
 from loopwright.core.journal.lookalikes import likenesses, moves

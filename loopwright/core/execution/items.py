@@ -18,6 +18,7 @@ from loopwright.core.execution.call import Call
 from loopwright.core.execution.leaves import reading_outside
 from loopwright.core.expressions.templates import expression
 from loopwright.core.journal.addresses import FORK, ITEMS, OVER
+from loopwright.core.journal.format_1_names import names_in
 from loopwright.core.journal.journal import Journal
 from loopwright.core.journal.records import FAILURES
 from loopwright.core.runtime import engine
@@ -195,7 +196,7 @@ def _require_same_items(ctx: Call, items: list[Any]) -> None:
     mark = ctx._numbered(f"/{ITEMS}")
     digests = [fingerprint(item) for item in items]
     entry = journal.read(ctx, mark)
-    old_names = format_1_digests.names_in(journal.log)
+    old_names = names_in(journal.log)
     for index, (stored, item) in enumerate(zip(entry.value if entry else (), items, strict=False)):
         if stored != digests[index] and format_1_digests.matches(stored, item, old_names):
             digests[index] = stored

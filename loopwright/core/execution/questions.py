@@ -6,12 +6,12 @@ import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from loopwright.core import question_ids
 from loopwright.core.base import events
 from loopwright.core.base.errors import InvalidAnswer, LoopwrightError, UnstorableValue
 from loopwright.core.base.interrupts import Paused, Stopped
 from loopwright.core.base.results import Pending
 from loopwright.core.expressions.templates import expression
+from loopwright.core.journal import question_ids
 from loopwright.core.journal.addresses import APPROVAL, OUTCOME
 from loopwright.core.runtime import engine
 from loopwright.core.values.copying import MISSING, copy_if_possible, copy_value, same

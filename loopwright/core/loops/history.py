@@ -9,6 +9,7 @@ from loopwright.core.execution.items import changed_item
 from loopwright.core.execution.replay import apply_patch, settle_usage
 from loopwright.core.journal.addresses import BEFORE, END, ITEMS
 from loopwright.core.journal.checkpoints import Checkpoints
+from loopwright.core.journal.format_1_names import names_in
 from loopwright.core.journal.journal import Journal
 from loopwright.core.journal.records import usage_in
 from loopwright.core.loops.notes import LoopNotes
@@ -32,7 +33,7 @@ class LoopHistory:
         self._items_digest = ""
         self._recorded_digest = ""
         """The last one in the journal, which may be in format 1."""
-        self._old_names = format_1_digests.names_in(journal.log)
+        self._old_names = names_in(journal.log)
         self._approached = -1
         """The last iteration that the loop set out to begin."""
 

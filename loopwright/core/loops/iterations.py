@@ -333,7 +333,9 @@ class Iterations:
             if rules.accumulator is not None or rules.judges_first:
                 await rules.accumulate(loop)
             state.settle()
-            if is_exit or (self._history is not None and self._history.ends_here() and self._overlap is None):
+            if is_exit:
+                return rules.count_last_vote(loop)
+            if self._history is not None and self._history.ends_here() and self._overlap is None:
                 return
             for watch in state.counters:
                 problem = state.options["problem"](loop.output) if "problem" in state.options else None

@@ -48,7 +48,7 @@ class Overlap:
         self._taken = 0
         self._writers: dict[int, tuple[Any, Layer]] = {}
         """The output and the writes of each sample that succeeded and changed the state."""
-        self._last_success: int | None = None
+        self._successes: list[int] = []
         self.was_replayed = False
         """Whether the last sample that was handed over had finished before the run resumed."""
 
@@ -93,7 +93,7 @@ class Overlap:
         if isinstance(leaving := sample.error, LoopExit):
             leaving.loop, sample.output = loop if leaving.loop is own else leaving.loop, leaving.output
         if sample.error is None or (isinstance(sample.error, LoopExit) and sample.output is not None):
-            self._last_success = index
+            self._successes.append(index)
             if scope.state.written or scope.state.appended:
                 self._writers[index] = copy_value(sample.output), scope.state
         if sample.error is not None:
@@ -102,8 +102,8 @@ class Overlap:
 
     def land_writes(self, output: Any) -> None:
         """Keep the writes of the sample that `output` is. An accumulator that combines samples returns none of them."""
-        rules = self._state.rules
-        index = self._last_success
+        rules, counted = self._state.rules, self._state.loop.iteration
+        index = max((index for index in self._successes if index < counted), default=None)  # a guard may undo the last
         if rules.accumulator is not None and index is not None:
             index = rules.accumulator._source_iteration(rules.total, index)
             if index is None:

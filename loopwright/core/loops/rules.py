@@ -74,6 +74,12 @@ class Rules:
                 return self.until._reason(memory, loop, True)
         return None
 
+    def count_last_vote(self, loop: Loop) -> None:
+        """No condition is tested after an exit, but the tally must have every vote that the accumulator has."""
+        for condition, memory in self.simple_conditions():
+            if condition._voted_on() is not None:
+                condition.observe(memory, loop)
+
     def remark(self, loop: Loop) -> str:
         """What `until` has to add when the loop ends without testing it."""
         return "" if self.until is None else self.until._remark(self.memories["until"], loop)

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from loopwright.core.base.usage import Usage
 
 
-class Loop(ABC):
+class Loop:  # no ABC: a stand-in that a user's test derives from it need not fill in every member
     """A view of a running loop. Treat it as read-only."""
 
     _is_recorded = False
@@ -37,32 +36,32 @@ class Loop(ABC):
         """Describes why the loop has not yet ended."""
 
     @property
-    @abstractmethod
     def accumulated(self) -> Any:
         """What the loop would return if it ended now."""
+        raise NotImplementedError
 
     @property
-    @abstractmethod
     def elapsed(self) -> float:
         """The loop's running time, in seconds."""
+        raise NotImplementedError
 
     @property
-    @abstractmethod
     def usage(self) -> Usage:
         """What the loop has spent."""
+        raise NotImplementedError
 
     @property
-    @abstractmethod
     def state(self) -> Mapping[str, Any]:
         """The run's state."""
+        raise NotImplementedError
 
-    @abstractmethod
     async def call(self, agent: Any, value: Any = None) -> Any:
         """`ctx.call`, between two iterations. A condition's `holds` may use it, as a judge does."""
+        raise NotImplementedError
 
-    @abstractmethod
     async def decide(self, choose: Callable[[], Any], *, key: str | None = None) -> Any:
         """`ctx.decide`, between two iterations."""
+        raise NotImplementedError
 
     def __repr__(self) -> str:
         return f"Loop({self.name!r}, iteration={self.iteration})"

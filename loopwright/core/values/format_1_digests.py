@@ -9,7 +9,6 @@ from __future__ import annotations
 import copyreg
 import dataclasses
 import enum
-import functools
 import hashlib
 import re
 import sys
@@ -22,7 +21,6 @@ from pydantic import BaseModel
 
 from loopwright.core.base.added_fields import unused_fields
 from loopwright.core.base.media import Media
-from loopwright.core.journal.store import RunLog
 from loopwright.core.values.code_digest import Memoized, globals_of
 from loopwright.core.values.fingerprint import PROCESS, fingerprint, import_name
 from loopwright.core.values.format_1_modules import MODULES
@@ -77,17 +75,6 @@ def matches(stored: str, value: Any, old_names: OldNames = tuple) -> bool:
     renamings = [frozenset(), *_renamings(first.named, old_names)]
     origins = (_Origin(python, renamed) for renamed in renamings for python in _PYTHONS)
     return any(_hash(_Speller(origin).spell(value)) == stored for origin in origins)
-
-
-def names_in(log: RunLog) -> OldNames:
-    """The classes in a run's input and state, which are looked for only when first wanted."""
-
-    @functools.cache
-    def names() -> set[tuple[str, str]]:
-        start = log.get("@start")
-        return set(re.findall(r'"([\w.]+):([\w.<>]+)"', start.data if start else ""))
-
-    return names
 
 
 def chain(stored: str, start: str = "", old_names: OldNames = tuple) -> Chain:
