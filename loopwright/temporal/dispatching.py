@@ -19,7 +19,6 @@ from loopwright.core.execution import detached, leaves, questions, tool_calls
 from loopwright.core.execution.call import Call
 from loopwright.core.execution.executor import Executor
 from loopwright.core.execution.run import Run
-from loopwright.core.execution.tool_calls import announce
 from loopwright.core.runtime import engine
 from loopwright.llm.agent_tool import _Count
 from loopwright.llm.tools import Tool
