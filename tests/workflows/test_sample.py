@@ -1,9 +1,8 @@
 """Samples count in the order that they started, however they overlap, pause or crash."""
 
 import itertools
-import json
-import re
 import random
+import re
 
 import anyio
 import pytest
@@ -19,9 +18,9 @@ from loopwright import (
     Usage,
 )
 from loopwright.accumulators import Best, Collect
-from loopwright.conditions import Consensus, Fixed, LlmJudge
+from loopwright.conditions import Consensus, Fixed, LlmJudge, Plateau
 from loopwright.guards import Budget, Duration
-from loopwright.testing import ScriptedModel
+from loopwright.testing import FunctionModel
 from tests.support.tape import TapedStore, run_in_virtual_time
 
 pytestmark = pytest.mark.anyio
@@ -255,17 +254,14 @@ async def test_it_works_inside_another_loop_and_around_one(store):
     assert (result.output, result.loops["loop/sample"].evidence["votes"]) == (4, {"4": 4})
 
 
-class Critic(ScriptedModel):
-    """Scores each sample by its answer, a digit. It takes an hour over a 0."""
+async def criticise(request):
+    """Score a sample by its answer, a digit, and take an hour over a 0."""
+    score = 10 * int(re.search(r'"answer": "(\d)"', request.messages[0].text)[1])
+    await anyio.sleep(0 if score else 3600)
+    return {"reason": "So.", "score": score, "met": score > 80}
 
-    def __init__(self):
-        super().__init__([])
 
-    async def generate(self, request, *args, **options):
-        score = 10 * int(re.search(r'"answer": "(\d)"', request.messages[0].text)[1])
-        await anyio.sleep(0 if score else 3600)
-        reply = json.dumps({"reason": "So.", "score": score, "met": score > 80})
-        return await ScriptedModel([reply]).generate(request, *args, **options)
+CRITIC = FunctionModel(criticise)
 
 
 @pytest.mark.parametrize("width", [1, 4])
@@ -275,22 +271,22 @@ def test_the_best_draft_by_a_judge_survives_a_crash_after_any_record(tmp_path, w
 
     async def check():
         with TapedStore(tmp_path / "runs.db") as store:
-            expected = await agent.run("q", store=store, run_id="run", deps=Script("3715"), model=Critic())
+            expected = await agent.run("q", store=store, run_id="run", deps=Script("3715"), model=CRITIC)
             assert (expected.output["answer"], expected.state, expected.usage.model_calls) == ("7", {"seen": [1]}, 4)
             for cut in range(1, len(whole := store.tape) + 1):
                 await store.crash_after("run", whole[:cut])
-                result = await agent.resume("run", store=store, deps=Script("3715", cut), model=Critic())
+                result = await agent.resume("run", store=store, deps=Script("3715", cut), model=CRITIC)
                 assert essence(result) == essence(expected)
 
     run_in_virtual_time(check)
 
 
 def test_a_sample_that_a_deadline_undoes_leaves_no_writes():
-    until = LlmJudge("Good?", timeout=None) | "loop.verdict.score > 90"
+    until = LlmJudge("Good?", timeout=None) | Plateau("loop.verdict.score")
     agent = SampleAgent(draw, until=until, max_iterations=3, guards=[Duration(5, action="exit")])
 
     async def check():
-        result = await agent.run("q", deps=Script("305"), model=Critic())
+        result = await agent.run("q", deps=Script("305"), model=CRITIC)
         assert (result.iterations, result.output["number"], result.state) == (1, 0, {"seen": [0]})
 
     run_in_virtual_time(check)
