@@ -152,7 +152,8 @@ class LoopNotes:
     def flush(self) -> None:
         """Write what has been noted. The address is beside its first iteration's, not beneath it."""
         if self._metrics or self._values:
-            batch = {"last": self._last, "last_leaf": self._last_leaf, "keys": self._keys, "values": self._values}
+            batch: dict[str, Any] = {"last": self._last, "last_leaf": self._last_leaf}
+            batch |= {"keys": self._keys, "values": self._values}
             if self._state.loop._is_independent:
                 batch["independent"] = True
             if evidence := self._state.rules.evidence():

@@ -42,7 +42,9 @@ def _evidence(condition: Any, memory: Any) -> dict[str, Any]:
     kind: type = type(condition)
     try:
         figures = _hook(kind)(condition, memory)
-        if isinstance(figures, dict) and figures:
+        if isinstance(figures, dict):
+            if all(type(key) is str and type(value) is int for key, value in figures.items()):
+                return dict(figures)  # a short inner loop would feel the cost of the round trip
             return dict(json.loads(json.dumps(figures, default=lambda x: x.tolist()), parse_constant=lambda _: None))
     except Exception as error:  # it only describes a result, so it must not cost one
         logging.getLogger("loopwright").warning("%s.evidence gave no JSON figures: %r", kind.__name__, error)
