@@ -322,7 +322,7 @@ class Iterations:
                 await self._reflect(is_exit=leaving is not None)
         if leaving is not None:
             if self._reports:
-                await state.scope.run.emit(progress(state))
+                await state.scope.run.emit(progress(state, replayed=self._was_replayed()))
             raise leaving
         return True
 

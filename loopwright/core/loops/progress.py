@@ -8,7 +8,7 @@ from loopwright.core.base.events import Progress
 from loopwright.core.loops.state import LoopState
 
 
-def progress(state: LoopState) -> Progress:
+def progress(state: LoopState, *, replayed: bool = False) -> Progress:
     """The event for the iteration that has just finished."""
     loop, done, items, rules = state.loop, state.loop.iteration, state.items, state.rules
     limits = [state.iteration_limit(only_chosen=True)]
@@ -23,4 +23,6 @@ def progress(state: LoopState) -> Progress:
     elapsed = loop.elapsed
     eta = None if remaining is None else remaining * elapsed / done
     stage = loop._stage or state.stage
-    return Progress(state.ctx.path, done, total, metric, stage, elapsed, eta, evidence=rules.evidence())
+    return Progress(
+        state.ctx.path, done, total, metric, stage, elapsed, eta, evidence=rules.evidence(), replayed=replayed
+    )
