@@ -6,7 +6,7 @@ import functools
 from collections.abc import Mapping
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict
 
 from loopwright.core.base.media import joined
 from loopwright.core.base.messages import Message, content_of, user_message
@@ -26,6 +26,8 @@ _LONGEST = 200
 
 class WorkingState(BaseModel):
     """The default state of `memory="state"`. Its lists keep their newest entries, so its size is bounded."""
+
+    model_config = ConfigDict(defer_build=True)
 
     goal: str = ""
     plan: list[str] = []
