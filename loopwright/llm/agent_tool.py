@@ -48,7 +48,7 @@ class AgentTool(_BaseTool):
         self.__dict__["description"] = self.description or self.agent.description
 
     async def execute(self, input: Any, ctx: Context) -> Any:
-        await ctx.call(_counter(), calling_agent(ctx))
+        await ctx.call(call_counter(), calling_agent(ctx))
         await announce(ctx, "running", input)
         telemetry_of(ctx).tool_called(input)
         earlier = len(passed_errors(ctx))
@@ -114,4 +114,4 @@ class _Count(BaseAgent):
         return None
 
 
-_counter = cache(_Count)  # not made at import, since the first instance builds a schema
+call_counter = cache(_Count)  # not made at import, since the first instance builds a schema

@@ -22,7 +22,7 @@ from loopwright.core.values.conversion import as_text
 from loopwright.declarative.adk.base import STAND_IN, Member, without_media
 from loopwright.declarative.adk.tool_context import Actions, ToolContext, exit_loop, taking_ctx
 from loopwright.declarative.adk.transcript import Transcript
-from loopwright.llm.agent_tool import _COUNT
+from loopwright.llm.agent_tool import call_counter
 from loopwright.llm.docstrings import docstring_of
 from loopwright.llm.results import result_content, whole_result
 from loopwright.llm.signatures import Form, Signature
@@ -114,7 +114,7 @@ class AdkAgentTool(_BaseTool):
 
     async def execute(self, input: Any, ctx: Context) -> Outcome:
         site = _site_of(ctx, self)
-        await ctx.call(_COUNT, site.agent_path)
+        await ctx.call(call_counter(), site.agent_path)
         await announce(ctx, "running", input)
         is_typed = self._type_at(0, "input_type") is not None
         request = json.dumps(input, ensure_ascii=False, separators=(",", ":")) if is_typed else input["request"]
