@@ -56,6 +56,7 @@ async def run_leaf(ctx: Call, value: Any) -> Any:
 
 
 def is_failure(error: BaseException) -> bool:
+    """Whether `error` fails the step that raised it, rather than passing through as a signal."""
     # A step's `sys.exit(0)`, or a cancellation that leaks from a task it awaited, must not pass for a clean end.
     return isinstance(error, Exception | SystemExit) or engine.is_stray_cancellation(error)
 
