@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy
 
-from loopwright.conditions.vectors import Flat, flatten, norm, secants
+from loopwright.conditions.vectors import Flat, contraction, flatten, norm, secants
 from loopwright.core.strategies.loop import Loop
 from loopwright.core.strategies.selectors import MetricError, Selector, broke_down, label
 
@@ -21,6 +21,8 @@ _BLOCKS = 8
 """A block is this fraction of the run."""
 _SHRINKING = 0.9
 """The most that a block's path may be of the one before."""
+_NARROWING = 0.97
+"""The same, for a long path that winds round and round."""
 _SLOWING = 0.9
 """The most that the time constant may grow in an iteration. At 1 the steps are 1/n, whose sum has no limit."""
 _MODES = 6
@@ -28,6 +30,8 @@ _NOISE = 8
 """How many roundings a step's own error is taken to be."""
 _JITTER = 1e-9
 """Going back and forth by less than this share of the longest step is taken for the arithmetic's doing."""
+_LONG_SUM = 1e4
+"""So is going back and forth by this many roundings, as a long calculation may."""
 _SECANTS = 10
 _MARGIN = 100
 """Under acceleration, how much slower than any mode seen so far the rest of the residual is assumed to be."""
@@ -72,7 +76,7 @@ def _follow_steps(memory: dict[str, Any], value: Any, rounding: float, tolerance
     samples = memory["samples"]
     if not samples:
         samples.append([value, 0.0, 0.0])
-        memory.update(last=value, stride=1, path=0.0, reach=0.0, longest=0.0, estimate=math.inf)
+        memory.update(last=value, stride=1, path=0.0, reach=0.0, longest=0.0, estimate=math.inf, latest=math.inf)
         return
     step = norm(value - memory["last"])
     memory.update(last=value, seen=memory["seen"] + 1, path=memory["path"] + step, longest=max(memory["longest"], step))
@@ -80,13 +84,16 @@ def _follow_steps(memory: dict[str, Any], value: Any, rounding: float, tolerance
     if memory["seen"] % memory["stride"] == 0:
         samples.append([value, memory["path"], memory["reach"]])
         memory.update(path=0.0, reach=0.0)
-        memory["estimate"] = _estimate(memory, rounding, tolerance)
+        # A `window` of iterations may span only one sample, and one estimate can be low by luck.
+        estimate = _estimate(memory, rounding, tolerance)
+        memory.update(estimate=max(estimate, memory["latest"] if memory["stride"] > 1 else 0), latest=estimate)
         if len(samples) > _SAMPLES:
             pairs = zip(samples[:-1:2], samples[1::2], samples[2::2], strict=True)
-            samples[1:] = [[c[0], b[1] + c[1], max(b[2], norm(b[0] - a[0]) + c[2])] for a, b, c in pairs]
+            samples[1:] = [[c[0], b[1] + c[1], max(b[2], c[2], norm(c[0] - a[0]))] for a, b, c in pairs]
             memory["stride"] *= 2
-    memory["floor"] = memory["gain"] * rounding / 2
-    memory["distance"] = max(memory["estimate"] + memory["reach"], memory["floor"])
+    floor = memory["gain"] * rounding / 2
+    memory["distance"] = max(memory["estimate"] + max(memory["reach"] - samples[-1][2], 0), floor)
+    memory["floor"] = floor if memory["distance"] < math.inf or step <= _NOISE * floor else 0.0
 
 
 def _estimate(memory: dict[str, Any], rounding: float, tolerance: float) -> float:
@@ -98,23 +105,26 @@ def _estimate(memory: dict[str, Any], rounding: float, tolerance: float) -> floa
     block, value, length = samples[-width:], samples[-1][0], width * memory["stride"]
     path, moved = sum(sample[1] for sample in block), norm(value - samples[-width - 1][0])
     radius = max(moved, *(max(norm(value - sample[0]), sample[2]) for sample in block))
-    jitter = max(_NOISE * rounding * memory["gain"], _JITTER * memory["longest"])
-    if moved <= path / 4 and radius <= jitter:
+    first, second = (sum(sample[1] for sample in samples[-n * width : (1 - n) * width]) for n in (3, 2))
+    jitter = max(_JITTER * memory["longest"], rounding * max(_NOISE * memory["gain"], _LONG_SUM))
+    winds = moved <= path / 4
+    if winds and radius <= (jitter if path >= _SHRINKING * second else _NOISE * rounding):
         return float(radius)
     if len(samples) <= 3 * width:
         return math.inf
-    first, second = (sum(sample[1] for sample in samples[-n * width :][:width]) for n in (3, 2))
-    if not 0 < path <= _SHRINKING * second <= _SHRINKING**2 * first:
+    shrinking = _NARROWING if winds and memory["stride"] > 1 else _SHRINKING
+    if not 0 < path <= shrinking * second <= shrinking**2 * first:
         return math.inf
     # Time constants, in blocks. They are equal on a geometric approach, and grow steadily on a sublinear one.
     before, now = 1 / (math.log(first) - math.log(second)), 1 / (math.log(second) - math.log(path))
-    if (slowing := max(now - before, 0.0)) >= _SLOWING:
-        return math.inf
-    memory["rate"] = math.exp(-1 / (now * length))
-    if path > _NOISE * rounding * length:
-        memory["gain"] = max(now * length / (1 - slowing), 1.0)
-    ahead = (path / (second - path) + slowing) / (1 - slowing)
-    estimate = float(radius * max(ahead, 1.0))
+    slowing, memory["rate"] = max(now - before, 0.0), math.exp(-1 / (now * length))
+    # A path that winds round its limit may be endless. It is as near as half its swing and its centre's movement.
+    estimate = float(radius + _BLOCKS * moved) / 2 if winds else math.inf
+    if slowing < _SLOWING:
+        ahead = (path / (second - path) + slowing) / (1 - slowing)
+        estimate = min(estimate, float(radius * max(ahead, 1.0)))
+        if path > _NOISE * rounding * length:
+            memory["gain"] = max(now * length / (1 - slowing), 1.0)
     if estimate > tolerance:
         return estimate
     values = numpy.array([sample[0] for sample in samples[-2 * _MODES - 2 :]])
@@ -133,7 +143,7 @@ def _left_in_modes(steps: Any, noise: float) -> float:
         push, slack = norm(numpy.cumsum(weights) @ steps[-order:]), 1 - float(weights.sum())
         is_exact = norm(weights @ rows[:-1] - rows[-1]) * sizes[-1] <= noise
         if push > noise:
-            is_endless = not slack or (is_exact and slack * push < noise / _NOISE and abs(slack) < 1 - _SHRINKING)
+            is_endless = not slack or (is_exact and slack * push < noise and abs(slack) < 1 - _SHRINKING)
             farthest = max(farthest, math.inf if is_endless else push / abs(slack))
         if is_exact:
             break
@@ -150,31 +160,40 @@ def _follow_residuals(memory: dict[str, Any], metric: Flat, output: Flat, residu
     samples, size, noise = memory["samples"], norm(residual), _NOISE * error
     if samples and samples[-1][1].shape != residual.shape:
         samples.clear()
+    if not samples and len(memory.get("residual", ())) != len(residual):
+        memory["residual"] = residual
     if not numpy.isfinite(size):
         memory.update(distance=math.inf, step=math.inf)
         return
     memory["seen"] += 1
-    ratios = [norm(value - old) / max(norm(residual - its), error, 1e-300) for old, its, _ in samples]
-    gain = max([0.0, *ratios])
+    pairs = [(norm(value - old), norm(residual - its)) for old, its, _ in samples]
+    gain = max((move / change for move, change in pairs if change > noise), default=0.0)
+    # Every mode seen so far would have changed a residual this large, so one that repeats is a drift.
+    drifts = bool(pairs) and pairs[-1][1] <= noise < size / (_NOISE * max(gain, 1.0))
     is_settled = size <= noise
-    has_shrunk = any(size <= norm(its) / 2 for _, its, _ in samples)
+    has_shrunk = not drifts and any(size <= norm(its) / 2 for _, its, _ in samples)
     if not is_settled:  # what rounding dominates would only crowd out what was learned before it
         samples.append([value, residual, memory["seen"]])
         values, residuals, _ = map(list, zip(*samples[-_SECANTS - 1 :], strict=True))
         if model := secants(residuals, values, noise):
             gain = max(gain, float(numpy.linalg.norm(model[1], 2)))
+            if numpy.array_equal(value, output.vector) and (rate := contraction(*model)) < 1:
+                memory["rate"] = rate
         # Of the older samples, one is kept for each doubling of age.
         ages = {(memory["seen"] - sample[2]).bit_length(): sample for sample in reversed(samples[:-_SECANTS])}
         samples[:-_SECANTS] = reversed(ages.values())
-    memory.update(rate=gain / (1 + gain) if has_shrunk else None, floor=max(gain * error, rounding) / 2)
+    memory["floor"] = max(gain * error, rounding) / 2
     moved, memory["last"] = norm(value - memory["last"]) if "last" in memory else math.inf, value
     if is_settled:
-        estimate = gain * size
-    elif has_shrunk and size <= _JITTER * max(norm(its) for _, its, _ in samples) and size >= memory["size"]:
+        estimate = gain * size if samples or not size or (residual * memory["residual"]).sum() < 0 else math.inf
+        memory["floor"] = max(memory["floor"], gain * size)
+    elif has_shrunk and size <= _JITTER * max(norm(its) for _, its, _ in samples) and size >= norm(memory["residual"]):
         estimate = gain * size  # the body's own error is all that is left
     else:
         estimate = _MARGIN * gain * size if has_shrunk else math.inf
     # How far one plain step would move the metric: as far as the output, if the two have been moving alike.
     apart = norm(output.vector - memory["output"]) if len(memory.get("output", ())) == len(residual) else 0.0
     memory.update(output=output.vector, step=size * (moved / apart if apart else 1.0))
-    memory.update(size=size, distance=max(estimate, moved, memory["floor"]))
+    memory.update(residual=residual, distance=max(estimate, moved, memory["floor"]))
+    if not (has_shrunk or is_settled):
+        memory["floor"] = 0.0

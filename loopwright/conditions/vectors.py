@@ -104,7 +104,13 @@ def secants(causes: list[Any], effects: list[Any], noise: float) -> tuple[Any, A
             break
         basis[count], images[count] = cause / length, effect / length
         count += 1
-    return (basis[:count].T, images[:count].T) if count else None
+    return (basis[:count].T, images[:count].T) if count and numpy.isfinite(images[:count]).all() else None
+
+
+def contraction(basis: Any, images: Any) -> float:
+    """What a plain iteration multiplies its slowest mode by, given the `secants` from residuals to outputs."""
+    gains = numpy.linalg.eigvals(basis.T @ images)  # m / (m - 1), for a mode that is multiplied by m
+    return float((abs(gains) / abs(gains - 1)).max())
 
 
 def _leaves(value: Any, place: str) -> Iterator[tuple[str, Any]]:

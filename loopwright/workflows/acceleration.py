@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy
 
-from loopwright.conditions.vectors import Flat, can_rebuild, flatten, norm, rebuild, secants
+from loopwright.conditions.vectors import Flat, can_rebuild, contraction, flatten, norm, rebuild, secants
 from loopwright.core.loops.iterations import Iterations
 from loopwright.core.strategies.loop import Loop
 
@@ -16,6 +16,8 @@ _GROWTH = 4.0
 """The factor by which the longest jump allowed grows when it succeeds, and shrinks when it fails."""
 _WORSE = 2.0
 """A jump is dropped if it multiplies the residual by this. A good one along a slow mode often raises it a little."""
+_NEUTRAL = 1 - 1e-13
+"""A model that contracts less than this has a point that repels, or the centre of a cycle."""
 _NOISE = 8
 _LONGEST_PAUSE = 64
 
@@ -104,11 +106,7 @@ def _jump(memory: dict[str, Any], flat: Flat) -> Any:
     """From the last output to the fixed point of a linear model of the body, unless plain steps would not go there."""
     residual, noise = memory["residuals"][-1], _NOISE * flat.rounding
     model = secants(memory["residuals"], memory["outputs"], noise) if norm(residual) > noise else None
-    if model is None or not numpy.isfinite(model[1]).all():
+    if model is None or contraction(*model) > _NEUTRAL:
         return None
     basis, images = model
-    # An eigenvalue is m / (m - 1) for a mode that each iteration multiplies by m. Its real part is below a half just
-    # when |m| < 1, so anything else is a point that repels, or the centre of a cycle.
-    if numpy.linalg.eigvals(basis.T @ images).real.max() >= 0.5 - 1e-9:
-        return None
     return -images @ (basis.T @ residual)

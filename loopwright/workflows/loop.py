@@ -55,6 +55,15 @@ class LoopAgent(BaseAgent):
     params: dict[str, Any] = Field(default_factory=dict)
     accelerate: bool = False
 
+    @classmethod
+    def __pydantic_init_subclass__(cls, **options: Any) -> None:
+        super().__pydantic_init_subclass__(**options)
+        # Pydantic takes a subclass's own method or property named `accelerate` for the field's default.
+        field = cls.model_fields.get("accelerate")
+        if field is not None and field.annotation is bool and hasattr(field.default, "__get__"):
+            cls.accelerate = cls.model_fields.pop("accelerate").default
+            cls.model_rebuild(force=True)
+
     @model_validator(mode="after")
     def _options_fit(self) -> Self:
         check_loop(self)
@@ -97,7 +106,8 @@ class LoopAgent(BaseAgent):
     def _accelerates(self) -> bool:
         """The option's value. A subclass's own field or method of that name is not the option."""
         others = (kind for kind in type(self).__mro__ if kind is not LoopAgent)
-        return self.accelerate is True and not any("accelerate" in inspect.get_annotations(kind) for kind in others)
+        is_own = any("accelerate" in {*vars(kind), *inspect.get_annotations(kind)} for kind in others)
+        return not is_own and self.accelerate
 
     @cached_property
     def _looks_back(self) -> bool:
