@@ -1,7 +1,7 @@
 """Which owners of runs are alive, according to the operating system.
 
 An owner is a random number, and lives for as long as it holds the lock on that byte of one empty file. Nobody else
-knows the number before it is locked, and onlookers take shared locks, so looking never gets in anyone's way.
+knows the number before it is locked, and readers take shared locks, so looking never gets in anyone's way.
 """
 
 from __future__ import annotations

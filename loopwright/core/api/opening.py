@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from loopwright.core.api.agent import BaseAgent
 
 StoreLike = Store | str | os.PathLike[str]
-_OF_ONE_SITTING = ("stop_reason", "iterations", "errors", "usage", "output")
+_OF_ONE_SESSION = ("stop_reason", "iterations", "errors", "usage", "output")
 """Details that say how the run last ended, and are out of date once it goes on."""
 
 
@@ -96,7 +96,7 @@ async def resume(
     """Take a run over. If anything is refused, the run is left as it was."""
     log = await store.claim(run_id)
     try:
-        lasting = {name: value for name, value in log.info.details.items() if name not in _OF_ONE_SITTING}
+        lasting = {name: value for name, value in log.info.details.items() if name not in _OF_ONE_SESSION}
         details = {**lasting, **details, "pending": [], "message": ""}
         if (last := log.last()) is not None:
             details["elapsed"] = max(details.get("elapsed", 0.0), last.at)
