@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy
 
-from loopwright.conditions.vectors import Flat, contraction, flatten, norm, secants
+from loopwright.conditions.vectors import Flat, flatten, multipliers, norm, secants
 from loopwright.core.strategies.loop import Loop
 from loopwright.core.strategies.selectors import MetricError, Selector, broke_down, label
 
@@ -177,7 +177,7 @@ def _follow_residuals(memory: dict[str, Any], metric: Flat, output: Flat, residu
         values, residuals, _ = map(list, zip(*samples[-_SECANTS - 1 :], strict=True))
         if model := secants(residuals, values, noise):
             gain = max(gain, float(numpy.linalg.norm(model[1], 2)))
-            if numpy.array_equal(value, output.vector) and (rate := contraction(*model)) < 1:
+            if numpy.array_equal(value, output.vector) and (rate := float(abs(multipliers(*model)).max())) < 1:
                 memory["rate"] = rate
         # Of the older samples, one is kept for each doubling of age.
         ages = {(memory["seen"] - sample[2]).bit_length(): sample for sample in reversed(samples[:-_SECANTS])}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import numbers
 import sys
 from collections.abc import Iterator, Mapping
@@ -73,7 +74,7 @@ def rebuild(like: Any, vector: Any) -> Any:
         array = numpy.array(part)
         start, position = position, position + array.size * (2 if array.dtype.kind == "c" else 1)
         if array.dtype.kind in "fc":
-            array.flat = numpy.array(vector[start:position]).view(complex if array.dtype.kind == "c" else float)
+            array.flat[:] = numpy.array(vector[start:position]).view(complex if array.dtype.kind == "c" else float)
         return array if isinstance(part, numpy.ndarray) else type(part)(array.item())
 
     return fill(like)
@@ -81,7 +82,7 @@ def rebuild(like: Any, vector: Any) -> Any:
 
 def norm(vector: Any) -> float:
     """The Euclidean norm, also where its square would overflow or vanish."""
-    plain = float(numpy.vdot(vector, vector)) ** 0.5
+    plain = math.sqrt(numpy.vdot(vector, vector))
     if 1e-150 < plain < 1e150 or not 0 < (largest := float(abs(vector).max())) < numpy.inf:
         return plain
     return largest * norm(vector / largest)
@@ -107,10 +108,10 @@ def secants(causes: list[Any], effects: list[Any], noise: float) -> tuple[Any, A
     return (basis[:count].T, images[:count].T) if count and numpy.isfinite(images[:count]).all() else None
 
 
-def contraction(basis: Any, images: Any) -> float:
-    """What a plain iteration multiplies its slowest mode by, given the `secants` from residuals to outputs."""
+def multipliers(basis: Any, images: Any) -> Any:
+    """What a plain iteration multiplies each mode by, given the `secants` from residuals to outputs."""
     gains = numpy.linalg.eigvals(basis.T @ images)  # m / (m - 1), for a mode that is multiplied by m
-    return float((abs(gains) / abs(gains - 1)).max())
+    return gains / (gains - 1)
 
 
 def _leaves(value: Any, place: str) -> Iterator[tuple[str, Any]]:

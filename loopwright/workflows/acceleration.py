@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy
 
-from loopwright.conditions.vectors import Flat, can_rebuild, contraction, flatten, norm, rebuild, secants
+from loopwright.conditions.vectors import Flat, can_rebuild, flatten, multipliers, norm, rebuild, secants
 from loopwright.core.loops.iterations import Iterations
 from loopwright.core.strategies.loop import Loop
 
@@ -16,8 +16,6 @@ _GROWTH = 4.0
 """The factor by which the longest jump allowed grows when it succeeds, and shrinks when it fails."""
 _WORSE = 2.0
 """A jump is dropped if it multiplies the residual by this. A good one along a slow mode often raises it a little."""
-_NEUTRAL = 1 - 1e-13
-"""A model that contracts less than this has a point that repels, or the centre of a cycle."""
 _NOISE = 8
 _LONGEST_PAUSE = 64
 
@@ -97,6 +95,11 @@ def _extrapolate(memory: dict[str, Any], output: Any) -> Any:
     return guess if (made := flatten(guess)) and made.is_finite and (made.vector != flat.vector).any() else None
 
 
+def _attracts(modes: Any) -> bool:
+    """Whether every mode shrinks. One that turns must do so clearly, or rounding would pass a cycle for a spiral."""
+    return bool((1 - abs(modes) > numpy.minimum(1e-3 * abs(1 - modes), 1e-6)).all())
+
+
 def _last_jump(memory: dict[str, Any]) -> float:
     outputs, residuals = memory["outputs"], memory["residuals"]
     return norm(outputs[-1] - residuals[-1] - outputs[-2]) / norm(residuals[-2])
@@ -106,7 +109,7 @@ def _jump(memory: dict[str, Any], flat: Flat) -> Any:
     """From the last output to the fixed point of a linear model of the body, unless plain steps would not go there."""
     residual, noise = memory["residuals"][-1], _NOISE * flat.rounding
     model = secants(memory["residuals"], memory["outputs"], noise) if norm(residual) > noise else None
-    if model is None or contraction(*model) > _NEUTRAL:
+    if model is None or not _attracts(multipliers(*model)):
         return None
     basis, images = model
     return -images @ (basis.T @ residual)

@@ -15,7 +15,6 @@ from loopwright.core.api.context import Context
 from loopwright.core.definitions.definition import may_read
 from loopwright.core.definitions.fields import Count, Function, Positive
 from loopwright.core.execution.items import Over
-from loopwright.core.loops.options import IterateOptions
 from loopwright.core.strategies.condition import ConditionLike
 from loopwright.core.strategies.loop import Loop
 from loopwright.core.values.copying import copy_value
@@ -75,7 +74,7 @@ class LoopAgent(BaseAgent):
         return self
 
     async def execute(self, input: Any, ctx: Context) -> Any:
-        extra: IterateOptions = {}
+        extra: dict[str, Any] = {}
         if self._accelerates:
             from loopwright.workflows import acceleration  # it imports numpy
 

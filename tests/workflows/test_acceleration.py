@@ -82,6 +82,7 @@ def test_a_plain_step_that_fails_still_fails_the_run():
         (lambda x: np.array([2.1 * x[0] * (1 - x[1]), x[0]]), np.array([0.5, 0.5])),
         (lambda x: np.array([1 - 1.4 * x[0] ** 2 + x[1], 0.3 * x[0]]), np.zeros(2)),
         (lambda z: z * cmath.rect(1, 0.3), 1j),
+        (lambda z: 1 + (z - 1) * cmath.rect(1, 0.01), 2 + 0.3j),
         (lambda x: -x, 1.0),
         (lambda x: x + 1e-3, 1.0),
     ],
