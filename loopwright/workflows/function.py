@@ -13,12 +13,13 @@ from pydantic import Field
 from loopwright.core.api.agent import BaseAgent
 from loopwright.core.api.context import Context
 from loopwright.core.api.context_parameter import is_context
-from loopwright.core.base.usage import UsageEstimate
+from loopwright.core.base.usage import Usage, UsageEstimate
 from loopwright.core.definitions.definition import may_read
 from loopwright.core.definitions.fields import Function, is_async, maybe_await
 from loopwright.core.definitions.spends_option import Spends, declared_need, keep_own_method
 from loopwright.core.execution import telemetry
 from loopwright.core.execution.caching import CodeDigest
+from loopwright.core.execution.inspection import spent_by
 from loopwright.core.execution.loop_frame import is_loop_body
 from loopwright.core.runtime import engine
 from loopwright.core.values.conversion import read_all, read_all_async
@@ -49,6 +50,10 @@ class FunctionAgent(BaseAgent):
         return await self._executor()(input, ctx)
 
     def _executor(self) -> Callable[[Any, Context], Awaitable[Any]]:
+        step = self._awaitable_step()
+        return _charged_if_cancelled(step, self.spends) if isinstance(self.spends, Usage) else step
+
+    def _awaitable_step(self) -> Callable[[Any, Context], Awaitable[Any]]:
         step: Callable[[Any, Context], Any] = self.__dict__["_step"]
         if is_async(self.call):
             return step
@@ -83,6 +88,23 @@ class FunctionAgent(BaseAgent):
 
     def _cache_key(self, input: Any, ctx: Context) -> Any:
         return self.__dict__["_definition"].value, self.version, input
+
+
+def _charged_if_cancelled(
+    step: Callable[[Any, Context], Awaitable[Any]], spends: Usage
+) -> Callable[[Any, Context], Awaitable[Any]]:
+    """`step`, taken to have cost what it declares if it is cancelled before it reports: its paid call has begun."""
+
+    async def charged(input: Any, ctx: Context) -> Any:
+        before = spent_by(ctx)
+        try:
+            return await step(input, ctx)
+        except BaseException as error:
+            if engine.is_cancellation(error) and spent_by(ctx) is before:
+                ctx.add_usage(spends)
+            raise
+
+    return charged
 
 
 def _wraps_generator(function: Callable[..., Any]) -> bool:

@@ -3,11 +3,12 @@ import math
 from decimal import Decimal
 
 import numpy as np
+import pandas as pd
 import pytest
 from pydantic import BaseModel
 
 from loopwright import LlmAgent, LoopAgent, RunFailed, SampleAgent, load
-from loopwright.accumulators import Collect, Vote
+from loopwright.accumulators import Best, Collect, Vote
 from loopwright.conditions import Consensus, Fixed
 from loopwright.testing import ScriptedModel
 
@@ -138,3 +139,43 @@ def test_a_users_own_types_of_these_names_keep_their_meaning(tmp_path):
         "imports: [steps.py]\ntype: loop\nbody: {type: sample}\nuntil: {type: consensus}\naccumulator: {type: vote}\n"
     )
     assert load(tmp_path / "flow.yaml").run_sync(0).output == -2
+
+
+@pytest.mark.parametrize("key", ["state", "input", "loop"])
+def test_a_bare_name_is_a_key_even_if_a_variable_has_it(key):
+    result = sampled([{key: value} for value in ["CA", *["TX"] * 7]], until=Consensus(key))
+    assert (result.output, result.evidence["votes"]) == ({key: "TX"}, {"TX": 6, "CA": 1})
+
+
+@pytest.mark.parametrize(
+    ("answers", "counts"),
+    [
+        ([np.float64(2), [], [2, 2], [2]], [1, 1, 1, 1]),
+        ([pd.Series([1, value], dtype="Int64") for value in (None, 5, 7, None)], [2, 1, 1]),
+        ([np.ma.array([1, 2], mask=[0, 1]), np.ma.array([1, 3])], [1, 1]),
+        ([pd.DataFrame({"x": [1, 2]}), pd.DataFrame({"x": [1.0, 2.0]})], [2]),
+        ([float("nan"), np.float64("nan"), 1.0], [2, 1]),
+    ],
+)
+def test_broadcasting_and_missing_values_merge_no_answers(answers, counts):
+    assert list(sampled(answers).evidence["votes"].values()) == counts
+
+
+def test_a_vote_on_several_answers_must_name_the_one_that_picks_the_output():
+    outputs, either = [{"a": n, "b": int(n > 0)} for n in range(12)], Consensus("a") | Consensus("b")
+    with pytest.raises(RunFailed, match=r"accumulator=Vote\(answer\)"):
+        sampled(outputs, until=either)
+    assert sampled(outputs, until=either, accumulator=Vote("b")).output == {"a": 1, "b": 1}
+
+
+@pytest.mark.parametrize("accumulator", [None, Best("len(output)"), Collect()])
+def test_sampling_fails_when_every_sample_does(accumulator):
+    agent = SampleAgent(lambda _: 1 / 0, max_iterations=3, accumulator=accumulator, continue_on_error=True)
+    with pytest.raises(RunFailed, match="no sample gave an output"):
+        agent.run_sync("question")
+
+
+def test_the_cache_does_not_vote_for_equal_items():
+    agent = LoopAgent(LlmAgent(cache=True), over=["q"] * 6, until=Consensus())
+    result = agent.run_sync("q", model=ScriptedModel(list("abcdef")))
+    assert (result.stop_reason, result.usage.model_calls) == ("exhausted", 6)

@@ -19,6 +19,7 @@ from loopwright import (
 )
 from loopwright.accumulators import Best, Collect
 from loopwright.conditions import Consensus, Fixed, LlmJudge, Plateau
+from loopwright.core.runtime import engine
 from loopwright.guards import Budget, Duration
 from loopwright.testing import FunctionModel
 from tests.support.tape import TapedStore, run_in_virtual_time
@@ -158,7 +159,8 @@ async def test_exit_loop_counts_in_order(width):
 
 @pytest.mark.parametrize("width", WIDTHS)
 @pytest.mark.parametrize("action", ["stop", "exit"])
-async def test_a_budget_holds_at_any_concurrency(width, action):
+async def test_a_budget_holds_at_any_concurrency(width, action, monkeypatch):
+    monkeypatch.setattr(engine, "TIME_SLICE", 60)  # a busy machine would decide which samples get the budget
     step = FunctionAgent(draw, spends=Usage(output_tokens=1))
     guards = [Budget(tokens=5, action=action)]
     agent = SampleAgent(step, until=Consensus("answer"), max_iterations=20, concurrency=width, guards=guards)
@@ -307,3 +309,28 @@ def test_a_handled_failure_resumes_to_the_same_result(tmp_path, width):
             assert result.usage == expected.usage
 
     run_in_virtual_time(check)
+
+
+async def test_a_cancelled_sample_that_has_not_reported_costs_what_it_declares():
+    cost, started = Usage(usd=1, model_calls=1), []
+
+    async def pay(_, ctx):
+        started.append(ctx.loop.iteration)
+        await anyio.sleep(0.01 if ctx.loop.iteration < 4 else 3600)
+        ctx.add_usage(cost)
+        return "a"
+
+    result = await SampleAgent(FunctionAgent(pay, spends=cost), until=Consensus(), concurrency=8).run("q")
+    assert result.usage.usd == len(started) > result.iterations == 4
+
+
+@pytest.mark.parametrize("width", [1, 6])
+@pytest.mark.parametrize(("approved", "ending"), [(4, ("completed", "consensus", 4)), (2, ("stopped", "denied", 2))])
+async def test_a_denial_counts_in_its_samples_turn(store, width, approved, ending):
+    body = FunctionAgent(lambda _: "a", needs_approval=True)
+    agent = SampleAgent(body, until=Consensus(), max_iterations=9, concurrency=width)
+    result = await agent.run("q", store=store)
+    while result.status == "paused":
+        answers = {asked.id: int(asked.path.split("/")[1]) < approved for asked in result.pending}
+        result = await agent.resume(result.run_id, store=store, answers=answers)
+    assert (result.status, result.stop_reason, result.iterations, result.pending) == (*ending, [])

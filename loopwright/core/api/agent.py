@@ -260,7 +260,7 @@ class BaseAgent(Definition):
         return questions.check_edit(original, edited)
 
     def _denial(self, ctx: Context) -> BaseException:
-        return ctx._scope.run.stop(Reason("denied", f"A person denied {ctx.path}."))
+        return ctx._scope.stop(Reason("denied", f"A person denied {ctx.path}."))
 
     async def _on_question(self, ctx: Context, pending: Pending) -> None:
         """Called when the agent starts to wait for a person."""

@@ -111,7 +111,7 @@ def key_of(ctx: Call, value: Any) -> Key | None:
         return None
     loop, samples = ctx._scope.loop, []
     while loop is not None:  # samples of one input must differ, so each has an entry of its own
-        samples += [loop.iteration] * loop._is_independent
+        samples += [loop.iteration] * (loop._is_independent or loop._holds_a_vote)
         loop = loop._outer
     parts = (*parts, samples) if samples else parts
     return Key(strict_fingerprint(tuple(part.current if type(part) is _Code else part for part in parts)), parts)

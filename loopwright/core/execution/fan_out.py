@@ -168,9 +168,8 @@ class FanOut:
                 return self._cancel()
             trial.start()
         self._contexts[index] = ctx
-        if not scope.run.cancelled:
-            # `Branches` yields between starts. A branch that yielded again before its first step could be overtaken.
-            scope.run.yield_at = scope.run.now() + engine.TIME_SLICE
+        # `Branches` yields between starts. A branch that yielded again before its first step could be overtaken.
+        scope.run.renew_turn()
         try:
             output = await invocation.invoke(ctx, copy_value(call[1]))
         except LoopExit as leaving:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from loopwright.core.base.results import LoopResult, PassedError
-from loopwright.core.base.usage import UsageMeter
+from loopwright.core.base.usage import Usage, UsageMeter
 from loopwright.core.execution.call import Call
 from loopwright.core.execution.telemetry import Telemetry
 from loopwright.core.journal.store import Store
@@ -66,6 +66,11 @@ def latest_outputs(ctx: Call) -> Iterator[Any]:
 def inner_partial_output(ctx: Call) -> Any:
     """`partial_output` of the call that `ctx` is waiting for, or None if it waits for none."""
     return None if ctx._active is None else ctx._active._output_so_far()
+
+
+def spent_by(ctx: Call) -> Usage:
+    """What a leaf has reported so far."""
+    return ctx._spent
 
 
 def start_meter(ctx: Call) -> UsageMeter:

@@ -23,6 +23,7 @@ class LoopFrame(Loop):
 
     _is_independent = False
     """Whether its iterations are samples, which share nothing."""
+    _holds_a_vote = False
     _stage: str | None = None
     _metric: float | None = None
     _cannot_repeat = False

@@ -85,6 +85,11 @@ class Run:
             await engine.sleep(math.inf)  # it takes a few turns to reach a branch, and no step may start meanwhile
         self.yield_at = self.now() + engine.TIME_SLICE
 
+    def renew_turn(self) -> None:
+        """Start a new time slice, for a task that has only just been scheduled."""
+        if not self.cancelled:
+            self.yield_at = self.now() + engine.TIME_SLICE
+
     def stop(self, reason: Reason) -> Stopped:
         """Let no further leaf start, and return the signal to raise."""
         self.halt = self.halt or reason

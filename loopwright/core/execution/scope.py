@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from loopwright.core.base.interrupts import Reason, Stopped
 from loopwright.core.base.usage import UsageMeter
 from loopwright.core.state.layers import Layer
 from loopwright.core.values.copying import Log
@@ -90,6 +91,13 @@ class Scope:
         self.errors.extend(other.errors)
         for path, result in other.loops.items():
             self.note_loop(path, result)
+
+    def stop(self, reason: Reason) -> Stopped:
+        """`run.stop`. In a sample it only gives the signal, since the loop may end before that sample counts."""
+        loop = self.loop
+        while loop is not None and not loop._is_independent:
+            loop = loop._outer
+        return self.run.stop(reason) if loop is None else Stopped(reason)
 
     def note_loop(self, path: str, result: LoopResult) -> None:
         self.loops.pop(path, None)  # keeps the dict in the order that loops ended

@@ -7,7 +7,7 @@ import math
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import Any
 
-from loopwright.core.base.errors import UsageError
+from loopwright.core.base.errors import LoopwrightError, UsageError
 from loopwright.core.base.events import Progress
 from loopwright.core.base.interrupts import GuardExit, LoopExit, Reason, StepFailed, Stopped
 from loopwright.core.base.results import PassedError
@@ -189,6 +189,8 @@ class Iterations:
                 await self._trial.judge(state.ctx, ended=True)
             if state.rules.accumulator is not None:
                 state.rules.accumulator._require_result(state.rules.total)
+            if self._overlap is not None and not state.has_output and "output" not in state.options:
+                raise LoopwrightError(f"no sample gave an output. {reason.message}")
             output = state.accumulated()
         except Stopped as signal:
             reason = signal.reason

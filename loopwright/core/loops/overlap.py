@@ -81,6 +81,8 @@ class Overlap:
         await sample.done.wait()
         if isinstance(sample.error, Paused):
             raise await self._all_questions()
+        if isinstance(sample.error, Stopped) and sample.error.reason.type == "denied":
+            sample.error = state.outer.stop(sample.error.reason)
         del self._samples[index]
         scope, own = sample.ctx._scope, sample.ctx._scope.loop
         assert own is not None
@@ -129,10 +131,11 @@ class Overlap:
         await self._may_start.acquire()
         index, self._taken = self._taken, self._taken + 1
         sample, loop = self._samples[index], self._state.loop
-        journal = sample.ctx._scope.run.journal
-        is_new = journal is None or not journal.has(sample.ctx)
+        run = sample.ctx._scope.run
+        is_new = run.journal is None or not run.journal.has(sample.ctx)
+        run.renew_turn()  # or a later sample could overtake this one, and take the last of a budget
         try:
-            with sample.ctx._scope.run.telemetry.iteration(loop.name, index) if is_new else contextlib.nullcontext():
+            with run.telemetry.iteration(loop.name, index) if is_new else contextlib.nullcontext():
                 sample.output = await invocation.invoke(sample.ctx, sample.value)
         except (Exception, Interrupt) as error:  # it counts only if the loop gets as far as this sample
             sample.error = error

@@ -31,10 +31,11 @@ class Rules:
         self.tests_until = self.until is not None and self.until.type != "fixed"
         accumulator = options.get("accumulator")
         self.accumulator = None if accumulator is None else Accumulator.model_validate(accumulator)
-        if (answer := _voted_on(self.until)) is not None:
-            self.accumulator = (self.accumulator or Accumulator._members["vote"]())._with_default_answer(answer)
+        if answers := _voted_on(self.until):
+            self.accumulator = _counting(self.accumulator or Accumulator._members["vote"](), answers)
+        self.holds_a_vote = bool(answers or _voted_on(self.while_))
         are_independent = options.get("concurrency") is not None or options.get("over") is not None
-        if not are_independent and (answer is not None or _voted_on(self.while_) is not None):
+        if self.holds_a_vote and not are_independent:
             raise UsageError(f"{VOTES_FEED_BACK}, or give ctx.iterate a `concurrency`")
         self.total: Any = None if self.accumulator is None else self.accumulator.initialize()
         # A judge must see every iteration at once if an accumulator or a metric reads its verdict.
@@ -94,5 +95,13 @@ class Rules:
             yield self.while_.explain(self.memories["while"], loop, True)
 
 
-def _voted_on(condition: Condition | None) -> Any:
-    return next((answer for part in parts_of(condition) if (answer := part._voted_on()) is not None), None)
+def _voted_on(condition: Condition | None) -> list[Any]:
+    return [answer for part in parts_of(condition) if (answer := part._voted_on()) is not None]
+
+
+def _counting(accumulator: Accumulator, answers: list[Any]) -> Accumulator:
+    """`accumulator`, with the conditions' answer wherever it has a `Vote` that names none."""
+    first, *others = (accumulator._with_default_answer(answer) for answer in answers)
+    if any(other != first for other in others):
+        raise UsageError("`until` counts several answers: say which picks the output, as in accumulator=Vote(answer)")
+    return first

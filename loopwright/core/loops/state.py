@@ -52,6 +52,7 @@ class LoopState:
         initial = copy_value(input) if self.keeps and self.items is None else input
         self.loop = LoopFrame(self.ctx, initial, Timer(elapsed), self.accumulated)
         self.loop.params, self.loop._unmet = copy_value(dict(options.get("params", {}))), self.unmet
+        self.loop._holds_a_vote = self.rules.holds_a_vote
         self.scope.timers += (self.loop._timer,)
         self.scope.loop = outer.loop if options.get("hidden") else self.loop
         self.watches = guard_enforcement.start_watches(self.ctx, guards, elapsed, self.loop)

@@ -50,16 +50,20 @@ def select(selector: Selector, loop: Loop) -> Any:
         return loop.output
     if not _is_key(selector):
         return expression(selector)(names_of(loop))
-    output = loop.output
+    return value_at(selector, loop.output)
+
+
+def value_at(key: str, output: Any) -> Any:
+    """An output's item or attribute of that name."""
     try:
         if isinstance(output, Mapping):
-            return output[selector]
-        if not inspect.isroutine(value := getattr(output, selector)):  # a text's `title` is a method, not data
+            return output[key]
+        if not inspect.isroutine(value := getattr(output, key)):  # a text's `title` is a method, not data
             return value
     except (KeyError, AttributeError):
         pass
-    advice = hint(selector, map(str, output)) if isinstance(output, Mapping) else " Return a dict that has it."
-    raise MetricError(f"the output, a {type(output).__name__}, has no {selector!r}.{advice}")
+    advice = hint(key, map(str, output)) if isinstance(output, Mapping) else " Return a dict that has it."
+    raise MetricError(f"the output, a {type(output).__name__}, has no {key!r}.{advice}")
 
 
 def select_copy(selector: Selector, loop: Loop) -> Any:

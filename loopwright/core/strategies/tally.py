@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from typing import Any
 
 from loopwright.core.strategies.loop import Loop
-from loopwright.core.strategies.selectors import Selector, select_copy
+from loopwright.core.strategies.selectors import Selector, select_copy, value_at
+from loopwright.core.values.copying import copy_value
 from loopwright.core.values.fingerprint import fingerprint
 
 Tally = list[dict[str, Any]]
@@ -15,9 +17,12 @@ Tally = list[dict[str, Any]]
 
 def add_vote(tally: Tally, selector: Selector | None, loop: Loop) -> dict[str, Any] | None:
     """Count the last iteration's answer. Return its entry, or None if it gave no answer."""
-    if loop.output is None and isinstance(selector, str) and selector.isidentifier():
-        return None
-    if (answer := select_copy(selector or "output", loop)) is None:
+    if isinstance(selector, str) and selector.isidentifier() and selector != "output":
+        # Always a key: as variables, `state` and `input` are the same in every sample, and would always agree.
+        answer = None if loop.output is None else copy_value(value_at(selector, loop.output))
+    else:
+        answer = select_copy(selector or "output", loop)
+    if answer is None:
         return None
     digest = fingerprint(answer)  # for what `==` cannot compare: arrays, NaN, and objects with no `__eq__`
     entry = next((each for each in tally if each["digest"] == digest or _equal(each["answer"], answer)), None)
@@ -33,8 +38,14 @@ def ranked(tally: Tally) -> Tally:
 
 
 def _equal(left: Any, right: Any) -> bool:
-    with contextlib.suppress(Exception):  # as for dicts of arrays
-        if getattr(left, "shape", ()) == getattr(right, "shape", ()):  # `==` would broadcast
-            equal = left == right
-            return bool(equal.all() if hasattr(equal, "all") else equal)
+    if isinstance(left, float) and isinstance(right, float) and math.isnan(left):
+        return math.isnan(right)
+    with contextlib.suppress(Exception):  # as for dicts of arrays, and for missing values, which are neither
+        if (shape := getattr(left, "shape", ())) == getattr(right, "shape", ()):  # `==` would broadcast
+            if type(equal := left == right) is bool:
+                return equal
+            import numpy
+
+            cells = numpy.asarray(equal, dtype=bool)
+            return cells.shape == shape and bool(cells.all())
     return False
