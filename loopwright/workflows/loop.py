@@ -94,11 +94,12 @@ class LoopAgent(BaseAgent):
             **extra,
         ) as run:
             body, adapt = self.body, self.adapt
-            if extra:
+            if self._accelerates:
                 await acceleration.drive(run, body)
-            while not extra and await run.step(body):
-                if adapt is not None and not run.is_ending:
-                    run.loop.params = await _next_params(adapt, run.loop)
+            else:
+                while await run.step(body):
+                    if adapt is not None and not run.is_ending:
+                        run.loop.params = await _next_params(adapt, run.loop)
         return run.result
 
     @cached_property

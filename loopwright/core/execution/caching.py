@@ -109,10 +109,8 @@ def key_of(ctx: Call, value: Any) -> Key | None:
         copy_value(parts[-1])  # the input: an open file or a generator is known only by an id, which gets reused
     except UncopyableValue:
         return None
-    loop, samples = ctx._scope.loop, []
-    while loop is not None:  # samples of one input must differ, so each has an entry of its own
-        samples += [loop.iteration] * (loop._is_independent or loop._holds_a_vote)
-        loop = loop._outer
+    # Samples of one input must differ, so each has an entry of its own.
+    samples = [loop.iteration for loop in ctx._scope.enclosing_loops() if loop._is_independent or loop._holds_a_vote]
     parts = (*parts, samples) if samples else parts
     return Key(strict_fingerprint(tuple(part.current if type(part) is _Code else part for part in parts)), parts)
 

@@ -163,12 +163,11 @@ class Call:
         return address, agent_path
 
     def _find_loop(self, name: str | None) -> LoopFrame:
-        names, loop = [], self._scope.loop
-        while loop is not None:
+        names = []
+        for loop in self._scope.enclosing_loops():
             if name is None or loop.name == name:
                 return loop
             names.append(loop.name)
-            loop = loop._outer
         if name is None:
             raise UsageError("this step is not inside a loop: put it in a LoopAgent's body")
         raise UsageError(f"no loop called {name!r} is around this step.{hint(name, names)}")

@@ -110,9 +110,9 @@ async def _replay_or_run(ctx: Call, value: Any) -> Any:
 
 
 def _apply(ctx: Call, outcome: Outcome) -> Any:
-    loop = None if ctx._plan.repeatable else ctx._scope.loop
-    while loop is not None:
-        loop._cannot_repeat, loop = True, loop._outer
+    if not ctx._plan.repeatable:
+        for loop in ctx._scope.enclosing_loops():
+            loop._cannot_repeat = True
     if "state" in outcome:
         ctx._scope.state.apply(outcome["state"])
     if "exit" in outcome and ctx._exit is None:

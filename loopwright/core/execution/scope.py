@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from loopwright.core.base.interrupts import Reason, Stopped
@@ -94,10 +95,15 @@ class Scope:
 
     def stop(self, reason: Reason) -> Stopped:
         """`run.stop`. In a sample it only gives the signal, since the loop may end before that sample counts."""
+        is_sample = any(loop._is_independent for loop in self.enclosing_loops())
+        return Stopped(reason) if is_sample else self.run.stop(reason)
+
+    def enclosing_loops(self) -> Iterator[LoopFrame]:
+        """The loops that this work runs in, the nearest first."""
         loop = self.loop
-        while loop is not None and not loop._is_independent:
+        while loop is not None:
+            yield loop
             loop = loop._outer
-        return self.run.stop(reason) if loop is None else Stopped(reason)
 
     def note_loop(self, path: str, result: LoopResult) -> None:
         self.loops.pop(path, None)  # keeps the dict in the order that loops ended
