@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from loopwright.core.base.errors import RunConflict, StoreError
-from loopwright.core.journal.store import Record, RunInfo
+from loopwright.core.journal.store import Mail, Record, RunInfo
 from loopwright.core.runtime import engine
 from loopwright.store import rows
 from loopwright.store.connections import execute, transaction
@@ -29,7 +29,13 @@ _AT = "run = ?1 AND address = CAST(?3 AS TEXT)"
 _BENEATH = "run = ?1 AND address >= CAST(?3 AS TEXT) || '/' AND address < CAST(?3 AS TEXT) || '0'"  # '0' follows '/'
 _DROP = f"DELETE FROM records WHERE {_AT}"
 _DROP_BENEATH = f"DELETE FROM records WHERE {_BENEATH}"
-_UPDATE = "UPDATE runs SET status = CAST(?3 AS TEXT), details = ?4, updated = ?5 WHERE number = ?1"
+_UNTAKEN = "FROM mail INDEXED BY untaken WHERE run = ?1 AND data IS NOT NULL AND number >"
+_UPDATE = f"""
+    UPDATE runs SET status = CAST(?3 AS TEXT), details = ?4, updated = ?5,
+        due = CASE WHEN EXISTS (SELECT 1 {_UNTAKEN} ?6) THEN ?5 ELSE ?7 END
+    WHERE number = ?1
+"""
+_TAKE = "UPDATE mail SET data = NULL WHERE run = ?1 AND number = ?3"
 _OWNED = "SELECT cancel FROM runs WHERE number = ?1 AND owner = ?2"
 _HAS = " UNION ALL ".join(f"SELECT 1 FROM records WHERE {at} AND kind != CAST(?2 AS TEXT)" for at in (_AT, _BENEATH))
 _IN_ORDER = f"WHERE {rows.keys_of('?1')} ORDER BY key"
@@ -51,6 +57,7 @@ class SqliteLog:
         self._owner = database.owners.add()
         self._number = 0
         self._position = 0
+        self._last_mail = 0
         self._changes: list[tuple[str, tuple[Any, ...]]] = []
         """They leave only once they are durable, so none is ever skipped. Making them twice is harmless."""
         self._buffered = 0
@@ -69,7 +76,7 @@ class SqliteLog:
                 added = execute(
                     connection,
                     "INSERT INTO runs VALUES (NULL, CAST(?1 AS TEXT), CAST(?2 AS TEXT), 'running', ?3, ?3, ?4, 0,"
-                    " CAST(?5 AS TEXT)) ON CONFLICT (id) DO NOTHING",
+                    " CAST(?5 AS TEXT), NULL) ON CONFLICT (id) DO NOTHING",
                     (self._run_id, name, created, self._owner, text),
                 )
                 if not added.rowcount:
@@ -139,13 +146,32 @@ class SqliteLog:
         return list(found.values())
 
     def questions(self) -> list[Record]:
-        return list(self._select("INDEXED BY questions WHERE run = ?1 AND kind = 'question' ORDER BY key"))
+        return list(self._select(rows.questions_of("?1")))
 
     def last(self) -> Record | None:
         return next(self._select(f"{_IN_ORDER} DESC LIMIT 1"), None)
 
     def cancel_requested(self) -> bool:
         return self._database.read(_OWNED, (self._number, self._owner)) == [(1,)]
+
+    async def mail(self) -> list[Mail]:
+        after = self._number, self._last_mail
+        if not self._database.read(f"SELECT 1 {_UNTAKEN} ?2 LIMIT 1", after):
+            return []
+        sql = f"SELECT number, kind, name, checksum, data, at {_UNTAKEN} ?2 ORDER BY number"
+        new = [
+            Mail(number, kind, name, rows.verified(self._database, f"mail {number}", checksum, data), at)
+            for number, kind, name, checksum, data, at in await engine.in_thread(
+                self._database.read, sql, after, abandon=False
+            )
+            if number > self._last_mail  # another task may have asked meanwhile
+        ]
+        if new:
+            self._last_mail = new[-1].number
+        return new
+
+    def take(self, number: int) -> None:
+        self._buffer(_TAKE, (number,))
 
     def put(self, record: Record) -> None:
         self._buffer(_PUT, self._row(record, time.time()))
@@ -156,7 +182,8 @@ class SqliteLog:
             self._buffer(_DROP_BENEATH, (address,))
 
     def update(self, status: str, details: dict[str, Any]) -> None:
-        self._buffer(_UPDATE, (status, json.dumps(details), time.time()))
+        wake_at = details.get("wake_at") if status == "paused" else None
+        self._buffer(_UPDATE, (status, json.dumps(details), time.time(), self._last_mail, wake_at))
 
     async def commit(self, *, share: bool = False) -> None:
         wanted = self._buffered

@@ -20,10 +20,15 @@ def keys_of(number: str) -> str:
     return f"key BETWEEN {number} << {POSITION_BITS} AND (({number} + 1) << {POSITION_BITS}) - 1"
 
 
+def questions_of(number: str) -> str:
+    """An SQL clause that selects a run's questions in the order written, given SQL for its number."""
+    return f"INDEXED BY questions WHERE run = {number} AND kind = 'question' ORDER BY key"
+
+
 _SELECT_RUNS = f"""
     SELECT number, owner, id, name, status, created, max(updated, coalesce((
         SELECT written FROM records WHERE {keys_of("number")} ORDER BY key DESC LIMIT 1
-    ), 0)), details FROM runs
+    ), 0)), details, due FROM runs
 """
 
 
@@ -38,6 +43,8 @@ class Run(NamedTuple):
     created: float
     updated: float
     details: str
+    due: float | None
+    """When to wake it, if it is paused."""
 
 
 def select_runs(database: Database, clause: str, values: Sequence[Any] = ()) -> list[Run]:

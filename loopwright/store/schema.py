@@ -57,6 +57,22 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         "CREATE INDEX digests ON media (digest)",
         "CREATE TABLE holders (holder NOT NULL, media INTEGER NOT NULL, PRIMARY KEY (holder, media)) WITHOUT ROWID",
         "CREATE INDEX held ON holders (media)",
+        "ALTER TABLE runs ADD COLUMN due REAL",
+        "CREATE INDEX sleeping ON runs (name, due) WHERE status = 'paused'",
+        "CREATE INDEX running ON runs (name) WHERE status = 'running'",
+        """CREATE TABLE mail (
+            run INTEGER NOT NULL,
+            number INTEGER NOT NULL,
+            kind TEXT NOT NULL,
+            name TEXT NOT NULL,
+            key TEXT,
+            at REAL NOT NULL,
+            checksum INTEGER NOT NULL,
+            data TEXT,
+            PRIMARY KEY (run, number)
+        )""",
+        "CREATE UNIQUE INDEX keys ON mail (run, kind, key) WHERE key IS NOT NULL",
+        "CREATE INDEX untaken ON mail (run, number) WHERE data IS NOT NULL",
     ),
 )
 """Entry `n` takes a file from version `n` to `n + 1`. To change the format, add an entry; never edit one."""

@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Self, get_args
 
-from loopwright.core.base.errors import StoreError, UnknownRun, UsageError
+from loopwright.core.base.errors import RunConflict, StoreError, UnknownRun, UsageError
 from loopwright.core.journal.store import Record, RunInfo, RunLog
 from loopwright.store import rows
 from loopwright.store.codec import Codec
@@ -26,6 +26,7 @@ _STATUSES = ("completed", "stopped", "paused", "cancelled", "failed", "crashed")
 _PRUNE_BATCH = 100
 """Runs deleted in one transaction. Live runs get their turn between batches."""
 _CHEAP_TO_REWRITE = 128 * 2**20
+_NUMBER = "(SELECT number FROM runs WHERE id = CAST(?1 AS TEXT))"
 
 
 class SqliteStore:
@@ -112,9 +113,62 @@ class SqliteStore:
 
     def records(self, run_id: str) -> Iterator[Record]:
         """A run's committed records, in the order written, whoever owns it. Raise `UnknownRun` if there is none."""
-        rows.find_run(self._database, run_id)
-        keys = rows.keys_of("(SELECT number FROM runs WHERE id = CAST(?1 AS TEXT))")
-        return rows.select_records(self._database, f"WHERE {keys} ORDER BY key", (run_id,))
+        return self._select(run_id, f"WHERE {rows.keys_of(_NUMBER)} ORDER BY key")
+
+    def questions(self, run_id: str) -> list[Record]:
+        """A run's committed records of kind `question`, in the order written. Raise `UnknownRun` if there is no run."""
+        return list(self._select(run_id, rows.questions_of(_NUMBER)))
+
+    def record(self, run_id: str, address: str) -> Record | None:
+        """A run's committed record at `address`. Raise `UnknownRun` if there is no run."""
+        return next(self._select(run_id, f"WHERE run = {_NUMBER} AND address = CAST(?2 AS TEXT)", address), None)
+
+    def post(self, run_id: str, kind: str, name: str, data: str, key: str | None = None) -> bool:
+        """Add mail, whoever owns the run, and make a paused run due. Raise `UnknownRun`, or `RunConflict` if completed.
+
+        Return False and add nothing if the run ever had mail of this kind with this key, even if it has completed.
+        """
+        added = False
+
+        def insert(connection: sqlite3.Connection) -> None:
+            nonlocal added
+            with transaction(connection):
+                run, now = rows.find_run(self._database, run_id), time.time()
+                same = "SELECT 1 FROM mail WHERE run = ? AND kind = CAST(? AS TEXT) AND key = CAST(? AS TEXT)"
+                if execute(connection, same, (run.number, kind, key)).fetchall():
+                    return
+                if run.status == "completed":
+                    raise RunConflict(f"Run {run_id!r} has completed, so nothing would read this {kind}. Check the id.")
+                self._media.keep(connection, run.number, [data])
+                execute(
+                    connection,
+                    "INSERT INTO mail SELECT ?1, coalesce(max(number), 0) + 1, CAST(?2 AS TEXT), CAST(?3 AS TEXT),"
+                    " CAST(?4 AS TEXT), ?5, ?6, CAST(?7 AS TEXT) FROM mail WHERE run = ?1",
+                    (run.number, kind, name, key, now, rows.checksum(data), data),
+                )
+                if run.status == "paused" and (run.due is None or run.due > now):
+                    connection.execute("UPDATE runs SET due = ? WHERE number = ?", (now, run.number))
+            added = True
+
+        self._database.write_blocking(insert)
+        return added
+
+    def due(self, names: Iterable[str], now: float) -> list[RunInfo]:
+        """The unowned runs with one of these names that are paused and due by `now`, or crashed. Soonest first."""
+        candidates = """WHERE number IN (
+            SELECT number FROM runs INDEXED BY sleeping
+            WHERE status = 'paused' AND name = CAST(?1 AS TEXT) AND due <= ?2
+            UNION ALL SELECT number FROM runs INDEXED BY running WHERE status = 'running' AND name = CAST(?1 AS TEXT)
+        )"""
+        found = []
+        for name in {names} if isinstance(names, str) else set(names):
+            for run in rows.select_runs(self._database, candidates, (name, now)):
+                with suppress(UnknownRun):
+                    if not self._database.owners.is_alive(run.owner):
+                        info = rows.describe(self._database, run)
+                        if run.status == "paused" or info.status == "crashed":
+                            found.append((run.due if run.status == "paused" else run.updated, run.number, info))
+        return [info for *_, info in sorted(found)]
 
     def cancel(self, run_id: str) -> bool:
         """Ask a run's owner to cancel it, or mark a paused or crashed run cancelled. False if it had already ended."""
@@ -197,6 +251,10 @@ class SqliteStore:
 
         await self._database.write(put)
 
+    def _select(self, run_id: str, clause: str, *values: str) -> Iterator[Record]:
+        rows.find_run(self._database, run_id)
+        return rows.select_records(self._database, clause, (run_id, *values))
+
     @contextmanager
     def _new_log(self, run_id: str) -> Iterator[SqliteLog]:
         self._codec.forget_classes()
@@ -211,6 +269,7 @@ class SqliteStore:
 
 def _delete(connection: sqlite3.Connection, run: rows.Run) -> None:
     connection.execute(f"DELETE FROM records WHERE {rows.keys_of('?1')}", (run.number,))
+    connection.execute("DELETE FROM mail WHERE run = ?", (run.number,))
     connection.execute("DELETE FROM runs WHERE number = ?", (run.number,))
     release(connection, run.number)
 

@@ -28,6 +28,21 @@ class Record(NamedTuple):
     """A value, as `Store.encode` wrote it."""
 
 
+class Mail(NamedTuple):
+    """A signal or an answer that was sent to a run."""
+
+    number: int
+    """1, 2, ... within its run, in the order committed."""
+    kind: str
+    """`signal` or `answer`."""
+    name: str
+    """The signal's name, or the question's id."""
+    data: str
+    """A value, as `Store.encode` wrote it."""
+    at: float
+    """When it arrived, as a Unix time."""
+
+
 @dataclass(frozen=True, slots=True)
 class RunInfo:
     """What a store knows of a run without reading its journal.
@@ -103,6 +118,41 @@ class BatchReads(Protocol):
 
         Stop once there are `count` of them, or their `data` totals `size` characters or more. Fewer mean the end.
         """
+
+
+class InboxLog(Protocol):
+    """What the `RunLog` of a store with an `Inbox` adds.
+
+    Its `update` to `paused` also sets when the run is due: at once if it has untaken mail newer than any that `mail`
+    returned, and otherwise at `details.get("wake_at")`, a Unix time or None. So mail that arrives just as a run pauses
+    is not missed, and mail that nothing wants wakes it only once. Claiming a run does not change when it is due.
+    """
+
+    async def mail(self) -> list[Mail]:
+        """The run's untaken mail that this log has not yet returned, oldest first. Being cancelled loses none."""
+
+    def take(self, number: int) -> None:
+        """Drop a mail's data and keep its key. This is buffered, to commit with the record of what the mail did."""
+
+
+@runtime_checkable
+class Inbox(Protocol):
+    """What a `Store` may add, so that its runs can be sent mail and woken. Its logs are then `InboxLog`s."""
+
+    def post(self, run_id: str, kind: str, name: str, data: str, key: str | None = None) -> bool:
+        """Add mail, whoever owns the run, and make a paused run due. Raise `UnknownRun`, or `RunConflict` if completed.
+
+        Return False and add nothing if the run ever had mail of this kind with this key, even if it has completed.
+        """
+
+    def due(self, names: Iterable[str], now: float) -> list[RunInfo]:
+        """The unowned runs with one of these names that are paused and due by `now`, or crashed. Soonest first."""
+
+    def questions(self, run_id: str) -> list[Record]:
+        """A run's committed records of kind `question`, in the order written. Raise `UnknownRun` if there is no run."""
+
+    def record(self, run_id: str, address: str) -> Record | None:
+        """A run's committed record at `address`. Raise `UnknownRun` if there is no run."""
 
 
 @runtime_checkable
