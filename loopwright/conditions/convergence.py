@@ -11,6 +11,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, model_validator
 
 from loopwright.conditions.metrics import NOT_SHRINKING, ROUNDING, distance, extrapolated, read_metric, size
+from loopwright.core.definitions.added_members import added_method
 from loopwright.core.definitions.fields import Count, Positive
 from loopwright.core.strategies.condition import Condition, Outlook
 from loopwright.core.strategies.loop import Loop
@@ -106,7 +107,7 @@ class Convergence(Condition):
         if not memory["changes"]:
             return f"{name} has too few values ({memory['seen']}) to tell whether it has converged."
         change = memory["changes"][-1]
-        evidence = self.evidence(memory)
+        evidence = added_method(type(self), "evidence")(self, memory)
         if self.method == "statistical" and not change:
             figures = "it has no significant trend"
         elif self.method == "distance" and evidence.get("floor"):

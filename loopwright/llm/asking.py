@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from loopwright.core.base.messages import Message
 from loopwright.core.base.model import ModelRequest, ToolSpec
+from loopwright.core.definitions.added_members import added_option
 from loopwright.models.call import model_call
 from loopwright.models.structured import Structured
-from loopwright.models.thinking_option import thinking_of
 
 if TYPE_CHECKING:
     from loopwright.llm.agent import LlmAgent
@@ -29,7 +29,7 @@ class Asker:
         """With `only_answer`, the model may call no tool and is held to the output's schema."""
         agent, schema = self._agent, self.form.schema if only_answer and self.form else None
         choice: Literal["auto", "none"] = "none" if only_answer and tools else "auto"
-        options = agent.temperature, agent.max_tokens, agent.settings, thinking_of(agent)
+        options = agent.temperature, agent.max_tokens, agent.settings, added_option(agent, "thinking")
         return ModelRequest(messages, instructions, tools, choice, schema, *options)
 
     def read_answer(self, text: str) -> Any:

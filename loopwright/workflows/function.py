@@ -13,10 +13,11 @@ from pydantic import Field
 from loopwright.core.api.agent import BaseAgent
 from loopwright.core.api.context import Context
 from loopwright.core.api.context_parameter import is_context
-from loopwright.core.base.usage import Usage, UsageEstimate
+from loopwright.core.base.usage import NO_USAGE, Usage, UsageEstimate
+from loopwright.core.definitions.added_members import added_option
 from loopwright.core.definitions.definition import may_read
 from loopwright.core.definitions.fields import Function, is_async, maybe_await
-from loopwright.core.definitions.spends_option import Spends, declared_need, keep_own_method
+from loopwright.core.definitions.spends_option import Spends, declared_need
 from loopwright.core.execution import telemetry
 from loopwright.core.execution.caching import CodeDigest
 from loopwright.core.execution.inspection import spent_by
@@ -41,7 +42,6 @@ class FunctionAgent(BaseAgent):
         super().model_post_init(context)
         if inspect.isasyncgenfunction(self.call) or inspect.isgeneratorfunction(self.call):
             raise ValueError(f"{self.name} is a generator, so its body would not run: return a value, or use `over=`")
-        keep_own_method(self)
         step = _with_both(self.call, self.name)
         self.__dict__["_step"] = _running_generators(step) if _wraps_generator(self.call) else step
         self.__dict__["_definition"] = CodeDigest(self.call) if self.cache else None
@@ -50,8 +50,8 @@ class FunctionAgent(BaseAgent):
         return await self._executor()(input, ctx)
 
     def _executor(self) -> Callable[[Any, Context], Awaitable[Any]]:
-        step = self._awaitable_step()
-        return _charged_if_cancelled(step, self.spends) if isinstance(self.spends, Usage) else step
+        step, spends = self._awaitable_step(), added_option(self, "spends")
+        return _charged_if_cancelled(step, spends) if spends else step
 
     def _awaitable_step(self) -> Callable[[Any, Context], Awaitable[Any]]:
         step: Callable[[Any, Context], Any] = self.__dict__["_step"]
@@ -84,7 +84,7 @@ class FunctionAgent(BaseAgent):
         return None if is_loop_body(ctx) else telemetry.agent_span(self.name)  # the iteration's span says it all
 
     def _estimate(self, input: Any, ctx: Context) -> UsageEstimate | None:
-        return declared_need(self)
+        return declared_need(added_option(self, "spends") or NO_USAGE)
 
     def _cache_key(self, input: Any, ctx: Context) -> Any:
         return self.__dict__["_definition"].value, self.version, input

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
@@ -12,6 +11,7 @@ from pydantic import AliasChoices, BeforeValidator, Field, model_validator
 from loopwright.accumulators import Accumulator
 from loopwright.core.api.agent import AgentLike, BaseAgent
 from loopwright.core.api.context import Context
+from loopwright.core.definitions.added_members import added_option
 from loopwright.core.definitions.definition import may_read
 from loopwright.core.definitions.fields import Count, Function, Positive
 from loopwright.core.execution.items import Over
@@ -54,19 +54,10 @@ class LoopAgent(BaseAgent):
     params: dict[str, Any] = Field(default_factory=dict)
     accelerate: bool = False
 
-    @classmethod
-    def __pydantic_init_subclass__(cls, **options: Any) -> None:
-        super().__pydantic_init_subclass__(**options)
-        # Pydantic takes a subclass's own method or property named `accelerate` for the field's default.
-        field = cls.model_fields.get("accelerate")
-        if field is not None and field.annotation is bool and hasattr(field.default, "__get__"):
-            cls.accelerate = cls.model_fields.pop("accelerate").default
-            cls.model_rebuild(force=True)
-
     @model_validator(mode="after")
     def _options_fit(self) -> Self:
         check_loop(self)
-        if self._accelerates and (self.over is not None or self.adapt is not None):
+        if added_option(self, "accelerate") and (self.over is not None or self.adapt is not None):
             raise ValueError(
                 "`accelerate` looks for the fixed point of one function that is fed its own output, so it does not go "
                 f"with `{'adapt' if self.over is None else 'over'}`: remove one of them"
@@ -75,7 +66,7 @@ class LoopAgent(BaseAgent):
 
     async def execute(self, input: Any, ctx: Context) -> Any:
         extra: dict[str, Any] = {}
-        if self._accelerates:
+        if accelerates := added_option(self, "accelerate"):
             from loopwright.workflows import acceleration  # it imports numpy
 
             extra = {"memory": acceleration.initial(), "accelerated": True}
@@ -94,7 +85,7 @@ class LoopAgent(BaseAgent):
             **extra,
         ) as run:
             body, adapt = self.body, self.adapt
-            if self._accelerates:
+            if accelerates:
                 await acceleration.drive(run, body)
             else:
                 while await run.step(body):
@@ -103,18 +94,11 @@ class LoopAgent(BaseAgent):
         return run.result
 
     @cached_property
-    def _accelerates(self) -> bool:
-        """The option's value. A subclass's own field or method of that name is not the option."""
-        others = (kind for kind in type(self).__mro__ if kind is not LoopAgent)
-        is_own = any("accelerate" in {*vars(kind), *inspect.get_annotations(kind)} for kind in others)
-        return not is_own and self.accelerate
-
-    @cached_property
     def _looks_back(self) -> bool:
         conditions = (self.until, self.while_)
         return (
             self.continue_on_error
-            or self._accelerates
+            or added_option(self, "accelerate")
             or self.accumulator is not None
             or self.adapt is not None
             or may_read((self.body, conditions), "loop")

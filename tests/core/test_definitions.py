@@ -118,3 +118,13 @@ def test_paths_number_iterations_and_items_from_zero_and_skip_an_unnamed_body():
     body = SequentialAgent([note, MapAgent(SequentialAgent([note], name="each"), over=["a"])])
     result = LoopAgent(body, name="refine", until=Fixed(2)).run_sync()
     assert result.state["paths"] == [f"refine/{n}/{rest}" for n in (0, 1) for rest in ("note", "map/0/each/note")]
+
+
+@pytest.mark.parametrize(("kind", "option"), [(FunctionAgent, "spends"), (LoopAgent, "accelerate")])
+def test_a_mixins_member_keeps_a_name_that_became_an_option(kind, option):
+    for member in (lambda self: "mine", property(lambda self: "mine"), "mine"):
+        agent = type("Own", (type("Mixin", (), {option: member}), kind), {})
+        agent = agent(abs, **({"until": "true"} if kind is LoopAgent else {}))
+        own = getattr(agent, option)
+        assert (own() if callable(own) else own) == "mine"
+        assert agent.run_sync(-2).output == 2

@@ -23,12 +23,17 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
     "GuardWarning": {"replayed": False},
     "Retrying": {"replayed": False},
 }
+ADDED_METHODS = {"evidence": ["memory"]}
+"""The methods that definitions have gained, with their parameters."""
+
+
+def fields_added_to(kind: type) -> dict[str, Any]:
+    """The fields that `kind` itself has gained, with their defaults."""
+    added = _DEFAULTS.get(kind.__name__)
+    return added if added and kind.__module__.startswith("loopwright.") else {}
 
 
 def unused_fields(value: Any, kind: type | None = None) -> list[str]:
     """The fields added to `kind` (by default the value's class) that `value` leaves at their defaults."""
-    kind = kind or type(value)
-    added = _DEFAULTS.get(kind.__name__)
-    if added is None or not kind.__module__.startswith("loopwright."):
-        return []
-    return [name for name, default in added.items() if getattr(value, name, ...) == default]
+    added = fields_added_to(kind or type(value))
+    return [name for name, default in added.items() if getattr(value, name, ...) == default] if added else []

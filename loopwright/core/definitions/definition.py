@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, ModelWrapValidatorHandler, Validatio
 
 from loopwright.core.base.errors import hint
 from loopwright.core.base.lazy import import_providers
+from loopwright.core.definitions.added_members import make_room_for_own_members
 from loopwright.core.expressions.templates import text_reads
 
 _INERT = ("name", "description")
@@ -64,6 +65,7 @@ class Definition(_Model):
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         _check_overrides(cls)
+        make_room_for_own_members(cls)
         if "type" not in cls.__dict__:
             cls.type = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", cls.__name__.removesuffix("Agent") or "Agent").lower()
         if cls._family is None:

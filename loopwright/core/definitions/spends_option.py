@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import inspect
 import math
 from collections.abc import Mapping
 from typing import Annotated, Any
@@ -11,7 +10,7 @@ from typing import Annotated, Any
 from pydantic import PlainValidator
 
 from loopwright.core.base.errors import hint
-from loopwright.core.base.usage import _FIGURES, NO_USAGE, Usage, UsageEstimate
+from loopwright.core.base.usage import _FIGURES, Usage, UsageEstimate
 
 
 def _usage(value: Any) -> Usage | None:
@@ -34,14 +33,7 @@ def _usage(value: Any) -> Usage | None:
 Spends = Annotated[Usage | None, PlainValidator(_usage)]
 
 
-def keep_own_method(agent: Any) -> None:
-    """Pydantic takes a subclass's method of this name for the field's default, which would hide it on the instance."""
-    if inspect.isfunction(vars(agent).get("spends")):
-        vars(agent)["spends"] = vars(agent)["spends"].__get__(agent)
-
-
-def declared_need(agent: Any) -> UsageEstimate:
-    """What a budget reserves for `agent`. A subclass's own field of that name, with another type, is not the option."""
-    spends = agent.spends if isinstance(agent.spends, Usage) else NO_USAGE
+def declared_need(spends: Usage) -> UsageEstimate:
+    """What a budget reserves for a function that declares `spends`."""
     total = dataclasses.replace(spends, usd=None) if spends._is_unpriced else spends
     return UsageEstimate(total, total)

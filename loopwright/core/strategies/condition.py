@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from loopwright.core.base.interrupts import Reason
 from loopwright.core.definitions.definition import Definition
 from loopwright.core.definitions.fields import resolved
-from loopwright.core.strategies.evidence import InstanceMethod
 from loopwright.core.strategies.loop import Loop
 
 
@@ -24,10 +23,6 @@ class Condition(Definition):
 
     A subclass writes `holds`. If it needs history, it also writes `initialize` and `observe`.
     """
-
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        _make_room_for_own_evidence(cls)
 
     def initialize(self) -> Any:
         """The memory of one execution of a loop: storable data, which the other methods change in place."""
@@ -118,14 +113,6 @@ class Condition(Definition):
     async def _judge(self, memory: Any, loop: Loop) -> None:
         """Have any judge give its verdict now, because something needs it before `holds` is asked."""
 
-
-def _make_room_for_own_evidence(cls: Any) -> None:
-    """Let a user's subclass of a built-in condition have a field, or any method, named `evidence`."""
-    if cls.__module__.startswith("loopwright.") and "evidence" in vars(cls):
-        cls.evidence = InstanceMethod(vars(cls)["evidence"])
-
-
-_make_room_for_own_evidence(Condition)
 
 if TYPE_CHECKING:
     ConditionLike = Condition | str | Callable[[Loop], Any]

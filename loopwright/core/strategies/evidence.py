@@ -1,27 +1,13 @@
-"""The figures behind a stop, from conditions whose own `evidence` may be something else."""
+"""The figures behind a stop."""
 
 from __future__ import annotations
 
-import functools
-import inspect
 import json
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
-Hook = Callable[[Any, Any], Any]
-
-
-class InstanceMethod:
-    """A method that its class does not show. Pydantic would make it the default of a subclass's field of that name."""
-
-    def __init__(self, function: Hook) -> None:
-        self.function = function
-
-    def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        if instance is None:
-            raise AttributeError(self.function.__name__)
-        return self.function.__get__(instance)
+from loopwright.core.definitions.added_members import added_method
 
 
 def merged_evidence(conditions: Iterable[tuple[Any, Any]]) -> dict[str, Any]:
@@ -41,7 +27,7 @@ def _evidence(condition: Any, memory: Any) -> dict[str, Any]:
     """A copy in plain JSON, with None for a number that is not finite."""
     kind: type = type(condition)
     try:
-        figures = _hook(kind)(condition, memory)
+        figures = added_method(kind, "evidence")(condition, memory)
         if isinstance(figures, dict):
             if all(type(key) is str and type(value) is int for key, value in figures.items()):
                 return dict(figures)  # a short inner loop would feel the cost of the round trip
@@ -49,15 +35,3 @@ def _evidence(condition: Any, memory: Any) -> dict[str, Any]:
     except Exception as error:  # it only describes a result, so it must not cost one
         logging.getLogger("loopwright").warning("%s.evidence gave no JSON figures: %r", kind.__name__, error)
     return {}
-
-
-@functools.lru_cache(256)
-def _hook(kind: type) -> Hook:
-    """The nearest `def evidence(self, memory)`. A field or any other method of that name is its author's own."""
-    for own in (vars(base).get("evidence") for base in kind.__mro__):
-        if isinstance(own, InstanceMethod):
-            return own.function
-        is_plain = inspect.isfunction(own) and not inspect.iscoroutinefunction(own)
-        if is_plain and own is not None and list(inspect.signature(own).parameters)[1:] == ["memory"]:
-            return own  # type: ignore[no-any-return]
-    raise TypeError(f"{kind.__name__} is not a Condition")
