@@ -120,3 +120,13 @@ def test_a_quoted_number_in_a_workflows_own_data_gets_a_warning(tmp_path, caplog
     first, second = caplog.messages
     assert "w.yaml:2:8: warning: in quotes, 1.5 is text" in first
     assert "w.yaml:4:14: warning: in quotes, 20 is text" in second
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("name", ["имя", "Āb"])
+def test_utf_16_needs_a_mark_if_its_first_character_does_not_show_it(tmp_path, encoding, name):
+    (path := tmp_path / "t.csv").write_text(f"\ufeff{name}\n1\n", encoding)
+    assert read_data(path) == [{name: 1}]
+    path.write_text(f"{name}\n1\n", encoding)
+    with pytest.raises(UsageError, match="Save it as UTF-8"):
+        read_data(path)

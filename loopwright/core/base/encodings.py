@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import codecs
-import re
+import json
 from typing import NamedTuple
 
-# UTF-32 comes first, because one of its marks starts with one of UTF-16's.
-_MARKED = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be", "utf-8")
+_BY_MARK = {"\ufeff".encode(name): name for name in ("utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be")}
+_UNICODE = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
 _LEGACY = ["cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256", "cp874", "koi8_r"]
 _LEGACY += ["cp932", "euc_jp", "cp949", "gb18030", "cp950"]
 
@@ -32,34 +32,16 @@ class Encoding(NamedTuple):
 
 
 def unicode_encoding(data: bytes) -> Encoding:
-    """The encoding that a byte order mark names, else UTF-16 if zero bytes show it, else UTF-8."""
-    for name in _MARKED:
-        if data.startswith(mark := "\ufeff".encode(name)):
-            return Encoding(name, mark)
-    head = data[:8192]
-    for name, high, low in (("utf-16-be", head[::2], head[1::2]), ("utf-16-le", head[1::2], head[::2])):
-        starts_in_ascii = high[:1] == b"\0" and re.match(rb"[\s!-~]", low) and Encoding(name).fits(head, is_whole=False)
-        if starts_in_ascii or high.count(0) > max(len(head) // 20, 10 * low.count(0)):
-            return Encoding(name)
-    return Encoding("utf-8")
+    """By the rule of JSON and YAML: the byte order mark, else the zero bytes of the first character, else UTF-8."""
+    name = json.detect_encoding(data)
+    mark = data[: len("".encode(name))]  # a codec that expects a mark also writes one
+    return Encoding(_BY_MARK.get(mark, name), mark)
 
 
-def guessed_encoding(data: bytes, legacy: str | None = None) -> Encoding:
-    """`unicode_encoding`, or for text that is not Unicode, `legacy` or else a guess, which can be wrong."""
-    encoding = unicode_encoding(data)
-    if encoding != Encoding("utf-8") or 0 in data[:8192] or encoding.fits(data):
-        return encoding
-    if legacy or _looks_western(data):
-        return Encoding(legacy or "cp1252")
-    from charset_normalizer import from_bytes
+def guessed_text(data: bytes, legacy: str | None = None) -> str:
+    """The text of a file in any common encoding. What is not Unicode is in `legacy`, or else in a guess."""
+    import chardet
 
-    best = from_bytes(data, cp_isolation=_LEGACY).best()
-    return Encoding(best.encoding if best else "cp1252")
-
-
-def _looks_western(data: bytes) -> bool:
-    """A detector has too little to go on in Western text, where letters beyond ASCII stand alone."""
-    runs = re.findall(rb"[\x80-\xff]+", data)
-    if sum(map(len, runs)) >= min(1.3 * len(runs), len(data) / 3) or not Encoding("cp1252").fits(data):
-        return False
-    return not re.search(r"[a-z][³¹¿¾œŸ][a-z]", data.decode("cp1252"))  # how Central European letters would read
+    found = chardet.detect(data, max_bytes=len(data) + 1, compat_names=False, include_encodings=_UNICODE + _LEGACY)
+    name = found["encoding"] or "utf-8"  # None for what looks binary, which is for the caller to judge
+    return data.decode(legacy if legacy and name not in _UNICODE else name, "replace")

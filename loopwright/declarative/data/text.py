@@ -28,5 +28,7 @@ def decode(data: bytes, name: str, *, keep_endings: bool = False) -> str:
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise UsageError(f"{name}:{line}: this is neither UTF-8 nor UTF-16. Save it as UTF-8") from None
+    if re.match("[^\n]*(\0\n|\n\0|\u0a00)", text[:8192]):  # how a line feed of UTF-16 looks when it is misread
+        raise UsageError(f"{name}:1: this seems to be UTF-16 with no byte order mark. Save it as UTF-8")
     text = text.lstrip("\ufeff").removesuffix("\x1a")
     return text if keep_endings else re.sub(r"\r\n?", "\n", text)

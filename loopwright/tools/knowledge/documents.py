@@ -8,7 +8,7 @@ from html.parser import HTMLParser
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from loopwright.core.base.encodings import guessed_encoding
+from loopwright.core.base.encodings import guessed_text
 from loopwright.tools.shared.text import one_line, printable
 
 _KINDS = {"md": "markdown", "mdx": "markdown", "txt": "text", "": "text", "htm": "html", "yml": "yaml", "py": "python"}
@@ -59,7 +59,7 @@ def _label(value: Any) -> str:
 def _decoded(data: bytes, encoding: str | None) -> str | None:
     if data.startswith(b"%PDF-"):
         return None
-    text = guessed_encoding(data, encoding).decode(data, "replace")  # a search can afford a wrong guess
+    text = guessed_text(data, encoding)  # a search can afford a wrong guess
     return None if len(_CONTROL.findall(text[:8192])) > len(text[:8192]) // 100 else text
 
 
