@@ -7,7 +7,7 @@ import hashlib
 import logging
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -149,20 +149,6 @@ def attached(text: str, media: Iterable[Media]) -> Content:
         else:
             unplaced.append(item)
     return joined([*content, text, *unplaced])
-
-
-def substituted(text: str, media: Mapping[str, Media]) -> Content:
-    """`text`, with media in place of their keys."""
-    content: Content = [text]
-    for key, item in media.items():
-        pieces: Content = []
-        for part in content:
-            first, *rest = part.split(key) if isinstance(part, str) else [part]
-            pieces.append(first)
-            for piece in rest:
-                pieces += item, piece
-        content = pieces
-    return joined(content)
 
 
 def joined(parts: Iterable[str | Media]) -> Content:

@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import dataclasses
 import json
 import os
 import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from enum import Enum
 from typing import TYPE_CHECKING, Any, NamedTuple
-
-from pydantic import BaseModel
 
 from loopwright.core.base.interrupts import Fatal, StepFailed, type_name
 from loopwright.core.base.media import Media
 from loopwright.core.base.messages import Message, Text, Thinking, ToolCall, ToolResult
 from loopwright.core.runtime import engine
+from loopwright.core.values.conversion import JsonConverter
 
 if TYPE_CHECKING:
     from loopwright.core.base.model import Model, ModelRequest, ModelResponse
@@ -250,23 +247,10 @@ def _message(message: Message) -> dict[str, Any]:
     return {"role": message.role, "parts": parts}
 
 
+class _SpanConverter(JsonConverter):
+    def _medium(self, media: Media) -> Any:
+        return {"type": "media", "mime_type": media.media_type, "size": len(media.data), "sha256": media.digest}
+
+
 def _json(value: Any) -> str:
-    import json
-
-    try:
-        return json.dumps(value, ensure_ascii=False, default=_plain)
-    except (TypeError, ValueError):  # such as a key that JSON cannot hold, which must not fail the call
-        return json.dumps(repr(value), ensure_ascii=False)
-
-
-def _plain(value: Any) -> Any:
-    """What stands for a value in JSON. Media is described, and an iterator is left unread."""
-    if isinstance(value, Media):
-        return {"type": "media", "mime_type": value.media_type, "size": len(value.data), "sha256": value.digest}
-    if isinstance(value, BaseModel):
-        return dict(value)
-    if dataclasses.is_dataclass(value):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    if isinstance(value, Enum):
-        return value.value
-    return list(value) if isinstance(value, set | frozenset) else str(value)
+    return _SpanConverter(gaps=[]).json(value, None)

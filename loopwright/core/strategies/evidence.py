@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import json
 import logging
+import math
 from collections.abc import Iterable
 from typing import Any
 
 from loopwright.core.definitions.added_members import added_method
+from loopwright.core.values.conversion import JsonConverter
 
 
 def merged_evidence(conditions: Iterable[tuple[Any, Any]]) -> dict[str, Any]:
@@ -23,6 +24,11 @@ def merged_evidence(conditions: Iterable[tuple[Any, Any]]) -> dict[str, Any]:
     return merged
 
 
+class _Figures(JsonConverter):
+    def _float(self, value: float) -> Any:
+        return float(value) if math.isfinite(value) else None
+
+
 def _evidence(condition: Any, memory: Any) -> dict[str, Any]:
     """A copy in plain JSON, with None for a number that is not finite."""
     kind: type = type(condition)
@@ -30,8 +36,8 @@ def _evidence(condition: Any, memory: Any) -> dict[str, Any]:
         figures = added_method(kind, "evidence")(condition, memory)
         if isinstance(figures, dict):
             if all(type(key) is str and type(value) is int for key, value in figures.items()):
-                return dict(figures)  # a short inner loop would feel the cost of the round trip
-            return dict(json.loads(json.dumps(figures, default=lambda x: x.tolist()), parse_constant=lambda _: None))
+                return dict(figures)  # a short inner loop would feel the cost of converting
+            return dict(_Figures().data(figures))
     except Exception as error:  # it only describes a result, so it must not cost one
         logging.getLogger("loopwright").warning("%s.evidence gave no JSON figures: %r", kind.__name__, error)
     return {}

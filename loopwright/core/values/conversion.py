@@ -22,7 +22,7 @@ from pydantic_core import to_jsonable_python
 
 from loopwright.core.base.added_fields import unused_fields
 from loopwright.core.base.errors import LoopwrightError
-from loopwright.core.base.media import Content, Media, joined, label, labelled, substituted
+from loopwright.core.base.media import Content, Media, joined, label, labelled
 from loopwright.core.values.copying import Log
 from loopwright.core.values.tables import cells_of, distinct, has_labels, is_a, is_table, rows_of
 
@@ -32,6 +32,7 @@ _LONGEST_INT_BITS = 14_000
 """Python's JSON refuses to write or read a longer integer."""
 _BYTES = (bytes, bytearray, memoryview)
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]{6,}")
+_MEDIA_KEY = re.compile("(\ue000[0-9a-f]+\ue001)")
 _CONTROL = re.compile("[\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -103,7 +104,7 @@ class Converter:
             text = json.dumps(data, ensure_ascii=False, separators=separators)
         else:
             text = str(value if is_a(value, "numpy", "floating") else data)
-        return substituted(text, self._media) if self._media else [text]
+        return joined(self._media.get(part, part) for part in _MEDIA_KEY.split(text)) if self._media else [text]
 
     def data(self, value: Any) -> Any:
         """`value` in JSON's own types."""
@@ -249,7 +250,7 @@ class Converter:
                 return base64.b64encode(value).decode()
             raise _refusal(value, "it is not UTF-8. Decode it, encode it as base64, or wrap it in Media") from None
 
-    def _medium(self, media: Media) -> str:
+    def _medium(self, media: Media) -> Any:
         self._media[key := f"\ue000{media.digest}{media.name.encode(errors='replace').hex()}\ue001"] = media
         return key
 
@@ -278,7 +279,7 @@ class JsonConverter(Converter):
     def _bytes(self, value: Any) -> str:
         return base64.b64encode(value).decode()
 
-    def _medium(self, media: Media) -> str:
+    def _medium(self, media: Media) -> Any:
         return label(media)
 
 
