@@ -10,7 +10,7 @@ from typing import Any
 
 from loopwright.cli.output.terminal import Terminal, one_line
 from loopwright.core.base.extras import install_command
-from loopwright.core.execution.telemetry import _provider
+from loopwright.core.execution.telemetry import configured_provider
 
 _QUEUED_SPANS = 100_000
 """A fast loop makes spans faster than they are sent, and the SDK's own queue drops those past 2,048."""
@@ -75,7 +75,7 @@ def _resource() -> Any:
 
 
 def _export_spans() -> Any:
-    if _provider("trace", "get_tracer_provider"):
+    if configured_provider("trace", "get_tracer_provider"):
         return None  # the workflow's own code set one up
     from opentelemetry import trace
     from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
@@ -90,7 +90,7 @@ def _export_spans() -> Any:
 
 
 def _export_metrics() -> Any:
-    if _provider("metrics", "get_meter_provider"):
+    if configured_provider("metrics", "get_meter_provider"):
         return None
     from opentelemetry import metrics
     from opentelemetry.exporter.otlp.proto.http.metric_exporter import OTLPMetricExporter

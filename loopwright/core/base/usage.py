@@ -58,7 +58,7 @@ class Usage:
 
     def _pack(self) -> dict[str, Any]:
         """Plain JSON, without the zeros."""
-        packed = {name: figure for name in _FIGURES if (figure := getattr(self, name)) != 0}
+        packed = {name: figure for name in FIGURES if (figure := getattr(self, name)) != 0}
         for split in _SPLITS:
             if shares := getattr(self, split):
                 packed[split] = {key: share._pack() for key, share in shares.items()}
@@ -70,15 +70,15 @@ class Usage:
         return cls(**{"usd": 0.0, **packed, **splits})
 
     def _negated(self) -> Usage:
-        figures: Any = {name: None if (figure := getattr(self, name)) is None else 0 - figure for name in _FIGURES}
+        figures: Any = {name: None if (figure := getattr(self, name)) is None else 0 - figure for name in FIGURES}
         splits: Any = {name: {key: share._negated() for key, share in getattr(self, name).items()} for name in _SPLITS}
         return Usage(**figures, **splits)
 
 
 NO_USAGE = Usage()
-_FIGURES = [figure.name for figure in fields(Usage) if figure.compare]
+FIGURES = [figure.name for figure in fields(Usage) if figure.compare]
 _SPLITS = ("by_agent", "by_model")
-_figures_of = attrgetter(*_FIGURES)
+_figures_of = attrgetter(*FIGURES)
 _MOST_UNSUMMED = 64
 
 

@@ -68,7 +68,7 @@ def _chat_attributes(model: Model) -> dict[str, Any]:
     return {"gen_ai.operation.name": "chat", "gen_ai.provider.name": provider, "gen_ai.request.model": model.name}
 
 
-def _provider(signal: str, getter: str) -> Any:
+def configured_provider(signal: str, getter: str) -> Any:
     """The application's provider, if it set one. It cannot have without importing the module."""
     module = sys.modules.get(f"opentelemetry.{signal}")
     provider = module and getattr(module, getter)()
@@ -109,12 +109,12 @@ class Telemetry:
         self.first_span: list[str] | None = None
         """The trace and span ids of the run's first span: before it starts, those of the run that is resumed."""
         self._started = False
-        if tracers := _provider("trace", "get_tracer_provider"):
+        if tracers := configured_provider("trace", "get_tracer_provider"):
             from opentelemetry import context, trace
 
             self.context, self.trace = context, trace
             self.tracer = tracers.get_tracer("loopwright")
-        meters = _provider("metrics", "get_meter_provider")
+        meters = configured_provider("metrics", "get_meter_provider")
         self.metered = meters is not None
         if meters:
             meter = meters.get_meter("loopwright")

@@ -25,7 +25,8 @@ _FILE_NAME = re.compile(r".*\.(csv|tsv|txt|md|json|jsonl|ya?ml|xml|html|pdf|png|
 
 
 @functools.lru_cache(maxsize=4096)
-def _parse(text: str) -> tuple[str | Expression, ...]:
+def template_parts(text: str) -> tuple[str | Expression, ...]:
+    """The plain texts and the expressions in `text`, in order."""
     parts: list[str | Expression] = []
     position = 0
     while opening := _OPENING.search(text, position):
@@ -60,7 +61,7 @@ def expression(source: str) -> Expression:
     # Checked first, because `'${output}' == 'done'` is valid Python, and would never be true.
     if "${" not in source:
         return Expression(source)
-    parts = _parse(source.strip())
+    parts = template_parts(source.strip())
     if len(parts) == 1 and isinstance(parts[0], Expression):
         return parts[0]
     raise ExpressionError(f"{source!r} mixes `${{…}}` with other text. Write one expression, without `${{…}}`")
@@ -71,7 +72,7 @@ def text_reads(text: str, name: str) -> bool:
     if name not in unicodedata.normalize("NFKC", text):  # as Python spells names; this spares parsing prose
         return False
     try:
-        parts = _parse(text) if "${" in text else [expression(text)]
+        parts = template_parts(text) if "${" in text else [expression(text)]
     except ExpressionError:
         return "${" in text  # a template in another syntax might, but plain words do not
     return any(isinstance(part, Expression) and name in part.reads for part in parts)
@@ -86,7 +87,7 @@ def render(template: Any, names: Names) -> Any:
 
 
 def _render_text(text: str, names: Names) -> Any:
-    parts = _parse(text)
+    parts = template_parts(text)
     if len(parts) == 1 and isinstance(parts[0], Expression):
         return copy_value(parts[0](names))
     pieces = [[part] if isinstance(part, str) else as_content(part(names)) for part in parts]
@@ -110,7 +111,7 @@ def _checked(template: Any) -> Any:
     if callable(template):
         raise ValueError("a template is a string, a list or a dict. To compute with a function, make it a step")
     if isinstance(template, str):
-        _parse(template)
+        template_parts(template)
         return template
     if isinstance(template, dict):
         if key := next((key for key in template if isinstance(key, str) and "${" in key), None):

@@ -13,7 +13,7 @@ from loopwright.core.base.messages import Message, ToolCall, ToolResult
 from loopwright.core.base.model import ModelRequest, ModelResponse, ToolSpec
 from loopwright.core.execution.inspection import agent_path_of
 from loopwright.core.execution.tool_calls import ToolRun, announce, read_arguments, spec_of
-from loopwright.core.expressions.templates import _parse
+from loopwright.core.expressions.templates import template_parts
 from loopwright.core.runtime import engine
 from loopwright.core.values.conversion import Converter
 from loopwright.core.values.copying import same
@@ -74,7 +74,7 @@ class Turns:
         return transcript.plus(*entries)
 
     def _instructions(self, ctx: Context) -> str:
-        agent, parts = self._agent, _parse(self._agent.instructions)
+        agent, parts = self._agent, template_parts(self._agent.instructions)
         values = [part if isinstance(part, str) else ctx.render("${" + part.source + "}") for part in parts]
         paragraphs = ["".join(map(_inserted, values))]
         paragraphs.append(f"You are the agent called {agent.name}. {agent.description}".strip())

@@ -11,7 +11,7 @@ from typing import Any
 from loopwright.core.api.context_parameter import context_keywords
 from loopwright.core.base.errors import ExpressionError, hint
 from loopwright.core.expressions.evaluate import Expression
-from loopwright.core.expressions.templates import _parse, expression
+from loopwright.core.expressions.templates import expression, template_parts
 from loopwright.declarative.yaml.located import Place
 
 _ARGUMENTS = {
@@ -56,7 +56,7 @@ class StateUse:
     def note(self, place: Place, text: str, *, is_template: bool) -> None:
         """Note what an expression or a template reads."""
         try:
-            parts = (_parse(text) if is_template else [expression(text)]) if "state" in text else ()
+            parts = (template_parts(text) if is_template else [expression(text)]) if "state" in text else ()
         except ExpressionError:
             return  # its definition reports it
         self._words.update(re.findall(r"\w+", text) if parts else ())
