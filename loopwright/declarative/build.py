@@ -27,8 +27,7 @@ from loopwright.declarative.includes import Broken, Files
 from loopwright.declarative.registry import registered, types_of
 from loopwright.declarative.schema.field_types import CODE, DATA, Shape, keys_of
 from loopwright.declarative.settings import VARIABLE, ModelSettings, Unset, with_environment
-from loopwright.declarative.yaml.document import TOO_DEEP
-from loopwright.declarative.yaml.located import Place
+from loopwright.declarative.yaml.document import TOO_DEEP, Place
 from loopwright.declarative.yaml.syntax import DEEPEST
 from loopwright.llm.toolbox import ToolLike
 from loopwright.llm.toolset import Toolset

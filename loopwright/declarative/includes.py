@@ -12,8 +12,7 @@ from loopwright.core.base.errors import UsageError, hint
 from loopwright.declarative.code.references import References
 from loopwright.declarative.data.text import read_text
 from loopwright.declarative.diagnostics.warnings import doubt_spelling
-from loopwright.declarative.yaml.document import MOST_BYTES, Document
-from loopwright.declarative.yaml.located import Place
+from loopwright.declarative.yaml.document import MOST_BYTES, Document, Place
 
 DEFAULTS = ("input", "state", "model")
 """The keys at the top of a file that belong to the run, not to the agent."""
@@ -35,7 +34,7 @@ class Files:
     def add(self, document: Document) -> Place:
         """The content of `document`, without the keys that are about the file."""
         self.documents.append(document)
-        top = Place.top_of(document)
+        top = document.top
         doubt_spelling(top)
         self._definitions[document] = {}
         if isinstance(top.value, dict):

@@ -19,8 +19,7 @@ from loopwright.declarative.code.references import References
 from loopwright.declarative.diagnostics.warnings import doubt_data, doubt_given_key
 from loopwright.declarative.includes import DEFAULTS, Broken
 from loopwright.declarative.registry import own_registry
-from loopwright.declarative.yaml.document import TOO_DEEP, Document
-from loopwright.declarative.yaml.located import Place
+from loopwright.declarative.yaml.document import TOO_DEEP, Document, Place
 from loopwright.models.resolve import resolve_model
 
 
@@ -66,12 +65,12 @@ def check(
 ) -> Checked:
     """Read a workflow, or raise all its mistakes."""
     document = Document(path)
-    if not isinstance(document.data, dict):
-        document.report(document.root, "a workflow file is a mapping with a `type`, such as `type: sequential`")
+    if not isinstance(document.top.value, dict):
+        document.top.report("a workflow file is a mapping with a `type`, such as `type: sequential`")
         document.check()
     file = path.resolve()
     references = References(file.parent, _listed(allow_import))
-    if is_adk_config(document.data):
+    if is_adk_config(document.top.value):
         from loopwright.declarative.adk import converted
 
         text = converted(document, references, override_model, run_code=run_code)
@@ -105,7 +104,7 @@ def check(
         raise UsageError("\n".join(mistakes))
     for name, place in builder.files.unused():
         place.document.warn(place.key, f"nothing has `use: {name}`, so this definition is not checked")
-    source = Source(str(file), document.data.get("input"), state, model, references.modules.loaded, override_model)
+    source = Source(str(file), document.top.value.get("input"), state, model, references.modules.loaded, override_model)
     return Checked(with_source(agent, source), [warning for each in documents for warning in each.warnings()])
 
 

@@ -29,7 +29,7 @@ def convert(
     terminal = Terminal()
     terminal.reserve_stdout()  # the tools' modules are run, and may print
     document, folder = Document(file), file.resolve().parent
-    if not is_adk_config(document.data):
+    if not is_adk_config(document.top.value):
         raise UsageError(f"{file} is not one of ADK's files, which have `agent_class` or `instruction`, and no `type`")
     references = References(folder, allow_import or [])
     text = adk.converted(document, references, override_model)

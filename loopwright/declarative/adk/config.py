@@ -113,11 +113,10 @@ class LlmConfig(AgentConfig):
 
 def report(document: Document, location: Location, message: str, *, at_key: bool = False) -> None:
     """Note a mistake at `location`, or as near to it as the file goes."""
-    key = node = document.root
+    place = document.top
     for part in location:
-        if node is not None:
-            key, node = document.entries(node).get(part, (key, node))
-    document.report(key if at_key else node, message)
+        place = place.inside.get(part, place)
+    document.report(place.key if at_key else place.node, message)
 
 
 def read(kind: type[Keys], data: Any, document: Document, at: Location = ()) -> Any:

@@ -87,15 +87,15 @@ class _Translation:
     def agent(self, document: Document, above: tuple[Path, ...], inherited: str | None) -> Data | None:
         """One file's agent, or None if it has a mistake. `inherited` is the model of the LLM agent over it."""
         self._documents.append(document)
-        if not isinstance(document.data, dict):
+        if not isinstance(document.top.value, dict):
             report(document, (), "an agent's file is a mapping with a `name`")
             return None
-        name = _ADK_PACKAGE.sub("", str(document.data.get("agent_class") or "LlmAgent"))
+        name = _ADK_PACKAGE.sub("", str(document.top.value.get("agent_class") or "LlmAgent"))
         if name not in _CLASSES:
             report(document, ("agent_class",), f"the class {name!r} cannot be carried over.{hint(name, _CLASSES)}")
             return None
         keys, kind, members_key = _CLASSES[name]
-        if (config := read(keys, document.data, document)) is None:
+        if (config := read(keys, document.top.value, document)) is None:
             return None
         data: Data = {"name": config.name, "type": kind.type, "description": config.description}
         files = (*above, document.path.resolve())

@@ -15,7 +15,6 @@ from loopwright.declarative.data.csv import read_table
 from loopwright.declarative.data.text import read_text
 from loopwright.declarative.diagnostics.warnings import NUMBER, doubt_spelling
 from loopwright.declarative.yaml.document import Document
-from loopwright.declarative.yaml.located import Place
 
 _SLIPS = [  # the text around the error, which is at the NUL
     (r"\A\s*\0\s*\Z", "It is empty"),
@@ -46,13 +45,13 @@ def read_data(path: str | os.PathLike[str], *, decimal: Literal[".", ","] | None
         return Media(file)
     if suffix in (".yaml", ".yml"):
         document = Document(file, most_bytes=None)
-        if document.root is None:
-            document.report(None, "this file is empty. For no value, write null")
+        if document.is_empty:
+            document.top.report("this file is empty. For no value, write null")
         document.check()
-        doubt_spelling(Place.top_of(document))
+        doubt_spelling(document.top)
         for warning in document.warnings():
             logging.getLogger("loopwright").warning("%s", warning)
-        return _checked_for_quotes(document.data, file)
+        return _checked_for_quotes(document.top.value, file)
     text = read_text(file)
     if suffix in (".jsonl", ".ndjson"):
         lines = enumerate(text.split("\n"))

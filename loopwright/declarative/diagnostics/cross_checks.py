@@ -12,7 +12,7 @@ from loopwright.core.api.context_parameter import context_keywords
 from loopwright.core.base.errors import ExpressionError, hint
 from loopwright.core.expressions.evaluate import Expression
 from loopwright.core.expressions.templates import expression, template_parts
-from loopwright.declarative.yaml.located import Place
+from loopwright.declarative.yaml.document import Place
 
 _ARGUMENTS = {
     **dict.fromkeys(("until", "while", "test", "condition", "conditions", "adapt"), ("loop",)),

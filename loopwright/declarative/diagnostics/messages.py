@@ -18,7 +18,7 @@ from loopwright.core.definitions.definition import Definition
 from loopwright.declarative.diagnostics.syntax_hints import CURLY_QUOTES, SPECIAL_SPACE
 from loopwright.declarative.includes import DEFAULTS, FILE_KEYS
 from loopwright.declarative.settings import VARIABLE, Unset, with_environment
-from loopwright.declarative.yaml.located import Place
+from loopwright.declarative.yaml.document import Place
 
 _CURLY = re.compile("[\u201c\u201d\u201e\u2018\u2019]")
 _OPERATORS = [("&&", "`and`"), (r"\|\|", "`or`"), (r"(?<![<>!=])(=|===)(?!=)", "`==`"), ("!(?!=)", "`not`")]

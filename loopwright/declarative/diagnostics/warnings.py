@@ -14,7 +14,7 @@ import yaml
 
 from loopwright.core.expressions.templates import expression
 from loopwright.declarative.settings import VARIABLE
-from loopwright.declarative.yaml.located import Place
+from loopwright.declarative.yaml.document import Place
 
 NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 _READ = r"(?:input|output|state|loop)(?:\.\w{1,99}|\[[^\]]{0,99}\]){0,9}"

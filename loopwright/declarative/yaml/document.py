@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -37,11 +38,68 @@ MOST_BYTES = 1_000_000
 MOST_VALUES = 50_000
 """How many values aliases may stand for. A few nested aliases can stand for billions."""
 TOO_DEEP = f"this is nested too deeply: the limit is {DEEPEST} levels"
+_START = yaml.Mark("", 0, 0, 0, None, 0)
 _COLON = re.compile(r"\s*:")
 
 
+@dataclass(frozen=True)
+class Place:
+    """A value together with where it was written.
+
+    `key` is the node of the key that leads here, and `name` the setting that the value belongs to.
+    """
+
+    document: Document
+    key: yaml.Node
+    node: yaml.Node
+    value: Any
+    name: str = ""
+    inside: dict[Any, Place] = field(default_factory=dict, repr=False)
+
+    @property
+    def folder(self) -> Path:
+        """Where a relative path that is written here starts."""
+        return self.document.folder
+
+    @property
+    def written(self) -> str:
+        """The value as the file spells it, with its quotes and its tag."""
+        start, end = self.node.start_mark, self.node.end_mark
+        return (start.buffer or "")[start.pointer : end.pointer]
+
+    @property
+    def rest_of_line(self) -> str:
+        """The start of what follows the value on its last line."""
+        end = self.node.end_mark
+        return (end.buffer or "")[end.pointer : end.pointer + 200].partition("\n")[0]
+
+    def entries(self) -> dict[Any, Place]:
+        """The places inside a mapping or a list."""
+        return {
+            key: entry if entry.name or not self.name else replace(entry, name=self.name)
+            for key, entry in self.inside.items()
+        }
+
+    def holding(self, entries: dict[Any, Place]) -> Place:
+        """A mapping of `entries`, at this place."""
+        return replace(self, value={key: entry.value for key, entry in entries.items()}, inside=entries)
+
+    def report(self, message: str) -> None:
+        """Note a mistake in the value."""
+        is_scalar = not isinstance(self.value, dict)
+        self.document.report(self.node, f"{self.name}: {message}" if self.name and is_scalar else message)
+
+    def report_key(self, message: str) -> None:
+        """Note a mistake in the key."""
+        self.document.report(self.key, message)
+
+    def warn(self, message: str) -> None:
+        """Note what may be a mistake."""
+        self.document.warn(self.node, message)
+
+
 class Document:
-    """`data` is the file's content. Note mistakes with `report`, and raise them together with `check`."""
+    """`top` is the file's content. Note mistakes with `report`, and raise them together with `check`."""
 
     def __init__(self, path: Path, most_bytes: int | None = MOST_BYTES, *, text: str | None = None) -> None:
         self.path = path
@@ -49,19 +107,18 @@ class Document:
         self.folder = path.resolve().parent
         self._mistakes: dict[tuple[int, int, str], None] = {}
         self._warnings: dict[tuple[int, int, str], None] = {}
-        self._entries: dict[yaml.Node, dict[Any, tuple[yaml.Node, yaml.Node]]] = {}
         self._unreadable: set[yaml.Node] = set()
         self._sizes: dict[yaml.Node, int] = {}
         self._repeated = 0
         self.aliased: set[yaml.Node] = set()
         try:
             roots = [root for root in yaml.compose_all(self._text, Composer) if (root.tag, root.value) != (PLAIN, "")]
-            self.root: yaml.Node | None = roots[0] if roots else None
+            self.is_empty = not roots
+            root = roots[0] if roots else yaml.ScalarNode(PLAIN, "", _START, _START)
             for extra in roots[1:2]:
                 self.report(extra, "a second document starts here, and a file holds a single document: drop the `---`")
-            if self.root is not None:
-                self._measure(self.root)
-            self.data: Any = None if self.root is None else self._build(self.root, 1)
+            self._measure(root)
+            self.top = self._place(root, root, 1)
             return
         except (TooDeep, RecursionError) as error:
             mark = getattr(error, "problem_mark", None)
@@ -75,15 +132,9 @@ class Document:
             self._note(0, 0, "an escape such as \\U in double quotes names no character: use single quotes")
         self.check()
 
-    def entries(self, node: yaml.Node) -> dict[Any, tuple[yaml.Node, yaml.Node]]:
-        """For each key or index in `node`, the nodes of the key and of its value."""
-        return self._entries.get(node, {})
-
-    def report(self, node: yaml.Node | None, message: str) -> None:
+    def report(self, node: yaml.Node, message: str) -> None:
         """Note a mistake at `node`, unless it follows from the node's being unreadable."""
-        if node is None:
-            self._note(0, 0, message)
-        elif node not in self._unreadable:
+        if node not in self._unreadable:
             self._note(node.start_mark.line, node.start_mark.column, message)
 
     def warn(self, node: yaml.Node, message: str) -> None:
@@ -140,15 +191,18 @@ class Document:
         self.report(node, message)
         self.check()
 
-    def _build(self, node: yaml.Node, depth: int) -> Any:
+    def _place(self, key: yaml.Node, node: yaml.Node, depth: int) -> Place:
         if depth > DEEPEST:
             self._give_up(node, TOO_DEEP)
-        kind, inside = node.tag.removeprefix(STANDARD), depth + 1
+        kind = node.tag.removeprefix(STANDARD)
         if isinstance(node, yaml.SequenceNode) and kind == "seq":
-            self._entries[node] = {index: (item, item) for index, item in enumerate(node.value)}
-            return [self._build(item, inside) for item in node.value]
+            items = [self._place(item, item, depth + 1) for item in node.value]
+            return Place(self, key, node, [item.value for item in items], inside=dict(enumerate(items)))
         if isinstance(node, yaml.MappingNode) and kind == "map":
-            return self._mapping(node, inside)
+            return Place(self, key, node, None).holding(self._entries(node, depth + 1))
+        return Place(self, key, node, self._scalar(node, kind))
+
+    def _scalar(self, node: yaml.Node, kind: str) -> Any:
         if isinstance(node, yaml.ScalarNode):
             if kind == PLAIN and re.fullmatch("[\u201c\u201e\u2018][^\u201c\u201d]*[\u201c\u201d\u2019]", node.value):
                 self.warn(node, CURLY_QUOTES)
@@ -161,29 +215,24 @@ class Document:
         tag = node.tag.replace(STANDARD, "!!")
         return self._refuse(node, f"the tag {tag} is not allowed here. Write plain data, or name code as steps.py:name")
 
-    def _mapping(self, node: yaml.MappingNode, inside: int) -> dict[Any, Any]:
-        data: dict[Any, Any] = {}
-        entries: dict[Any, tuple[yaml.Node, yaml.Node]] = {}
+    def _entries(self, node: yaml.MappingNode, depth: int) -> dict[Any, Place]:
+        entries: dict[Any, Place] = {}
         own: dict[Any, yaml.Node] = {}
         for key_node, value_node in node.value:
-            key, value = self._build(key_node, inside), self._build(value_node, inside)
+            key, entry = self._place(key_node, key_node, depth).value, self._place(key_node, value_node, depth)
             if isinstance(key, list | dict):
                 self.report(key_node, "a key cannot be a list or a mapping. If this is text, put it in quotes")
-            elif node.flow_style and value is None and not _COLON.match(self._text, key_node.end_mark.index):
+            elif node.flow_style and entry.value is None and not _COLON.match(self._text, key_node.end_mark.index):
                 self.report(key_node, explain_lone_key(key))
             elif key in own:
                 self.report(key_node, f"duplicate key {key!r}: it is also on line {own[key].start_mark.line + 1}")
             elif key == "<<" and key_node.tag == PLAIN:
                 own[key] = key_node
-                sources = zip(value, value_node.value, strict=True) if type(value) is list else [(value, value_node)]
-                for source, source_node in sources:
-                    if not isinstance(source, dict):
+                for source in entry.inside.values() if type(entry.value) is list else [entry]:
+                    if isinstance(source.value, dict):
+                        entries |= {name: each for name, each in source.inside.items() if name not in entries}
+                    else:
                         self.report(value_node, "`<<` takes an alias of a mapping, or a list of them")
-                        continue
-                    for name in source:
-                        data.setdefault(name, source[name])
-                        entries.setdefault(name, self._entries[source_node][name])
             else:
-                own[key], data[key], entries[key] = key_node, value, (key_node, value_node)
-        self._entries[node] = entries
-        return data
+                own[key], entries[key] = key_node, entry
+        return entries
