@@ -7,9 +7,7 @@ from loopwright.conditions.convergence import Convergence
 from loopwright.conditions.fixed import Fixed
 from loopwright.conditions.plateau import Plateau
 from loopwright.core.base.lazy import lazy_exports
-from loopwright.core.strategies.combinations import AllOf, AnyOf, Not
-from loopwright.core.strategies.condition import Condition, Outlook
-from loopwright.core.strategies.conditional import Conditional
+from loopwright.core.strategies.condition import AllOf, AnyOf, Condition, Conditional, Not, Outlook
 
 __all__ = [
     "AllOf",

@@ -7,8 +7,8 @@ import statistics
 from functools import partial
 from typing import Any
 
-from loopwright.core.base.evidence_text import evidence_rows
 from loopwright.core.journal.addresses import path_of
+from loopwright.core.strategies.evidence import evidence_rows
 from loopwright.core.values.copying import same
 from loopwright.debugger.history import Execution, Iteration, Step
 from loopwright.debugger.reading import figure, is_drawable, shown

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 
-from loopwright.core.base.evidence_text import evidence_line
 from loopwright.core.journal.store import Store
+from loopwright.core.strategies.evidence import evidence_line
 from loopwright.debugger.history import History
 from loopwright.debugger.loops import series
 from loopwright.debugger.reading import is_drawable, shown

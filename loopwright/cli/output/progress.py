@@ -14,7 +14,7 @@ from rich.text import Text
 
 from loopwright.cli.output.terminal import duration, one_line
 from loopwright.core.base.events import Progress
-from loopwright.core.base.evidence_text import evidence_line
+from loopwright.core.strategies.evidence import evidence_line
 
 _MOST_BARS = 8
 

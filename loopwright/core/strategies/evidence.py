@@ -1,4 +1,4 @@
-"""The figures behind a stop."""
+"""The figures behind a stop, as JSON and as text for people."""
 
 from __future__ import annotations
 
@@ -41,3 +41,19 @@ def _evidence(condition: Any, memory: Any) -> dict[str, Any]:
     except Exception as error:  # it only describes a result, so it must not cost one
         logging.getLogger("loopwright").warning("%s.evidence gave no JSON figures: %r", kind.__name__, error)
     return {}
+
+
+def evidence_rows(evidence: dict[str, Any]) -> list[tuple[str, str]]:
+    """The name and a short text of each figure that is known."""
+    return [(key.replace("_", " "), _text(value)) for key, value in evidence.items() if value not in (None, {}, [])]
+
+
+def evidence_line(evidence: dict[str, Any]) -> str:
+    """All the figures that are known, on one line."""
+    return "; ".join(f"{name} {text}" for name, text in evidence_rows(evidence))
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{key}: {_text(item)}" for key, item in value.items())
+    return f"{value:.6g}" if isinstance(value, float) else str(value)
