@@ -10,7 +10,7 @@ from collections.abc import Callable
 from loopwright.core.base.errors import UsageError
 from loopwright.core.base.model import Model, ModelLike, ModelRequest, ModelResponse, OnDelta, load_libraries
 from loopwright.core.base.usage import Usage
-from loopwright.core.definitions.rate import Rate
+from loopwright.core.definitions.fields import Rate
 from loopwright.core.runtime import engine
 from loopwright.models.resolve import resolve_model
 

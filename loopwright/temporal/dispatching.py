@@ -14,7 +14,7 @@ from loopwright.core.base import events
 from loopwright.core.base.errors import LoopwrightError
 from loopwright.core.base.interrupts import Fatal, Interrupt, Reason, Stopped
 from loopwright.core.base.model import ModelLike
-from loopwright.core.definitions.rate import Rate
+from loopwright.core.definitions.fields import Rate
 from loopwright.core.execution import detached, leaves, questions, tool_calls
 from loopwright.core.execution.call import Call
 from loopwright.core.execution.executor import Executor

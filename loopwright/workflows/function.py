@@ -13,11 +13,10 @@ from pydantic import Field
 from loopwright.core.api.agent import BaseAgent
 from loopwright.core.api.context import Context
 from loopwright.core.api.context_parameter import is_context
-from loopwright.core.base.usage import NO_USAGE, Usage, UsageEstimate
+from loopwright.core.base.usage import NO_USAGE, Usage, UsageEstimate, declared_need
 from loopwright.core.definitions.added_members import added_option
 from loopwright.core.definitions.definition import may_read
-from loopwright.core.definitions.fields import Function, is_async, maybe_await
-from loopwright.core.definitions.spends_option import Spends, declared_need
+from loopwright.core.definitions.fields import Function, Spends, is_async, maybe_await
 from loopwright.core.execution import telemetry
 from loopwright.core.execution.caching import CodeDigest
 from loopwright.core.execution.inspection import spent_by

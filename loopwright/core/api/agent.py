@@ -22,8 +22,7 @@ from loopwright.core.base.interrupts import Reason
 from loopwright.core.base.results import Pending, Result
 from loopwright.core.base.usage import UsageEstimate
 from loopwright.core.definitions.definition import Definition
-from loopwright.core.definitions.fields import Seconds, computed, resolved
-from loopwright.core.definitions.rate import Rate
+from loopwright.core.definitions.fields import Rate, Seconds, computed, resolved
 from loopwright.core.definitions.retry import Retry
 from loopwright.core.execution import questions, telemetry
 from loopwright.core.execution.plan import Plan

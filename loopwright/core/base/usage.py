@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -120,6 +120,12 @@ class UsageEstimate(NamedTuple):
 
     least: Usage
     most: Usage
+
+
+def declared_need(spends: Usage) -> UsageEstimate:
+    """What a budget reserves for a function that declares `spends`."""
+    total = replace(spends, usd=None) if spends._is_unpriced else spends
+    return UsageEstimate(total, total)
 
 
 class UsageMeter:

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import inspect
+import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import BeforeValidator, Field, PlainValidator, ValidationInfo
 
+from loopwright.core.base.errors import hint
+from loopwright.core.base.usage import FIGURES, Usage
 from loopwright.core.expressions.templates import expression
 
 _PYTHON_FILE = r"(?:[A-Za-z]:(?=[\\/]))?[^\s:][^:\n]*\.py"
@@ -56,17 +59,55 @@ def computed(value: Any, info: ValidationInfo) -> Any:
 def parse_seconds(value: Any) -> Any:
     """Read a duration such as `30s`, `5min` or a timedelta as seconds. A number is left as it is."""
     if isinstance(value, str) and (match := re.fullmatch(r"\s*([\d.]+)\s*([a-z]+)\s*", value)):
-        unit = match[2] if match[2] in SECONDS_IN else match[2].removesuffix("s")
-        if unit not in SECONDS_IN:
+        if not (unit := _seconds_in(match[2])):
             raise ValueError(f"unknown unit of time in {value!r}: use ms, s, min, h or d")
-        return float(match[1]) * SECONDS_IN[unit]
+        return float(match[1]) * unit
     return value.total_seconds() if hasattr(value, "total_seconds") else _not_boolean(value)
+
+
+def _seconds_in(unit: str) -> float | None:
+    return SECONDS_IN.get(unit) or SECONDS_IN.get(unit.removesuffix("s"))
 
 
 def _not_boolean(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError(f"expected a number, not {value}")
     return value
+
+
+def _usage(value: Any) -> Usage | None:
+    if isinstance(value, Mapping):
+        for name in value:
+            if name not in FIGURES:
+                raise ValueError(f"a usage has no {name!r}.{hint(str(name), FIGURES)} It has {', '.join(FIGURES)}")
+        value = Usage(**value)
+    if value is None:
+        return None
+    if not isinstance(value, Usage):
+        raise ValueError(f"expected a Usage, or its fields as in {{model_calls: 1, usd: 0.02}}, not {value!r}")
+    for name in FIGURES:
+        figure, kinds = getattr(value, name), (int, float) if name == "usd" else (int,)
+        if not (name == "usd" and figure is None) and (type(figure) not in kinds or not 0 <= figure < math.inf):
+            raise ValueError(f"{name} must be a {'whole ' * (name != 'usd')}number from 0 up, not {figure!r}")
+    return value
+
+
+class Rate:
+    """A rate such as `500/min`. Copies of an agent share the object, and so the allowance."""
+
+    def __init__(self, text: str) -> None:
+        match = re.fullmatch(r"\s*(\d[\d_]*\.?\d*)\s*/\s*(\d+\.?\d*)?\s*([a-z]+)\s*", text)
+        unit = match and _seconds_in(match[3])
+        if not match or not unit or not float(match[1]):
+            raise ValueError(f"{text!r} is not a rate. Write a number over a time, such as 500/min, 2/s or 1/10s")
+        self.interval = float(match[2] or 1) * unit / float(match[1])
+
+    def next_start(self, due: float, now: float) -> float:
+        """When the start after one that was `due` may be.
+
+        A slightly late wake-up keeps the schedule, so fast rates are reached. A long gap earns no burst.
+        """
+        return max(due, now - min(self.interval / 10, 0.002)) + self.interval
 
 
 def is_async(function: Any) -> bool:
@@ -92,3 +133,4 @@ else:
 Delay = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(parse_seconds)]
 Count = Annotated[int, Field(ge=0), BeforeValidator(_not_boolean)]
 Positive = Annotated[int, Field(ge=1), BeforeValidator(_not_boolean)]
+Spends = Annotated[Usage | None, PlainValidator(_usage)]

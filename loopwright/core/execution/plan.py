@@ -7,7 +7,7 @@ from typing import Any
 
 from loopwright.core.definitions.callee import Callee
 from loopwright.core.definitions.definition import may_read
-from loopwright.core.definitions.rate import Rate
+from loopwright.core.definitions.fields import Rate
 from loopwright.core.definitions.retry import Retry
 
 

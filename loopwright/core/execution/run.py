@@ -18,7 +18,7 @@ from loopwright.core.runtime.timer import Timer
 
 if TYPE_CHECKING:
     from loopwright.core.base.model import Model, ModelLike
-    from loopwright.core.definitions.rate import Rate
+    from loopwright.core.definitions.fields import Rate
     from loopwright.core.execution.questions import LiveQuestion
     from loopwright.core.journal.journal import Journal
 
