@@ -19,9 +19,8 @@ from loopwright.core.api.agent import BaseAgent
 from loopwright.core.base.errors import LoopwrightError, RunConflict, StoreError, UnknownRun, UsageError
 from loopwright.core.base.model import ModelLike
 from loopwright.debugger import page
-from loopwright.server.artifact_routes import artifact_routes
 from loopwright.server.gate import Gate
-from loopwright.server.run_routes import run_routes
+from loopwright.server.routes import artifact_routes, run_routes
 from loopwright.server.runs import Runs, Workflows
 from loopwright.server.shapes import Refusal, as_json
 from loopwright.store import SqliteStore

@@ -17,7 +17,7 @@ from loopwright.core.api.agent import BaseAgent, source_of
 from loopwright.core.api.streaming import RunStream, has_ended, run_of
 from loopwright.core.base import events
 from loopwright.core.base.errors import InvalidAnswer, RunFailed, UsageError, hint
-from loopwright.core.base.results import Pending
+from loopwright.core.execution.questions import summarize_question
 from loopwright.core.execution.run import logger
 from loopwright.core.journal.store import RunInfo
 from loopwright.core.values.conversion import preview
@@ -102,8 +102,7 @@ class Runs:
         """What the store does not yet know of a run that is running here."""
         if (run := self._live.get(run_id)) is None:
             return {}
-        unanswered = [each for each in (run_of(run).waiting or {}).values() if not each.settled.is_set()]
-        pending = [_question(each.pending) for each in unanswered]
+        pending = [summarize_question(each.pending) for each in run_of(run).unanswered.values()]
         return {"usage": totals(run.usage), "elapsed": run_of(run).clock.elapsed, "pending": pending}
 
     async def _carry_out(self, start: Start, task_status: TaskStatus[RunStream]) -> None:
@@ -151,14 +150,9 @@ async def _relay(run: RunStream, feed: Feed) -> None:
 def _plain(event: events.Event) -> dict[str, Any]:
     fields = {field.name: getattr(event, field.name) for field in dataclasses.fields(event)}
     if isinstance(event, events.Question):
-        fields = _question(event.pending)
+        fields = summarize_question(event.pending)
     elif isinstance(event, events.RunFinished):
         result = fields.pop("result")
         fields |= {"status": result.status, "message": result.message, "output": shown(preview(result.output), 10**6)}
     finite = {name: None if isinstance(v, float) and not math.isfinite(v) else v for name, v in fields.items()}
     return {"type": type(event).__name__, **finite}
-
-
-def _question(pending: Pending) -> dict[str, Any]:
-    facts = {name: getattr(pending, name) for name in ("id", "path", "kind", "question")}
-    return {**facts, "input": preview(pending.input)}

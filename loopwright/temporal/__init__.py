@@ -4,10 +4,9 @@ from loopwright.core.base import extras
 
 extras.require("temporal", "temporalio")
 
-from loopwright.temporal.connecting import connect
-from loopwright.temporal.following import RemoteRun
-from loopwright.temporal.host import Host
-from loopwright.temporal.remote import Remote
-from loopwright.temporal.wire import PayloadTooLarge
+from loopwright.temporal.client import Remote, RemoteRun
+from loopwright.temporal.connection import connect
+from loopwright.temporal.payloads import PayloadTooLarge
+from loopwright.temporal.worker import Host
 
 __all__ = ["Host", "PayloadTooLarge", "Remote", "RemoteRun", "connect"]

@@ -27,7 +27,7 @@ from loopwright.llm import LlmAgent, hooks
 from loopwright.llm.tools import Tool
 from loopwright.llm.toolset import Toolset
 from loopwright.models.call import Ask, _ModelCall, model_call
-from loopwright.temporal.wire import Values
+from loopwright.temporal.payloads import Values
 from loopwright.tools.base import _BuiltIn
 
 _OWN_MODULES = ("dispatch", "hooks", "memory", "toolbox", "turn_taking")

@@ -78,23 +78,23 @@ class Server:
 
     def store(self, run_id: str) -> Store:
         """A run as it stands, read like a store."""
-        from loopwright.temporal import looking
+        from loopwright.temporal import runs
 
-        return self._ask(lambda client: looking.as_store(client, run_id))
+        return self._ask(lambda client: runs.as_store(client, run_id))
 
     def cancel(self, run_id: str) -> None:
         """Cancel a run, and say how that went."""
-        from loopwright.temporal import looking
+        from loopwright.temporal import runs
 
-        status = self._ask(lambda client: looking.cancel(client, run_id, _CANCEL_WAIT))
+        status = self._ask(lambda client: runs.cancel(client, run_id, _CANCEL_WAIT))
         said = {"running": f"Asked run {run_id} to cancel. It has not yet.", "cancelled": f"Cancelled run {run_id}."}
         Terminal().say(said.get(status, f"Run {run_id} ended first: {status}."))
 
     def _ask(self, question: Callable[[Client], Awaitable[T]]) -> T:
-        from loopwright.temporal import looking
+        from loopwright.temporal import runs
 
         async def ask() -> T:
-            with looking.in_plain_words(client := await self.connect()):
+            with runs.translate_errors(client := await self.connect()):
                 return await question(client)
 
         return engine.run_blocking(ask)
@@ -114,7 +114,7 @@ def worker(
     allow_import: options.AllowImport = None,
 ) -> None:
     """Serve a workflow's runs on Temporal, until Ctrl-C."""
-    from loopwright.temporal import Host, looking
+    from loopwright.temporal import Host, runs
 
     invocation = Invocation(None, model, allow_import or [])
     host = Host(invocation.load(file), model=model, heartbeat_timeout=heartbeat_timeout)
@@ -122,7 +122,7 @@ def worker(
 
     async def serve() -> None:
         client = await Server(temporal, namespace, task_queue, payloads).connect()
-        await looking.require_namespace(client)
+        await runs.require_namespace(client)
         stopping, loop = asyncio.Event(), asyncio.get_running_loop()
 
         def stop(number: int, frame: Any) -> None:

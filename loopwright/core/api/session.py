@@ -18,6 +18,7 @@ from loopwright.core.base.interrupts import Fatal, Paused, Reason, StepFailed, S
 from loopwright.core.base.results import Pending, Result, Status
 from loopwright.core.base.usage import NO_USAGE, Usage
 from loopwright.core.execution import invocation
+from loopwright.core.execution.questions import summarize_question
 from loopwright.core.execution.run import Run, logger
 from loopwright.core.execution.scope import Scope
 from loopwright.core.journal.journal import Journal
@@ -214,10 +215,7 @@ class Session:
             "usage": dataclasses.asdict(result.usage),
             "elapsed": result.elapsed,
             "output": preview(result.output, 2000),
-            "pending": [
-                {"id": p.id, "path": p.path, "kind": p.kind, "question": p.question, "input": preview(p.input)}
-                for p in result.pending
-            ],
+            "pending": [summarize_question(pending) for pending in result.pending],
             "trace": self.run.telemetry.first_span,
         }
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+from abc import abstractmethod
 from collections.abc import AsyncIterator, Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -24,7 +25,27 @@ _BACKLOG = 256
 """How many events may wait for the reader before the run waits too."""
 
 
-class RunStream:
+class BaseRunStream(AsyncIterator[events.Event]):
+    """What the streams of local and remote runs share."""
+
+    @abstractmethod
+    def _result_if_ended(self) -> Result | None: ...
+
+    @property
+    def result(self) -> Result:
+        """How the run ended."""
+        if (result := self._result_if_ended()) is None:
+            raise UsageError("the run has not ended: read its events to the end, or `await run.wait()`")
+        return result
+
+    async def wait(self) -> Result:
+        """Drop the remaining events, and return the result."""
+        async for _ in self:
+            pass
+        return self.result
+
+
+class RunStream(BaseRunStream):
     """Iterate it for the run's events. If the run fails, the iteration ends by raising `RunFailed`."""
 
     def __init__(self, session: Session) -> None:
@@ -40,13 +61,6 @@ class RunStream:
     def run_id(self) -> str:
         """The run's id."""
         return self._session.run.id
-
-    @property
-    def result(self) -> Result:
-        """How the run ended."""
-        if self._session.result is None:
-            raise UsageError("the run has not ended: read its events to the end, or `await run.wait()`")
-        return self._session.result
 
     @property
     def usage(self) -> Usage:
@@ -81,15 +95,6 @@ class RunStream:
         if question := (self._session.run.waiting or {}).get(id):
             self._on_loop(question.settled.set)
 
-    async def wait(self) -> Result:
-        """Drop the remaining events, and return the result."""
-        async for _ in self:
-            pass
-        return self.result
-
-    def __aiter__(self) -> RunStream:
-        return self
-
     async def __anext__(self) -> events.Event:
         while not self._backlog:
             if self._ended.is_set():
@@ -102,6 +107,9 @@ class RunStream:
         if not isinstance(event, events.RunStarted | events.RunFinished):  # these two never wait for room
             self._room.release()
         return event
+
+    def _result_if_ended(self) -> Result | None:
+        return self._session.result
 
     async def _send(self, event: events.Event) -> None:
         if not self._session.run.cancelled:  # else waiting would turn a failure on its way up into a cancellation

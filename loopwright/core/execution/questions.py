@@ -14,6 +14,7 @@ from loopwright.core.expressions.templates import expression
 from loopwright.core.journal import question_ids
 from loopwright.core.journal.addresses import APPROVAL, OUTCOME
 from loopwright.core.runtime import engine
+from loopwright.core.values.conversion import preview
 from loopwright.core.values.copying import MISSING, copy_if_possible, copy_value, same
 
 if TYPE_CHECKING:
@@ -40,6 +41,12 @@ class LiveQuestion:
             raise question_ids.shared(self.pending.id, "Cancel the run and resume it")
         self.answer = self._accept(answer)
         self.settled.set()
+
+
+def summarize_question(pending: Pending) -> dict[str, Any]:
+    """A question as plain JSON, with its input as text."""
+    facts = {name: getattr(pending, name) for name in ("id", "path", "kind", "question")}
+    return {**facts, "input": preview(pending.input)}
 
 
 async def ask(

@@ -62,6 +62,11 @@ class Run:
         self._paces: dict[Rate, tuple[engine.Lock, list[float]]] = {}
         self._warned: set[tuple[str, str]] = set()
 
+    @property
+    def unanswered(self) -> dict[str, LiveQuestion]:
+        """The questions that can still be answered live, by id."""
+        return {id: question for id, question in (self.waiting or {}).items() if not question.settled.is_set()}
+
     def listen(self, send: Callable[[events.Event], Awaitable[None]], wanted: frozenset[type[events.Event]]) -> None:
         self._send, self.wanted = send, wanted
         self.observed = self.observed or bool(wanted & AGENT_EVENTS)

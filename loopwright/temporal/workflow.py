@@ -17,17 +17,16 @@ from loopwright.core.api.session import Session, _Ending
 from loopwright.core.base import events
 from loopwright.core.base.errors import InvalidAnswer, LoopwrightError, RunFailed, WorkflowChanged, hint
 from loopwright.core.base.results import Result
+from loopwright.core.execution.questions import LiveQuestion, summarize_question
 from loopwright.core.journal.addresses import path_of
 from loopwright.core.journal.store import Store
 from loopwright.core.runtime import engine
-from loopwright.core.values.conversion import preview
 from loopwright.temporal import tracing
-from loopwright.temporal.dispatching import DispatchingRun
-from loopwright.temporal.handover import HANDOVER
-from loopwright.temporal.hosting import Hosting
-from loopwright.temporal.memory import MemoryLog, MemoryStore
+from loopwright.temporal.activities import HostedAgent
+from loopwright.temporal.executor import HANDOVER, DispatchingRun
+from loopwright.temporal.payloads import PayloadTooLarge, describe_error, pack, unpack, within
 from loopwright.temporal.runtime import WorkflowRuntime
-from loopwright.temporal.wire import PayloadTooLarge, describe_error, pack, unpack, within
+from loopwright.temporal.store import MemoryLog, MemoryStore
 
 REPORTED = frozenset({events.Progress, events.GuardWarning, events.Retrying})
 """The events that a client can follow, beside questions."""
@@ -37,7 +36,7 @@ _EVENTS_KEPT = 100
 class _Session(Session):
     run: DispatchingRun
 
-    def __init__(self, host: Hosting, request: dict[str, Any], log: MemoryLog) -> None:
+    def __init__(self, host: HostedAgent, request: dict[str, Any], log: MemoryLog) -> None:
         catalog, run_id = host.catalog, log.info.run_id
         super().__init__(catalog.agent, Request(run_id=run_id))
         self.run = DispatchingRun(
@@ -70,7 +69,7 @@ class _Session(Session):
 class RunWorkflow:
     """Each `Host` registers a subclass that knows it."""
 
-    host: ClassVar[Hosting]
+    host: ClassVar[HostedAgent]
 
     def __init__(self) -> None:
         self._runtime = WorkflowRuntime()
@@ -106,7 +105,7 @@ class RunWorkflow:
         try:
             if not ending and self._session and self._session.hands_over and not self._session.run.cancelled:
                 workflow.continue_as_new(self._next_request(request, self._session.run, log))
-            text = self._last_word(ending, result, log, request["limit"])
+            text = self._final_message(ending, result, log, request["limit"])
         except LoopwrightError as error:
             ending, text = self._unsent(error, result, log)
         if "error" in ending and log.info.status == "failed":
@@ -150,7 +149,7 @@ class RunWorkflow:
         }
         return within(request["limit"], pack(request | carried), _journal_of(log))
 
-    def _last_word(self, ending: dict[str, Any], result: Result | None, log: MemoryLog, limit: int | None) -> str:
+    def _final_message(self, ending: dict[str, Any], result: Result | None, log: MemoryLog, limit: int | None) -> str:
         message = {**ending, "result": self.host.catalog.values.encode(result), "events": self._events_after(0)}
         text = pack({**message, "journal": log.dump()})
         if limit is not None and len(text) > limit and log.info.status == "completed":
@@ -172,9 +171,8 @@ class RunWorkflow:
         rest = {"result": self.host.catalog.values.encode(result), "events": "[]"}
         return ending, pack({**ending, **rest, "journal": {**log.dump(), "records": []}})
 
-    def _waiting(self) -> dict[str, Any]:
-        waiting = (self._session.run.waiting if self._session else None) or {}
-        return {identity: question for identity, question in waiting.items() if not question.settled.is_set()}
+    def _waiting(self) -> dict[str, LiveQuestion]:
+        return self._session.run.unanswered if self._session else {}
 
     @workflow.query
     def news(self, after: int) -> str:
@@ -195,16 +193,7 @@ class RunWorkflow:
                 "message": f"{progress.path} has done {progress.iteration:,}{total}." if progress else "",
                 "elapsed": session.run.clock.elapsed,
                 "usage": dataclasses.asdict(session.usage),
-                "pending": [
-                    {
-                        "id": p.id,
-                        "path": p.path,
-                        "kind": p.kind,
-                        "question": p.question,
-                        "input": preview(p.input),
-                    }
-                    for p in (question.pending for question in self._waiting().values())
-                ],
+                "pending": [summarize_question(question.pending) for question in self._waiting().values()],
             }
         text = pack(dumped)
         return text if limit is None or len(text) <= limit else pack({**dumped, "records": []})

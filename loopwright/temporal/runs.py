@@ -22,16 +22,16 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from loopwright.core.base.errors import LoopwrightError, UnknownRun, UsageError
 from loopwright.core.journal.store import Store
-from loopwright.temporal.memory import MemoryLog, MemoryStore
-from loopwright.temporal.wire import Values, limit_of, unpack
+from loopwright.temporal.payloads import Values, limit_of, unpack
+from loopwright.temporal.store import MemoryLog, MemoryStore
 
-PASSING = (RPCStatusCode.UNAVAILABLE, RPCStatusCode.DEADLINE_EXCEEDED, RPCStatusCode.CANCELLED, RPCStatusCode.UNKNOWN)
+_OUTAGE = (RPCStatusCode.UNAVAILABLE, RPCStatusCode.DEADLINE_EXCEEDED, RPCStatusCode.CANCELLED, RPCStatusCode.UNKNOWN)
 """The errors of a server that is restarting."""
 QUERY_TIMEOUT = timedelta(seconds=20)
 
 
 @contextlib.contextmanager
-def in_plain_words(client: Client) -> Iterator[None]:
+def translate_errors(client: Client) -> Iterator[None]:
     """Turn the SDK's errors into Loopwright's."""
     try:
         yield
@@ -62,7 +62,7 @@ def is_running(execution: WorkflowExecutionDescription) -> bool:
     return execution.status in (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
 
 
-async def last_word(client: Client, run_id: str, execution: str | None) -> dict[str, Any] | None:
+async def final_message(client: Client, run_id: str, execution: str | None) -> dict[str, Any] | None:
     """Wait for the message that a run ends with. None if it was ended from outside, as by terminating it."""
     while True:
         try:
@@ -71,14 +71,14 @@ async def last_word(client: Client, run_id: str, execution: str | None) -> dict[
             cause = failure.cause
             return unpack(cause.details[0]) if isinstance(cause, ApplicationError) and cause.details else None
         except RPCError as error:
-            if error.status not in PASSING:
+            if error.status not in _OUTAGE:
                 raise
             await asyncio.sleep(0.5)
 
 
 async def journal_of(client: Client, execution: WorkflowExecutionDescription) -> MemoryLog:
     """A run as it stands. It has no records if they are more than the client can carry."""
-    ending = None if is_running(execution) else await last_word(client, execution.id, execution.run_id)
+    ending = None if is_running(execution) else await final_message(client, execution.id, execution.run_id)
     log = await _from_a_worker(client, execution) if ending is None else MemoryLog.load(ending["journal"])
     if ending is None and not is_running(execution):
         log.update("crashed", log.info.details)
@@ -118,7 +118,7 @@ async def cancel(client: Client, run_id: str, patience: float) -> str:
         )
     await client.get_workflow_handle(run_id).cancel()
     try:
-        ending = await asyncio.wait_for(last_word(client, run_id, execution.run_id), patience)
+        ending = await asyncio.wait_for(final_message(client, run_id, execution.run_id), patience)
     except TimeoutError:
         return "running"
     return "crashed" if ending is None else str(ending["journal"]["info"]["status"])
@@ -126,5 +126,5 @@ async def cancel(client: Client, run_id: str, patience: float) -> str:
 
 async def require_namespace(client: Client) -> None:
     """Raise unless the client may use its namespace."""
-    with in_plain_words(client):
+    with translate_errors(client):
         await client.workflow_service.describe_namespace(DescribeNamespaceRequest(namespace=client.namespace))

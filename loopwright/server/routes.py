@@ -1,8 +1,8 @@
-"""The API for workflows and runs."""
+"""The API's routes, for workflows, runs and artifacts."""
 
-from collections.abc import Callable
 from functools import partial
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
+from urllib.parse import quote
 
 from fastapi import APIRouter, Header, Query, Response
 from fastapi.responses import StreamingResponse
@@ -17,9 +17,8 @@ from loopwright.core.values.conversion import preview
 from loopwright.debugger.summary import overview, summarize
 from loopwright.llm import LlmAgent
 from loopwright.server.runs import Runs, Workflows, require_accepted
-from loopwright.server.shapes import Answer, Fork, NewRun, Run, Workflow, as_json
-
-T = TypeVar("T")
+from loopwright.server.shapes import Answer, Edit, Fork, NewRun, Run, Workflow, as_json
+from loopwright.tools.artifact_store import Artifact, ArtifactInfo, ArtifactStore
 
 
 def _chats(agent: BaseAgent) -> bool:
@@ -34,22 +33,19 @@ def run_routes(workflows: Workflows, runs: Runs, store: Store, model: ModelLike 
     router = APIRouter()
     services: dict[str, Any] = {"store": store, "model": model, "deps": deps}
 
-    async def stored(read: Callable[..., T], *arguments: Any) -> T:
-        return await engine.in_thread(read, *arguments)
-
     async def begin(method: Any, *arguments: Any, **options: Any) -> str:
         return (await runs.begin(partial(method, *arguments, wait=True, **services, **options))).run_id
 
     async def agent_of(run_id: str) -> BaseAgent:
         await runs.released(run_id)
-        return workflows.of(await stored(store.info, run_id))
+        return workflows.of(await engine.in_thread(store.info, run_id))
 
     def describe(info: RunInfo) -> dict[str, Any]:
         live = runs.facts(info.run_id) if info.status == "running" else {}
         return {**overview(info), "workflow": workflows.name_of(info), **live}
 
     async def reply(run_id: str, status: int = 200) -> Response:
-        return as_json(describe(await stored(store.info, run_id)), status)
+        return as_json(describe(await engine.in_thread(store.info, run_id)), status)
 
     async def continued(agent: BaseAgent, after: str, body: NewRun) -> tuple[list[Message], dict[str, Any]]:
         """The input and the state of a run that adds a message to an earlier one's conversation."""
@@ -57,7 +53,7 @@ def run_routes(workflows: Workflows, runs: Runs, store: Store, model: ModelLike 
             raise UsageError(f"{body.workflow} cannot chat: that takes an LLM agent with no `prompt` of its own")
         if not (isinstance(body.input, str) and body.input.strip()):
             raise UsageError("with `after`, the `input` is the next message: give some text")
-        if await agent_of(after) is not agent or (await stored(store.info, after)).status != "completed":
+        if await agent_of(after) is not agent or (await engine.in_thread(store.info, after)).status != "completed":
             raise UsageError(f"run {after} is not a completed run of {body.workflow}: resume it, or start anew")
         earlier = await agent.resume(after, **services)  # a replay, which calls no model and no tool
         if not earlier.messages:
@@ -82,7 +78,7 @@ def run_routes(workflows: Workflows, runs: Runs, store: Store, model: ModelLike 
     @router.get("/runs", response_model=list[Run])
     async def list_runs(limit: Annotated[int, Query(ge=1)] = 200, offset: Annotated[int, Query(ge=0)] = 0) -> Response:
         """The store's runs, newest first, whichever process started them."""
-        return as_json([describe(info) for info in (await stored(store.runs))[offset : offset + limit]])
+        return as_json([describe(info) for info in (await engine.in_thread(store.runs))[offset : offset + limit]])
 
     @router.post("/runs", status_code=201, response_model=Run)
     async def start_run(body: NewRun) -> Response:
@@ -98,14 +94,14 @@ def run_routes(workflows: Workflows, runs: Runs, store: Store, model: ModelLike 
     async def follow_run(run_id: str, last_event_id: Annotated[int, Header()] = 0) -> Response:
         """Server-sent events, until the run ends. The status is 204 if this server holds none of the run's."""
         if (feed := runs.feeds.get(run_id)) is None:
-            await stored(store.info, run_id)
+            await engine.in_thread(store.info, run_id)
             return Response(status_code=204)
         return StreamingResponse(feed.read(last_event_id), media_type="text/event-stream")
 
     @router.get("/runs/{run_id:path}/report", include_in_schema=False)
     async def read_report(run_id: str) -> Response:
         """The data of the run's report. It is for the page alone, and changes with it."""
-        return await stored(lambda: as_json(summarize(store, run_id)))
+        return await engine.in_thread(lambda: as_json(summarize(store, run_id)))
 
     @router.post("/runs/{run_id:path}/answer", response_model=Run)
     async def answer(run_id: str, body: Answer) -> Response:
@@ -120,7 +116,7 @@ def run_routes(workflows: Workflows, runs: Runs, store: Store, model: ModelLike 
     @router.post("/runs/{run_id:path}/cancel", response_model=Run)
     async def cancel(run_id: str) -> Response:
         """Ask a run to stop, in whichever process it is. It can be resumed."""
-        if not (runs.cancel(run_id) or await stored(store.cancel, run_id)):
+        if not (runs.cancel(run_id) or await engine.in_thread(store.cancel, run_id)):
             raise RunConflict(f"run {run_id} has already ended")
         return await reply(run_id)
 
@@ -139,5 +135,39 @@ def run_routes(workflows: Workflows, runs: Runs, store: Store, model: ModelLike 
     async def read_run(run_id: str) -> Response:
         """A run's status, usage and pending questions."""
         return await reply(run_id)
+
+    return router
+
+
+def artifact_routes(artifacts: ArtifactStore) -> APIRouter:
+    """The routes under `/api/artifacts`."""
+    router = APIRouter()
+
+    @router.get("")
+    def list_artifacts(run_id: str | None = None) -> list[ArtifactInfo]:
+        """The latest version of each artifact, newest first."""
+        return artifacts.list(run_id=run_id)
+
+    @router.get("/{id}")
+    def read_artifact(id: int, version: int | None = None) -> Artifact:
+        """One version, by default the latest."""
+        return artifacts.get(id, version)
+
+    @router.get("/{id}/download", response_class=Response)
+    def download_artifact(id: int, version: int | None = None) -> Response:
+        """The exact content, as a file that no browser shows as a page."""
+        artifact = artifacts.get(id, version)
+        headers = {"content-disposition": f"attachment; filename*=UTF-8''{quote(artifact.file_name)}"}
+        return Response(artifact.content, headers=headers, media_type="application/octet-stream")
+
+    @router.patch("/{id}")
+    def edit_artifact(id: int, body: Edit) -> Artifact:
+        """Save a new version."""
+        return artifacts.update(id, body.content, title=body.title, base_version=body.base_version)
+
+    @router.delete("/{id}", status_code=204)
+    def delete_artifact(id: int) -> None:
+        """Delete an artifact with all its versions."""
+        artifacts.delete(id)
 
     return router

@@ -1,4 +1,8 @@
-"""A run in workflow code: it sends its leaves to workers, and winds down when its history grows long."""
+"""The executor inside a workflow: it sends leaves to workers, and winds the run down when its history grows long.
+
+That is a handover: the run halts, the workflow continues as new, and the next execution resumes the run. No one asked
+for it, so it must not show.
+"""
 
 from __future__ import annotations
 
@@ -22,13 +26,11 @@ from loopwright.core.execution.run import Run
 from loopwright.core.runtime import engine
 from loopwright.llm.agent_tool import _Count
 from loopwright.llm.tools import Tool
-from loopwright.temporal import consulting, handover, steps, waiting
+from loopwright.temporal import activities
 from loopwright.temporal.catalog import is_own
-from loopwright.temporal.handover import HANDOVER
-from loopwright.temporal.hosting import Hosting
-from loopwright.temporal.runtime import WINDOW, WorkflowRuntime
+from loopwright.temporal.payloads import unpack
+from loopwright.temporal.runtime import WINDOW, CancelScope, Event, Semaphore, WorkflowRuntime, wait_for_activity
 from loopwright.temporal.tracing import WorkflowTelemetry
-from loopwright.temporal.wire import unpack
 from loopwright.workflows.human import HumanAgent
 
 _UNLIMITED = timedelta(days=3650)
@@ -36,6 +38,10 @@ _STARTS = 5
 """How many workers may be lost on one repeatable leaf, which might be what kills them."""
 _BYTES_A_TASK = 1_000_000
 _LEAVES_A_TASK = 100
+HANDOVER = Reason("handover", "The run goes on in a new execution.")
+_HISTORY_BYTES = 20_000_000
+_WORTHWHILE = 0.2
+"""The share of its limit at which a history is worth ending, if that holds no branch up."""
 
 
 class WorkerLost(LoopwrightError):
@@ -52,7 +58,9 @@ class DispatchingRun(Run, Executor):
     runtime: WorkflowRuntime
     replays = True
 
-    def __init__(self, host: Hosting, run_id: str, model: ModelLike | None, settings: dict[str, Any]) -> None:
+    def __init__(
+        self, host: activities.HostedAgent, run_id: str, model: ModelLike | None, settings: dict[str, Any]
+    ) -> None:
         Run.__init__(self, run_id, None, model)
         Executor.__init__(self)
         self.executor = self
@@ -64,9 +72,9 @@ class DispatchingRun(Run, Executor):
         self._host = host
         self._limit: int | None = settings["limit"]
         self._history_events: int = settings["history_events"]
-        self._window = waiting.Semaphore(WINDOW)
-        self._consulting = waiting.Semaphore()
-        self._halted = waiting.Event()
+        self._window = Semaphore(WINDOW)
+        self._consulting = Semaphore()
+        self._halted = Event()
         self._running = 0
         self._sent = 0
         self._has_progressed = False
@@ -90,7 +98,7 @@ class DispatchingRun(Run, Executor):
         queue, next_start = self._paces.setdefault(rate, (engine.Lock(), [self.inherited_starts.get(key, 0.0)]))
         async with queue:
             if (wait := next_start[0] - engine.now()) > 0:
-                with waiting.CancelScope() as deadline:
+                with CancelScope() as deadline:
                     deadline.cancel_in(wait)
                     await self._halted.wait()
             if self.halt is None:
@@ -119,23 +127,27 @@ class DispatchingRun(Run, Executor):
         detached.hold_timeout(ctx)
         async with self._window:
             if self.halt is None:
-                await self.runtime.ration.take(1 / _LEAVES_A_TASK)
+                await self.runtime.budget.take(1 / _LEAVES_A_TASK)
             self._require_room()
             try:
-                order = steps.order(self._host.catalog, ctx, value, self._limit)
+                request = activities.step_request(self._host.catalog, ctx, value, self._limit)
             except LoopwrightError as error:
                 raise Fatal(ctx.path, error) from None
-            self.runtime.ration.spend(len(order) / _BYTES_A_TASK)
+            self.runtime.budget.spend(len(request) / _BYTES_A_TASK)
             self._running += 1
             try:
-                return await leaves.attempt(ctx, value, starts, functools.partial(self._do, order))
+                return await leaves.attempt(ctx, value, starts, functools.partial(self._run_activity, request))
             finally:
                 self._running -= 1
                 self._let_questions_go()
 
     def _require_room(self) -> None:
         """Raise if no leaf may start. A long history halts the run, which the next execution resumes."""
-        is_due = handover.is_due(self._history_events, others_run=self._running > 0)
+        info = workflow.info()
+        length, size = info.get_current_history_length(), info.get_current_history_size()
+        used = max(length / self._history_events, size / _HISTORY_BYTES)
+        # Branches would stand still until the running leaves end, so the halt is put off while it can be.
+        is_due = used >= 1 or (not self._running and (used >= _WORTHWHILE or info.is_continue_as_new_suggested()))
         if self.halt is None and is_due and self._has_progressed:
             self.halt = HANDOVER
             self.clock.hold()  # or the wait for a long leaf would count against the guards of the branches it holds up
@@ -150,14 +162,14 @@ class DispatchingRun(Run, Executor):
             for question in (self.waiting or {}).values():
                 question.settled.set()
 
-    async def _do(self, order: str, ctx: Call, value: Any) -> leaves.Outcome:
+    async def _run_activity(self, request: str, ctx: Call, value: Any) -> leaves.Outcome:
         agent = detached.agent_of(ctx)
         if isinstance(agent, Tool):
             await tool_calls.announce(ctx, "running", value)
         self._sent += 1
         handle = workflow.start_activity(
             self._host.step_activity,
-            order,
+            request,
             activity_id=f"{self._sent} {ctx.path[-200:]}",  # a replay that went astray cannot take another's result
             start_to_close_timeout=_UNLIMITED,
             heartbeat_timeout=self._host.heartbeat_timeout,
@@ -166,15 +178,15 @@ class DispatchingRun(Run, Executor):
         )
         reply = None
         try:
-            await waiting.ended(handle)
+            await wait_for_activity(handle)
         finally:
             if handle.done() and not handle.cancelled() and handle.exception() is None:
                 detached.absorb(ctx, reply := unpack(handle.result()))
                 self._has_progressed = True
-        if reply is not None and "timed_out" in reply:
-            await detached.time_out(ctx)
         if reply is not None:
-            outcome: leaves.Outcome = steps.outcome_of(self._host.catalog, ctx, reply)
+            if "timed_out" in reply:
+                await detached.time_out(ctx)
+            outcome: leaves.Outcome = activities.outcome_of(self._host.catalog, ctx, reply)
             return outcome
         if not isinstance(error := handle.exception(), exceptions.ActivityError):
             raise error or AssertionError
@@ -187,17 +199,17 @@ class DispatchingRun(Run, Executor):
         async with self._consulting:
             self._sent += 1
             key, values = f"{workflow.info().run_id}/{self._sent}", self._host.catalog.values
-            self._host.consultations[key] = functools.partial(
-                consulting.answer, values, choose, engine.now(), self._limit
+            self._host.decisions[key] = functools.partial(
+                activities.run_decision, values, choose, engine.now(), self._limit
             )
             try:
                 handle = workflow.start_local_activity(
-                    self._host.consult_activity, key, start_to_close_timeout=_UNLIMITED, summary=ctx.path[-200:]
+                    self._host.decision_activity, key, start_to_close_timeout=_UNLIMITED, summary=ctx.path[-200:]
                 )
-                await waiting.ended(handle)
+                await wait_for_activity(handle)
             finally:
-                self._host.consultations.pop(key, None)
-        return steps.outcome_of(self._host.catalog, ctx, unpack(handle.result()))
+                self._host.decisions.pop(key, None)
+        return activities.outcome_of(self._host.catalog, ctx, unpack(handle.result()))
 
     def items(self, ctx: Call, source: Callable[[], Any]) -> AsyncIterator[Any]:
-        return consulting.RecordedItems(ctx, source, self._host.catalog.values, self.consult)
+        return activities.RecordedItems(ctx, source, self._host.catalog.values, self.consult)

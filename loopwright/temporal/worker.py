@@ -11,10 +11,9 @@ from temporalio.worker import Worker
 from loopwright.core.api.agent import BaseAgent, source_of
 from loopwright.core.base.errors import UsageError
 from loopwright.core.base.model import ModelLike
-from loopwright.temporal import steps
+from loopwright.temporal.activities import HostedAgent, run_step
 from loopwright.temporal.catalog import Catalog
-from loopwright.temporal.execution import RunWorkflow
-from loopwright.temporal.hosting import Hosting
+from loopwright.temporal.workflow import RunWorkflow
 
 
 def workflow_type(agent: BaseAgent) -> str:
@@ -38,21 +37,21 @@ class Host:
         self.task_queue = name = workflow_type(agent)
         """The default task queue."""
         heartbeat = timedelta(seconds=heartbeat_timeout)
-        hosting = Hosting(Catalog(agent), self.model, heartbeat, f"{name}-step", f"{name}-consult")
+        hosted = HostedAgent(Catalog(agent), deps, self.model, heartbeat, f"{name}-step", f"{name}-consult")
 
-        @activity.defn(name=hosting.step_activity)
-        async def step(order: str) -> str:
-            return await steps.perform(hosting.catalog, deps, self.model, order)
+        @activity.defn(name=hosted.step_activity)
+        async def step(request: str) -> str:
+            return await run_step(hosted, request)
 
-        @activity.defn(name=hosting.consult_activity)
-        async def consult(key: str) -> str:
-            return await hosting.consultations[key]()
+        @activity.defn(name=hosted.decision_activity)
+        async def decide(key: str) -> str:
+            return await hosted.decisions[key]()
 
         # Temporal's SDK wants the run method to be the class's own, which it judges by their names.
-        members = {"host": hosting, "__module__": RunWorkflow.__module__}
+        members = {"host": hosted, "__module__": RunWorkflow.__module__}
         own = type(RunWorkflow.__name__, (RunWorkflow,), members)
         self.workflows: list[type] = [workflow.defn(name=name, sandboxed=False)(own)]
-        self.activities: list[Callable[..., Any]] = [step, consult]
+        self.activities: list[Callable[..., Any]] = [step, decide]
 
     def worker(self, client: Client, *, task_queue: str | None = None, slots: int = 100, **options: Any) -> Worker:
         """A worker that runs up to `slots` leaves at once. `options` go to Temporal's `Worker`."""

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from loopwright.core.journal.store import Record, RunInfo
-from loopwright.temporal.wire import Values
+from loopwright.temporal.payloads import Values
 
 
 def _ancestors(address: str) -> list[str]:
