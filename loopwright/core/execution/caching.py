@@ -112,6 +112,7 @@ def key_of(ctx: Call, value: Any) -> Key | None:
     # Samples of one input must differ, so each has an entry of its own.
     samples = [loop.iteration for loop in ctx._scope.enclosing_loops() if loop._is_independent or loop._holds_a_vote]
     parts = (*parts, samples) if samples else parts
+    parts = (*parts, repeat) if (repeat := ctx._enclosing_repeat()) else parts
     return Key(strict_fingerprint(tuple(part.current if type(part) is _Code else part for part in parts)), parts)
 
 

@@ -44,6 +44,8 @@ class Call:
     _so_far: Callable[[], Any] | None = None
     _failure: StepFailed | None = None
     _counts: dict[str, int] | None = None
+    _repeat: int | None = None
+    """Set on a call that stands for a run of its own: which repeat of its input it is."""
 
     def __init__(self, parent: Self | None, plan: Plan, key: object, scope: Scope) -> None:
         self._parent: Self | None = parent
@@ -161,6 +163,13 @@ class Call:
                 address, agent_path = (f"{address}/{name}", f"{agent_path}/{name}") if address else (name, name)
             ctx._place = address, agent_path
         return address, agent_path
+
+    def _enclosing_repeat(self) -> int | None:
+        """The `_repeat` of the subrun that this call is in, if it is in one."""
+        ctx: Call | None = self
+        while ctx is not None and ctx._repeat is None:
+            ctx = ctx._parent
+        return None if ctx is None else ctx._repeat
 
     def _find_loop(self, name: str | None) -> LoopFrame:
         names = []

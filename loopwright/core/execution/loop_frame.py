@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from loopwright.core.base.usage import Usage
+from loopwright.core.base.usage import NO_USAGE, Usage
 from loopwright.core.definitions.fields import maybe_await
 from loopwright.core.journal.addresses import AFTER, BEFORE
 from loopwright.core.runtime.timer import Timer
@@ -29,6 +29,10 @@ class LoopFrame(Loop):
     _cannot_repeat = False
     """Whether a stored step that is not repeatable has finished in it."""
     _between: tuple[str, Any] | None = None
+    _sample_usage = NO_USAGE
+    """What the sample that counted last had spent. `usage` includes those that run ahead."""
+    _on_call: Callable[[Any, Any, Usage], None] | None = None
+    """Told the input, the output and the cost of each call that a condition makes."""
 
     def __init__(self, ctx: Call, initial: Any, timer: Timer, accumulated: Callable[[], Any]) -> None:
         super().__init__(ctx._plan.name, initial)
@@ -57,7 +61,12 @@ class LoopFrame(Loop):
         return self._scope.state
 
     async def call(self, agent: Any, value: Any = None) -> Any:
-        return await self._context().call(agent, value)
+        ctx = self._context()
+        scope = ctx._scope = ctx._scope.metered()
+        output = await ctx.call(agent, value)
+        if self._on_call is not None:
+            self._on_call(value, output, scope.meter.total)
+        return output
 
     async def decide(self, choose: Callable[[], Any], *, key: str | None = None) -> Any:
         if not self._is_recorded:

@@ -90,6 +90,7 @@ class Overlap:
         state.scope.absorb(scope, state=False)
         state.scope.lane.live = state.scope.lane.live or scope.lane.live
         loop._scope = self._between.but(state=scope.state)
+        loop._sample_usage = scope.meter.total
         loop._report(own._stage, own._metric)
         loop._cannot_repeat |= own._cannot_repeat
         if isinstance(leaving := sample.error, LoopExit):
@@ -122,7 +123,7 @@ class Overlap:
             own.iteration, own.output, own.verdict, own._stage, own._metric = index, None, None, None, None
             own._accumulated = lambda: None
             own._scope = state.scope.isolated().but(lane=Lane(self._live), loop=own)
-            ctx = type(state.ctx)(state.ctx, body, f"{FORK}/{index}", own._scope)
+            ctx = type(state.ctx)(state.ctx, body, f"{FORK}/{index}", own._scope.metered())
             self._samples[index] = _Sample(ctx, copy_value(value))
             self._started += 1
             self._may_start.release()
