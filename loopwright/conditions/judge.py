@@ -24,7 +24,7 @@ from loopwright.core.strategies.condition import Condition, Outlook
 from loopwright.core.strategies.loop import Loop, names_of, subject_of
 from loopwright.core.values.conversion import as_content
 from loopwright.models.call import Ask, ModelUnavailable, ask_until_valid, model_call, require_whole
-from loopwright.models.choice import ModelChoice
+from loopwright.models.resolve import ModelChoice
 from loopwright.models.structured import Structured
 
 _INSTRUCTIONS = (

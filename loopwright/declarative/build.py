@@ -31,7 +31,7 @@ from loopwright.declarative.yaml.document import TOO_DEEP, Place
 from loopwright.declarative.yaml.syntax import DEEPEST
 from loopwright.llm.toolbox import ToolLike
 from loopwright.llm.toolset import Toolset
-from loopwright.models.choice import ModelChoice
+from loopwright.models.resolve import ModelChoice
 from loopwright.workflows.branch import BranchAgent
 
 _MOST_SETTINGS = 10_000

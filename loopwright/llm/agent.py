@@ -30,7 +30,7 @@ from loopwright.llm.hooks import checked, checked_content
 from loopwright.llm.tool_loop import ToolLoop
 from loopwright.llm.toolbox import Toolbox, ToolLike
 from loopwright.models.call import Ask, ask_until_valid, is_bad_reply, require_whole
-from loopwright.models.choice import ModelChoice
+from loopwright.models.resolve import ModelChoice
 from loopwright.workflows.loop import Until
 
 

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from loopwright.core.base import extras
-from loopwright.core.base.model import Model, ModelRequest, ModelResponse, OnDelta
-from loopwright.models.connections import http_client
-from loopwright.models.http_model import HttpModel
+from loopwright.core.base.model import Model, ModelRequest
+from loopwright.models.http_model import Exchange, HttpModel
 from loopwright.models.prices import Price
 from loopwright.models.providers import Endpoint
+
+if TYPE_CHECKING:
+    import httpx2
 
 _DEFAULT_MAX_TOKENS = 8192
 _CHECKED = ("thinking", "temperature", "top_p", "top_k")
@@ -45,8 +47,7 @@ class AnthropicModel(HttpModel):
         super().__init__(name, endpoint, price, retries, retry_delay, idle_timeout)
         self.prompt_caching = prompt_caching
 
-    async def respond(self, request: ModelRequest, on_delta: OnDelta) -> ModelResponse:
-        await self._load_libraries()
+    def _exchange(self, http: httpx2.AsyncClient, request: ModelRequest) -> Exchange:
         from loopwright.models.hosted import clients, exchange
 
         overlay = dict(request.settings)
@@ -56,11 +57,10 @@ class AnthropicModel(HttpModel):
         elif request.temperature is not None:  # Claude's rules do not bind another maker's model.
             overlay.setdefault("temperature", request.temperature)
             request = dataclasses.replace(request, temperature=None)
-        async with http_client() as http:
-            model = clients.anthropic_model(self._target, http, overlay, is_claude=is_claude)
-            # A limit is required. Where reasoning has no budget of its own, it is left at the model's highest.
-            will_think = request.thinking or model.profile.get("thinking_enabled_by_default")
-            given = request.settings.get("thinking") or {}
-            if request.max_tokens is None and (given.get("type") in ("enabled", "disabled") or not will_think):
-                settings["max_tokens"] = _DEFAULT_MAX_TOKENS + given.get("budget_tokens", 0)
-            return await exchange.exchange(self._target, model, request, settings, on_delta)
+        model = clients.anthropic_model(self._target, http, overlay, is_claude=is_claude)
+        # A limit is required. Where reasoning has no budget of its own, it is left at the model's highest.
+        will_think = request.thinking or model.profile.get("thinking_enabled_by_default")
+        given = request.settings.get("thinking") or {}
+        if request.max_tokens is None and (given.get("type") in ("enabled", "disabled") or not will_think):
+            settings["max_tokens"] = _DEFAULT_MAX_TOKENS + given.get("budget_tokens", 0)
+        return exchange.stream(self._target, model, request, settings)

@@ -6,14 +6,20 @@ import json
 import math
 import re
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 
-from loopwright.core.base.media import Media
-from loopwright.core.base.model import ContextOverflow, MediaRefused, ModelError, ModelUnusable, OutOfCredit
-from loopwright.models.providers import Endpoint
+from loopwright.core.base.model import (
+    ContextOverflow,
+    MediaRefused,
+    ModelError,
+    ModelRequest,
+    ModelUnusable,
+    OutOfCredit,
+)
+from loopwright.models.providers import Target
 
 _OVERFLOW = re.compile(
     r"context_length_exceeded|exceed_context_size|maximum context length|maximum prompt length"
@@ -48,17 +54,10 @@ _LONGEST_QUOTE = 600
 
 
 def refusal(
-    endpoint: Endpoint,
-    name: str,
-    body: Any,
-    status: int | None = None,
-    headers: Mapping[str, str] | None = None,
-    media: Sequence[Media] = (),
+    target: Target, request: ModelRequest, body: Any, status: int | None, headers: Mapping[str, str] | None = None
 ) -> ModelError:
-    """The error for an HTTP failure, or for an error frame (which has no `status`) inside a successful response.
-
-    `media` is what the request held, so that the error can name it if the server would not take it.
-    """
+    """The error for an HTTP failure, or for an error frame (which has no `status`) inside a successful response."""
+    endpoint, name = target.endpoint, target.name
     error = innermost_error(body)
     quote = endpoint.redact(error_message(error))[:_LONGEST_QUOTE]
     said = f"answered HTTP {status}: {quote}" if status else f"reported an error: {quote}"
@@ -79,6 +78,7 @@ def refusal(
     if status in (401, 403) or _BAD_KEY.search(evidence):
         kind = ModelError if status == 403 and _FLAGGED.search(evidence) else ModelUnusable
         return kind(f"{said}\nCheck that {endpoint.key_source} gives a valid key that may use this model.")
+    media = [item for message in request.messages for item in message.media]
     if media and _is_about_media(quote.replace(name, ""), status):
         shown = ", ".join(
             dict.fromkeys(f"{item.name} ({item.media_type})" if item.name else item.media_type for item in media)

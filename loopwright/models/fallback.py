@@ -18,7 +18,7 @@ from loopwright.core.base.model import (
     load_libraries,
 )
 from loopwright.core.base.usage import Usage
-from loopwright.models.listener import current_listener
+from loopwright.models.call import current_listener
 from loopwright.models.media_types import for_model
 from loopwright.models.resolve import resolve_model
 

@@ -3,35 +3,28 @@
 from __future__ import annotations
 
 import math
+from abc import abstractmethod
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from dataclasses import replace
 from importlib import import_module
-from typing import NamedTuple
+from typing import TYPE_CHECKING
 
 from loopwright.core.base.errors import UsageError
 from loopwright.core.base.media import MEDIA_TYPES
-from loopwright.core.base.model import Model, ModelError
+from loopwright.core.base.model import Delta, Model, ModelRequest, ModelResponse, OnDelta
 from loopwright.core.base.usage import Usage
 from loopwright.core.runtime import engine
-from loopwright.models.connections import ssl_context
 from loopwright.models.prices import Price, listed_price
-from loopwright.models.providers import Endpoint
+from loopwright.models.providers import Endpoint, Target
+from loopwright.models.transport import http_client, ssl_context
 
-_LONGEST_MESSAGE = 1600
+if TYPE_CHECKING:
+    import httpx2
+
+Exchange = AsyncGenerator[Delta | ModelResponse]
+"""A reply's fragments, then the reply. A generator, so an error from `on_delta` is not taken for the provider's."""
 _loaded: set[tuple[str, ...]] = set()
-
-
-class Target(NamedTuple):
-    """What one request needs to know of the model that it is for."""
-
-    identity: str
-    name: str
-    endpoint: Endpoint
-    idle_timeout: float
-    has_own_price: bool
-
-    def named(self, error: ModelError) -> ModelError:
-        """`error` with the model's name, and without its secrets. Raise it unchained: its cause may quote them."""
-        message = self.endpoint.redact(f"{self.identity} {error}")[:_LONGEST_MESSAGE]
-        return type(error)(message, retryable=error.retryable, retry_after=error.retry_after)
 
 
 class HttpModel(Model):
@@ -76,6 +69,24 @@ class HttpModel(Model):
     def price(self, usage: Usage) -> float | None:
         return self._price.of(usage) if self._price else listed_price(self.name, self._endpoint.public_url, usage)
 
+    async def respond(self, request: ModelRequest, on_delta: OnDelta) -> ModelResponse:
+        await self._load_libraries()
+        async with http_client() as http:
+            return await self._pass_on(self._exchange(http, request), on_delta)
+
+    @abstractmethod
+    def _exchange(self, http: httpx2.AsyncClient, request: ModelRequest) -> Exchange:
+        """Make one attempt at `request` over `http`."""
+
+    async def _pass_on(self, exchange: Exchange, on_delta: OnDelta) -> ModelResponse:
+        async with aclosing(exchange) as items:
+            async for item in items:
+                if isinstance(item, ModelResponse):
+                    response = item
+                elif item.text or item.name:
+                    await on_delta(item)
+        return replace(response, cost=None) if self._price else response
+
     async def _load_libraries(self) -> None:
         if self._libraries not in _loaded:
             await engine.in_thread(self._load_now)
@@ -89,4 +100,4 @@ class HttpModel(Model):
 
     @property
     def _target(self) -> Target:
-        return Target(self.identity, self.name, self._endpoint, self.idle_timeout, self._price is not None)
+        return Target(self.identity, self.name, self._endpoint, self.idle_timeout)

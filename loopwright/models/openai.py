@@ -2,25 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import Mapping
 from contextlib import aclosing
-from dataclasses import replace
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from loopwright.core.base.errors import UsageError
-from loopwright.core.base.model import Delta, Model, ModelError, ModelRequest, ModelResponse, OnDelta
+from loopwright.core.base.model import Model, ModelError, ModelRequest
 from loopwright.models.chat import ollama
 from loopwright.models.chat.reading import Refused, read_reply
 from loopwright.models.chat.reply import Reply
 from loopwright.models.chat.request import encode, request_body
-from loopwright.models.chat.transport import post
 from loopwright.models.chat.unsupported import OptionalFields
-from loopwright.models.connections import http_client
 from loopwright.models.failures import refusal
-from loopwright.models.http_model import HttpModel
+from loopwright.models.http_model import Exchange, HttpModel
 from loopwright.models.prices import Price
 from loopwright.models.providers import PROVIDERS, Endpoint
+from loopwright.models.transport import post
+from loopwright.models.wire import Origin
 
 if TYPE_CHECKING:
     import httpx2
@@ -62,43 +61,28 @@ class OpenAIModel(HttpModel):
         # OpenAI's reasoning models reject the old field, and many other servers ignore the new one.
         self.max_tokens_field = max_tokens_field or ("max_completion_tokens" if self._at_openai else "max_tokens")
 
-    async def respond(self, request: ModelRequest, on_delta: OnDelta) -> ModelResponse:
-        await self._load_libraries()
-        async with http_client() as http, aclosing(self._exchange(http, request)) as items:
-            async for item in items:
-                if isinstance(item, ModelResponse):
-                    response = item
-                elif item.text or item.name:
-                    await on_delta(item)
-        if self._at_ollama and response.usage:
-            ollama.warn_if_prompt_was_cut(self.identity, request, response.usage)
-        return replace(response, cost=None) if self._price else response
-
-    async def _exchange(self, http: httpx2.AsyncClient, request: ModelRequest) -> AsyncGenerator[Delta | ModelResponse]:
-        # A generator, so that an error from the caller's `on_delta` is never taken for the provider's.
+    async def _exchange(self, http: httpx2.AsyncClient, request: ModelRequest) -> Exchange:
         optional = OptionalFields(self.identity, request)
         if self._at_openai:  # There it is the default, and reasoning models reject it.
             optional.fields.pop("parallel_tool_calls", None)
-        source = {"provider": self.provider, "server": self._endpoint.public_url}
+        target, origin = self._target, Origin(self.provider, self._endpoint.public_url)
         limit = {} if request.max_tokens is None else {self.max_tokens_field: request.max_tokens}
         while True:
-            body = request_body(request, {"model": self.name, **limit, **optional.fields}, source)
-            reply = Reply(source, {tool.name for tool in request.tools}, body.get(self.max_tokens_field))
+            body = request_body(request, {"model": self.name, **limit, **optional.fields}, origin)
+            reply = Reply(origin, {tool.name for tool in request.tools}, body.get(self.max_tokens_field))
             try:
-                async with (
-                    post(http, self._endpoint, encode(body), self.idle_timeout) as stream,
-                    aclosing(read_reply(stream, reply)) as deltas,
-                ):
+                async with post(http, target, encode(body)) as stream, aclosing(read_reply(stream, reply)) as deltas:
                     async for delta in deltas:
                         yield delta
                 response = reply.response()
                 break
             except Refused as refused:
                 if reply.size or not optional.drop_refused(refused.error):
-                    media = [item for message in request.messages for item in message.media]
-                    error = refusal(self._endpoint, self.name, refused.error, refused.status, refused.headers, media)
-                    raise self._target.named(error) from None
+                    error = refusal(target, request, refused.error, refused.status, refused.headers)
+                    raise target.named(error) from None
             except ModelError as error:
-                raise self._target.named(error) from None
+                raise target.named(error) from None
         optional.remember()
+        if self._at_ollama and response.usage:
+            ollama.warn_if_prompt_was_cut(self.identity, request, response.usage)
         yield response

@@ -5,9 +5,11 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping
+from typing import NamedTuple
 from urllib.parse import parse_qsl, urlsplit
 
 from loopwright.core.base.errors import UsageError
+from loopwright.core.base.model import ModelError
 
 PROVIDERS = {
     "openai": "https://api.openai.com/v1",
@@ -24,6 +26,7 @@ _HEADER_VARIABLES: dict[str, dict[str, str]] = {
 }
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _SECRET_PARAMETER = re.compile(r"key|token|secret|sig|code|pass|auth", re.IGNORECASE)
+_LONGEST_MESSAGE = 1600
 _SHORTEST_SECRET = 8
 """Anything shorter is a placeholder such as "none", and hiding it would garble messages."""
 
@@ -110,3 +113,17 @@ class Endpoint:
         if not isinstance(value, str) or not (value.isascii() and value.strip().isprintable()):
             raise UsageError(f"{source} must be one line of ASCII text. Check it for stray characters.")
         return value.strip()
+
+
+class Target(NamedTuple):
+    """What one request needs to know of the model that it is for."""
+
+    identity: str
+    name: str
+    endpoint: Endpoint
+    idle_timeout: float
+
+    def named(self, error: ModelError) -> ModelError:
+        """`error` with the model's name, and without its secrets. Raise it unchained: its cause may quote them."""
+        message = self.endpoint.redact(f"{self.identity} {error}")[:_LONGEST_MESSAGE]
+        return type(error)(message, retryable=error.retryable, retry_after=error.retry_after)

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import os
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import PlainValidator, ValidationInfo
 
 from loopwright import models
 from loopwright.core.base.errors import UsageError
 from loopwright.core.base.model import Model, ModelLike, is_pydantic_ai_model
+from loopwright.core.definitions.fields import resolved
 from loopwright.models.providers import PROVIDERS
 
 PROVIDER_ADVICE = f"one of {', '.join(PROVIDERS)}, or another of Pydantic AI's, such as google, azure or bedrock"
@@ -62,3 +65,19 @@ def _is_pydantic_ai_provider(prefix: str) -> bool:
     except ValueError:
         return False
     return True
+
+
+def _checked(value: Any, info: ValidationInfo) -> Any:
+    if isinstance(value, str) and value.rpartition(":")[0].endswith(".py"):
+        value = resolved(value, info.context)
+    if isinstance(value, list | tuple) and value and None not in value:
+        return tuple(_checked(item, info) for item in value)
+    if value is None or isinstance(value, Model) or is_pydantic_ai_model(value):
+        return value
+    if isinstance(value, str) and is_model_name(value):
+        return value
+    raise ValueError(f'{value!r} is not a model. Write "provider:NAME" with {PROVIDER_ADVICE}, or give a Model')
+
+
+ModelChoice = Annotated[ModelLike | None, PlainValidator(_checked)]
+"""A model, its name, or a list of those to try in order. None leaves the choice to the run."""

@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from loopwright.core.definitions.output_types import adapter_for, problems_in
+from loopwright.models.schemas import with_schema
 
 _FENCE = re.compile(r"\s*+```[a-z]*[^\S\n]*\n(.*)```\s*", re.DOTALL)
 _THINKING = re.compile(r"\s*<think>.*?(</think>|\Z)", re.DOTALL)
@@ -26,9 +27,7 @@ class Structured:
             definitions = {"$defs": self.schema.pop("$defs")} if "$defs" in self.schema else {}
             wrapper = {"type": "object", "properties": {"value": self.schema}, "required": ["value"]}
             self.schema = {**wrapper, "additionalProperties": False, **definitions}
-        self.instructions = (
-            f"Reply with JSON only, following this schema:\n{json.dumps(self.schema, ensure_ascii=False)}"
-        )
+        self.instructions = with_schema("", self.schema)
 
     def read(self, text: str) -> Any:
         """The value in a reply, which may have prose around it, or raise `ValueError` saying what is wrong."""

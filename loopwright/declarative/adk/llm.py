@@ -23,7 +23,7 @@ from loopwright.declarative.adk.tools import AdkTool
 from loopwright.declarative.adk.transcript import TRANSFER, Transcript
 from loopwright.declarative.adk.turns import ANSWER, Turns
 from loopwright.llm.dispatch import part
-from loopwright.models.choice import ModelChoice
+from loopwright.models.resolve import ModelChoice
 from loopwright.models.structured import Structured
 
 

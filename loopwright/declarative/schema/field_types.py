@@ -17,7 +17,7 @@ from loopwright.core.execution.items import Over
 from loopwright.core.expressions.templates import Template
 from loopwright.llm.conversation import History
 from loopwright.llm.toolbox import ToolLike
-from loopwright.models.choice import ModelChoice
+from loopwright.models.resolve import ModelChoice
 
 Kind = Literal[
     "definition", "tool", "model", "output_type", "code", "template", "list", "mapping",

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from loopwright.core.base.messages import ToolCall
 from loopwright.core.base.model import Delta
-from loopwright.models.wire import Json, joined, json_object
+from loopwright.models.wire import Json, Origin, arguments_of, json_object, sendable
 
 _STRUCTURE = re.compile(r'\\.?|["{}]', re.DOTALL)
 _NAME_IN_ATTEMPT = re.compile(r'<function=([\w.-]+)|"name"\s*:\s*"([\w.-]+)"')
@@ -54,7 +53,7 @@ class _Call:
 
     @property
     def arguments(self) -> str:
-        return joined(self.pieces)
+        return sendable(*self.pieces)
 
     @property
     def is_whole(self) -> bool:
@@ -64,10 +63,10 @@ class _Call:
 class CallAssembler:
     """The tool calls of one reply. None is final until the reply ends."""
 
-    def __init__(self, source: Json, tool_names: set[str]) -> None:
+    def __init__(self, origin: Origin, tool_names: set[str]) -> None:
         self.size = 0
         """How many characters have come."""
-        self._source = source
+        self._origin = origin
         self._tool_names = tool_names
         self._calls: list[_Call] = []
         self._by_index: dict[object, list[_Call]] = {}
@@ -77,9 +76,7 @@ class CallAssembler:
         """Add a fragment to the call that it belongs to."""
         function = fragment.get("function") or {}
         id, name = str(fragment.get("id") or "").strip(), (function.get("name") or "").strip()
-        text = function.get("arguments")
-        if not isinstance(text, str):
-            text = "" if text is None else json.dumps(text, ensure_ascii=False)
+        text = arguments_of(function.get("arguments"))
         if fragment.get("index") is not None:
             self._index = fragment["index"]
 
@@ -116,7 +113,7 @@ class CallAssembler:
             half = arguments[: len(arguments) // 2]
             if arguments == half * 2 and json_object(half) is not None:
                 arguments = half
-            extra = self._source | {"extra_content": call.extra_content} if call.extra_content else {}
+            extra = self._origin.stamp({"extra_content": call.extra_content}) if call.extra_content else {}
             yield ToolCall(call.name, arguments, call.id, extra)
 
     def _owner(self, id: str, name: str) -> _Call:
@@ -152,4 +149,4 @@ def rejected_call(error: object) -> ToolCall | None:
     name, arguments = call.get("name"), call.get("arguments", call.get("parameters"))
     if not (name and isinstance(name, str)) or arguments is None:
         return None
-    return ToolCall(name, arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False))
+    return ToolCall(name, arguments_of(arguments))

@@ -10,8 +10,8 @@ from loopwright.models.chat.calls import rejected_call
 from loopwright.models.chat.ending import StreamEnd
 from loopwright.models.chat.reply import Reply
 from loopwright.models.chat.sse import FrameReader
-from loopwright.models.chat.transport import MAX_ERROR_BYTES, BrokenStream, Stream
 from loopwright.models.failures import innermost_error
+from loopwright.models.transport import MAX_ERROR_BYTES, BrokenStream, Stream
 from loopwright.models.wire import Json, json_object
 
 

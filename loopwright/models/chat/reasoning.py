@@ -1,15 +1,17 @@
-"""Gathers the reasoning that a server streams beside the text, in the form that it needs back."""
+"""Gathers the reasoning that a server streams, beside the text or in `<think>` tags, in the form that it needs back."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Literal
 
 from loopwright.core.base.messages import Thinking
-from loopwright.models.wire import Json, joined
+from loopwright.core.base.model import Delta
+from loopwright.models.wire import Json, Origin, sendable
 
 _TEXTS = ("text", "summary")
 _SEALS = ("signature", "data")
+OPEN, CLOSE = "<think>", "</think>"
 
 
 class Reasoning:
@@ -42,16 +44,16 @@ class Reasoning:
             self.size += len(text)
         return text
 
-    def finish(self, source: Json) -> Iterator[Thinking]:
-        """The reasoning, if there was any, marked with its `source`."""
+    def finish(self, origin: Origin) -> Iterator[Thinking]:
+        """The reasoning, if there was any, marked with its `origin`."""
         extra: Json = {"field": self._field} if self._field else {}
         if self._blocks:
             extra["reasoning_details"] = [
-                block | {key: joined(block[key]) for key in _TEXTS if block.get(key) is not None}
+                block | {key: sendable(*block[key]) for key in _TEXTS if block.get(key) is not None}
                 for block in self._blocks
             ]
         if self._pieces or extra:
-            yield Thinking(joined(self._pieces), source | extra)
+            yield Thinking(sendable(*self._pieces), origin.stamp(extra))
 
     def _merge(self, piece: Json) -> None:
         """Add a piece of `reasoning_details` to its block. A provider accepts a signed block back only whole."""
@@ -90,3 +92,43 @@ def _continues(block: Json, piece: Json) -> bool:
         return bool(piece["id"] == block["id"])
     # Some providers number every block 0. Without ids, encrypted blocks come whole and a signature ends a text.
     return not (piece.get("data") and block.get("data")) and not (piece.get("text") and block.get("signature"))
+
+
+class ThinkTags:
+    """Sorts streamed text into thinking and answer. It holds back only what may turn out to be a tag."""
+
+    def __init__(self) -> None:
+        self._place: Literal["before", "inside", "after", "answer"] = "before"
+        self._indent: list[str] = []
+        self._held = ""
+
+    def feed(self, text: str) -> Iterator[Delta]:
+        """The fragments that `text` settles."""
+        text, self._held = self._held + text, ""
+        if self._place == "before":
+            start = text.lstrip()
+            if start.startswith(OPEN):
+                self._place, text = "inside", start.removeprefix(OPEN)
+            elif OPEN.startswith(start):
+                self._indent.append(text.removesuffix(start))
+                self._held = start
+            else:
+                self._place, text = "answer", "".join(self._indent) + text
+        if self._place == "inside":
+            thought, closed, text = text.partition(CLOSE)
+            if closed:
+                self._place = "after"
+            elif (cut := thought.rfind("<")) >= 0 and CLOSE.startswith(thought[cut:]):
+                thought, self._held = thought[:cut], thought[cut:]
+            yield Delta("thinking", thought)
+        if self._place == "after" and (text := text.lstrip()):
+            self._place = "answer"
+        if self._place == "answer":
+            yield Delta("text", text)
+
+    def close(self) -> Iterator[Delta]:
+        """What was still held back when the reply ended."""
+        if self._place == "before":
+            yield Delta("text", "".join(self._indent) + self._held)
+        elif self._place == "inside":
+            yield Delta("thinking", self._held)

@@ -2,33 +2,34 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 from loopwright.core.base.messages import Message, Part, Text, Thinking, ToolCall
 from loopwright.core.base.model import Delta, ModelError, ModelResponse
 from loopwright.core.base.usage import Usage
 from loopwright.models.chat.calls import CallAssembler
 from loopwright.models.chat.ending import Ending
-from loopwright.models.chat.reasoning import Reasoning, plain_text
-from loopwright.models.chat.think_tags import ThinkTags
-from loopwright.models.chat.usage import reported_cost, reported_tokens
-from loopwright.models.wire import Json, joined
+from loopwright.models.chat.reasoning import Reasoning, ThinkTags, plain_text
+from loopwright.models.wire import Json, Origin, sendable
 
 MAX_REPLY_CHARACTERS = 8_000_000
+_CACHED_TOKENS = ("cached_tokens", "prompt_cache_hit_tokens", "num_cached_tokens")
 
 
 class Reply:
     """Gathers text, reasoning, calls and usage, in the forms that compatible servers really send.
 
-    `source` marks what only this server can be sent again. `max_tokens` is the request's output limit.
+    `origin` marks what only this server can be sent again. `max_tokens` is the request's output limit.
     """
 
-    def __init__(self, source: Json, tool_names: set[str], max_tokens: object) -> None:
+    def __init__(self, origin: Origin, tool_names: set[str], max_tokens: object) -> None:
         self.ending = Ending()
-        self._source = source
+        self._origin = origin
         self._max_tokens = max_tokens
-        self._calls = CallAssembler(source, tool_names)
+        self._calls = CallAssembler(origin, tool_names)
         self._reasoning = Reasoning()
         self._tags = ThinkTags()
         self._content: dict[str, list[str]] = {"text": [], "thinking": []}
@@ -53,8 +54,8 @@ class Reply:
             if label := choice.get("finish_reason"):
                 labels += [str(label) for label in (label, choice.get("native_finish_reason")) if label]
         if reported := frame.get("usage") or (frame.get("x_groq") or {}).get("usage"):
-            self._usage = reported_tokens(reported) or self._usage
-            self._cost = reported_cost(reported) if "cost" in reported else self._cost
+            self._usage = _reported_tokens(reported) or self._usage
+            self._cost = _reported_cost(reported) if "cost" in reported else self._cost
         for key in ("model", "id"):
             if (name := frame.get(key)) and isinstance(name, str):
                 self._names.setdefault(key, name)
@@ -79,10 +80,10 @@ class Reply:
         reason = self.ending.reason(calls, refused=self._refused, at_limit=at_limit)
         if reason == "tool_calls":
             calls = [call if call.arguments.strip() else replace(call, arguments="{}") for call in calls]
-        parts: list[Part] = list(self._reasoning.finish(self._source))
-        if (thought := joined(self._content["thinking"])).strip():
-            parts.append(Thinking(thought, self._source | {"tagged": True}))
-        if text := joined(self._content["text"]):
+        parts: list[Part] = list(self._reasoning.finish(self._origin))
+        if (thought := sendable(*self._content["thinking"])).strip():
+            parts.append(Thinking(thought, self._origin.stamp({"tagged": True})))
+        if text := sendable(*self._content["text"]):
             parts.append(Text(text))
         message = Message("assistant", (*parts, *calls))
         return ModelResponse(message, reason, usage, self._names.get("model"), self._names.get("id"), self._cost)
@@ -104,3 +105,24 @@ class Reply:
         for delta in deltas:
             self._content[delta.kind].append(delta.text)
             yield delta
+
+
+def _reported_tokens(reported: Json) -> Usage | None:
+    """The tokens in a `usage` object, if it counts any."""
+    prompt, completion, total = (reported.get(f"{kind}_tokens") for kind in ("prompt", "completion", "total"))
+    if not prompt or (completion is None and total is None):  # Servers that do not count send zeros.
+        return None
+    details = reported.get("prompt_tokens_details") or {}
+    counts = (details.get("cached_tokens"), *map(reported.get, _CACHED_TOKENS))
+    cached = min(prompt, next(filter(None, counts), 0))
+    written = min(prompt - cached, details.get("cache_write_tokens") or 0)
+    # Gemini bills thinking as output, but counts it only in the total.
+    return Usage(prompt, max(completion or 0, (total or 0) - prompt), cached, written)
+
+
+def _reported_cost(reported: Json) -> float | None:
+    """The dollars in a `usage` object, if it gives the whole bill."""
+    bills: list[Any] = [reported.get("cost")]
+    if reported.get("is_byok"):  # With the user's own upstream key, OpenRouter's `cost` is only its fee.
+        bills.append((reported.get("cost_details") or {}).get("upstream_inference_cost"))
+    return float(sum(bills)) if all(type(bill) in (int, float) and 0 <= bill < math.inf for bill in bills) else None

@@ -10,33 +10,16 @@ from loopwright.core.base.errors import UsageError
 from loopwright.core.base.media import Media
 from loopwright.core.base.messages import Message, Part, Text, Thinking, ToolCall, ToolResult
 from loopwright.core.base.model import ModelRequest, ToolSpec
-from loopwright.models.chat.think_tags import CLOSE, OPEN
-from loopwright.models.schemas import fits_strict_mode, portable_tool_schema, with_schema
-from loopwright.models.wire import Json, joined, json_object
-
-_THINKING_SETTINGS = ("reasoning", "thinking")
+from loopwright.models.chat.reasoning import CLOSE, OPEN
+from loopwright.models.schemas import portable_tool_schema, with_schema
+from loopwright.models.wire import Json, Origin, json_object, sendable
 
 
-def optional_fields(request: ModelRequest) -> Json:
-    """The fields that the request can do without, if a server does not support them."""
-    fields: Json = {"stream_options": {"include_usage": True}}
-    if request.tools:
-        fields["parallel_tool_calls"] = True  # llama.cpp's default is one call a turn.
-    if (schema := request.output_schema) is not None:
-        described = {"name": "output", "schema": schema, "strict": fits_strict_mode(schema)}
-        fields["response_format"] = {"type": "json_schema", "json_schema": described}
-    if request.temperature is not None:
-        fields["temperature"] = request.temperature
-    if request.thinking is not None and not any(map(request.settings.get, _THINKING_SETTINGS)):
-        fields["reasoning_effort"] = request.thinking or "none"
-    return fields
-
-
-def request_body(request: ModelRequest, fields: Json, source: Json) -> Json:
-    """The body, with `fields` added and the settings on top. Only reasoning that came from `source` goes back."""
+def request_body(request: ModelRequest, fields: Json, origin: Origin) -> Json:
+    """The body, with `fields` added and the settings on top. Only reasoning that came from `origin` goes back."""
     if request.settings.get("n") not in (None, 1):
         raise UsageError("A request has one reply, so the setting `n` must be 1. For several, use a MapAgent.")
-    body: Json = {"messages": [entry for message in request.messages for entry in _entries(message, source)], **fields}
+    body: Json = {"messages": [entry for message in request.messages for entry in _entries(message, origin)], **fields}
     if request.tools:
         body |= {"tools": list(map(_tool, request.tools)), "tool_choice": request.tool_choice}
     instructions = request.instructions
@@ -48,19 +31,15 @@ def request_body(request: ModelRequest, fields: Json, source: Json) -> Json:
 
 
 def encode(body: Json) -> bytes:
-    """`body` as UTF-8, with U+FFFD for each lone surrogate. Odd file names hold them."""
-    text = _as_json(body, separators=(",", ":"))
+    """`body` as UTF-8."""
+    try:
+        text = json.dumps(body, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"The request is not JSON ({error}). Check its settings and schemas.") from None
     try:
         return text.encode()
     except UnicodeEncodeError:
-        return joined([text]).encode()
-
-
-def _as_json(value: Any, separators: tuple[str, str] | None = None) -> str:
-    try:
-        return json.dumps(value, ensure_ascii=False, allow_nan=False, separators=separators)
-    except (TypeError, ValueError) as error:
-        raise UsageError(f"The request is not JSON ({error}). Check its settings and schemas.") from None
+        return sendable(text).encode()
 
 
 def overlaid(body: Json, settings: Mapping[str, Any]) -> Json:
@@ -80,9 +59,9 @@ def _tool(tool: ToolSpec) -> Json:
     return {"type": "function", "function": function}
 
 
-def _entries(message: Message, source: Json) -> Iterator[Json]:
+def _entries(message: Message, origin: Origin) -> Iterator[Json]:
     if message.role == "assistant":
-        yield _assistant(message, source)
+        yield _assistant(message, origin)
         return
     results = message.results
     yield from map(_result, results)
@@ -115,12 +94,12 @@ def _result(result: ToolResult) -> Json:
     return {"role": "tool", "tool_call_id": result.call_id, "content": content}
 
 
-def _assistant(message: Message, source: Json) -> Json:
+def _assistant(message: Message, origin: Origin) -> Json:
     entry: Json = {"role": "assistant", "content": message.text}
     if calls := message.calls:
-        entry |= {"content": message.text or None, "tool_calls": [_call(call, source) for call in calls]}
+        entry |= {"content": message.text or None, "tool_calls": [_call(call, origin) for call in calls]}
     for part in message.parts:
-        if isinstance(part, Thinking) and _is_from(part.extra, source):
+        if isinstance(part, Thinking) and origin.made(part.extra):
             if field := part.extra.get("field"):
                 entry[field] = part.text
             if details := part.extra.get("reasoning_details"):
@@ -130,14 +109,9 @@ def _assistant(message: Message, source: Json) -> Json:
     return entry
 
 
-def _call(call: ToolCall, source: Json) -> Json:
+def _call(call: ToolCall, origin: Origin) -> Json:
     arguments = "{}" if json_object(call.arguments) is None else call.arguments
     entry = {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": arguments}}
-    if "extra_content" in call.extra and _is_from(call.extra, source):
+    if "extra_content" in call.extra and origin.made(call.extra):
         entry["extra_content"] = call.extra["extra_content"]
     return entry
-
-
-def _is_from(extra: Json, source: Json) -> bool:
-    # Store format 1 recorded only the provider.
-    return extra.get("provider") == source["provider"] and extra.get("server") in (None, source["server"])

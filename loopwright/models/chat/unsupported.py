@@ -8,8 +8,8 @@ from collections.abc import Hashable
 from typing import Any
 
 from loopwright.core.base.model import ModelRequest
-from loopwright.models.chat.request import optional_fields
 from loopwright.models.failures import error_message
+from loopwright.models.schemas import fits_strict_mode
 from loopwright.models.wire import Json
 
 _UNSUPPORTED = re.compile(
@@ -24,10 +24,26 @@ _OTHER_NAMES = {
     "reasoning_effort": r"reasoning.?effort|support (thinking|reasoning)|think(ing)? (value|level|budget)",
     "stream_options": r"stream_options|include_usage",
 }
+_THINKING_SETTINGS = ("reasoning", "thinking")
 _CHANGE_THE_REPLY = ("temperature", "reasoning_effort")
 
 _known: set[Hashable] = set()
 """For the whole process, because a "provider:NAME" string makes a new model object for each call."""
+
+
+def _optional_fields(request: ModelRequest) -> Json:
+    """The fields that the request can do without, if a server does not support them."""
+    fields: Json = {"stream_options": {"include_usage": True}}
+    if request.tools:
+        fields["parallel_tool_calls"] = True  # llama.cpp's default is one call a turn.
+    if (schema := request.output_schema) is not None:
+        described = {"name": "output", "schema": schema, "strict": fits_strict_mode(schema)}
+        fields["response_format"] = {"type": "json_schema", "json_schema": described}
+    if request.temperature is not None:
+        fields["temperature"] = request.temperature
+    if request.thinking is not None and not any(map(request.settings.get, _THINKING_SETTINGS)):
+        fields["reasoning_effort"] = request.thinking or "none"
+    return fields
 
 
 class OptionalFields:
@@ -39,7 +55,7 @@ class OptionalFields:
         self._dropped: Json = {}
         self.fields = {
             name: value
-            for name, value in optional_fields(request).items()
+            for name, value in _optional_fields(request).items()
             if name in request.settings or self._key(name, value) not in _known
         }
 

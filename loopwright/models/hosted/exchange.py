@@ -5,8 +5,8 @@ from __future__ import annotations
 import dataclasses
 import re
 import warnings
-from collections.abc import AsyncGenerator, Iterator
-from contextlib import aclosing, suppress
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import httpx2
@@ -25,18 +25,19 @@ from loopwright.core.base.model import (
     ModelError,
     ModelRequest,
     ModelResponse,
-    OnDelta,
     OutOfCredit,
 )
 from loopwright.core.base.usage import Usage
 from loopwright.core.runtime import engine
 from loopwright.models.chat.calls import rejected_call
 from loopwright.models.chat.reading import Refused
-from loopwright.models.chat.transport import network_error
 from loopwright.models.failures import innermost_error, refusal
-from loopwright.models.hosted.history import Origin, arguments_of, sendable, to_history, to_message
-from loopwright.models.http_model import Target
+from loopwright.models.hosted.history import to_history, to_message
+from loopwright.models.http_model import Exchange
+from loopwright.models.providers import Target
 from loopwright.models.schemas import can_be_closed, portable_tool_schema, with_schema
+from loopwright.models.transport import network_error
+from loopwright.models.wire import Origin, arguments_of, sendable
 
 # Trimming a history or changing instructions is what `memory` and `prepare_step` are for, and the request recovers.
 warnings.filterwarnings("ignore", ".* rejected a replayed thinking block", append=True)
@@ -46,31 +47,8 @@ _BAD_SETUP = re.compile("Credential|Configuration|ParamValidation")
 _ABOUT_MEDIA = re.compile(r"image|document|\bpdf|binary ?content|media type", re.IGNORECASE)
 
 
-async def exchange(
-    target: Target, model: models.Model, request: ModelRequest, settings: dict[str, Any], on_delta: OnDelta
-) -> ModelResponse:
+async def stream(target: Target, model: models.Model, request: ModelRequest, settings: dict[str, Any]) -> Exchange:
     """Make one attempt at `request` for `target`. `settings` are in Pydantic AI's terms, and beat the request's own."""
-    async with aclosing(_stream(target, model, request, settings)) as items:
-        async for item in items:
-            if isinstance(item, Delta):
-                await on_delta(item)
-            else:
-                response = item
-    return response
-
-
-def _profile(model: models.Model) -> Any:
-    """What is known of `model`. One that only chooses among others has no profile."""
-    try:
-        return model.profile
-    except NotImplementedError:
-        return {}
-
-
-async def _stream(
-    target: Target, model: models.Model, request: ModelRequest, settings: dict[str, Any]
-) -> AsyncGenerator[Delta | ModelResponse]:
-    # A generator, so that an error from the caller's `on_delta` is never taken for the provider's.
     origin = Origin(model.system, target.endpoint.public_url)
     portable = {"temperature": request.temperature, "max_tokens": request.max_tokens, "thinking": request.thinking}
     chosen: Any = {name: value for name, value in portable.items() if value is not None} | settings
@@ -83,18 +61,18 @@ async def _stream(
         # The call has a span already, and a second would count its tokens twice.
         async with direct.model_request_stream(
             model, history, model_settings=chosen, model_request_parameters=parameters, instrument=False
-        ) as stream:
+        ) as events:
             counted = 0
             try:
-                async for event in stream:
+                async for event in events:
                     for delta in _deltas(event, calls):
-                        counted = stream.usage.input_tokens
+                        counted = events.usage.input_tokens
                         yield delta
             except GeneratorExit:
-                await _abandon(stream)
+                await _abandon(events)
                 raise
-            reply = stream.get()
-        response = _response(target, reply, origin, ends_with_usage=reply.usage.input_tokens > counted == 0)
+            reply = events.get()
+        response = _response(reply, origin, ends_with_usage=reply.usage.input_tokens > counted == 0)
     except exceptions.UserError as error:
         is_about_media = any(message.media for message in request.messages) and _ABOUT_MEDIA.search(str(error))
         problem = target.endpoint.redact(f"{target.identity} cannot take this request: {error}")
@@ -115,6 +93,14 @@ async def _abandon(stream: models.StreamedResponse) -> None:
         await stream.cancel()
         async for _ in stream:
             pass
+
+
+def _profile(model: models.Model) -> Any:
+    """What is known of `model`. One that only chooses among others has no profile."""
+    try:
+        return model.profile
+    except NotImplementedError:
+        return {}
 
 
 def _parameters(model: models.Model, request: ModelRequest) -> models.ModelRequestParameters:
@@ -152,13 +138,13 @@ def _deltas(event: pai.ModelResponseStreamEvent, calls: dict[int, Delta]) -> Ite
         case pai.PartDeltaEvent(delta=pai.ThinkingPartDelta(content_delta=more)) if more:
             yield Delta("thinking", more)
         case pai.PartStartEvent(index=index, part=pai.ToolCallPart() as call) if index not in calls:
-            calls[index] = Delta("arguments", arguments_of(call.args), len(calls), call.tool_name)
+            calls[index] = Delta("arguments", arguments_of(call.args or None), len(calls), call.tool_name)
             yield calls[index]
         case pai.PartDeltaEvent(index=index, delta=pai.ToolCallPartDelta(args_delta=args)) if args and index in calls:
             yield dataclasses.replace(calls[index], text=arguments_of(args))
 
 
-def _response(target: Target, reply: pai.ModelResponse, origin: Origin, *, ends_with_usage: bool) -> ModelResponse:
+def _response(reply: pai.ModelResponse, origin: Origin, *, ends_with_usage: bool) -> ModelResponse:
     message, details = to_message(reply, origin), reply.provider_details or {}
     label = details.get("finish_reason")
     reason: FinishReason
@@ -174,7 +160,7 @@ def _response(target: Target, reply: pai.ModelResponse, origin: Origin, *, ends_
         reason = "unknown" if label and not reply.finish_reason else "stop"
     used = reply.usage
     usage = Usage(used.input_tokens, used.output_tokens, used.cache_read_tokens, used.cache_write_tokens)
-    cost = None if target.has_own_price or used.cost is None else float(used.cost)
+    cost = None if used.cost is None else float(used.cost)
     return ModelResponse(
         message, reason, usage if usage.input_tokens else None, reply.model_name, reply.provider_response_id, cost
     )
@@ -197,15 +183,14 @@ def _failure(target: Target, request: ModelRequest, error: BaseException) -> Mod
     """`error` in our terms."""
     if isinstance(error, exceptions.FallbackExceptionGroup):
         return _failure(target, request, error.exceptions[-1])
-    media = [item for message in request.messages for item in message.media]
     cause: BaseException | None = error
     while cause is not None:  # the SDKs wrap what the HTTP client raises
         if isinstance(cause, ModelError):
             return cause
         if isinstance(cause, Refused):
-            return refusal(target.endpoint, target.name, cause.error, cause.status, media=media)
+            return refusal(target, request, cause.error, cause.status)
         if isinstance(cause, httpx2.RequestError):
-            return network_error(cause, target.endpoint, target.idle_timeout)
+            return network_error(cause, target)
         cause = cause.__cause__
     if _BAD_SETUP.search(type(error).__name__):
         return ModelError(f"cannot be called: {error}")
@@ -215,7 +200,7 @@ def _failure(target: Target, request: ModelRequest, error: BaseException) -> Mod
     if isinstance(body, dict) and isinstance(from_aws := body.get("Error"), dict):  # The rest is HTTP headers.
         body = {"message": from_aws.get("Message"), "code": from_aws.get("Code")}
     status = None if error.in_stream else getattr(error, "status_code", None)
-    refused = refusal(target.endpoint, target.name, body, status, getattr(error, "headers", None), media)
+    refused = refusal(target, request, body, status, getattr(error, "headers", None))
     # Pydantic AI knows more providers' ways of saying these.
     if isinstance(error, exceptions.ModelContextWindowExceededError):
         return ContextOverflow(str(refused))

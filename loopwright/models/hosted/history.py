@@ -6,35 +6,19 @@ That of text, and of the reply as a whole, is kept in a last `Thinking` part tha
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from pydantic_ai import messages as pai
 from pydantic_core import to_jsonable_python
 
 from loopwright.core.base.media import Media
 from loopwright.core.base.messages import Message, Part, Text, Thinking, ToolCall, ToolResult
+from loopwright.models.wire import Origin, arguments_of, json_object, sendable
 
 _NEEDED_BACK = ("input_transformations", "store")
 """The details of a reply that shape later requests. The others are only information."""
-
-
-class Origin(NamedTuple):
-    """The provider and the server that a conversation is sent to. Signed reasoning goes back only to its maker."""
-
-    provider: str
-    server: str
-
-    def made(self, extra: dict[str, Any]) -> bool:
-        """Whether a part came from here. Runs in store format 1 name no server."""
-        return bool(extra.get("provider") == self.provider and extra.get("server", self.server) == self.server)
-
-    def stamp(self, **facts: Any) -> dict[str, Any]:
-        """The `extra` of a part from here, which is empty if there is nothing to send back."""
-        kept = {name: to_jsonable_python(fact, bytes_mode="base64") for name, fact in facts.items() if fact}
-        return {"provider": self.provider, "server": self.server, **kept} if kept else {}
 
 
 def to_history(messages: Sequence[Message], origin: Origin, url: str | None) -> list[pai.ModelMessage]:
@@ -64,25 +48,21 @@ def to_message(response: pai.ModelResponse, origin: Origin) -> Message:
         elif isinstance(part, pai.ThinkingPart):
             # Open models on the Responses API give their reasoning itself, in place of a summary.
             raw = "" if part.content else "".join((part.provider_details or {}).get("raw_content", ()))
-            extra = origin.stamp(id=part.id, signature=part.signature, details=part.provider_details, raw=bool(raw))
+            extra = _extra(origin, id=part.id, signature=part.signature, details=part.provider_details, raw=bool(raw))
             parts.append(Thinking(part.content or raw, extra))
         elif isinstance(part, pai.ToolCallPart):
-            extra = origin.stamp(id=part.id, details=part.provider_details)
-            parts.append(ToolCall(part.tool_name, arguments_of(part.args), part.tool_call_id, extra))
+            extra = _extra(origin, id=part.id, details=part.provider_details)
+            parts.append(ToolCall(part.tool_name, arguments_of(part.args or None), part.tool_call_id, extra))
     details = {name: fact for name, fact in (response.provider_details or {}).items() if name in _NEEDED_BACK}
-    if extra := origin.stamp(reply=details, texts=any(any(text.values()) for text in texts) and texts):
+    if extra := _extra(origin, reply=details, texts=any(any(text.values()) for text in texts) and texts):
         parts.append(Thinking("", extra))
     return Message("assistant", tuple(parts))
 
 
-def arguments_of(args: object) -> str:
-    """A call's arguments as text. Some providers give them parsed."""
-    return args if isinstance(args, str) else json.dumps(args, ensure_ascii=False) if args else ""
-
-
-def sendable(text: str) -> str:
-    """`text` with U+FFFD for each lone surrogate. Odd file names hold them, and UTF-8 cannot."""
-    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+def _extra(origin: Origin, **facts: Any) -> dict[str, Any]:
+    """The `extra` of a part, which is empty if there is nothing to send back."""
+    kept = {name: to_jsonable_python(fact, bytes_mode="base64") for name, fact in facts.items() if fact}
+    return origin.stamp(kept) if kept else {}
 
 
 def _request_parts(message: Message) -> Iterator[pai.ModelRequestPart]:
@@ -119,7 +99,8 @@ def _response(message: Message, origin: Origin, url: str | None) -> pai.ModelRes
                 parts.append(pai.TextPart(sendable(part.text), **marks))
         elif isinstance(part, ToolCall):
             marks = _marks(part.extra if origin.made(part.extra) else {}, origin)
-            parts.append(pai.ToolCallPart(part.name, _parsed(part.arguments), _portable_id(part.id), **marks))
+            arguments = json_object(sendable(part.arguments)) or {}  # Providers refuse a history with broken JSON.
+            parts.append(pai.ToolCallPart(part.name, arguments, _portable_id(part.id), **marks))
         elif isinstance(part, Thinking) and origin.made(extra := part.extra):
             if "redacted" in extra:  # as store format 1 holds Anthropic's
                 extra = {"id": "redacted_thinking", "signature": extra["redacted"]}
@@ -139,15 +120,6 @@ def _marks(extra: dict[str, Any], origin: Origin) -> dict[str, Any]:
     if not (extra.get("id") or extra.get("details")):
         return {}
     return {"id": extra.get("id"), "provider_details": extra.get("details"), "provider_name": origin.provider}
-
-
-def _parsed(arguments: str) -> dict[str, Any]:
-    """Providers refuse a history that holds broken JSON."""
-    try:
-        value = json.loads(sendable(arguments))
-    except ValueError:
-        return {}
-    return value if isinstance(value, dict) else {}
 
 
 def _portable_id(call_id: str) -> str:

@@ -13,14 +13,13 @@ from loopwright.core.base.errors import UsageError
 from loopwright.core.base.model import Model, ModelRequest, ModelResponse, OnDelta, is_pydantic_ai_model
 from loopwright.core.base.usage import Usage
 from loopwright.core.runtime.resources import current_resources
-from loopwright.models.connections import http_client
-from loopwright.models.hosted import bedrock
 from loopwright.models.hosted.openai import OPENAI_LIBRARIES
-from loopwright.models.http_model import HttpModel
+from loopwright.models.http_model import Exchange, HttpModel
 from loopwright.models.prices import Price
 from loopwright.models.providers import Endpoint
 
 if TYPE_CHECKING:
+    import httpx2
     from pydantic_ai import models
 
 _SETTING_PREFIXES = ("openai", "anthropic", "google", "gemini", "bedrock")
@@ -69,22 +68,25 @@ class PydanticAIModel(HttpModel):
         return super().price(usage) if self._price or self._endpoint.url else None
 
     async def respond(self, request: ModelRequest, on_delta: OnDelta) -> ModelResponse:
-        await self._load_libraries()
-        from loopwright.models.hosted import clients, exchange
-
         if self._is_relayed:
-            async with http_client() as http:
-                model = clients.openai_model(self._target, http, {})
-                return await exchange.exchange(
-                    self._target, model, request, self._settings(model, request.settings), on_delta
-                )
+            return await super().respond(request, on_delta)
+        await self._load_libraries()
         # Entered once for the run, which keeps its connections open until it ends, and once for this request.
         async with current_resources() as resources, await resources.enter(self, self._make) as model:
-            if isinstance(self._given, str) and bedrock.uses_boto(model):
-                resources.get((self, "boto"), lambda: bedrock.without_retries(model), bedrock.close)
-            return await exchange.exchange(
-                self._target, model, request, self._settings(model, request.settings), on_delta
-            )
+            client = getattr(model, "client", None)  # Some of Bedrock's models use another maker's SDK.
+            if isinstance(self._given, str) and type(client).__module__ == "botocore.client":
+                resources.get((self, "boto"), lambda: _without_retries(client), _close)
+            return await self._pass_on(self._exchange_with(model, request), on_delta)
+
+    def _exchange(self, http: httpx2.AsyncClient, request: ModelRequest) -> Exchange:
+        from loopwright.models.hosted import clients
+
+        return self._exchange_with(clients.openai_model(self._target, http, {}), request)
+
+    def _exchange_with(self, model: models.Model, request: ModelRequest) -> Exchange:
+        from loopwright.models.hosted import exchange
+
+        return exchange.stream(self._target, model, request, self._settings(model, request.settings))
 
     def _make(self) -> models.Model:
         from pydantic_ai import exceptions, models
@@ -140,6 +142,16 @@ class PydanticAIModel(HttpModel):
                 f"Use Pydantic AI's name for it, such as one that begins with {model.system}_."
             )
         return settings | {"extra_body": {**settings.get("extra_body", {}), **body}} if body else settings
+
+
+def _without_retries(client: Any) -> Any:
+    """A client of boto3's, which from now on sends each request once. Pydantic AI leaves that to its owner."""
+    client.meta.events.register_first("needs-retry.bedrock-runtime", lambda **_: False)
+    return client
+
+
+async def _close(client: Any) -> None:
+    client.close()
 
 
 def _extra_named_in(error: ImportError) -> str:

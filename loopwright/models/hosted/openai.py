@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from loopwright.core.base.messages import Thinking
-from loopwright.core.base.model import ModelRequest, ModelResponse, OnDelta
-from loopwright.models.connections import http_client
+from loopwright.core.base.model import ModelRequest
+from loopwright.models.http_model import Exchange
 from loopwright.models.openai import OpenAIModel
+
+if TYPE_CHECKING:
+    import httpx2
 
 OPENAI_LIBRARIES = ("loopwright.models.hosted.exchange", "pydantic_ai.models.openrouter", "openai.resources.responses")
 _TRANSLATED = {
@@ -41,10 +44,9 @@ class HostedOpenAIModel(OpenAIModel):
         if self._is_hosted:
             self._libraries = OPENAI_LIBRARIES
 
-    async def respond(self, request: ModelRequest, on_delta: OnDelta) -> ModelResponse:
+    def _exchange(self, http: httpx2.AsyncClient, request: ModelRequest) -> Exchange:
         if not self._is_hosted or not self._can_hand_over(request):
-            return await super().respond(request, on_delta)
-        await self._load_libraries()
+            return super()._exchange(http, request)
         from loopwright.models.hosted import clients, exchange
 
         settings: dict[str, Any] = {}
@@ -53,10 +55,7 @@ class HostedOpenAIModel(OpenAIModel):
             settings["openai_store"] = False
             for field in _TRANSLATED.keys() & {field for field, value in overlay.items() if value is not None}:
                 settings[_TRANSLATED[field]] = overlay.pop(field)
-        async with http_client() as http:
-            return await exchange.exchange(
-                self._target, clients.openai_model(self._target, http, overlay), request, settings, on_delta
-            )
+        return exchange.stream(self._target, clients.openai_model(self._target, http, overlay), request, settings)
 
     def _can_hand_over(self, request: ModelRequest) -> bool:
         if self.provider != "openrouter":

@@ -1,7 +1,8 @@
-"""One streamed POST: its timeouts, its bounds, and what a network failure means."""
+"""The HTTP that models share: a run's connections, streamed replies within bounds, and network failures."""
 
 from __future__ import annotations
 
+import functools
 import ssl
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
@@ -9,15 +10,47 @@ from typing import TYPE_CHECKING
 
 from loopwright.core.base.model import ModelError
 from loopwright.core.runtime import engine
-from loopwright.models.connections import CONNECT_TIMEOUT
-from loopwright.models.providers import Endpoint
+from loopwright.core.runtime.resources import current_resources
+from loopwright.models.providers import Target
 
 if TYPE_CHECKING:
     import httpx2
 
+CONNECT_TIMEOUT = 10.0
+_KEEP_ALIVE = 30.0
+"""Long enough to outlast a tool call between two turns, and shorter than load balancers' usual minute."""
 MAX_ERROR_BYTES = 64 * 2**10
 _ERROR_BODY_WAIT = 10.0
 _END_OF_BODY_WAIT = 0.5
+
+
+@asynccontextmanager
+async def http_client() -> AsyncIterator[httpx2.AsyncClient]:
+    """The current run's client. Outside a run, one that lasts for the block."""
+    async with current_resources() as resources:
+        yield resources.get(http_client, _new_client, lambda client: client.aclose())
+
+
+@functools.cache
+def ssl_context() -> ssl.SSLContext:
+    """The trusted certificates, which are slow to load."""
+    import httpx2
+
+    return httpx2.create_ssl_context()
+
+
+def _new_client() -> httpx2.AsyncClient:
+    from http.cookiejar import CookieJar, DefaultCookiePolicy
+
+    import httpx2
+
+    return httpx2.AsyncClient(
+        verify=ssl_context(),
+        follow_redirects=False,
+        cookies=CookieJar(DefaultCookiePolicy(allowed_domains=())),  # models with different keys share the client
+        # Composites bound concurrency themselves.
+        limits=httpx2.Limits(max_connections=None, max_keepalive_connections=None, keepalive_expiry=_KEEP_ALIVE),
+    )
 
 
 class BrokenStream(ModelError):
@@ -29,13 +62,13 @@ class BrokenStream(ModelError):
 class Stream:
     """A response whose body is read piece by piece, and may be left part-way."""
 
-    def __init__(self, response: httpx2.Response, endpoint: Endpoint, idle_timeout: float) -> None:
+    def __init__(self, response: httpx2.Response, target: Target) -> None:
         self.status = response.status_code
         self.headers: Mapping[str, str] = response.headers
         self._response = response
         self._chunks = response.aiter_bytes()
-        self._endpoint = endpoint
-        self._idle_timeout = self._wait_left = idle_timeout
+        self._target = target
+        self._wait_left = target.idle_timeout
 
     async def read(self) -> bytes:
         """The next bytes, or none at the end. All the waits since `note_progress` count against the idle timeout."""
@@ -48,14 +81,14 @@ class Stream:
                     engine.cancel_in(scope, self._wait_left)
                     return await anext(self._chunks, b"")
             except (httpx2.RequestError, OSError) as error:
-                raise network_error(error, self._endpoint, self._idle_timeout) from None
+                raise network_error(error, self._target) from None
             finally:
                 self._wait_left -= engine.now() - start
-        raise _silence(self._idle_timeout)
+        raise _silence(self._target.idle_timeout)
 
     def note_progress(self) -> None:
         """Start the idle timeout again."""
-        self._wait_left = self._idle_timeout
+        self._wait_left = self._target.idle_timeout
 
     async def read_error(self) -> str:
         """The start of a failed response's body."""
@@ -76,7 +109,7 @@ class Stream:
                 pass
 
     async def _read_rest(self, seconds: float) -> bytes:
-        self._wait_left = min(seconds, self._idle_timeout)
+        self._wait_left = min(seconds, self._target.idle_timeout)
         rest = b""
         with suppress(ModelError):
             while len(rest) < MAX_ERROR_BYTES and (chunk := await self.read()):
@@ -85,20 +118,20 @@ class Stream:
 
 
 @asynccontextmanager
-async def post(http: httpx2.AsyncClient, endpoint: Endpoint, body: bytes, idle_timeout: float) -> AsyncIterator[Stream]:
+async def post(http: httpx2.AsyncClient, target: Target, body: bytes) -> AsyncIterator[Stream]:
     """Send `body` to the endpoint's chat completions."""
     import httpx2
 
     headers = {"accept": "application/json", "content-type": "application/json", "user-agent": "loopwright"}
-    headers |= endpoint.request_headers()
-    timeout = httpx2.Timeout(idle_timeout, connect=CONNECT_TIMEOUT)
-    url = endpoint.url_for("chat/completions")
+    headers |= target.endpoint.request_headers()
+    timeout = httpx2.Timeout(target.idle_timeout, connect=CONNECT_TIMEOUT)
+    url = target.endpoint.url_for("chat/completions")
     try:
         request = http.build_request("POST", url, content=body, headers=headers, timeout=timeout)
         response = await http.send(request, stream=True)
     except (httpx2.RequestError, OSError) as error:
-        raise network_error(error, endpoint, idle_timeout) from None
-    stream = Stream(response, endpoint, idle_timeout)
+        raise network_error(error, target) from None
+    stream = Stream(response, target)
     try:
         yield stream
     finally:
@@ -110,7 +143,7 @@ def _silence(idle_timeout: float) -> BrokenStream:
     return BrokenStream(message, retryable=True)
 
 
-def network_error(error: BaseException, endpoint: Endpoint, idle_timeout: float) -> BrokenStream:
+def network_error(error: BaseException, target: Target) -> BrokenStream:
     """What an error of the HTTP client means, and what to do about it."""
     import httpx2
 
@@ -121,12 +154,12 @@ def network_error(error: BaseException, endpoint: Endpoint, idle_timeout: float)
     if any(isinstance(cause, ssl.SSLCertVerificationError) for cause in causes):
         return BrokenStream(f"has a certificate that is not trusted ({detail}). Set SSL_CERT_FILE to its authority's.")
     if isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError):
-        start = " (ollama serve)" if endpoint.provider == "ollama" else ""
+        start = " (ollama serve)" if target.endpoint.provider == "ollama" else ""
         return BrokenStream(
             f"cannot be reached ({detail}). Check the network, that the server is running{start}, "
-            f"and its address (base_url= or {endpoint.url_variable}).",
+            f"and its address (base_url= or {target.endpoint.url_variable}).",
             retryable=True,
         )
     if isinstance(error, httpx2.TimeoutException):
-        return _silence(idle_timeout)
+        return _silence(target.idle_timeout)
     return BrokenStream(f"dropped the connection ({detail}).", retryable=True)
