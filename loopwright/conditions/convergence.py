@@ -177,9 +177,8 @@ class Convergence(Condition):
 
     def _figures(self, memory: Any, loop: Loop) -> tuple[float | None, float | None] | None:
         last, changes = memory["values"] and memory["values"][-1], memory["changes"]
-        return float(last) if isinstance(last, float | int) else None, float(changes[-1]) if changes and changes[
-            -1
-        ] < math.inf else None
+        change = float(changes[-1]) if changes and changes[-1] < math.inf else None
+        return float(last) if isinstance(last, float | int) else None, change
 
     def outlook(self, memory: Any) -> Outlook:
         values, changes = memory["values"], memory["changes"]

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy
 
-from loopwright.conditions.vectors import Flat, flatten, multipliers, norm, secants
+from loopwright.conditions.vectors import NOISE, Flat, flatten, multipliers, norm, secants
 from loopwright.core.strategies.loop import Loop
 from loopwright.core.strategies.selectors import MetricError, Selector, broke_down, label
 
@@ -26,8 +26,6 @@ _NARROWING = 0.97
 _SLOWING = 0.9
 """The most that the time constant may grow in an iteration. At 1 the steps are 1/n, whose sum has no limit."""
 _MODES = 6
-_NOISE = 8
-"""How many roundings a step's own error is taken to be."""
 _JITTER = 1e-9
 """Going back and forth by less than this share of the longest step is taken for the arithmetic's doing."""
 _LONG_SUM = 1e4
@@ -93,7 +91,7 @@ def _follow_steps(memory: dict[str, Any], value: Any, rounding: float, tolerance
             memory["stride"] *= 2
     floor = memory["gain"] * rounding / 2
     memory["distance"] = max(memory["estimate"] + max(memory["reach"] - samples[-1][2], 0), floor)
-    memory["floor"] = floor if memory["distance"] < math.inf or step <= _NOISE * floor else 0.0
+    memory["floor"] = floor if memory["distance"] < math.inf or step <= NOISE * floor else 0.0
 
 
 def _estimate(memory: dict[str, Any], rounding: float, tolerance: float) -> float:
@@ -106,9 +104,9 @@ def _estimate(memory: dict[str, Any], rounding: float, tolerance: float) -> floa
     path, moved = sum(sample[1] for sample in block), norm(value - samples[-width - 1][0])
     radius = max(moved, *(max(norm(value - sample[0]), sample[2]) for sample in block))
     first, second = (sum(sample[1] for sample in samples[-n * width : (1 - n) * width]) for n in (3, 2))
-    jitter = max(_JITTER * memory["longest"], rounding * max(_NOISE * memory["gain"], _LONG_SUM))
+    jitter = max(_JITTER * memory["longest"], rounding * max(NOISE * memory["gain"], _LONG_SUM))
     winds = moved <= path / 4
-    if winds and radius <= (jitter if path >= _SHRINKING * second else _NOISE * rounding):
+    if winds and radius <= (jitter if path >= _SHRINKING * second else NOISE * rounding):
         return float(radius)
     if len(samples) <= 3 * width:
         return math.inf
@@ -123,12 +121,12 @@ def _estimate(memory: dict[str, Any], rounding: float, tolerance: float) -> floa
     if slowing < _SLOWING:
         ahead = (path / (second - path) + slowing) / (1 - slowing)
         estimate = min(estimate, float(radius * max(ahead, 1.0)))
-        if path > _NOISE * rounding * length:
+        if path > NOISE * rounding * length:
             memory["gain"] = max(now * length / (1 - slowing), 1.0)
     if estimate > tolerance:
         return estimate
     values = numpy.array([sample[0] for sample in samples[-2 * _MODES - 2 :]])
-    return max(estimate, _left_in_modes(numpy.diff(values, axis=0), _NOISE * rounding * memory["stride"] ** 0.5))
+    return max(estimate, _left_in_modes(numpy.diff(values, axis=0), NOISE * rounding * memory["stride"] ** 0.5))
 
 
 def _left_in_modes(steps: Any, noise: float) -> float:
@@ -157,7 +155,7 @@ def _follow_residuals(memory: dict[str, Any], metric: Flat, output: Flat, residu
     been seen to move for a unit change in the residual.
     """
     value, rounding, error = metric.vector, metric.rounding, output.rounding
-    samples, size, noise = memory["samples"], norm(residual), _NOISE * error
+    samples, size, noise = memory["samples"], norm(residual), NOISE * error
     if samples and samples[-1][1].shape != residual.shape:
         samples.clear()
     if not samples and len(memory.get("residual", ())) != len(residual):
@@ -169,7 +167,7 @@ def _follow_residuals(memory: dict[str, Any], metric: Flat, output: Flat, residu
     pairs = [(norm(value - old), norm(residual - its)) for old, its, _ in samples]
     gain = max((move / change for move, change in pairs if change > noise), default=0.0)
     # Every mode seen so far would have changed a residual this large, so one that repeats is a drift.
-    drifts = bool(pairs) and pairs[-1][1] <= noise < size / (_NOISE * max(gain, 1.0))
+    drifts = bool(pairs) and pairs[-1][1] <= noise < size / (NOISE * max(gain, 1.0))
     is_settled = size <= noise
     has_shrunk = not drifts and any(size <= norm(its) / 2 for _, its, _ in samples)
     if not is_settled:  # what rounding dominates would only crowd out what was learned before it

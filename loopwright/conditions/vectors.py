@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy
 
+NOISE = 8
+"""How many roundings a step's own error is taken to be."""
 _EPSILON = sys.float_info.epsilon
 _INDEPENDENT = 1e-7
 """The least share of a column that must lie outside the span of those before it."""

@@ -7,6 +7,7 @@ import os
 from collections.abc import AsyncIterator, Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar
+from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, ValidationInfo
 
@@ -26,6 +27,17 @@ if TYPE_CHECKING:
 else:
     LocalPath = Annotated[Path, AfterValidator(_anchored)]
     """An absolute `Path`. A relative one starts at the workflow file's folder, or in Python at the working folder."""
+
+
+def web_address(url: str) -> str:
+    """`url` if it is HTTP or HTTPS, or raise `ValueError`."""
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise ValueError("the URL must start with http:// or https:// and name a host")
+    return url
+
+
+WebAddress = Annotated[str, AfterValidator(web_address)]
 
 
 class _BuiltIn(Toolset):

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy
 
-from loopwright.conditions.vectors import Flat, can_rebuild, flatten, multipliers, norm, rebuild, secants
+from loopwright.conditions.vectors import NOISE, Flat, can_rebuild, flatten, multipliers, norm, rebuild, secants
 from loopwright.core.loops.iterations import Iterations
 from loopwright.core.strategies.loop import Loop
 
@@ -16,7 +16,6 @@ _GROWTH = 4.0
 """The factor by which the longest jump allowed grows when it succeeds, and shrinks when it fails."""
 _WORSE = 2.0
 """A jump is dropped if it multiplies the residual by this. A good one along a slow mode often raises it a little."""
-_NOISE = 8
 _LONGEST_PAUSE = 64
 
 
@@ -107,7 +106,7 @@ def _last_jump(memory: dict[str, Any]) -> float:
 
 def _jump(memory: dict[str, Any], flat: Flat) -> Any:
     """From the last output to the fixed point of a linear model of the body, unless plain steps would not go there."""
-    residual, noise = memory["residuals"][-1], _NOISE * flat.rounding
+    residual, noise = memory["residuals"][-1], NOISE * flat.rounding
     model = secants(memory["residuals"], memory["outputs"], noise) if norm(residual) > noise else None
     if model is None or not _attracts(multipliers(*model)):
         return None

@@ -5,7 +5,7 @@ from ipaddress import ip_address
 import pytest
 
 from loopwright.tools import Browser
-from loopwright.tools.browser.addresses import Allowance, is_public
+from loopwright.tools.browser.gate import Allowance, is_public
 
 NOT_PUBLIC = """
     127.0.0.1 0.0.0.0 10.0.0.1 172.16.0.1 192.168.1.1 169.254.169.254 100.64.0.1 192.0.0.192 198.18.0.1 224.0.0.1

@@ -1,19 +1,23 @@
-"""One agent's use of the browser, and what a resumed run does about its lost page."""
+"""One agent's use of the browser: its four tools, and what a resumed run does about its lost page."""
 
 from __future__ import annotations
 
 import contextlib
 import hashlib
 import string
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import AbstractAsyncContextManager
-from typing import Any
+from collections.abc import AsyncIterator, Iterator, Sequence
+from typing import Annotated, Any
+
+from playwright.async_api import Error
+from pydantic import Field
 
 from loopwright.core.api.context import Context
+from loopwright.tools.base import web_address
+from loopwright.tools.browser.chromium import chromium
+from loopwright.tools.browser.gate import Gate
 from loopwright.tools.browser.tab import BrowserFailed, Tab
 from loopwright.tools.shared.on_demand import OnDemand
 from loopwright.tools.shared.text import one_line
-from loopwright.tools.shared.urls import web_address
 
 STATE_KEY = "browser_pages"
 _LOST = (
@@ -32,15 +36,17 @@ class Session(OnDemand[Tab]):
     A trail is an opened URL and the form fields filled in since. Following one again submits nothing.
     """
 
-    def __init__(self, start: Callable[[], AbstractAsyncContextManager[Tab]], owner: str, part_size: int) -> None:
-        super().__init__(start)
+    def __init__(self, program: str, sandbox: bool | None, allow: Sequence[str], owner: str, part_size: int) -> None:
+        super().__init__(self._launch)
+        self._program, self._sandbox, self._allow = program, sandbox, allow
         self._owner = owner
         self._part_size = part_size
         self._tab: Tab | None = None
         self._mark: dict[str, Any] = {}
         self._trail: dict[str, Any] | None = None
 
-    async def open(self, ctx: Context, url: str) -> str:
+    async def browser_open(self, ctx: Context, url: str) -> str:
+        """Open an http or https URL, and show the page. Links and controls appear as [ref role "name"]."""
         web_address(url := url.strip())
         async with self._using(ctx, needs_page=False) as tab:
             self._trail = None
@@ -50,12 +56,27 @@ class Session(OnDemand[Tab]):
             self._trail = {"url": url, "tag": tab.snapshots.tag, "steps": []}
             return self._shown(ctx, tab, 1)
 
-    async def read(self, ctx: Context, part: int) -> str:
+    async def browser_read(self, ctx: Context, part: Annotated[int, Field(ge=1)] = 1) -> str:
+        """Show the open page as it is now, or another part of a long one."""
         async with self._using(ctx, needs_page=True) as tab:
             await tab.look(_tag(ctx))
             return self._shown(ctx, tab, part)
 
-    async def act(self, ctx: Context, ref: str, name: str, text: str | None = None, submit: bool = False) -> str:
+    async def browser_click(self, ctx: Context, ref: str, name: str) -> str:
+        """Click an element, given its ref and its name as the page shows them."""
+        return await self._act(ctx, ref, name)
+
+    async def browser_type(self, ctx: Context, ref: str, name: str, text: str, submit: bool = False) -> str:
+        """Replace a field's text, or choose an option, given its ref and name. `submit` then presses Enter."""
+        return await self._act(ctx, ref, name, text, submit)
+
+    @contextlib.asynccontextmanager
+    async def _launch(self) -> AsyncIterator[Tab]:
+        gate = Gate(self._allow)
+        async with chromium(self._program, self._sandbox, gate) as context:
+            yield Tab(context, gate)
+
+    async def _act(self, ctx: Context, ref: str, name: str, text: str | None = None, submit: bool = False) -> str:
         async with self._using(ctx, needs_page=True) as tab:
             await tab.look(_tag(ctx))
             control, step, before = tab.control(ref, name), [tab.snapshots.digest, ref, text], tab.sight
@@ -144,8 +165,6 @@ def _tag(ctx: Context) -> str:
 
 @contextlib.contextmanager
 def _explaining(tab: Tab) -> Iterator[None]:
-    from playwright.async_api import Error
-
     try:
         yield
     except Error as error:

@@ -1,20 +1,19 @@
-"""The page that a model is looking at, and what it can do there."""
+"""The page that a model is looking at, and what it can do there. Importing this needs Playwright."""
 
 from __future__ import annotations
 
 import contextlib
 import re
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import urlsplit
+
+from playwright.async_api import BrowserContext, Dialog, ElementHandle, Error, Page, Request, Response, WebError
 
 from loopwright.core.base.errors import LoopwrightError
 from loopwright.core.runtime import engine
 from loopwright.tools.browser.gate import Gate
 from loopwright.tools.browser.snapshot import TOGGLES, Control, Snapshots
 from loopwright.tools.shared.text import one_line, printable
-
-if TYPE_CHECKING:
-    from playwright.async_api import BrowserContext, Dialog, ElementHandle, Page, Request, Response, WebError
 
 _ACTION_MS = 10_000
 _QUIET_SECONDS = 0.2
@@ -83,8 +82,6 @@ class Tab:
 
     async def act(self, control: Control, text: str | None, submit: bool) -> bool:
         """Click, or type `text`, and let the page settle. Return whether that only filled in a form."""
-        from playwright.async_api import Error
-
         element = await self.page.locator(f"aria-ref={control.handle}").element_handle(timeout=_ACTION_MS)
         self._is_acting = True
         self._loading.clear()
@@ -100,8 +97,6 @@ class Tab:
         return control.role in TOGGLES if text is None else not submit
 
     async def _type(self, element: ElementHandle, text: str, submit: bool) -> None:
-        from playwright.async_api import Error
-
         held = text
         if await element.evaluate("element => element.tagName") == "SELECT":
             await element.select_option(label=text, timeout=_ACTION_MS)
@@ -133,8 +128,6 @@ class Tab:
 
     async def look(self, tag: str) -> None:
         """Take a snapshot. A document not seen before gets `tag` for its refs."""
-        from playwright.async_api import Error
-
         for attempts_left in (2, 1, 0):
             page = self.page
             try:
@@ -217,8 +210,6 @@ class Tab:
         self.note(f"The download of {one_line(download.suggested_filename, 100)} was refused.")
 
     async def _on_dialog(self, dialog: Dialog) -> None:
-        from playwright.async_api import Error
-
         # A click's approval covers its "Are you sure?". Nobody approved what a page asks unprompted.
         accept = self._is_acting and dialog.type != "prompt"
         outcome = "accepted" if accept else "dismissed"
@@ -228,8 +219,6 @@ class Tab:
 
 
 def _is_page_load(request: Request) -> bool:
-    from playwright.async_api import Error
-
     try:
         return request.is_navigation_request() and not (request.frame.parent_frame or request.frame.page.is_closed())
     except Error:

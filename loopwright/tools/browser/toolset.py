@@ -1,4 +1,4 @@
-"""`Browser`: its options and its four tools."""
+"""`Browser`: its options, and how it starts."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import asyncio
 import contextlib
 import importlib.util
 from collections.abc import AsyncIterator, Sequence
-from typing import Annotated, ClassVar
+from typing import ClassVar
 
 from pydantic import Field, field_validator
 
@@ -16,12 +16,9 @@ from loopwright.core.definitions.fields import Seconds
 from loopwright.core.execution.inspection import address_of
 from loopwright.llm.tools import Tool
 from loopwright.tools.base import LocalPath, _BuiltIn
-from loopwright.tools.browser.addresses import Allowance
-from loopwright.tools.browser.chromium import chromium, find_chromium
-from loopwright.tools.browser.gate import Gate
-from loopwright.tools.browser.session import Session
-from loopwright.tools.browser.tab import Tab
-from loopwright.tools.shared.extras import require
+from loopwright.tools.browser.chromium import find_chromium
+from loopwright.tools.browser.gate import Allowance
+from loopwright.tools.shared.on_demand import require
 
 
 class Browser(_BuiltIn):
@@ -61,38 +58,11 @@ class Browser(_BuiltIn):
         except RuntimeError:
             raise UsageError("the browser needs asyncio, as Playwright does: run this agent on asyncio") from None
         await require("playwright.async_api", "browser")
+        from loopwright.tools.browser.session import Session
+
         program = find_chromium(str(self.executable) if self.executable else None)
-
-        @contextlib.asynccontextmanager
-        async def start() -> AsyncIterator[Tab]:
-            gate = Gate(self.allow)
-            async with chromium(program, self.sandbox, gate) as context:
-                yield Tab(context, gate)
-
-        session = Session(start, address_of(ctx), self.max_chars)
+        session = Session(program, self.sandbox, self.allow, address_of(ctx), self.max_chars)
+        reading = [self._reading(each, in_order=True) for each in (session.browser_open, session.browser_read)]
+        changing = [self._changing(each, in_order=True) for each in (session.browser_click, session.browser_type)]
         async with session.available():
-            yield self._offered(self._tools_for(session))
-
-    def _tools_for(self, session: Session) -> list[Tool]:
-        async def browser_open(ctx: Context, url: str) -> str:
-            """Open an http or https URL, and show the page. Links and controls appear as [ref role "name"]."""
-            return await session.open(ctx, url)
-
-        async def browser_read(ctx: Context, part: Annotated[int, Field(ge=1)] = 1) -> str:
-            """Show the open page as it is now, or another part of a long one."""
-            return await session.read(ctx, part)
-
-        async def browser_click(ctx: Context, ref: str, name: str) -> str:
-            """Click an element, given its ref and its name as the page shows them."""
-            return await session.act(ctx, ref, name)
-
-        async def browser_type(ctx: Context, ref: str, name: str, text: str, submit: bool = False) -> str:
-            """Replace a field's text, or choose an option, given its ref and name. `submit` then presses Enter."""
-            return await session.act(ctx, ref, name, text, submit)
-
-        return [
-            self._reading(browser_open, in_order=True),
-            self._reading(browser_read, in_order=True),
-            self._changing(browser_click, in_order=True),
-            self._changing(browser_type, in_order=True),
-        ]
+            yield self._offered([*reading, *changing])

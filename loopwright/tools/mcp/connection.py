@@ -20,10 +20,8 @@ from loopwright.core.base.errors import LoopwrightError, UsageError
 from loopwright.core.base.media import Media
 from loopwright.core.runtime import engine
 from loopwright.tools.mcp.results import read_result
-from loopwright.tools.shared.extras import require
-from loopwright.tools.shared.on_demand import OnDemand, first_cause
-from loopwright.tools.shared.text import hidden, one_line
-from loopwright.tools.shared.urls import origin
+from loopwright.tools.shared.on_demand import OnDemand, first_cause, require
+from loopwright.tools.shared.text import hidden, one_line, origin
 
 if TYPE_CHECKING:
     from mcp import Client

@@ -18,9 +18,8 @@ from loopwright.core.base.media import Media
 from loopwright.core.definitions.fields import Seconds
 from loopwright.llm.tools import Tool
 from loopwright.llm.toolset import LiveTools
-from loopwright.tools.base import LocalPath, _BuiltIn
+from loopwright.tools.base import LocalPath, WebAddress, _BuiltIn
 from loopwright.tools.mcp.connection import Connection
-from loopwright.tools.shared.urls import WebAddress
 
 _Digits = BeforeValidator(lambda value: str(value) if type(value) is int else value)  # as in `[--port, 8000]`
 _Strings = Annotated[Sequence[Annotated[str, _Digits]], AfterValidator(tuple)]

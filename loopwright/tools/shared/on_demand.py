@@ -1,15 +1,22 @@
-"""A resource, such as a browser, that starts when a tool first needs it and ends with the agent."""
+"""What starts only when a tool needs it: an optional library, or a resource, such as a browser, that the agent ends."""
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import AsyncIterator, Callable
+import importlib
+from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from typing import Generic, TypeVar
 
+from loopwright.core.base import extras
 from loopwright.core.runtime import engine
 
 T = TypeVar("T")
+
+
+async def require(module: str, extra: str) -> None:
+    """Import an optional library without holding up the event loop, or say how to install it."""
+    extras.require(extra, module.partition(".")[0])
+    await engine.in_thread(importlib.import_module, module)
 
 
 def first_cause(error: BaseException) -> BaseException:
@@ -36,11 +43,9 @@ class OnDemand(Generic[T]):
         self._start = start
         self._life: _Life[T] = _Life()
 
-    @contextlib.asynccontextmanager
-    async def available(self) -> AsyncIterator[None]:
+    def available(self) -> AbstractAsyncContextManager[None]:
         """Serve `get` until the block ends, then close the resource."""
-        async with engine.alongside(self._serve):
-            yield
+        return engine.alongside(self._serve)
 
     async def get(self) -> T:
         """The resource, started if need be. After a failure, the next call tries again."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from urllib.parse import urlsplit
 
 PAGE = 16_000
 """Characters in one result, which is under an agent's default `max_result_chars`."""
@@ -24,3 +25,9 @@ def one_line(text: str, limit: int) -> str:
 def printable(text: str) -> str:
     """`text` without the lone surrogates that a file's name or a page may hold, and no provider accepts."""
     return text.encode(errors="replace").decode()
+
+
+def origin(url: str) -> str:
+    """`url` without the parts that may hold a secret."""
+    parts = urlsplit(url)
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
