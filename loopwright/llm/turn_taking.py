@@ -15,6 +15,7 @@ from loopwright.core.base.messages import Message
 from loopwright.core.base.model import ModelLike, ModelResponse
 from loopwright.core.definitions.fields import maybe_await
 from loopwright.core.execution.inspection import start_meter
+from loopwright.core.execution.records import record_turn
 from loopwright.llm import memory
 from loopwright.llm.arguments import parse_arguments
 from loopwright.llm.conversation import with_distinct_ids, with_valid_arguments
@@ -91,7 +92,7 @@ class TurnTaking:
             turn = await self._remember(turn)
         if recorded is not None:
             return recorded  # the same, but with the times that it really took
-        ctx.records.put("turn", turn)
+        record_turn(ctx, turn)
         return turn
 
     def _is_closing(self) -> bool:

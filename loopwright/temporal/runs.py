@@ -21,9 +21,10 @@ from temporalio.exceptions import ApplicationError, TemporalError
 from temporalio.service import RPCError, RPCStatusCode
 
 from loopwright.core.base.errors import LoopwrightError, UnknownRun, UsageError
+from loopwright.core.journal.memory_log import MemoryLog
 from loopwright.core.journal.store import Store
 from loopwright.temporal.payloads import Values, limit_of, unpack
-from loopwright.temporal.store import MemoryLog, MemoryStore
+from loopwright.temporal.store import MemoryStore
 
 _OUTAGE = (RPCStatusCode.UNAVAILABLE, RPCStatusCode.DEADLINE_EXCEEDED, RPCStatusCode.CANCELLED, RPCStatusCode.UNKNOWN)
 """The errors of a server that is restarting."""

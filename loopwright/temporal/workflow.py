@@ -19,6 +19,7 @@ from loopwright.core.base.errors import InvalidAnswer, LoopwrightError, RunFaile
 from loopwright.core.base.results import Result
 from loopwright.core.execution.questions import LiveQuestion, summarize_question
 from loopwright.core.journal.addresses import path_of
+from loopwright.core.journal.memory_log import MemoryLog
 from loopwright.core.journal.store import Store
 from loopwright.core.runtime import engine
 from loopwright.temporal import tracing
@@ -26,7 +27,7 @@ from loopwright.temporal.activities import HostedAgent
 from loopwright.temporal.executor import HANDOVER, DispatchingRun
 from loopwright.temporal.payloads import PayloadTooLarge, describe_error, pack, unpack, within
 from loopwright.temporal.runtime import WorkflowRuntime
-from loopwright.temporal.store import MemoryLog, MemoryStore
+from loopwright.temporal.store import MemoryStore
 
 REPORTED = frozenset({events.Progress, events.GuardWarning, events.Retrying})
 """The events that a client can follow, beside questions."""

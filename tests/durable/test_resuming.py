@@ -124,7 +124,7 @@ def test_a_checkpoint_is_not_used_for_another_accumulator(compact, steps, store)
     with SqliteStore(store, compact=compact) as opened:
         workflow(LastN(1), 4).run_sync(0, store=opened, run_id="r")
         if compact:
-            with pytest.raises(RunFailed, match="kept only the loop's checkpoint"):
+            with pytest.raises(WorkflowChanged, match="kept only a checkpoint"):
                 workflow(Collect(), 5).resume_sync("r", store=opened)
         else:
             assert workflow(Collect(), 5).resume_sync("r", store=opened).output == [1, 2, 3, 4, 5]

@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 import json
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
 from typer import Argument, Option
 
 from loopwright.cli import options
+from loopwright.cli.commands.runs import existing_store
 from loopwright.cli.output import diagrams
 from loopwright.cli.output.terminal import Terminal, counted
 from loopwright.cli.session import inputs
-from loopwright.core.base.errors import UsageError
+from loopwright.core.api import opening
+from loopwright.core.api.agent import BaseAgent, source_of
+from loopwright.core.base.errors import LoopwrightError, UnknownRun, UsageError
+from loopwright.core.journal.store import RunInfo, Store
+from loopwright.core.runtime import engine
 from loopwright.declarative.code.references import References
 from loopwright.declarative.loading import check
 from loopwright.declarative.registry import own_registry
@@ -61,18 +67,50 @@ def validate(
     state: options.State = None,
     override_model: options.OverrideModel = None,
     allow_import: options.AllowImport = None,
+    store: Annotated[
+        Path | None, Option("--store", metavar="FILE", help="Also check that it can resume the unfinished runs there.")
+    ] = None,
 ) -> None:
     """Report every mistake in a workflow, without running it. Exits with 2 if there is one."""
+    if no_code and store is not None:
+        raise UsageError("--store replays runs through the workflow's code, so it cannot go with --no-code")
     terminal = Terminal()
     terminal.reserve_stdout()
     keys = inputs.state_from(state)
-    _, warnings = check(
+    agent, warnings = check(
         file, allow_import or [], keys, run_code=not no_code, to_run=False, override_model=override_model
     )
     for warning in warnings:
         terminal.say(warning, "yellow")
     remarks = f", with {counted(len(warnings), 'warning')}" * bool(warnings) + ". Its code was not run" * no_code
     terminal.output(f"{file} is valid{remarks}.")
+    if store is not None:
+        with existing_store(store) as opened:
+            _check_runs(agent, opened, terminal)
+
+
+def _check_runs(agent: BaseAgent, store: Store, terminal: Terminal) -> None:
+    unfinished = [info for info in store.runs() if info.status != "completed"]
+    own, refused = [info for info in unfinished if _is_run_of(agent, info)], 0
+    for info in own:
+        try:
+            engine.run_blocking(partial(opening.check, store, agent, info.run_id))
+        except UnknownRun:  # it was deleted meanwhile
+            continue
+        except LoopwrightError as error:
+            refused += 1
+            terminal.output(f"{info.run_id} ({info.status}): {error}.")
+    others = f" Left out {counted(len(unfinished) - len(own), 'run')} of other workflows." * (own != unfinished)
+    if refused:
+        raise UsageError(f"it cannot resume {refused:,} of its {counted(len(own), 'unfinished run')}.{others}")
+    terminal.output(f"It can resume its {counted(len(own), 'unfinished run')}.{others}")
+
+
+def _is_run_of(agent: BaseAgent, info: RunInfo) -> bool:
+    """By file or by name. A default name, such as `loop`, needs a file that is called the same."""
+    file, theirs = source_of(agent).file or "", info.details.get("file")
+    is_named = "name" in agent.model_fields_set
+    return file == theirs or (info.name == agent.name and (is_named or Path(theirs or "").name == Path(file).name))
 
 
 def graph(

@@ -3,25 +3,27 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from loopwright.core.base.errors import StoreError, UnstorableValue, UsageError
+from loopwright.core.api.changes import description, has_changed, read, require_fit
+from loopwright.core.base.errors import UnstorableValue, UsageError
 from loopwright.core.base.lazy import import_providers
 from loopwright.core.journal import question_ids
-from loopwright.core.journal.addresses import LOOKALIKES, OUTLINE, PATCHES, START, path_of
+from loopwright.core.journal.addresses import LOOKALIKES, OUTLINE, PATCHES, START, WIRING, path_of
 from loopwright.core.journal.journal import in_plain_words
-from loopwright.core.journal.lookalikes import likenesses, moves
+from loopwright.core.journal.memory_log import MemoryLog
 from loopwright.core.journal.patches import Patches
 from loopwright.core.journal.records import LEAF_KINDS, QUESTION, undo
 from loopwright.core.journal.rewind import Changes, History
-from loopwright.core.journal.shape_check import outline, require_fit, require_unmoved, walk
-from loopwright.core.journal.store import Record, RunLog, Store, encode_entry
+from loopwright.core.journal.shape_check import outline, walk
+from loopwright.core.journal.store import Record, RunLog, Store, encode_entry, own_modules
 from loopwright.core.runtime import engine
 
 if TYPE_CHECKING:
     from loopwright.core.api.agent import BaseAgent
+    from loopwright.core.execution.run import Run
 
 StoreLike = Store | str | os.PathLike[str]
 _OF_ONE_SESSION = ("stop_reason", "iterations", "errors", "usage", "output")
@@ -38,6 +40,7 @@ class Opened:
     state: dict[str, Any]
     resuming: bool = False
     patches: Patches | None = None
+    has_wiring: bool = False
 
 
 async def open_store(path: str | os.PathLike[str], *, create: bool) -> Any:
@@ -55,30 +58,8 @@ def _run_record(store: Store, address: str, value: Any) -> Record:
         raise UnstorableValue(f"the run's input or state cannot be stored: {in_plain_words(error)}") from None
 
 
-def _shape_records(store: Store, agent: BaseAgent) -> list[Record]:
-    records = [_run_record(store, OUTLINE, [list(node) for node in outline(agent)])]
-    return [*records, _run_record(store, LOOKALIKES, alike)] if (alike := likenesses(agent)) else records
-
-
-def _require_same_shape(
-    store: Store,
-    agent: BaseAgent,
-    about: Callable[[str], Record | None],
-    records: Callable[[], Iterable[Record]],
-    *,
-    forking: bool,
-    compact: bool,
-) -> None:
-    stored = _read(store, about(OUTLINE))
-    require_fit(stored, agent, records(), forking=forking, compact=compact)
-    if (alike := about(LOOKALIKES)) is not None:
-        require_unmoved(stored, list(moves(_read(store, alike), likenesses(agent))), records(), compact)
-
-
-def _read(store: Store, record: Record | None) -> Any:
-    if record is None:
-        raise StoreError("the run's first records are missing from the store: restore the file from a backup")
-    return store.decode(record.data)
+def _run_records(store: Store, values: Mapping[str, Any]) -> list[Record]:
+    return [_run_record(store, address, value) for address, value in values.items()]
 
 
 async def create(
@@ -86,41 +67,54 @@ async def create(
 ) -> Opened:
     """Start a run."""
     details = {**details, "compact": store.compact}
-    records = [_run_record(store, START, {"input": input, "state": state}), *_shape_records(store, agent)]
-    return Opened(await store.create(run_id, agent.name, details, records), details, input, state)
+    first = {START: {"input": input, "state": state}, **description(agent, with_wiring=True)}
+    log = await store.create(run_id, agent.name, details, _run_records(store, first))
+    return Opened(log, details, input, state, has_wiring=True)
 
 
-async def resume(
-    store: Store, agent: BaseAgent, run_id: str, answers: Mapping[str, Any], retry_failed: bool, details: dict[str, Any]
-) -> Opened:
+async def resume(store: Store, agent: BaseAgent, run: Run, retry_failed: bool, details: dict[str, Any]) -> Opened:
     """Take a run over. If anything is refused, the run is left as it was."""
-    log = await store.claim(run_id)
+    log = await store.claim(run.id)
     try:
         lasting = {name: value for name, value in log.info.details.items() if name not in _OF_ONE_SESSION}
         details = {**lasting, **details, "pending": [], "message": ""}
         if (last := log.last()) is not None:
             details["elapsed"] = max(details.get("elapsed", 0.0), last.at)
-        start = _read(store, log.get(START))
-        _require_same_shape(store, agent, log.get, lambda: _lazily(log), forking=False, compact=details["compact"])
-        question_ids.require_pending(store, log, answers)
-        question_ids.replace_shared(store, log)
-        changes = _read(store, patches) if (patches := log.get(PATCHES)) else {}
+        start = read(store, log, START)
         if retry_failed:
             _require_history(details, "retry_failed")
-            changes = _forget_failures(store, agent, log, changes)
-        for record in _shape_records(store, agent):
+        now, outdated = description(agent, with_wiring=log.get(WIRING) is not None), []
+        if has_changed(store, log, now):
+            copy = MemoryLog(log.info, log.records())
+            if retry_failed:
+                _forget_failures(store, agent, copy)
+            outdated = await require_fit(store, agent, log.info, copy.records(), run)
+        question_ids.require_pending(store, log, run.answers)
+        question_ids.replace_shared(store, log)
+        changes = _forget_failures(store, agent, log) if retry_failed else read(store, log, PATCHES, {})
+        for address in outdated:
+            log.drop(address, beneath=True)
+        if LOOKALIKES not in now and log.get(LOOKALIKES) is not None:
+            log.drop(LOOKALIKES)
+        for record in _run_records(store, now):
             if (stored := log.get(record.address)) is None or stored.data != record.data:
                 log.put(record)
         log.update("running", details)
         await log.commit()
-        return Opened(log, details, start["input"], start["state"], True, Patches(changes) if changes else None)
+        patches = Patches(changes) if changes else None
+        return Opened(log, details, start["input"], start["state"], True, patches, WIRING in now)
     except BaseException:
         log.close()
         raise
 
 
-def _lazily(log: RunLog) -> Any:
-    yield from log.records()
+async def check(store: Store, agent: BaseAgent, run_id: str) -> None:
+    """Raise what would keep `agent` from resuming the run. It is only read, so another process may own it."""
+    before = own_modules.set(agent._source.modules)
+    try:
+        await require_fit(store, agent, store.info(run_id), store.records(run_id), None)
+    finally:
+        own_modules.reset(before)
 
 
 def _require_history(details: dict[str, Any], wish: str) -> None:
@@ -134,9 +128,9 @@ def _history(agent: BaseAgent, records: list[Record]) -> History:
     )
 
 
-def _forget_failures(store: Store, agent: BaseAgent, log: RunLog, changes: Changes) -> Changes:
-    """Undo what follows from the failures that were passed over. Return the fork's `changes` as they now stand."""
-    history = _history(agent, list(log.records()))
+def _forget_failures(store: Store, agent: BaseAgent, log: RunLog) -> Changes:
+    """Undo what follows from the failures that were passed over. Return a fork's changes as they now stand."""
+    history, changes = _history(agent, list(log.records())), read(store, log, PATCHES, {})
     moved, dropped = history.reopened(changes, history.following(history.failures()))
     if list(moved) != list(changes):
         log.put(_run_record(store, PATCHES, moved))
@@ -155,10 +149,10 @@ def _forget_failures(store: Store, agent: BaseAgent, log: RunLog, changes: Chang
 
 
 async def fork(
-    store: Store, agent: BaseAgent, source: str, at: str, run_id: str, state: dict[str, Any], details: dict[str, Any]
+    store: Store, agent: BaseAgent, source: str, at: str, run: Run, state: dict[str, Any], details: dict[str, Any]
 ) -> Opened:
     """Start a run from a copy of all that another recorded before the call at `at`."""
-    earlier = store.info(source).details
+    earlier = (info := store.info(source)).details
     _require_history(earlier, "a fork")
     records = list(store.records(source))
     history = _history(agent, records)
@@ -166,23 +160,27 @@ async def fork(
     dropped = history.from_start_of(point)
     kept = [record for index, record in enumerate(records) if record.agent and index not in dropped]
     kept = [record for record in kept if record.kind != QUESTION]  # asked again, under ids of the new run's own
-    about = {record.address: record for record in records if not record.agent}
-    _require_same_shape(store, agent, about.get, lambda: kept, forking=True, compact=False)
-    if state:
-        _require_step(agent, _read(store, about[OUTLINE]), at)
-    changes = history.inherited(_read(store, about[PATCHES]) if PATCHES in about else {}, point, dropped)
+    about = MemoryLog(info, (record for record in records if not record.agent))
+    changes = history.inherited(read(store, about, PATCHES, {}), point, dropped)
     if state:
         changes[point.address] = {**changes.pop(point.address, {}), **state}
-    start = _read(store, about.get(START))
+    patches = _run_record(store, PATCHES, changes)
+    now, outdated = description(agent, with_wiring=about.get(WIRING) is not None), []
+    if has_changed(store, about, now):
+        outdated = await require_fit(store, agent, info, [*about.records(), patches, *kept], run, forking=True)
+    if state:
+        _require_step(agent, read(store, about, OUTLINE), at)
+    start = read(store, about, START)
     inherited: dict[str, Any] = {key: earlier[key] for key in ("model", "override_model", "file") if key in earlier}
     elapsed = max((record.at for record in kept), default=0.0)
     origin = [source, path_of(point.address)]
     details = {**inherited, **details, "compact": False, "elapsed": elapsed, "forked_from": origin}
-    first = [about[START], *_shape_records(store, agent), _run_record(store, PATCHES, changes)]
-    log = await store.create(run_id, agent.name, details, [*first, *kept])
-    return Opened(
-        log, details, start["input"], start["state"], True, Patches(store.decode(first[-1].data)) if changes else None
-    )
+    copy = MemoryLog(info, [*filter(None, [about.get(START)]), *_run_records(store, now), patches, *kept])
+    for address in outdated:
+        copy.drop(address, beneath=True)
+    log = await store.create(run.id, agent.name, details, list(copy.records()))
+    applied = Patches(store.decode(patches.data)) if changes else None
+    return Opened(log, details, start["input"], start["state"], True, applied, WIRING in now)
 
 
 def _require_step(agent: BaseAgent, stored: list[Any], at: str) -> None:

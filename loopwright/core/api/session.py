@@ -97,14 +97,15 @@ class Session:
         given = {"file": agent._source.file, "model": request.model, "override_model": agent._source.override_model}
         details = {name: value for name, value in given.items() if _is_names(value)}
         if request.resume:
-            opened = await opening.resume(store, agent, run.id, run.answers, request.retry_failed, details)
+            opened = await opening.resume(store, agent, run, request.retry_failed, details)
         elif request.fork is not None:
-            opened = await opening.fork(store, agent, request.fork, request.at, run.id, self._state, details)
+            opened = await opening.fork(store, agent, request.fork, request.at, run, self._state, details)
         else:
             opened = await opening.create(store, agent, run.id, self._input, self._state, details)
         self._details, self._input, self._state = opened.details, opened.input, opened.state
         run.journal = Journal(store, opened.log, resuming=opened.resuming, compact=opened.details["compact"])
         run.journal.patches = opened.patches
+        run.journal.keeps_evidence = opened.has_wiring and not run.executor.replays
         run.clock = Timer(opened.details.get("elapsed", 0.0))
         run.telemetry.first_span = opened.details.get("trace")
 

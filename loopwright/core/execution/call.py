@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
 from loopwright.core.base.errors import UsageError, hint
 from loopwright.core.base.interrupts import Fatal, StepFailed
 from loopwright.core.base.usage import NO_USAGE
+from loopwright.core.execution.evidence import note_writes
 from loopwright.core.execution.replay import write_failure
 from loopwright.core.journal.addresses import CALL, escape, path_of
 from loopwright.core.state.view import State
@@ -44,6 +45,7 @@ class Call:
     _so_far: Callable[[], Any] | None = None
     _failure: StepFailed | None = None
     _counts: dict[str, int] | None = None
+    _wrote: Mapping[str, str] = {}
     _repeat: int | None = None
     """Set on a call that stands for a run of its own: which repeat of its input it is."""
 
@@ -80,6 +82,8 @@ class Call:
         """Land a composite's own writes to the state, which it `then` sees in another scope if one is given."""
         if self._state is not None:
             self._state._land(self._scope.state)
+            if self._scope.run.journal is not None and self._plan.is_user_composite:
+                note_writes(self, self._state)
         self._scope = then or self._scope
         if self._state is not None:
             self._state.__init__(self._scope.state)  # type: ignore[misc]  # the composite may still hold this object

@@ -10,7 +10,7 @@ from loopwright.core.base.errors import UsageError, WorkflowChanged
 from loopwright.core.base.events import Progress
 from loopwright.core.base.interrupts import Fatal, GuardExit, Interrupt, LoopExit, Paused, StepFailed, Stopped
 from loopwright.core.base.results import PassedError
-from loopwright.core.execution import invocation, reporting
+from loopwright.core.execution import evidence, invocation, reporting
 from loopwright.core.execution.item_guards import ItemGuards
 from loopwright.core.execution.plan import Plan
 from loopwright.core.execution.replay import replay_failure, settle_usage
@@ -104,6 +104,8 @@ class FanOut:
             run.forks -= 1
         parent._active = None
         self._join()
+        if self._reducers and run.journal is not None:
+            evidence.note_join(self.ctx, [layer for _, layer in self._layers.values()], self._reducers)
         output = parent._last = shape(self._outputs)
         signals = sorted(self._signals.items())
         if exits := [signal for index, signal in signals if isinstance(signal, LoopExit) and index in self._outputs]:
@@ -215,7 +217,8 @@ class FanOut:
         self._failures.append(failure)
         if len(self._calls) - len(self._errors) < (self._first or len(self._calls)):
             self._failed = True
-            self._cancel()
+            if self.ctx._scope.run.rehearsal is None:  # which must see every branch
+                self._cancel()
 
     def _cancel(self) -> None:
         self._branches.cancel()

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from loopwright.core.base import events
 from loopwright.core.base.interrupts import Fatal, Interrupt, LoopExit, StepFailed, Stopped, type_name
-from loopwright.core.execution import guard_enforcement, leaves, questions, reporting
+from loopwright.core.execution import evidence, guard_enforcement, leaves, questions, reporting
 from loopwright.core.execution.replay import apply_patch, replay_failure
 from loopwright.core.execution.reporting import AGENT_EVENTS
 from loopwright.core.expressions.templates import render
@@ -33,8 +33,12 @@ _LEVELS_PER_STACK = 20
 def invoke(ctx: Call, value: Any) -> Awaitable[Any]:
     """Make the call that `ctx` stands for."""
     run, plan = ctx._scope.run, ctx._plan
-    if run.journal is not None and run.journal.patches:
-        apply_patch(run.journal, ctx)
+    if run.journal is not None:
+        if run.journal.patches:
+            apply_patch(run.journal, ctx)
+        if run.rehearsal is not None:
+            run.rehearsal.begin(ctx, value)
+            return _with_mapping(ctx, value)
     if run.observed and (observed := _with_telemetry(ctx, value)) is not None:
         return observed
     if plan.has_options:
@@ -46,6 +50,8 @@ def failure_at(ctx: Call, error: BaseException) -> StepFailed:
     """`error` as the failure of this call, unless it is already that of a call beneath."""
     if isinstance(error, StepFailed):
         return error
+    if ctx._scope.run.rehearsal is not None:
+        ctx._scope.run.rehearsal.note_failure(ctx)
     ctx._scope.run.telemetry.step_failed(ctx._agent_path, type_name(error))
     return StepFailed._of(ctx.path, error)
 
@@ -137,6 +143,8 @@ async def _with_mapping(ctx: Call, value: Any) -> Any:
 
 def _finish(ctx: Call, input: Any, output: Any) -> Any:
     agent = ctx._plan.agent
+    if ctx._scope.run.rehearsal is not None:
+        ctx._scope.run.rehearsal.finish(ctx, input, output)
     if agent.output_mapping is not None:
         output = render(agent.output_mapping, ctx._names(input, output))
     if agent.output_key is not None:
@@ -217,17 +225,21 @@ async def _run_composite(ctx: Call, value: Any) -> Any:
     run = ctx._scope.run
     if run.now() > run.yield_at:
         await run.take_turn()
-    if run.journal is not None and run.journal.resuming:
-        replay_failure(run.journal, ctx, run.journal.read(ctx))
+    execute = ctx._plan.execute
+    if run.journal is not None:
+        if run.journal.resuming:
+            replay_failure(run.journal, ctx, run.journal.read(ctx))
+        if run.journal.keeps_evidence and evidence.is_needed(ctx):
+            execute = evidence.execute
     try:
         above = ctx._parent
         while above is not None and not above._nesting:
             above = above._parent
         ctx._nesting = 1 + (0 if above is None else above._nesting)
         if ctx._nesting % _LEVELS_PER_STACK:
-            output = await ctx._plan.execute(value, ctx)
+            output = await execute(value, ctx)
         else:
-            output = await engine.on_fresh_stack(functools.partial(ctx._plan.execute, value, ctx))
+            output = await engine.on_fresh_stack(functools.partial(execute, value, ctx))
         if ctx._plan.is_user_composite:
             ctx._begin_step()
         elif ctx._state is not None:

@@ -6,6 +6,7 @@ import collections
 import contextlib
 import functools
 import inspect
+import itertools
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Mapping, Sized
 from typing import Annotated, Any
 
@@ -33,13 +34,35 @@ class _Once:
 
     def __init__(self, iterator: Any) -> None:
         self._unused = [iterator]
+        self._rehearsed: list[tuple[Any, Exception | None]] = []
+        """The items that a rehearsal has read, and any error that ended them."""
 
-    def take(self) -> Any:
+    def take(self, *, is_rehearsal: bool) -> Any:
         if not self._unused:
             raise LoopwrightError(
                 "`over` is an iterator that was already read. Give a list, or a function that returns a new iterator"
             )
-        return self._unused.pop()
+        source = self._unused[0] if is_rehearsal else self._unused.pop()
+        return self._again(source, keep=is_rehearsal) if is_rehearsal or self._rehearsed else source
+
+    async def _again(self, source: Any, *, keep: bool) -> AsyncIterator[Any]:
+        for position in itertools.count():
+            if position < len(self._rehearsed):
+                item, error = self._rehearsed[position]
+            else:
+                try:
+                    with engine.CancelScope(shield=keep):  # a generator that is cancelled would seem to have ended
+                        is_async = isinstance(source, AsyncIterator)
+                        item, error = await anext(source, MISSING) if is_async else next(source, MISSING), None
+                except Exception as raised:
+                    item, error = MISSING, raised
+                if keep:
+                    self._rehearsed.append((item if item is MISSING else copy_value(item), error))
+            if error is not None:
+                raise error
+            if item is MISSING:
+                return
+            yield item
 
 
 def _checked(value: Any, info: ValidationInfo) -> Any:
@@ -104,7 +127,8 @@ class Items:
         """Start reading what the field `over` stands for."""
         with reading_outside(ctx, OVER):
             if isinstance(over, _Once):
-                return cls(over.take(), ctx)
+                source = over.take(is_rehearsal=(is_rehearsal := ctx._scope.run.rehearsal is not None))
+                return cls(source, ctx, closes=is_rehearsal or bool(over._rehearsed))
             if callable(over) and not isinstance(over, Iterable):
                 read = functools.partial(over, input) if _takes_input(over) else over
                 source = ctx._scope.run.executor.items(ctx, read)
@@ -139,7 +163,7 @@ class Items:
     async def reading(self, ahead: int) -> AsyncIterator[None]:
         """Within the block, keep up to `ahead` items ready. Afterwards, close a generator that was opened here."""
         try:
-            if not ahead:
+            if not ahead or self._ctx._scope.run.rehearsal is not None:
                 yield
                 return
             self._ahead, self._room, self._ready = collections.deque(), engine.Semaphore(ahead), engine.Semaphore(0)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from loopwright.core.base.interrupts import Fatal, LoopExit, StepFailed, Stopped, type_name
 from loopwright.core.base.usage import NO_USAGE
-from loopwright.core.execution import caching, invocation, questions
+from loopwright.core.execution import caching, evidence, invocation, questions
 from loopwright.core.execution.admission import Admission
 from loopwright.core.execution.replay import replay_failure
 from loopwright.core.journal.journal import Journal
@@ -70,6 +70,8 @@ async def _replay_or_run(ctx: Call, value: Any) -> Any:
     starts = 0
     if journal is not None and entry is not None:
         if entry.kind != UNFINISHED:
+            if scope.run.rehearsal is not None:
+                evidence.compare(ctx, value, entry.value, scope.loop)
             replay_failure(journal, ctx, entry)
             journal.order.require(ctx, entry.at, is_step=True)
             scope.meter.add(spent := usage_in(entry.value))
@@ -79,12 +81,15 @@ async def _replay_or_run(ctx: Call, value: Any) -> Any:
         ctx._spent = usage_in(entry.value)
         scope.meter.add(ctx._spent)
         starts = entry.value.get("starts", 0)
-        if entry.value.get("unknown"):
-            outcome = await questions.unknown_outcome(ctx, value, starts)
+    if scope.run.rehearsal is not None:
+        scope.run.rehearsal.stop_at_leaf(ctx)
+    if entry is not None and entry.value.get("unknown"):
+        outcome = await questions.unknown_outcome(ctx, value, starts)
     if journal is not None and scope.lane.live is None:
         scope.lane.live = ctx.path
         if journal.resuming:
             journal.order.require(ctx, scope.run.clock.elapsed, is_step=True)
+    given = evidence.given_to(ctx, value) if journal is not None and journal.keeps_evidence else None
     started = engine.now()
     key = caching.key_of(ctx, value) if ctx._plan.cache and outcome is None else None
     if key is not None:
@@ -95,6 +100,8 @@ async def _replay_or_run(ctx: Call, value: Any) -> Any:
         key = None
     if journal is not None:
         whole = outcome if ctx._spent is NO_USAGE else {**outcome, "usage": ctx._spent._pack()}
+        if given is not None and (found := given | evidence.totals_read(scope.loop)):
+            whole = whole | found
         try:
             journal.write(ctx, "", "done", whole, engine.now() - started)
         except Fatal:

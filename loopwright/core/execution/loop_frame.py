@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from loopwright.core.base.usage import NO_USAGE, Usage
 from loopwright.core.definitions.fields import maybe_await
+from loopwright.core.execution import evidence
 from loopwright.core.journal.addresses import AFTER, BEFORE
 from loopwright.core.runtime.timer import Timer
 from loopwright.core.state.view import State
@@ -28,6 +29,8 @@ class LoopFrame(Loop):
     _metric: float | None = None
     _cannot_repeat = False
     """Whether a stored step that is not repeatable has finished in it."""
+    _total_read_at = -1
+    """The last iteration in which `accumulated` was read."""
     _between: tuple[str, Any] | None = None
     _sample_usage = NO_USAGE
     """What the sample that counted last had spent. `usage` includes those that run ahead."""
@@ -46,7 +49,12 @@ class LoopFrame(Loop):
 
     @property
     def accumulated(self) -> Any:
+        self._total_read_at = self.iteration
         return self._accumulated()
+
+    @cached_property
+    def _digested_logs(self) -> dict[int, Any]:
+        return {}
 
     @property
     def elapsed(self) -> float:
@@ -71,7 +79,8 @@ class LoopFrame(Loop):
     async def decide(self, choose: Callable[[], Any], *, key: str | None = None) -> Any:
         if not self._is_recorded:
             return await maybe_await(choose())
-        return await self._context().decide(choose, key=key)
+        ctx = self._context()
+        return await ctx.decide(evidence.noting_totals(ctx, self, choose), key=key)
 
     def _report(self, stage: str | None, metric: float | None) -> None:
         self._stage = self._stage if stage is None else stage

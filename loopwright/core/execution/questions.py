@@ -150,6 +150,9 @@ async def approval(ctx: Call, value: Any) -> Any:
     agent, journal = ctx._plan.agent, ctx._scope.run.journal
     if journal and (own := journal.read(ctx)) and own.kind == "done" and not journal.read(ctx, APPROVAL):
         return value  # it finished before the gate was added
+    is_rehearsed = journal and ctx._scope.run.rehearsal is not None and journal.has(ctx)
+    if journal and is_rehearsed and getattr(journal.read(ctx, APPROVAL), "kind", "question") == "question":
+        return value  # it had begun before, and a rehearsal must see its records
     if agent.needs_approval is not True and not (journal and journal.read(ctx, APPROVAL)):
         if journal and journal.has(ctx):
             return value

@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-import re
 from collections.abc import Callable
 from typing import Any
 
 from loopwright.core.base.errors import UnstorableValue
 from loopwright.core.execution.call import Call
-from loopwright.core.journal.addresses import escape
+from loopwright.core.journal.addresses import mark_of_key
+from loopwright.core.journal.records import DECISION, TURN
 from loopwright.core.values.copying import same
-
-_FORMAT_1_KEYS = re.compile(r"turn|closing|output|arguments\d*|tools\d+")
-"""These are stored as bare marks. Any other key is set apart, so that it cannot be one of the engine's marks."""
 
 
 class Records:
@@ -25,17 +22,13 @@ class Records:
 
     def get(self, key: str, default: Any = None) -> Any:
         """What was put under `key` before the run resumed. Read a key before you put it."""
-        entry = None if self._journal is None else self._journal.read(self._ctx, _mark(key))
+        entry = None if self._journal is None else self._journal.read(self._ctx, mark_of_key(key))
         return default if entry is None else entry.value
 
     def put(self, key: str, value: Any) -> None:
         """Record `value` with the next commit, replacing what `key` held."""
-        if self._journal is None:
-            return
-        if key == "turn" and self._ctx._plan.internal:  # reports list a tool loop's turns by their kind
-            self._journal.write(self._ctx, _mark(key), "turn", value, value.seconds)
-        else:
-            self._journal.write(self._ctx, _mark(key), "decision", value)
+        if self._journal is not None:
+            self._journal.write(self._ctx, mark_of_key(key), DECISION, value)
 
     async def pin(self, key: str, read: Callable[[], Any]) -> Any:
         """What `read` gives, or gave before the run resumed. `read` may be called twice, so it must have no effects.
@@ -43,7 +36,7 @@ class Records:
         It suits parsing, where a type may fill in a new id or the time. Unlike `ctx.decide`, it records no error, and
         no value that a second call gives again.
         """
-        ctx, journal, mark = self._ctx, self._journal, _mark(key)
+        ctx, journal, mark = self._ctx, self._journal, mark_of_key(key)
         if journal is None:
             return read()
         if (entry := journal.read(ctx, mark)) is not None:
@@ -52,7 +45,7 @@ class Records:
             self.put(key, value := await executor.consult(ctx, read))
         elif not same(value := read(), read()):
             with contextlib.suppress(UnstorableValue):
-                journal.put(ctx, mark, "decision", journal.store.encode(value))
+                journal.put(ctx, mark, DECISION, journal.store.encode(value))
         return value
 
     def has_run(self, child: str | None = None) -> bool:
@@ -60,5 +53,7 @@ class Records:
         return self._journal is not None and self._journal.has(self._ctx, "" if child is None else f"/{child}")
 
 
-def _mark(key: str) -> str:
-    return f"/@{key}" if _FORMAT_1_KEYS.fullmatch(key) else f"/@record={escape(key)}"
+def record_turn(ctx: Call, turn: Any) -> None:
+    """Put a tool loop's turn under the key `turn`, as a kind of its own, by which reports list it."""
+    if (journal := ctx._scope.run.journal) is not None:
+        journal.write(ctx, mark_of_key(TURN), TURN, turn, turn.seconds)

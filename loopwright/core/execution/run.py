@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from loopwright.core.base.model import Model, ModelLike
     from loopwright.core.definitions.fields import Rate
     from loopwright.core.execution.questions import LiveQuestion
+    from loopwright.core.execution.rehearsal import Rehearsal
     from loopwright.core.journal.journal import Journal
 
 logger = logging.getLogger("loopwright")
@@ -37,6 +38,7 @@ class Run:
         """The models that names and lists stand for, each made once."""
         self.clock = Timer()
         self.journal: Journal | None = None
+        self.rehearsal: Rehearsal | None = None
         self.runtime = engine.runtime.get()
         self.now = self.runtime.now
         self.executor = Executor()

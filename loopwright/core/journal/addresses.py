@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator
 START = "@start"
 OUTLINE = "@outline"
 LOOKALIKES = "@lookalikes"
+WIRING = "@wiring"
 PATCHES = "@patches"
 REPORTS = "@reports"
 
@@ -33,12 +34,16 @@ LOOP_GUARD = "@loop-guard"
 CHECKPOINT = "/@checkpoint"
 END = "/@end"
 PASSED = "/@passed"
+GIVEN = "/@given"
+MADE = "/@made"
 
 _NUMBER = re.compile(r"/(\d+)(?=[/@]|$)")
 _SEGMENT = re.compile(r"@?[^/@]+(?:@call\d+)?")
 _MARKED_SEGMENT = re.compile(r"(/?@?[^/@]+)(?:/@try(\d+))?")
 _FAN_OUT = re.compile(r"@fork\d*")
 _ATTEMPT = re.compile(r"@try(\d+)|@fallback")
+_FORMAT_1_KEYS = re.compile(r"turn|closing|output|arguments\d*|tools\d+")
+_OF_A_KEY = re.compile(rf".*/@(record=[^/]*|{_FORMAT_1_KEYS.pattern})")
 
 
 def path_of(address: str) -> str:
@@ -51,6 +56,24 @@ def escape(key: object) -> str:
     if type(key) is int:
         return str(key)
     return str(key).replace("%", "%25").replace("/", "%2F").replace("@", "%40") or "%"
+
+
+def mark_of_key(key: str) -> str:
+    """The suffix for a key of `ctx.records`. Format 1's are bare. Others are set apart from the engine's marks."""
+    return f"/@{key}" if _FORMAT_1_KEYS.fullmatch(key) else f"/@record={escape(key)}"
+
+
+def is_of_a_key(address: str) -> bool:
+    """Whether `address` ends in a `mark_of_key`."""
+    return _OF_A_KEY.fullmatch(address) is not None
+
+
+def owner_of(address: str) -> str:
+    """The call that a record belongs to. What is tested between iterations belongs to one of them."""
+    if "@" not in address:
+        return address
+    address = re.sub(r"/@(after|before)(\d+)", rf"/{FORK}/\2/@\1", address)  # in a loop of samples
+    return re.sub(r"/?@before.*|(?<=[^/])@(?!call\d)[^/]*", "", address)
 
 
 def is_within(address: str, point: str) -> bool:

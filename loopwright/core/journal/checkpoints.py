@@ -54,6 +54,8 @@ class Checkpoints:
             self._next_slot = entry.value["next_slot"]
         else:
             self._journal.order.require(self._place, entry.at, is_step=True)
+            if self._journal.unread is not None:
+                self._journal.unread.read(self._place._address + CHECKPOINT)
         return snapshot
 
     async def _read(self, suffix: str) -> Entry | None:

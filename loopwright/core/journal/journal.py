@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary
 from loopwright.core.base.errors import LoopwrightError, UnstorableValue
 from loopwright.core.base.interrupts import Fatal
 from loopwright.core.base.usage import NO_USAGE, Usage
+from loopwright.core.journal import records
 from loopwright.core.journal.addresses import CHECKPOINT, is_in_later_attempt, numbers_in
 from loopwright.core.journal.order_check import Order
 from loopwright.core.journal.patches import Patches
@@ -16,6 +17,7 @@ from loopwright.core.journal.place import Place
 from loopwright.core.journal.read_ahead import ReadAhead
 from loopwright.core.journal.records import BY_CHANCE, CONCLUSIONS, LEAF_KINDS
 from loopwright.core.journal.store import Record, RunLog, Store, encode_entry
+from loopwright.core.journal.unread import Unread
 
 _ROW_BYTES = 64
 
@@ -39,6 +41,10 @@ class Journal:
         self.compact = compact
         self.patches: Patches | None = None
         self.order = Order()
+        self.keeps_evidence = False
+        """Whether the run has its wiring. One that format 1 began does not."""
+        self.unread: Unread | None = None
+        """Kept in a rehearsal."""
         self.risks: WeakKeyDictionary[Place, dict[str, Any]] = WeakKeyDictionary()
         """The `starts` and `unknown` of leaves that are not repeatable, which the record of a failure must keep."""
         self.records_written = 0
@@ -62,6 +68,9 @@ class Journal:
                 return None
             if record.kind in CONCLUSIONS:
                 self.order.require(place, record.at, is_step=False)
+            if self.unread is not None and record.kind != records.CHECKPOINT:  # which may not fit
+                self.unread.enter(place._address)
+                self.unread.read(record.address)
             return Entry(record.kind, self.store.decode(record.data), record.at)
         except LoopwrightError as error:
             raise Fatal(place.path, error) from None
@@ -103,14 +112,14 @@ class Journal:
     def spent_beneath(self, place: Place) -> Usage:
         """What the records beneath a call say was spent, replayed or not. Its later attempts count their own."""
         try:
-            records = self.log.beneath(address := place._address)
-            return self._spent_in([each for each in records if not is_in_later_attempt(each.address, address)])
+            found = self.log.beneath(address := place._address)
+            return self._spent_in([each for each in found if not is_in_later_attempt(each.address, address)])
         except LoopwrightError as error:
             raise Fatal(place.path, error) from None
 
-    def _spent_in(self, records: list[Record]) -> Usage:
+    def _spent_in(self, found: list[Record]) -> Usage:
         # A checkpoint stands for its loop's earlier iterations, whose records may be gone.
-        spenders = [record for record in records if record.kind in LEAF_KINDS or record.address.endswith(CHECKPOINT)]
+        spenders = [record for record in found if record.kind in LEAF_KINDS or record.address.endswith(CHECKPOINT)]
         values = {record.address: self.store.decode(record.data) for record in spenders}
         total = NO_USAGE
         for address, value in values.items():

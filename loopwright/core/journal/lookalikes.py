@@ -26,14 +26,15 @@ _MOST_TRAITS = 300
 
 
 def likenesses(root: Any) -> dict[str, str]:
-    """By path, the digests of each agent that shares its default name with a sibling."""
-    agents = [(path, agent) for path, agent, in_path in walk(root) if in_path and "name" not in agent.model_fields_set]
+    """By path, the digests of each agent that shares its default name with a sibling, or may come to: a lambda, say."""
+    named = [(path, agent) for path, agent, in_path in walk(root) if in_path]
+    agents = [(path, agent) for path, agent in named[1:] if "name" not in agent.model_fields_set]
     groups = [(path.rpartition("/")[0], agent._default_name()) for path, agent in agents]
     sizes = Counter(groups)
     return {
         path: _likeness([part for _, part, _ in walk(agent)])
         for (path, agent), group in zip(agents, groups, strict=True)
-        if sizes[group] > 1
+        if sizes[group] > 1 or group[1] == agent.type
     }
 
 

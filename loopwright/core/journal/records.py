@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from loopwright.core.base.usage import NO_USAGE, Usage
+from loopwright.core.journal.addresses import PASSED, is_of_a_key
 from loopwright.core.journal.store import Record, RunLog, Store
 
 DONE = "done"
@@ -17,6 +18,8 @@ RACE = "race"
 QUESTION = "question"
 CHECKPOINT = "checkpoint"
 END = "end"
+TURN = "turn"
+EVIDENCE = "evidence"
 
 FAILURES = (FAILED, PASSED_OVER)
 LEAF_KINDS = (DONE, UNFINISHED, *FAILURES)
@@ -38,6 +41,13 @@ def usage_in(value: dict[str, Any]) -> Usage:
 def is_replayed(record: Record) -> bool:
     """Whether a replay rests on the record."""
     return bool(record.agent) and record.kind != UNFINISHED and record.kind not in NOTES
+
+
+def is_step(record: Record) -> bool:
+    """Whether a record that is replayed also rests on what came before it, as the note of a start does not."""
+    if record.kind == DECISION:
+        return not is_of_a_key(record.address)
+    return record.kind not in ("started", "items", "cleared", EVIDENCE) and not record.address.endswith(PASSED)
 
 
 def undo(store: Store, log: RunLog, record: Record, facts: dict[str, Any]) -> None:

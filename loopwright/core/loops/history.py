@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from loopwright.core.base.interrupts import Reason
+from loopwright.core.execution import evidence
 from loopwright.core.execution.items import changed_item
 from loopwright.core.execution.replay import apply_patch, settle_usage
 from loopwright.core.journal.addresses import BEFORE, END, ITEMS
@@ -39,9 +40,15 @@ class LoopHistory:
 
     def is_replaying(self, iteration: int) -> bool:
         """Whether this iteration had begun before the run resumed."""
+        ctx, rehearsal = self._ctx, self._ctx._scope.run.rehearsal
         if self._end is not None:
-            return bool(iteration < self._end["iterations"])
-        return self._ctx._scope.lane.live is None and self._journal.has(self._ctx, f"/{iteration}")
+            had_begun = bool(iteration < self._end["iterations"])
+        else:
+            had_begun = ctx._scope.lane.live is None and self._journal.has(ctx, f"/{iteration}")
+        # A rehearsal asks only where the loop would now end.
+        if had_begun and rehearsal and self._state.loop._total_read_at == iteration and rehearsal.is_recoded(ctx):
+            rehearsal.require_unused(ctx, "`loop.accumulated`", f"{ctx.path}/{iteration}")
+        return had_begun
 
     @property
     def recorded_length(self) -> int | None:
@@ -62,6 +69,7 @@ class LoopHistory:
             self._approached = self._state.loop.iteration
             apply_patch(self._journal, self._ctx, f"/{self._approached}")
         if end is not None:
+            evidence.compare(self._ctx, None, end, self._state.loop)
             self._state.scope.meter.raise_to(usage_in(end))
             self._state.final_evidence = end.get("evidence", {})
             return Reason(*end["reason"])
@@ -77,6 +85,8 @@ class LoopHistory:
                 end["independent"] = True
             if self._state.final_evidence:
                 end["evidence"] = self._state.final_evidence
+            if self._journal.keeps_evidence:
+                end |= evidence.totals_read(self._state.loop)
             if self._journal.patches:  # a fork's change at the next iteration is replayed only if it was made
                 end["approached"] = self._approached == self._state.loop.iteration
             self._journal.write(self._ctx, END, "end", end)

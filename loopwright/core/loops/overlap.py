@@ -80,6 +80,8 @@ class Overlap:
             self._start_up_to(min(index + self._width, self._limit() or sys.maxsize), body, value)
         await sample.done.wait()
         if isinstance(sample.error, Paused):
+            # Those that had run ahead have questions and records too.
+            self._start_up_to(min(index + self._width, self._limit() or sys.maxsize), body, value)
             raise await self._all_questions()
         if isinstance(sample.error, Stopped) and sample.error.reason.type == "denied":
             sample.error = state.outer.stop(sample.error.reason)

@@ -55,7 +55,7 @@ def _parsed(source: str) -> tuple[set[types.CodeType], list[_Function]]:
             module = compile(tree, "", "exec", dont_inherit=True)
     except (SyntaxError, ValueError, RecursionError):
         return set(), []
-    return set(_nested(module)), [node for node in ast.walk(tree) if isinstance(node, _Function)]
+    return set(nested_code(module)), [node for node in ast.walk(tree) if isinstance(node, _Function)]
 
 
 def _is_source_of(node: _Function, code: types.CodeType) -> bool:
@@ -69,7 +69,7 @@ def _is_source_of(node: _Function, code: types.CodeType) -> bool:
     spans: set[Any] = {((line, left), (last, right)) for line, last, left, right in code.co_positions() if right}
     spans.discard(whole)  # some Pythons place the return there
     if not spans:  # Python 3.12 gives a constant's return no source position
-        twin = list(_nested(compile(ast.Expression(node), "", "eval")))[1]
+        twin = list(nested_code(compile(ast.Expression(node), "", "eval")))[1]
         return all(repr(getattr(twin, part)) == repr(getattr(code, part)) for part in _OF_A_CONSTANT)
     return all(start <= first and last <= end for first, last in spans)
 
@@ -85,16 +85,17 @@ def _tree(node: Any) -> Any:
     return [_tree(item) for item in node] if isinstance(node, list) else node
 
 
-def _nested(code: types.CodeType) -> Iterator[types.CodeType]:
+def nested_code(code: types.CodeType) -> Iterator[types.CodeType]:
+    """`code`, and that of the functions within it."""
     yield code
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
-            yield from _nested(constant)
+            yield from nested_code(constant)
 
 
 def globals_of(function: types.FunctionType) -> dict[str, Any]:
     """The data and the same module's functions that a function names."""
-    names = {name for code in _nested(function.__code__) for name in code.co_names}
+    names = {name for code in nested_code(function.__code__) for name in code.co_names}
     values = {name: function.__globals__.get(name) for name in sorted(names)}
     return {name: value for name, value in values.items() if _is_data(value) or _is_helper(value, function)}
 

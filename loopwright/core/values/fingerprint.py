@@ -48,6 +48,11 @@ def strict_fingerprint(value: Any, cached: Cached = "changed") -> str:
     return _digest(_Speller(ordered=True, modules=True, cached=cached).spell(value, []))
 
 
+def portable_fingerprint(value: Any) -> str | None:
+    """`fingerprint`, or None if `value` holds an opaque object, and so has another in each process."""
+    return None if PROCESS in (text := _UNORDERED.spell(value, [])) else _digest(text)
+
+
 def _digest(text: str) -> str:
     return hashlib.blake2b(text.encode("utf-8", "surrogatepass"), digest_size=16).hexdigest()
 
