@@ -1,0 +1,111 @@
+"""Functions and judges as scorers."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+import json
+import numbers
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy
+
+from loopwright.conditions import LlmJudge
+from loopwright.core.api.context import Context
+from loopwright.core.base.errors import UsageError
+from loopwright.core.definitions.fields import is_async, maybe_await
+from loopwright.core.runtime import engine
+from loopwright.core.strategies.loop import Loop
+from loopwright.core.values.conversion import JsonConverter, preview
+from loopwright.core.values.copying import copy_value
+
+ScorerLike = Callable[..., Any] | LlmJudge
+Scorers = Mapping[str, ScorerLike] | Sequence[ScorerLike] | ScorerLike
+
+
+def match(output: Any, expected: Any) -> bool:
+    """Whether the two are equal as data, since a file of cases cannot say what type a value has.
+
+    So a model or a dataclass equals the dict of its fields, and the text "42" equals the number 42.
+    """
+    if type(equal := output == expected) is bool and equal:
+        return True
+    gaps: list[Any] = []
+    left, right = (JsonConverter(gaps=gaps).data(value) for value in (output, expected))
+    if isinstance(left, str) != isinstance(right, str):
+        left, right = _parsed(left), _parsed(right)
+    return not gaps and bool(left == right)
+
+
+def _parsed(value: Any) -> Any:
+    with contextlib.suppress(ValueError, RecursionError):
+        if isinstance(value, str):
+            return json.loads(value.lower() if value.lower() in ("true", "false") else value)
+    return value
+
+
+class Scorer:
+    """A function of `output`, and of `expected` and `input` if it takes them, or a judge."""
+
+    def __init__(self, name: str, call: Any) -> None:
+        self.name, self._call = name, call
+        self.is_judge = isinstance(call, LlmJudge)
+        if self.is_judge:
+            self.needs_expected = self.takes_expected = "state.expected" in call.prompt
+            return
+        try:
+            parameters = dict(inspect.signature(call).parameters)
+            self._takes_input = "input" in list(parameters)[1:] and bool(parameters.pop("input"))
+            second = [each for each in parameters.values() if each.kind < each.KEYWORD_ONLY][1:2]
+            self.needs_expected, self.takes_expected = call is match, bool(second)
+            inspect.signature(call).bind(*[None] * (1 + len(second)), **{"input": None} if self._takes_input else {})
+        except (TypeError, ValueError):
+            raise UsageError(
+                f"the scorer {name!r} must be an LlmJudge, or a function of (output, expected), and `input` if need be"
+            ) from None
+
+    async def score(self, output: Any, case: Mapping[str, Any], ctx: Context, key: str) -> float:
+        """The score of one output. A judge's call is recorded under `key`."""
+        if self.is_judge:
+            return float(await self._call.holds(self._call.initialize(), _Judged(output, case, ctx, key)))
+        given = copy_value([output, case.get("expected")][: 1 + self.takes_expected])
+        call = functools.partial(
+            self._call, *given, **{"input": copy_value(case["input"])} if self._takes_input else {}
+        )
+        value = await maybe_await(
+            call() if self._call is match or is_async(self._call) else await engine.in_thread(call)
+        )
+        if not isinstance(value, numbers.Real | numpy.bool_) or not 0 <= float(value) <= 1:
+            raise ValueError(f"it gave {preview(repr(value), 80)}, not true, false or a number from 0 to 1")
+        return float(value)
+
+
+def scorers_from(given: Scorers | None) -> list[Scorer]:
+    """The scorers, by default `match`. Those that were not given names take their functions'."""
+    if not isinstance(given, Mapping):
+        listed: Sequence[Any] = given if isinstance(given, list | tuple) else [match if given is None else given]
+        names = ["judge" if isinstance(each, LlmJudge) else getattr(each, "__name__", "score") for each in listed]
+        if len(set(names)) < len(names):
+            raise UsageError("two scorers have the same name: give a dict that names each")
+        given = {name.replace("<lambda>", "score"): each for name, each in zip(names, listed, strict=True)}
+    if not given:
+        raise UsageError("`scorers` is empty: give at least one, or leave it out for `match`")
+    return [Scorer(str(name), each) for name, each in given.items()]
+
+
+class _Judged(Loop):
+    """One output, as a judge expects to see it. Its prompt finds the answer at `state.expected`."""
+
+    def __init__(self, output: Any, case: Mapping[str, Any], ctx: Context, key: str) -> None:
+        super().__init__("case", case["input"])
+        self.output, self.iteration, self._before = output, 1, False
+        self._case, self._ctx, self._key = case, ctx, key
+
+    @property
+    def state(self) -> Mapping[str, Any]:
+        return {"expected": self._case.get("expected")}
+
+    async def call(self, agent: Any, value: Any = None) -> Any:
+        return await self._ctx.call(agent, value, key=self._key)
