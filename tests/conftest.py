@@ -22,6 +22,30 @@ def store(tmp_path):
 
 
 @pytest.fixture(scope="session")
+def postgres():
+    """A PostgreSQL server, which a test may `restart()`."""
+    from tests.support.postgres import Postgres, find_program
+
+    if not find_program("initdb"):
+        pytest.skip("needs PostgreSQL 15 or later: apt-get install postgresql")
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def postgres_url(postgres):
+    """The URL of an empty database."""
+    yield (url := postgres.new_database())
+    postgres.drop_database(url)
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def location(request, tmp_path):
+    """A path and then a URL, for a test that either store must pass."""
+    return str(tmp_path / "runs.db") if request.param == "sqlite" else request.getfixturevalue("postgres_url")
+
+
+@pytest.fixture(scope="session")
 def local_model_url():
     url = os.environ.get("LOOPWRIGHT_TEST_MODEL_URL")
     if not url:

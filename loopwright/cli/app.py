@@ -27,7 +27,7 @@ _COMMANDS = {
     "author": ("init", "validate", "graph", "schema"),
     "convert": ("convert",),
     "temporal": ("worker",),
-    "runs": ("runs", "show", "cancel", "prune"),
+    "runs": ("runs", "show", "cancel", "prune", "copy"),
     "views": ("report", "serve"),
     "bench": ("bench",),
     "artifacts": ("artifacts",),

@@ -9,7 +9,19 @@ from typer import Argument, Option
 
 from loopwright.core.base.errors import UsageError
 
-DEFAULT_STORE = Path(".loopwright", "runs.db")
+DEFAULT_STORE = str(Path(".loopwright", "runs.db"))
+
+
+def store_file(store: str) -> Path | None:
+    """The file that `--store` names, unless it names a database."""
+    from loopwright.store.locations import is_url
+
+    return None if is_url(store) else Path(store).expanduser().resolve()
+
+
+def _location(store: str) -> str:
+    """A path in its usual spelling. A URL stays as it is, since `Path` would drop one of its slashes."""
+    return store if ":/" in store else str(Path(store))
 
 
 def _model_name(name: str | None) -> str | None:
@@ -25,7 +37,12 @@ def _model_name(name: str | None) -> str | None:
 WorkflowFile = Annotated[Path, Argument(metavar="FILE", help="The workflow, in YAML.")]
 RunId = Annotated[str, Argument(metavar="RUN_ID", help="The run's id, as `loopwright runs` lists it.")]
 NewRunId = Annotated[str | None, Option("--run-id", metavar="ID", help="The new run's id. By default a random one.")]
-StorePath = Annotated[Path, Option("--store", metavar="FILE", help="The SQLite file that keeps runs.")]
+StorePath = Annotated[
+    str,
+    Option(
+        "--store", metavar="STORE", callback=_location, help="The SQLite file or postgresql:// URL that keeps runs."
+    ),
+]
 OtherFile = Annotated[
     Path | None, Option("--file", metavar="FILE", help="The workflow file, if not the one that the run remembers.")
 ]

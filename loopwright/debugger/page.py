@@ -15,7 +15,7 @@ from loopwright.core.api.opening import StoreLike
 from loopwright.core.base.errors import UsageError
 from loopwright.debugger.reading import to_json
 from loopwright.debugger.summary import summarize
-from loopwright.store import SqliteStore
+from loopwright.store import open_store
 
 STATIC = Path(__file__).with_name("static")
 
@@ -64,7 +64,7 @@ class Report:
 def report(run_id: str, *, store: StoreLike) -> Report:
     """The report on a stored run, whether or not it has ended. None of the run's own code is imported."""
     if isinstance(store, str | os.PathLike):
-        with SqliteStore(store, create=False) as opened:
+        with open_store(store, create=False) as opened:
             return report(run_id, store=opened)
     data = summarize(store, run_id)
     page = _PAGE.format(

@@ -23,7 +23,7 @@ from loopwright.server.gate import Gate
 from loopwright.server.routes import artifact_routes, run_routes
 from loopwright.server.runs import Runs, Workflows
 from loopwright.server.shapes import Refusal, as_json
-from loopwright.store import SqliteStore
+from loopwright.store import BaseStore
 from loopwright.tools.artifact_store import ArtifactConflict, ArtifactStore, UnknownArtifact
 
 _STATIC = Path(__file__).with_name("static")
@@ -33,7 +33,7 @@ _STATUSES = {UnknownRun: 404, UnknownArtifact: 404, RunConflict: 409, ArtifactCo
 def create_app(
     workflows: Iterable[BaseAgent],
     *,
-    store: SqliteStore,
+    store: BaseStore,
     token: str,
     model: ModelLike | None = None,
     deps: Any = None,
@@ -63,7 +63,8 @@ def create_app(
     }
     routes = run_routes(Workflows(workflows), runs, store, model, deps)
     app.include_router(routes, prefix="/api", **documented)
-    app.include_router(artifact_routes(ArtifactStore.beside(store.path)), prefix="/api/artifacts", **documented)
+    artifacts = ArtifactStore.beside(getattr(store, "path", None))
+    app.include_router(artifact_routes(artifacts), prefix="/api/artifacts", **documented)
     app.get("/", include_in_schema=False)(lambda: FileResponse(_STATIC / "index.html"))
     app.get("/static/plotly.js", include_in_schema=False)(lambda: FileResponse(charts))
     app.mount("/static/shared", StaticFiles(directory=page.STATIC))

@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import random
 import sqlite3
-import threading
 import time
-from collections import Counter
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from contextlib import asynccontextmanager, closing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any, TypeVar
 
 from loopwright.core.base.errors import StoreError
 from loopwright.core.runtime import engine
 from loopwright.store import failures, schema
-from loopwright.store.connections import SLOW_COMMIT, SharedFile, acquire, connect, execute
+from loopwright.store.connections import SLOW_COMMIT, acquire, connect, execute
+from loopwright.store.turns import turn
 
 T = TypeVar("T")
 Write = Callable[[sqlite3.Connection], object]
@@ -88,7 +87,7 @@ class Database:
         if self.write_if_quick(work):
             return
         started = engine.now()
-        async with _turn(self._file):
+        async with turn(self._file):
             while not (
                 done()
                 or self.write_if_quick(work)
@@ -147,23 +146,3 @@ class Database:
         if waited >= self._busy_timeout:
             raise failures.locked(self.path, self._busy_timeout)
         return _jitter.uniform(0.0005, 0.002 if waited < 1 else 0.01)
-
-
-_turnstiles: dict[tuple[SharedFile, int], engine.Lock] = {}
-_waiting: Counter[tuple[SharedFile, int]] = Counter()
-
-
-@asynccontextmanager
-async def _turn(file: SharedFile) -> AsyncIterator[None]:
-    """Queue behind this event loop's other writers, so that a thousand waiting runs need one thread."""
-    key = (file, threading.get_ident())
-    if key not in _turnstiles:
-        _turnstiles[key] = engine.Lock(fast_acquire=True)
-    _waiting[key] += 1
-    try:
-        async with _turnstiles[key]:
-            yield
-    finally:
-        _waiting[key] -= 1
-        if not _waiting[key]:
-            del _turnstiles[key], _waiting[key]

@@ -9,14 +9,16 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from loopwright.core.base.errors import RunConflict, StoreError
 from loopwright.core.journal.store import Mail, Record, RunInfo
 from loopwright.core.runtime import engine
-from loopwright.store import rows
+from loopwright.store import refusals, rows
+from loopwright.store.buffer import BufferedLog, Change, Drop, Put, Take, Update, data_in, puts_of
 from loopwright.store.connections import execute, transaction
 from loopwright.store.database import Database
-from loopwright.store.media import MediaTable, Referring, inherit
+from loopwright.store.media import MediaTable, inherit
+from loopwright.store.references import Referring
 from loopwright.store.schema import POSITION_BITS
+from loopwright.store.whole_run import WholeRun
 
 # Every change takes the run's number as ?1 and its owner as ?2. A put checks the owner itself, so that the usual
 # commit is a single statement.
@@ -41,62 +43,39 @@ _HAS = " UNION ALL ".join(f"SELECT 1 FROM records WHERE {at} AND kind != CAST(?2
 _IN_ORDER = f"WHERE {rows.keys_of('?1')} ORDER BY key"
 
 
-class SqliteLog:
-    """The `RunLog` of a `SqliteStore`. It owns no run until `create` or `claim` succeeds."""
-
-    info: RunInfo
+class SqliteLog(BufferedLog):
+    """The `RunLog` of a `SqliteStore`."""
 
     def __init__(
         self, database: Database, media: MediaTable, run_id: str, on_close: Callable[[SqliteLog], object]
     ) -> None:
+        super().__init__(run_id)
         database.check_open()
         self._database = database
         self._media = media
-        self._run_id = run_id
         self._on_close = on_close
         self._owner = database.owners.add()
         self._number = 0
-        self._position = 0
-        self._last_mail = 0
-        self._changes: list[tuple[str, tuple[Any, ...]]] = []
-        """They leave only once they are durable, so none is ever skipped. Making them twice is harmless."""
-        self._buffered = 0
-        self._committed = 0
         self._writing = threading.Lock()
         """Keeps `close` from giving the run up while a thread still writes to it."""
 
     async def create(self, name: str, details: dict[str, Any], records: Iterable[Record]) -> None:
-        """Add the run, with its first records."""
-        created, text = time.time(), json.dumps(details)
-        first = [self._row(record, created) for record in records]
+        created = time.time()
+        run = WholeRun(self._run_id, name, "running", created, created, json.dumps(details), None, [*records], [], [])
 
         def insert(connection: sqlite3.Connection) -> None:
             with self._writing, transaction(connection):
                 self._check_open()
-                added = execute(
-                    connection,
-                    "INSERT INTO runs VALUES (NULL, CAST(?1 AS TEXT), CAST(?2 AS TEXT), 'running', ?3, ?3, ?4, 0,"
-                    " CAST(?5 AS TEXT), NULL) ON CONFLICT (id) DO NOTHING",
-                    (self._run_id, name, created, self._owner, text),
-                )
-                if not added.rowcount:
-                    raise RunConflict(
-                        f"The store {self._database.path} already has a run {self._run_id!r}. "
-                        "Resume it, or choose another run id."
-                    )
-                self._number = added.lastrowid or 0
+                self._number = add_run(self._database, connection, run, self._owner)
                 if "forked_from" in details:
                     inherit(connection, self._number, details["forked_from"][0])
-                self._media.keep(connection, self._number, [row[-1] for row in first])
-                for row in first:
-                    execute(connection, _PUT, (self._number, self._owner, *row))
+                self._media.keep(connection, self._number, [record.data for record in run.records])
 
         await self._database.write(insert)
-        self.info = RunInfo(self._run_id, name, "running", created, created, json.loads(text))
+        self._position = len(run.records)
+        self.info = RunInfo(self._run_id, name, "running", created, created, json.loads(run.details))
 
     async def claim(self) -> None:
-        """Succeed the run's last owner."""
-
         def take(connection: sqlite3.Connection) -> None:
             with self._writing, transaction(connection):
                 self._check_open()
@@ -133,18 +112,6 @@ class SqliteLog:
     def records(self) -> Iterator[Record]:
         return self._select(_IN_ORDER)
 
-    def beneath(self, address: str) -> list[Record]:
-        changes = self._changes[:]  # before the read, since a thread may be committing them
-        found = {record.address: record for record in self._select(f"WHERE {_BENEATH}", None, address)}
-        for sql, (_, _, *values) in changes:
-            if sql is _PUT and values[1].startswith(f"{address}/"):
-                found[values[1]] = Record._make([*values[1:6], values[-1]])
-            elif sql is _DROP:
-                found.pop(values[0], None)
-            elif sql is _DROP_BENEATH:
-                found = {key: record for key, record in found.items() if not key.startswith(f"{values[0]}/")}
-        return list(found.values())
-
     def questions(self) -> list[Record]:
         return list(self._select(rows.questions_of("?1")))
 
@@ -154,44 +121,6 @@ class SqliteLog:
     def cancel_requested(self) -> bool:
         return self._database.read(_OWNED, (self._number, self._owner)) == [(1,)]
 
-    async def mail(self) -> list[Mail]:
-        after = self._number, self._last_mail
-        if not self._database.read(f"SELECT 1 {_UNTAKEN} ?2 LIMIT 1", after):
-            return []
-        sql = f"SELECT number, kind, name, checksum, data, at {_UNTAKEN} ?2 ORDER BY number"
-        new = [
-            Mail(number, kind, name, rows.verified(self._database, f"mail {number}", checksum, data), at)
-            for number, kind, name, checksum, data, at in await engine.in_thread(
-                self._database.read, sql, after, abandon=False
-            )
-            if number > self._last_mail  # another task may have asked meanwhile
-        ]
-        if new:
-            self._last_mail = new[-1].number
-        return new
-
-    def take(self, number: int) -> None:
-        self._buffer(_TAKE, (number,))
-
-    def put(self, record: Record) -> None:
-        self._buffer(_PUT, self._row(record, time.time()))
-
-    def drop(self, address: str, *, beneath: bool = False) -> None:
-        self._buffer(_DROP, (address,))
-        if beneath:
-            self._buffer(_DROP_BENEATH, (address,))
-
-    def update(self, status: str, details: dict[str, Any]) -> None:
-        wake_at = details.get("wake_at") if status == "paused" else None
-        self._buffer(_UPDATE, (status, json.dumps(details), time.time(), self._last_mail, wake_at))
-
-    async def commit(self, *, share: bool = False) -> None:
-        wanted = self._buffered
-        if share and self._committed < wanted:
-            await engine.checkpoint()
-        if self._committed < wanted and not self._database.write_if_quick(self._flush):
-            await self._database.write(self._flush, done=lambda: self._committed >= wanted)
-
     def close(self) -> None:
         with self._writing:
             self._database.owners.remove(self._owner)
@@ -200,46 +129,84 @@ class SqliteLog:
     def _select(self, clause: str, *values: Any) -> Iterator[Record]:
         return rows.select_records(self._database, clause, (self._number, *values))
 
-    def _row(self, record: Record, written: float) -> tuple[Any, ...]:
-        address, kind, agent, at, seconds, data = record
-        self._position += 1
-        return self._position, address, kind, agent, at, seconds, written, rows.checksum(data), data
+    def _committed_beneath(self, address: str) -> Iterable[Record]:
+        return self._select(f"WHERE {_BENEATH}", None, address)
 
-    def _buffer(self, sql: str, values: tuple[Any, ...]) -> None:
-        self._changes.append((sql, (self._number, self._owner, *values)))
-        self._buffered += 1
+    async def _mail_after(self, number: int) -> list[Mail]:
+        after = self._number, number
+        if not self._database.read(f"SELECT 1 {_UNTAKEN} ?2 LIMIT 1", after):
+            return []
+        sql = f"SELECT number, kind, name, checksum, data, at {_UNTAKEN} ?2 ORDER BY number"
+        found = await engine.in_thread(self._database.read, sql, after, abandon=False)
+        return [
+            Mail(number, kind, name, rows.verified(self._database, f"mail {number}", checksum, data), at)
+            for number, kind, name, checksum, data, at in found
+        ]
+
+    async def _commit(self, wanted: int) -> None:
+        if not self._database.write_if_quick(self._flush):
+            await self._database.write(self._flush, done=lambda: self._committed >= wanted)
 
     def _flush(self, connection: sqlite3.Connection) -> None:
         with self._writing:
             self._check_open()
             changes = self._changes[:]
-            if len(changes) == 1 and changes[0][0] is _PUT and type(changes[0][1][-1]) is not Referring:
-                if not execute(connection, *changes[0]).rowcount:
-                    raise self._superseded()
+            if len(changes) == 1 and type(only := changes[0]) is Put and type(only.record.data) is not Referring:
+                if not _put(connection, self._number, self._owner, only):
+                    raise refusals.superseded(self._run_id)
             else:
                 with transaction(connection):
                     if not connection.execute(_OWNED, (self._number, self._owner)).fetchall():
-                        raise self._superseded()
-                    self._media.keep(connection, self._number, [values[-1] for _, values in changes])
-                    for sql, values in changes:
-                        execute(connection, sql, values)
-            del self._changes[: len(changes)]
-            self._committed += len(changes)
+                        raise refusals.superseded(self._run_id)
+                    self._media.keep(connection, self._number, data_in(changes))
+                    for change in changes:
+                        self._make(connection, change)
+            self._mark_committed(len(changes))
+
+    def _make(self, connection: sqlite3.Connection, change: Change) -> None:
+        run = self._number, self._owner
+        match change:
+            case Put():
+                _put(connection, *run, change)
+            case Drop(address, beneath):
+                execute(connection, _DROP, (*run, address))
+                if beneath:
+                    execute(connection, _DROP_BENEATH, (*run, address))
+            case Update():
+                execute(connection, _UPDATE, (*run, *change))
+            case Take(number):
+                execute(connection, _TAKE, (*run, number))
 
     def _check_open(self) -> None:
         if self._owner not in self._database.owners.here:
-            raise StoreError(f"This process does not own run {self._run_id!r} any more. Resume the run to go on.")
+            raise refusals.given_up(self._run_id)
 
-    def _superseded(self) -> RunConflict:
-        return RunConflict(
-            f"Run {self._run_id!r} was taken over or deleted by another process, so this one's write was refused. "
-            "Leave the run to its new owner."
-        )
+
+def _put(connection: sqlite3.Connection, run: int, owner: int, put: Put) -> bool:
+    position, written, (address, kind, agent, at, seconds, data) = put
+    values = run, owner, position, address, kind, agent, at, seconds, written, rows.checksum(data), data
+    return execute(connection, _PUT, values).rowcount > 0
+
+
+def add_run(database: Database, connection: sqlite3.Connection, run: WholeRun, owner: int) -> int:
+    """Add a run's row and records within the caller's transaction, and return its number."""
+    added = execute(
+        connection,
+        "INSERT INTO runs VALUES (NULL, CAST(? AS TEXT), CAST(? AS TEXT), CAST(? AS TEXT), ?, ?, ?, 0,"
+        " CAST(? AS TEXT), ?) ON CONFLICT (id) DO NOTHING",
+        (run.id, run.name, run.status, run.created, run.updated, owner, run.details, run.due),
+    )
+    if not added.rowcount:
+        raise refusals.taken(database.path, run.id)
+    number = added.lastrowid or 0
+    for put in puts_of(run.records, run.updated):
+        _put(connection, number, owner, put)
+    return number
 
 
 def unowned_run(database: Database, run_id: str) -> rows.Run:
     """A run that nobody owns. It stays so for as long as the caller holds the file's write lock."""
     run = rows.find_run(database, run_id)
     if database.owners.is_alive(run.owner):
-        raise RunConflict(f"Run {run_id!r} is still running, in this process or another. Wait for it, or cancel it.")
+        raise refusals.owned(run_id)
     return run

@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-import hashlib
 import sqlite3
 from collections.abc import Iterable
 from typing import Any
-from weakref import WeakValueDictionary
 
-from loopwright.core.base.media import Media, restored
-from loopwright.core.journal.store import Store
 from loopwright.store import rows
-from loopwright.store.codec.media import kept_apart
 from loopwright.store.connections import execute
 from loopwright.store.database import Database
+from loopwright.store.references import Copies, References, media_in
 
 Holder = int | str
 """A run's number, or a cache entry's key."""
@@ -21,70 +17,51 @@ Holder = int | str
 _COPIES = "SELECT number, checksum, data FROM media WHERE digest = ?"
 
 
-class Referring(str):
-    """An encoded value that refers to `media`. They are stored in the same transaction as it is."""
-
-    media: dict[str, Media]
-
-
 class MediaTable:
-    """One store's use of the tables `media` and `holders`. Contents pass through that store's `encode` and `decode`."""
+    """One store's use of the tables `media` and `holders`."""
 
-    def __init__(self, database: Database, store: Store) -> None:
+    def __init__(self, database: Database, references: References) -> None:
         self._database = database
-        self._store = store
-        self._in_memory: WeakValueDictionary[str, Media] = WeakValueDictionary()
-        """Serves values that are not committed yet, and lets all that refer to one content share its bytes."""
+        self._references = references
 
-    def encode(self, value: Any) -> str:
-        """`value` as the store encodes it, but only referring to its media."""
-        found: dict[str, Media] = {}
-        token = kept_apart.set(found)
-        try:
-            text = self._store.encode(value)
-        finally:
-            kept_apart.reset(token)
-        if not found:
-            return text
-        referring = Referring(text)
-        referring.media = {digest: self._in_memory.setdefault(digest, media) for digest, media in found.items()}
-        return referring
+    def copies_of(self, digest: str) -> Copies:
+        """The committed copies of a content."""
+        return self._verified(digest, self._database.read(_COPIES, (digest,)))
 
-    def find(self, digest: str, media_type: str, name: str) -> Media | None:
-        """The content with this digest, under this type and name."""
-        if (media := self._in_memory.get(digest)) is None:
-            if (copy := self._readable(digest, self._database.read(_COPIES, (digest,)))) is None:
-                return None
-            media = self._in_memory[digest] = restored(copy[1], digest, media_type, name)
-        is_same = (media.media_type, media.name) == (media_type, name)
-        return media if is_same else restored(media.data, digest, media_type, name)
+    def held_by(self, holder: Holder) -> list[tuple[str, str]]:
+        """The digest and text of each content that `holder` holds."""
+        held = "SELECT digest, checksum, data FROM media JOIN holders ON media = number WHERE holder = ?"
+        return [
+            (digest, rows.verified(self._database, f"media {digest}", checksum, data))
+            for digest, checksum, data in self._database.read(held, (holder,))
+        ]
 
     def keep(self, connection: sqlite3.Connection, holder: Holder, values: Iterable[object]) -> None:
         """Store the media that any of `values` refers to, within the caller's transaction."""
-        wanted = {digest: m for text in values if isinstance(text, Referring) for digest, m in text.media.items()}
-        for digest, media in wanted.items():
+        for digest, media in media_in(values).items():
             held = "SELECT 1 FROM media JOIN holders ON media = number WHERE digest = ? AND holder = ?"
             if connection.execute(held, (digest, holder)).fetchall():
                 continue
-            number: int | None
-            if copy := self._readable(digest, connection.execute(_COPIES, (digest,)).fetchall()):
-                number = copy[0]
+            copies = self._verified(digest, connection.execute(_COPIES, (digest,)).fetchall())
+            if copy := self._references.readable(digest, copies):
+                connection.execute("INSERT INTO holders VALUES (?, ?)", (holder, copy[0]))
             else:
-                data = self._store.encode(media.data)
-                insert = "INSERT INTO media VALUES (NULL, CAST(? AS TEXT), ?, CAST(? AS TEXT))"
-                number = execute(connection, insert, (digest, rows.checksum(data), data)).lastrowid
-            connection.execute("INSERT INTO holders VALUES (?, ?)", (holder, number))
+                hold(connection, holder, digest, self._references.content_of(media))
 
-    def _readable(self, digest: str, copies: list[Any]) -> tuple[int, bytes] | None:
-        """The copy that this store can decode. Stores that share a file may encode differently, as with two keys."""
+    def _verified(self, digest: str, copies: list[Any]) -> Copies:
         for number, checksum, data in copies:
-            text = rows.verified(self._database, f"media {digest}", checksum, data)
-            try:
-                if hashlib.sha256(content := self._store.decode(text)).hexdigest() == digest:
-                    return number, content
-            except Exception:  # a subclass's `decode` may refuse another's text in any way
-                continue
-        return None
+            yield number, rows.verified(self._database, f"media {digest}", checksum, data)
+
+
+def hold(connection: sqlite3.Connection, holder: Holder, digest: str, data: str) -> None:
+    """Let `holder` hold the copy with just this text, which is added if it is new."""
+    same = "SELECT number FROM media WHERE digest = CAST(? AS TEXT) AND data = CAST(? AS TEXT)"
+    if found := execute(connection, same, (digest, data)).fetchall():
+        number = found[0][0]
+    else:
+        insert = "INSERT INTO media VALUES (NULL, CAST(? AS TEXT), ?, CAST(? AS TEXT))"
+        number = execute(connection, insert, (digest, rows.checksum(data), data)).lastrowid
+    connection.execute("INSERT INTO holders VALUES (?, ?)", (holder, number))
 
 
 def inherit(connection: sqlite3.Connection, run: int, source_id: str) -> None:

@@ -7,9 +7,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 from zlib import crc32
 
-from loopwright.core.base.errors import UnknownRun
 from loopwright.core.journal.store import Record, RunInfo
-from loopwright.store import failures
+from loopwright.store import failures, refusals
 from loopwright.store.connections import utf8
 from loopwright.store.database import Database, Take
 from loopwright.store.schema import POSITION_BITS
@@ -56,7 +55,7 @@ def find_run(database: Database, run_id: str) -> Run:
     """The run with this id, or raise `UnknownRun`."""
     for run in select_runs(database, "WHERE id = CAST(? AS TEXT)", (run_id,)):
         return run
-    raise UnknownRun(f"The store {database.path} has no run {run_id!r}. Check the id and the store's path.")
+    raise refusals.unknown(database.path, run_id)
 
 
 def describe(database: Database, run: Run) -> RunInfo:

@@ -9,7 +9,7 @@ import pytest
 
 from loopwright.events import Question
 from tests.support.durable_workflows import Builder, World, answer_to, essence
-from tests.support.tape import TapedStore, run_in_virtual_time
+from tests.support.tape import on_both_stores, run_in_virtual_time, taped_store
 
 SEEDS = range(*map(int, os.environ.get("LOOPWRIGHT_TEST_SEEDS", "0-8").split("-")))
 MOST_CHANGES = 90
@@ -77,13 +77,13 @@ def assert_ran_only_the_rest(store, tape, world, unbroken):
 
 
 @pytest.fixture
-def taped(request, tmp_path):
-    with TapedStore(tmp_path / "runs.db") as store:
+def taped(location):
+    with taped_store(location) as store:
         yield store
 
 
 @pytest.mark.parametrize("checkpoints", ["none", "kept", "deleted", "compact"])
-@pytest.mark.parametrize("seed", SEEDS)
+@on_both_stores(SEEDS)
 def test_a_crash_after_any_record_resumes_to_the_unbroken_result(taped, seed, checkpoints):
     taped.compact = checkpoints == "compact"
 
@@ -109,7 +109,7 @@ def test_a_crash_after_any_record_resumes_to_the_unbroken_result(taped, seed, ch
     run_in_virtual_time(check)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@on_both_stores(SEEDS)
 def test_a_run_cancelled_at_any_record_resumes_to_the_unbroken_result(taped, seed):
     taped.compact = seed % 3 == 0
 
@@ -127,7 +127,7 @@ def test_a_run_cancelled_at_any_record_resumes_to_the_unbroken_result(taped, see
     run_in_virtual_time(check)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@on_both_stores(SEEDS)
 def test_a_fork_from_any_point_gives_the_same_result_and_reuses_what_came_before(taped, seed):
     async def check():
         builder, agent, unbroken, expected = await pick(f"{seed}fork", taped, checkpoints=1 + seed % 3)
@@ -154,7 +154,7 @@ def test_a_fork_from_any_point_gives_the_same_result_and_reuses_what_came_before
     run_in_virtual_time(check)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@on_both_stores(SEEDS)
 def test_retry_failed_gives_the_result_of_a_run_that_never_failed(taped, seed):
     async def check():
         _, agent, unbroken, failed = await pick(f"{seed}retry", taped, checkpoints=1 + seed % 3, mendable=True)

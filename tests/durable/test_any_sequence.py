@@ -8,7 +8,7 @@ import pytest
 
 from loopwright import InvalidAnswer, RunFailed
 from tests.support.fickle_workflows import BASE, END, Fickle, parts, rank, relation, without_attempts
-from tests.support.tape import TapedStore, run_in_virtual_time
+from tests.support.tape import on_both_stores, run_in_virtual_time, taped_store
 
 SEEDS = range(*map(int, os.environ.get("LOOPWRIGHT_TEST_SEEDS", "0-25").split("-")))
 OPERATIONS = 7
@@ -159,8 +159,8 @@ def _in_order(address):
     return [rank(part) for part in parts(address)]
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_any_sequence_of_operations_keeps_exactly_the_work_that_stands(seed, tmp_path):
+@on_both_stores(SEEDS)
+def test_any_sequence_of_operations_keeps_exactly_the_work_that_stands(seed, location):
     async def check():
         trial = Trial(seed, store)
         await trial.sit("run", 0, state={"trail": []}, run_id="run")
@@ -170,5 +170,5 @@ def test_any_sequence_of_operations_keeps_exactly_the_work_that_stands(seed, tmp
                 await trial.dice.choice([trial.retry_failed, trial.fork, *going_on])()
         await trial.finish()
 
-    with TapedStore(tmp_path / "runs.db") as store:
+    with taped_store(location) as store:
         run_in_virtual_time(check)

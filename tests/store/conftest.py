@@ -4,7 +4,7 @@ import textwrap
 
 import pytest
 
-from loopwright.store import SqliteStore
+from loopwright.store import SqliteStore, open_store
 
 PRELUDE = """
 import os, sys, time
@@ -27,6 +27,12 @@ def path(tmp_path):
 @pytest.fixture
 def store(path):
     with SqliteStore(path) as store:
+        yield store
+
+
+@pytest.fixture
+def either(location):
+    with open_store(location) as store:
         yield store
 
 

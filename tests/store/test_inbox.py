@@ -12,6 +12,11 @@ from loopwright.store import Inbox, Record
 pytestmark = pytest.mark.anyio
 
 
+@pytest.fixture
+def store(either):
+    return either
+
+
 async def leave(log, status="paused", **details):
     log.update(status, details)
     await log.commit()

@@ -8,10 +8,18 @@ import pytest
 from loopwright.core.base.errors import RunConflict, StoreError, UnknownRun, UsageError
 from loopwright.core.journal.store import Record, Store
 from loopwright.store import SqliteStore
+from tests.support.command import wait_until
 
 pytestmark = pytest.mark.anyio
 
 AWKWARD = ["a", "a0", "a.", "a@before", "A", "%", "_", "é", "😀", "\ud800", "a\0b", "'; DROP TABLE runs; --", "1", "01"]
+AWKWARD += ["\1", "\0010000", "\ud7ff", "\ud7ffd800", "\ue000", "\\u0000", random.Random(0).randbytes(3000).hex()]
+AWKWARD += ["😀" * 498, "😀" * 499]  # around the length at which PostgreSQL's index cuts an address off
+
+
+@pytest.fixture
+def store(either):
+    return either
 
 
 def record(address, data="0", kind="leaf"):
@@ -49,7 +57,7 @@ async def test_random_changes_match_a_dict(store):
         await ended(store, run_id, "paused")
 
     def address():
-        return "/".join(rng.choices(AWKWARD[: rng.choice([2, 14])], k=rng.randint(1, 3)))
+        return "/".join(rng.choices(AWKWARD[: rng.choice([2, len(AWKWARD)])], k=rng.randint(1, 3)))
 
     def covered(model, top):
         return [key for key in model if key == top or key.startswith(top + "/")]
@@ -63,6 +71,11 @@ async def test_random_changes_match_a_dict(store):
         for top in [address() for _ in range(10)]:
             assert log.get(top) == model.get(top)
             assert log.has(top, ignoring="mark") == any(model[key].kind != "mark" for key in covered(model, top))
+        top, count, size = address(), rng.randint(1, 9), rng.choice([5, 10**6])
+        following = [model[key] for key in sorted(model) if key >= top][:count]
+        batch = [each for at, each in enumerate(following) if sum(len(r.data) for r in following[:at]) < size]
+        assert await log.records_from(top, count, size) == batch
+        assert sorted(log.beneath(top)) == sorted(model[key] for key in covered(model, top) if key != top)
         for _ in range(rng.randint(1, 5)):
             top, action = address(), rng.random()
             model.pop(top, None)
@@ -116,7 +129,9 @@ async def test_cancel_reaches_the_owner_but_not_its_successor(store):
     log = await store.create("r", "flow", {}, [])
     assert not log.cancel_requested()
     assert store.cancel("r")
-    assert log.cancel_requested()
+    if isinstance(store, SqliteStore):
+        assert log.cancel_requested()
+    wait_until(log.cancel_requested)
     assert store.info("r").status == "running"
     log.close()
     assert not (await store.claim("r")).cancel_requested()

@@ -2,13 +2,16 @@
 
 import asyncio
 import math
+import os
 import selectors
 from unittest import mock
 
 import anyio
+import pytest
 
 from loopwright.core.loops import notes as loop_samples
-from loopwright.store import SqliteStore
+from loopwright.store import PostgresStore, SqliteStore
+from loopwright.store.locations import is_url
 
 
 class _VirtualTime(asyncio.SelectorEventLoop):
@@ -47,13 +50,16 @@ async def _in_no_time(awaitable):
         loop.threads -= 1
 
 
-class TapedStore(SqliteStore):
+class _Taping:
     """The real store, which also keeps each change on a `tape`. `on_change` is called after each."""
 
-    def __init__(self, path, **options):
-        super().__init__(path, synchronous="OFF", **options)
+    def __init__(self, location, **options):
+        super().__init__(location, **options)
         self.tape = []
         self.on_change = lambda: None
+
+    async def remember(self, key, data):
+        await _in_no_time(super().remember(key, data))
 
     async def create(self, run_id, name, details, records):
         records = list(records)
@@ -74,6 +80,26 @@ class TapedStore(SqliteStore):
         log.close()
 
 
+class TapedStore(_Taping, SqliteStore):
+    def __init__(self, path, **options):
+        super().__init__(path, synchronous="OFF", **options)
+
+
+class _TapedPostgres(_Taping, PostgresStore):
+    pass
+
+
+def taped_store(location):
+    return (_TapedPostgres if is_url(location) else TapedStore)(location)
+
+
+def on_both_stores(seeds):
+    """Sets `seed` and `location`. PostgreSQL is slower, so it gets every fourth seed unless others are asked for."""
+    fewer = seeds if "LOOPWRIGHT_TEST_SEEDS" in os.environ else seeds[1::4]
+    cases = [*((seed, "sqlite") for seed in seeds), *((seed, "postgres") for seed in fewer)]
+    return pytest.mark.parametrize(("seed", "location"), cases, indirect=["location"])
+
+
 class _TapedLog:
     def __init__(self, store, log):
         self._store, self._log = store, log
@@ -92,3 +118,6 @@ class _TapedLog:
 
     async def commit(self, *, share=False):
         await _in_no_time(self._log.commit(share=share))
+
+    async def mail(self):
+        return await _in_no_time(self._log.mail())

@@ -22,7 +22,7 @@ from loopwright.core.api.context import Context
 from loopwright.core.base.errors import RunFailed, UsageError
 from loopwright.core.base.extras import install_command
 from loopwright.models.resolve import resolve_model
-from loopwright.store import SqliteStore
+from loopwright.store import open_store
 from loopwright.tools import Browser, Shell, WebSearch
 from loopwright.tools.shared.places import own_folder, real_root
 from loopwright.workflows.function import FunctionAgent
@@ -77,11 +77,11 @@ def agent(
     toolsets, off = _toolsets(real_root(root), ask=not yes, web=not no_web, sandbox=not no_sandbox)
     budget = {"tokens": budget_tokens} | ({} if budget_usd is None else {"usd": budget_usd})
     name = uuid.uuid4().hex[:12]
-    with SqliteStore(store) as opened:
+    with open_store(store) as opened:
         if run_id is not None and any(info.run_id == run_id for info in opened.runs()):
             raise UsageError(f"there is already a run {run_id}: resume it, or give another --run-id")
         # The file and shell tools cannot reach this folder, so the agent cannot lift its own limits.
-        folder = own_folder(store.expanduser().resolve()) / "agents" / name
+        folder = own_folder(options.store_file(store)) / "agents" / name
         file = _save(_workflow(toolsets, budget, max_turns, gated=not use_tools), folder)
         if not quiet:
             _introduce(invocation.terminal, file, toolsets, off)

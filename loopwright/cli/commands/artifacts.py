@@ -135,10 +135,10 @@ def delete(
     terminal.say(f"Deleted {what}.")
 
 
-def _opened(store: Path, file: Path | None) -> ArtifactStore:
+def _opened(store: str, file: Path | None) -> ArtifactStore:
     if file is not None and not file.expanduser().exists():
         raise UsageError(f"there is no file {file}. Give --artifacts the `file` of the workflow's `artifacts` toolset")
-    return ArtifactStore.beside(store) if file is None else ArtifactStore(file)
+    return ArtifactStore.beside(options.store_file(store)) if file is None else ArtifactStore(file)
 
 
 def _edit_by_hand(artifacts: ArtifactStore, latest: Artifact) -> None:

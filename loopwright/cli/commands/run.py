@@ -17,7 +17,7 @@ from loopwright.cli.session.invocation import Invocation
 from loopwright.core.api.agent import source_of
 from loopwright.core.base.errors import UsageError
 from loopwright.core.journal.store import Store
-from loopwright.store import SqliteStore
+from loopwright.store import open_store
 
 _STRUCTURED = (int, float, list, dict)
 
@@ -78,7 +78,7 @@ def run(
     start = partial(agent.stream, value, state=keys, model=model, run_id=run_id)
     if no_store:
         invocation.follow(start)
-    with SqliteStore(store, compact=compact) as opened:
+    with open_store(store, compact=compact) as opened:
         invocation.follow(partial(start, store=opened))
 
 

@@ -1,4 +1,4 @@
-"""The commands that look after stored runs: `runs`, `show`, `cancel` and `prune`."""
+"""The commands that look after stored runs: `runs`, `show`, `cancel`, `prune` and `copy`."""
 
 from __future__ import annotations
 
@@ -10,43 +10,44 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Argument, Exit, Option
 
 from loopwright.cli import options
 from loopwright.cli.commands.temporal import Server
 from loopwright.cli.options import DEFAULT_STORE
 from loopwright.cli.output import summary
 from loopwright.cli.output.terminal import Terminal, counted, duration, harmless, one_line, table
-from loopwright.core.base.errors import UsageError
+from loopwright.core.base.errors import RunConflict, UnknownRun, UsageError
 from loopwright.core.base.usage import Usage
 from loopwright.core.definitions.fields import parse_seconds
 from loopwright.core.journal.addresses import path_of
 from loopwright.core.journal.store import RunInfo
 from loopwright.core.values.conversion import to_json
-from loopwright.store import SqliteStore
+from loopwright.store import BaseStore, open_store
+from loopwright.store.locations import without_password
 
 _STEP_KINDS = ("done", "failed", "passed_over", "unfinished", "question", "answer")
 _STEPS_SHOWN = 20
 _CANCEL_WAIT = 5.0
 
 
-def existing_store(path: Path) -> SqliteStore:
-    """The store at `path`, which is never created here."""
-    if not path.expanduser().exists():
-        raise UsageError(f"there is no store at {path}. Go to the folder where the run started, or give --store")
-    return SqliteStore(path, create=False)
+def existing_store(store: str) -> BaseStore:
+    """The store at a path or URL, which is never created here."""
+    if (file := options.store_file(store)) is not None and not file.exists():
+        raise UsageError(f"there is no store at {store}. Go to the folder where the run started, or give --store")
+    return open_store(store, create=False)
 
 
 def runs(store: options.StorePath = DEFAULT_STORE, as_json: options.AsJson = False) -> None:
     """List the stored runs, newest first."""
     terminal, found = Terminal(), []
-    if store != DEFAULT_STORE or store.exists():
+    if store != DEFAULT_STORE or Path(store).exists():
         with existing_store(store) as opened:
             found = opened.runs()
     if as_json:
         terminal.output(to_json([_facts(info) for info in found]))
     elif not found:
-        terminal.say(f"There are no runs in {store}.")
+        terminal.say(f"There are no runs in {without_password(store)}.")
     else:
         rows = [
             (info.run_id, one_line(info.name, 30), info.status, _when(info.updated), one_line(_message(info), 60))
@@ -140,6 +141,30 @@ def prune(
     with existing_store(store) as opened:
         deleted = opened.prune(older_than=seconds, statuses=statuses)
     Terminal().say(f"Deleted {counted(len(deleted), 'run')} ({' or '.join(statuses)}, older than {older_than}).")
+
+
+def copy(
+    to: Annotated[str, Option(metavar="STORE", help="The SQLite file or postgresql:// URL to copy them to.")],
+    run_ids: Annotated[list[str] | None, Argument(metavar="[RUN_ID]...", help="By default every run.")] = None,
+    store: options.StorePath = DEFAULT_STORE,
+) -> None:
+    """Copy runs to another store, with their mail and media. They can be resumed there.
+
+    A run that is running, or whose id the other store has, is left out, and the exit code is then 1.
+    """
+    terminal, copied = Terminal(), 0
+    with existing_store(store) as source:
+        wanted = [source.info(run_id) for run_id in dict.fromkeys(run_ids)] if run_ids else source.runs()[::-1]
+        with open_store(to) as target:
+            for info in wanted:
+                try:
+                    target.import_run(source.export_run(info.run_id))
+                    copied += 1
+                except (RunConflict, UnknownRun) as refusal:
+                    terminal.say(f"Not copied: {refusal}", "red")
+    terminal.say(f"Copied {copied:,} of {counted(len(wanted), 'run')} to {without_password(to)}.")
+    if copied < len(wanted):
+        raise Exit(1)
 
 
 def _facts(info: RunInfo) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from loopwright.cli.output.terminal import Terminal
 from loopwright.cli.session.otel import exporting
 from loopwright.core.base.errors import UsageError
 from loopwright.declarative import load
-from loopwright.store import SqliteStore
+from loopwright.store import open_store
 
 
 def report(
@@ -30,7 +30,7 @@ def report(
     """Write a run's report as one HTML file that works offline, by default RUN_ID.html."""
     with existing_store(store) as opened:
         file = (output or Path(f"{quote(run_id, safe='')}.html")).expanduser()
-        if file.exists() and file.samefile(opened.path):
+        if file.exists() and (own := options.store_file(store)) and file.samefile(own):
             raise UsageError(f"{file} is the store itself: give another --output")
         Terminal().output(str(debugger.report(run_id, store=opened).save(file)))
 
@@ -59,7 +59,7 @@ def serve(
     # Taken out of the environment, so that programs that tools start do not inherit it.
     terminal, token = Terminal(), os.environ.pop("LOOPWRIGHT_TOKEN", None) or secrets.token_urlsafe(24)
     workflows = [load(file, allow_import=allow_import or []) for file in files]
-    with serving.listen(host, port) as listener, SqliteStore(store) as opened, exporting(terminal):
+    with serving.listen(host, port) as listener, open_store(store) as opened, exporting(terminal):
         app = create_app(workflows, store=opened, token=token, model=model, hosts=[host, *(allow_host or [])])
         if host not in LOOPBACK:
             terminal.say("Other machines can reach this server, and its traffic is not encrypted.", "yellow")

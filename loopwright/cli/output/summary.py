@@ -17,6 +17,7 @@ from loopwright.cli.output.terminal import Terminal, counted, duration, one_line
 from loopwright.core.base.results import Result
 from loopwright.core.base.usage import Usage
 from loopwright.core.values.conversion import to_text
+from loopwright.store.locations import without_password
 
 _STYLES = {"completed": "green", "failed": "red"}
 _ERRORS_SHOWN = 5
@@ -32,7 +33,7 @@ def summarize(
     terminal: Terminal,
     result: Result,
     file: Path | None,
-    store: Path | None,
+    store: str | None,
     allow_import: Sequence[str],
     remote: Sequence[str] = (),
 ) -> None:
@@ -95,9 +96,9 @@ def sample_answer(identity: str, kind: str) -> str:
     return f"{identity}={'ANSWER' if kind == 'question' else 'yes'}"
 
 
-def resume_command(run_id: str, store: Path, *flags: str) -> str:
+def resume_command(run_id: str, store: str, *flags: str) -> str:
     """A command line that resumes the run from this folder, quoted for the shell."""
-    options = [*(() if store == DEFAULT_STORE else ("--store", str(store))), *flags]
+    options = [*(() if store == DEFAULT_STORE else ("--store", without_password(store))), *flags]
     words = [*_program(), "resume", *([*options, "--", run_id] if run_id.startswith("-") else [run_id, *options])]
     return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
 

@@ -27,7 +27,7 @@ EXIT_CODES = {"completed": 0, "failed": 1, "stopped": 3, "paused": 4, "cancelled
 class Invocation:
     """The options that all such commands share. Creating one reserves stdout for the output."""
 
-    store: Path | None
+    store: str | None
     model: str | None = None
     allow_import: Sequence[str] = ()
     as_json: bool = False

@@ -43,10 +43,10 @@ class Opened:
     has_wiring: bool = False
 
 
-async def open_store(path: str | os.PathLike[str], *, create: bool) -> Any:
-    """The default store, which is found by name because `core` imports nothing above it."""
+async def open_store(location: str | os.PathLike[str], *, create: bool) -> Any:
+    """The store at a path or URL. Its module is found by name because `core` imports nothing above it."""
     return await engine.in_thread(
-        lambda: import_providers("default store")[0].SqliteStore(path, create=create), abandon=False
+        lambda: import_providers("default store")[0].open_store(location, create=create), abandon=False
     )
 
 

@@ -85,7 +85,7 @@ def check_request(request: Request) -> None:
         ("state", request.state, Mapping, "a dict"),
         ("answers", request.answers, Mapping, "a dict from each question's id to its answer"),
         ("model", model, Model | str | list | tuple, 'a Model, a name such as "openai:gpt-6-luna", or a list'),
-        ("store", request.store, (str, os.PathLike, Store), 'a path such as "runs.db", or a Store'),
+        ("store", request.store, (str, os.PathLike, Store), 'a path such as "runs.db", a URL, or a Store'),
         ("run_id", request.run_id, str, "a string"),
         ("source", request.fork, str, "the id of a run"),
         ("at", request.at, str, 'a path such as "refine/3"'),

@@ -1,0 +1,162 @@
+"""What the SQLite and PostgreSQL stores have in common."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, Self
+
+from loopwright.core.base.errors import UsageError
+from loopwright.core.journal.store import Record, RunInfo, RunLog
+from loopwright.store.buffer import BufferedLog
+from loopwright.store.codec import Codec
+from loopwright.store.references import References
+from loopwright.store.whole_run import WholeRun
+
+_STATUSES = ("completed", "stopped", "paused", "cancelled", "failed", "crashed")
+
+
+class BaseStore:
+    """A `Store` with an `Inbox`, less its database: it encodes values, checks arguments and tracks its open logs."""
+
+    def __init__(self, *, compact: bool, types: Iterable[type]) -> None:
+        self.compact = compact
+        self._references = References(self, self._copies_of_media)
+        self._codec = Codec(types, self._references.find)
+        self._logs: set[BufferedLog] = set()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Give up the runs that this store still owns, and stop using the database. Closing twice is harmless."""
+        for log in list(self._logs):
+            log.close()
+        self._disconnect()
+
+    def encode(self, value: Any) -> str:
+        """`value` as text, or raise `UnstorableValue` naming where in it the fault lies."""
+        return self._codec.encode(value)
+
+    def decode(self, data: str) -> Any:
+        """An equal value of the same type as the one that was encoded."""
+        return self._codec.decode(data)
+
+    async def create(self, run_id: str, name: str, details: dict[str, Any], records: Iterable[Record]) -> RunLog:
+        """Commit a new `running` run with its first records, and own it. Raise `RunConflict` if the id is taken."""
+        with self._new_log(run_id) as log:
+            await log.create(name, details, records)
+        return log
+
+    async def claim(self, run_id: str) -> RunLog:
+        """Own an existing run, leaving its status as it is. Raise `UnknownRun`, or `RunConflict` if its owner lives."""
+        with self._new_log(run_id) as log:
+            await log.claim()
+        return log
+
+    def prune(self, *, older_than: float, statuses: Iterable[str] = ("completed",)) -> list[str]:
+        """Delete the unowned runs of these statuses last updated over `older_than` seconds ago. Return their ids.
+
+        Cache entries of that age go too.
+        """
+        wanted = _as_set(statuses)
+        if unknown := wanted.difference(_STATUSES):
+            raise UsageError(f"Cannot prune runs that are {min(unknown)!r}. Choose from {', '.join(_STATUSES)}.")
+        if not older_than >= 0:
+            raise UsageError(f"older_than must be zero or more seconds, not {older_than!r}.")
+        return self._delete_old(older_than, {"running" if status == "crashed" else status for status in wanted})
+
+    def due(self, names: Iterable[str], now: float) -> list[RunInfo]:
+        """The unowned runs with one of these names that are paused and due by `now`, or crashed. Soonest first."""
+        return self._find_due(_as_set(names), now)
+
+    @abstractmethod
+    def info(self, run_id: str) -> RunInfo:
+        """Describe a run, or raise `UnknownRun`."""
+
+    @abstractmethod
+    def runs(self) -> list[RunInfo]:
+        """Describe every run, newest first."""
+
+    @abstractmethod
+    def records(self, run_id: str) -> Iterator[Record]:
+        """A run's committed records, in the order written, whoever owns it. Raise `UnknownRun` if there is none."""
+
+    @abstractmethod
+    def questions(self, run_id: str) -> list[Record]:
+        """A run's committed records of kind `question`, in the order written. Raise `UnknownRun` if there is no run."""
+
+    @abstractmethod
+    def record(self, run_id: str, address: str) -> Record | None:
+        """A run's committed record at `address`. Raise `UnknownRun` if there is no run."""
+
+    @abstractmethod
+    def post(self, run_id: str, kind: str, name: str, data: str, key: str | None = None) -> bool:
+        """Add mail, whoever owns the run, and make a paused run due. Raise `UnknownRun`, or `RunConflict` if completed.
+
+        Return False and add nothing if the run ever had mail of this kind with this key, even if it has completed.
+        """
+
+    @abstractmethod
+    def cancel(self, run_id: str) -> bool:
+        """Ask a run's owner to cancel it, or mark a paused or crashed run cancelled. False if it had already ended."""
+
+    @abstractmethod
+    def delete(self, run_id: str) -> None:
+        """Delete a run with its records and mail. Raise `UnknownRun`, or `RunConflict` if its owner lives."""
+
+    @abstractmethod
+    def export_run(self, run_id: str) -> WholeRun:
+        """All that is kept of a run, for `import_run`. Raise `UnknownRun`, or `RunConflict` if its owner lives."""
+
+    @abstractmethod
+    def import_run(self, run: WholeRun) -> None:
+        """Add a run that a store exported, whole or not at all. Raise `RunConflict` if its id is taken."""
+
+    @abstractmethod
+    def recall(self, key: str) -> str | None:
+        """The entry under `key` in the cache that all runs share."""
+
+    @abstractmethod
+    async def remember(self, key: str, data: str) -> None:
+        """Put an entry in the cache that all runs share."""
+
+    @abstractmethod
+    def _log_of(self, run_id: str) -> BufferedLog:
+        """A log that owns nothing yet, and leaves `_logs` when it closes."""
+
+    @abstractmethod
+    def _find_due(self, names: set[str], now: float) -> list[RunInfo]: ...
+
+    @abstractmethod
+    def _delete_old(self, older_than: float, statuses: set[str]) -> list[str]:
+        """Prune. The statuses are as stored, so a crashed run's is `running`."""
+
+    @abstractmethod
+    def _copies_of_media(self, digest: str) -> Iterable[tuple[int, str]]:
+        """The number and text of each stored copy of a content."""
+
+    @abstractmethod
+    def _disconnect(self) -> None: ...
+
+    def _encode_entry(self, value: Any) -> str:
+        return self._references.encode(value)
+
+    @contextmanager
+    def _new_log(self, run_id: str) -> Iterator[BufferedLog]:
+        self._codec.forget_classes()
+        log = self._log_of(run_id)
+        self._logs.add(log)
+        try:
+            yield log
+        except BaseException:
+            log.close()
+            raise
+
+
+def _as_set(names: Iterable[str]) -> set[str]:
+    return {names} if isinstance(names, str) else set(names)

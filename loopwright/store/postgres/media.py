@@ -1,0 +1,62 @@
+"""The contents of `Media`, each kept once for as long as a run or a cache entry holds it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+from loopwright.core.base.media import Media
+from loopwright.store.postgres.sql import Sql
+from loopwright.store.references import References
+
+Holder = int | str
+"""A run's number, or the digest of a cache entry's key."""
+
+COPIES = "SELECT number, data FROM loopwright.media WHERE digest = %s"
+_HELD = "FROM loopwright.media JOIN loopwright.holders ON holders.media = number WHERE holder = %s"
+_HOLD = "INSERT INTO loopwright.holders VALUES (%s, %s) ON CONFLICT DO NOTHING"
+
+
+def keep(sql: Sql, references: References, holder: Holder, wanted: Mapping[str, Media]) -> None:
+    """Store these contents within the caller's transaction, except those of which the store can read a copy."""
+    for digest in sorted(wanted):
+        if sql(f"SELECT 1 {_HELD} AND digest = %s", str(holder), digest):
+            continue
+        _lock(sql, digest)
+        if copy := references.readable(digest, sql(f"{COPIES} FOR KEY SHARE", digest)):
+            sql(_HOLD, str(holder), copy[0])
+        else:
+            hold(sql, holder, digest, references.content_of(wanted[digest]))
+
+
+def hold(sql: Sql, holder: Holder, digest: str, data: str) -> None:
+    """Let `holder` hold the copy with just this text, which is added if it is new."""
+    _lock(sql, digest)
+    same = [row for row in sql(f"{COPIES} FOR KEY SHARE", digest) if row[1] == data]
+    rows = same or sql("INSERT INTO loopwright.media (digest, data) VALUES (%s, %s) RETURNING number", digest, data)
+    sql(_HOLD, str(holder), rows[0][0])
+
+
+def held_by(sql: Sql, holder: Holder) -> list[tuple[str, str]]:
+    """The digest and text of each content that `holder` holds."""
+    return [(digest, data) for digest, data in sql(f"SELECT digest, data {_HELD} ORDER BY number", str(holder))]
+
+
+def inherit(sql: Sql, run: int, source_id: str) -> None:
+    """Let a fork hold all that its source does."""
+    for (source,) in sql("SELECT number FROM loopwright.runs WHERE id = %s FOR KEY SHARE", source_id):
+        sql(f"INSERT INTO loopwright.holders SELECT %s, number {_HELD}", str(run), str(source))
+
+
+def release(sql: Sql, holders: Iterable[Holder]) -> None:
+    """Let go of these holders' media, and delete those that no other holds."""
+    rows = sql("DELETE FROM loopwright.holders WHERE holder = ANY(%s) RETURNING media", [*map(str, holders)])
+    if numbers := [number for (number,) in rows]:
+        # Locked first, so that the next statement sees whoever took or let go of them meanwhile.
+        sql("SELECT 1 FROM loopwright.media WHERE number = ANY(%s) ORDER BY number FOR UPDATE", numbers)
+        unheld = "NOT EXISTS (SELECT FROM loopwright.holders WHERE holders.media = number)"
+        sql(f"DELETE FROM loopwright.media WHERE number = ANY(%s) AND {unheld}", numbers)
+
+
+def _lock(sql: Sql, digest: str) -> None:
+    """Wait for any other transaction that is adding this content."""
+    sql("SELECT pg_advisory_xact_lock(%s)", int(digest[:15], 16))
