@@ -50,7 +50,7 @@ class AgentTool(_BaseTool):
     async def execute(self, input: Any, ctx: Context) -> Any:
         await ctx.call(call_counter(), calling_agent(ctx))
         await announce(ctx, "running", input)
-        telemetry_of(ctx).tool_called(input)
+        telemetry_of(ctx).capture_tool("arguments", input)
         earlier = len(passed_errors(ctx))
         content = result_content(await whole_result(await ctx.call(self.agent, input["input"], transparent=True)))
         # The model sees only this text, and must not take unfinished work for the whole.
@@ -60,7 +60,7 @@ class AgentTool(_BaseTool):
         if errors := passed_errors(ctx)[earlier:]:
             caveats.append(f"({len(errors):,} of its steps failed, the first with: {errors[0].message})")
         output = text_or_content(joined([*(f"{caveat}\n" for caveat in caveats), *content]))
-        telemetry_of(ctx).tool_returned(output)
+        telemetry_of(ctx).capture_tool("result", output)
         return output
 
     @cached_property

@@ -62,7 +62,7 @@ class _TypedStop(Tool):
 
     async def execute(self, input: Any, ctx: Context) -> Any:
         result = await super().execute({"answer": ""}, ctx)
-        telemetry_of(ctx).tool_called(input)
+        telemetry_of(ctx).capture_tool("arguments", input)
         return result
 
 

@@ -149,13 +149,13 @@ class Tool(_BaseTool):
     async def execute(self, input: Any, ctx: Context) -> Any:
         count_call(ctx, calling_agent(ctx))
         await announce(ctx, "running", input)
-        telemetry_of(ctx).tool_called(input)
+        telemetry_of(ctx).capture_tool("arguments", input)
         if self._is_blocking:
             result = await engine.in_thread(self._signature.call, input, ctx)
         else:
             result = self._signature.call(input, ctx)
         output = text_or_content(result_content(await whole_result(result, in_thread=self._is_blocking)))
-        telemetry_of(ctx).tool_returned(output)
+        telemetry_of(ctx).capture_tool("result", output)
         return output
 
     @cached_property
@@ -183,4 +183,4 @@ class Tool(_BaseTool):
         return UsageEstimate(ONE_CALL, ONE_CALL)
 
     def _cache_key(self, input: Any, ctx: Context) -> Any:
-        return self.__dict__["_definition"].value, self.version, input
+        return self.__dict__["_definition"], self.version, input

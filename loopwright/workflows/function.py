@@ -86,7 +86,7 @@ class FunctionAgent(BaseAgent):
         return declared_need(added_option(self, "spends") or NO_USAGE)
 
     def _cache_key(self, input: Any, ctx: Context) -> Any:
-        return self.__dict__["_definition"].value, self.version, input
+        return self.__dict__["_definition"], self.version, input
 
 
 def _charged_if_cancelled(

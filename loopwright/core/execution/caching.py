@@ -23,13 +23,6 @@ if TYPE_CHECKING:
 _format_1_digest = functools.partial(format_1_digests.digest, ordered=True)
 
 
-class _Code(NamedTuple):
-    """A function's digests in each format."""
-
-    current: tuple[str, str]
-    format_1: tuple[str, str]
-
-
 class Key(NamedTuple):
     """The part of a key that is known before the leaf runs, and what it was made from."""
 
@@ -49,9 +42,9 @@ class CodeDigest:
         self._known = set(self._reached())
 
     @functools.cached_property
-    def value(self) -> _Code:
+    def by_format(self) -> dict[int, tuple[str, str]]:
         late = sorted((name, value) for name, value in self._reached().items() if name not in self._known)
-        return _Code((self._early[0], strict_fingerprint(late, "all")), (self._early[1], _format_1_digest(late)))
+        return {2: (self._early[0], strict_fingerprint(late, "all")), 1: (self._early[1], _format_1_digest(late))}
 
     def _reached(self) -> dict[str, Any]:
         """The module's names that the function uses, also through its helpers and its decorators."""
@@ -113,14 +106,15 @@ def key_of(ctx: Call, value: Any) -> Key | None:
     samples = [loop.iteration for loop in ctx._scope.enclosing_loops() if loop._is_independent or loop._holds_a_vote]
     parts = (*parts, samples) if samples else parts
     parts = (*parts, repeat) if (repeat := ctx._enclosing_repeat()) else parts
-    return Key(strict_fingerprint(tuple(part.current if type(part) is _Code else part for part in parts)), parts)
+    current = tuple(part.by_format[2] if type(part) is CodeDigest else part for part in parts)
+    return Key(strict_fingerprint(current), parts)
 
 
 def recall(ctx: Call, key: Key) -> dict[str, Any] | None:
     """The cached outcome. On a miss, start noting what the leaf reads."""
     outcome = _find(ctx, key.digest, strict_fingerprint)
     if outcome is None and ctx._scope.run.journal is not None:
-        parts = tuple(part.format_1 if type(part) is _Code else part for part in key.parts)
+        parts = tuple(part.by_format[1] if type(part) is CodeDigest else part for part in key.parts)
         outcome = _find(ctx, _format_1_digest(parts), _format_1_digest)
     if outcome is None:
         ctx._state = State(_Reads(ctx._scope.state))

@@ -55,16 +55,13 @@ def call_sites(ctx: Call) -> list[Any]:
 
 def surroundings(ctx: Call) -> dict[str, Any]:
     """The state and the loop, as a leaf that takes `ctx` can read them."""
-    scope = ctx._scope
-    return {"state": scope.state.to_dict(), "loop": scope.loop and _snapshot(scope)}
-
-
-def _snapshot(scope: Scope) -> dict[str, Any]:
-    loop, *outer = scope.enclosing_loops()
+    if ctx._scope.loop is None:
+        return {"state": ctx._scope.state.to_dict(), "loop": None}
+    loop, *outer = ctx._scope.enclosing_loops()
     names = [each.name for each in (*reversed(outer), loop)]
     fields = {name: getattr(loop, name) for name in _LOOP_FIELDS}
     figures = {"accumulated": loop.accumulated, "elapsed": loop.elapsed, "usage": loop.usage._pack()}
-    return {"names": names, "fields": fields, **figures}
+    return {"state": ctx._scope.state.to_dict(), "loop": {"names": names, "fields": fields, **figures}}
 
 
 def rebuild(

@@ -11,11 +11,10 @@ from loopwright.core.base.events import Progress
 from loopwright.core.base.interrupts import Fatal, GuardExit, Interrupt, LoopExit, Paused, StepFailed, Stopped
 from loopwright.core.base.results import PassedError
 from loopwright.core.execution import evidence, invocation, reporting
-from loopwright.core.execution.item_guards import ItemGuards
+from loopwright.core.execution.guard_enforcement import ItemGuards
 from loopwright.core.execution.plan import Plan
 from loopwright.core.execution.replay import replay_failure, settle_usage
 from loopwright.core.execution.scope import Lane, Scope
-from loopwright.core.execution.trial import failure_of_all, take_back
 from loopwright.core.journal.addresses import FORK
 from loopwright.core.journal.records import usage_in
 from loopwright.core.runtime import engine
@@ -67,10 +66,7 @@ class FanOut:
         self._errors: dict[int, tuple[str, str]] = {}
         self._signals: dict[int, Interrupt] = {}
         self._failures: list[StepFailed] = []
-        self._trial = parent._scope.run.trials.of(self.ctx) if continue_on_error else None
-        self._refused: list[StepFailed] = []
-        self._refusal: StepFailed | None = None
-        """The first that was not replayed. Replayed ones alone decide nothing."""
+        self._refusals = parent._scope.run.trials.of(self.ctx) if continue_on_error else None
         self._gave_up = False
         self._branches = engine.Branches(self._run_branch, len(calls), concurrency)
         self._failed = False
@@ -149,11 +145,11 @@ class FanOut:
             journal.write(ctx, "", "race", race)
 
     async def _end_trial(self) -> None:
-        if self._trial is None or self._refusal is None:
+        if (refusals := self._refusals) is None or (refusal := refusals.first_live()) is None:
             return
-        if self._gave_up or (len(self._refused) == len(self._calls) and not await self._trial.passes()):
-            take_back(self.ctx, self._refused)
-            raise failure_of_all(self._refusal, self.ctx) from self._refusal.__cause__
+        if self._gave_up or (len(refusals.by_item) == len(self._calls) and not await refusals.trial.passes()):
+            refusals.take_back()
+            raise refusals.failure_of_all(refusal) from refusal.__cause__
 
     async def _run_branch(self, index: int) -> None:
         call, scope = self._calls[index], self.ctx._scope.isolated()
@@ -164,8 +160,9 @@ class FanOut:
             return
         if self._stopped and not _may_have_begun(ctx):
             return  # begun now, it would start its clocks, or win a race against a branch that stands still
-        if (trial := self._trial) is not None:
-            if index and trial.is_due and not _may_have_begun(ctx) and not await trial.passes() and self._refusal:
+        if (refusals := self._refusals) is not None:
+            trial = refusals.trial
+            if index and trial.is_due and not (_may_have_begun(ctx) or await trial.passes()) and refusals.first_live():
                 self._gave_up = True
                 return self._cancel()
             trial.start()
@@ -185,11 +182,11 @@ class FanOut:
                 self._note_failure(index, failure)
             output = MISSING
         finally:
-            if trial is not None:
+            if refusals is not None:
                 trial.end()
         if output is not MISSING and not (self._failed or self._won):
             self._outputs[index] = output
-            if trial is not None:
+            if refusals is not None:
                 trial.succeed()
             if self._won:
                 self._cancel()
@@ -207,9 +204,8 @@ class FanOut:
     def _note_failure(self, index: int, failure: StepFailed) -> None:
         self._errors[index] = failure.path, failure.summary
         if self._continue_on_error:
-            if self._trial is not None and self._trial.counts(failure):
-                self._refused.append(failure)
-                self._refusal = self._refusal or (None if failure._replayed else failure)
+            if self._refusals is not None:
+                self._refusals.note(index, failure)
             self._contexts[index]._handled(failure, passed_over=True)
             if self._item_guards is not None:
                 self._item_guards.observe(index, failure)
@@ -232,9 +228,8 @@ class FanOut:
         for kind in (Stopped, GuardExit):
             if signal := next((signal for signal in signals if isinstance(signal, kind)), None):
                 raise signal
-        pending = {p.id: p for signal in signals if isinstance(signal, Paused) for p in signal.pending}
-        if pending:
-            raise Paused(list(pending.values()))
+        if pauses := [signal for signal in signals if isinstance(signal, Paused)]:
+            raise Paused(list({pending.id: pending for pause in pauses for pending in pause.pending}.values()))
 
     def _join(self) -> None:
         scope = self._parent._scope

@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from loopwright.core.base.interrupts import Fatal, GuardExit, Paused, Reason, Stopped
+from loopwright.core.base.interrupts import Fatal, GuardExit, Paused, Reason, StepFailed, Stopped
 from loopwright.core.base.usage import NO_USAGE, Usage, UsageEstimate, UsageMeter, greatest
 from loopwright.core.execution import questions
 from loopwright.core.journal.addresses import GUARD, LOOP_GUARD, STARTED
@@ -169,6 +169,28 @@ class GuardEnforcer(LeafWatch):
         self._unanswered = None
         self.memory = self.guard.initialize()
         self.reservations.grant()
+
+
+class ItemGuards:
+    """Shows a map's failures to its guards, which are then asked before each leaf."""
+
+    def __init__(self, ctx: Call) -> None:
+        self._watches = start_watches(ctx, ctx._scope.map_guards, 0.0)
+        # Replayed failures led to any recorded trip, and must not lead to another.
+        self._tripped_before = {watch for watch in self._watches if watch.take_up_trips()}
+        self._is_replay = True
+
+    def observe(self, index: int, failure: StepFailed) -> None:
+        self._is_replay = self._is_replay and failure._replayed
+        for watch in self._watches:
+            if not (failure._replayed and (watch in self._tripped_before or watch.guard.action == "warn")):
+                watch.guard._observe_item(watch.memory, index, failure.summary)
+
+    async def check(self) -> None:
+        """Ask the guards once more at the end, since the items may all have started before they failed."""
+        for watch in self._watches:
+            if not self._is_replay or watch in self._tripped_before:
+                await watch.between_iterations(lambda: False)
 
 
 def elapsed_before(ctx: Call) -> float:

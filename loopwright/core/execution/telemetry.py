@@ -7,7 +7,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from loopwright.core.base.interrupts import Fatal, StepFailed, type_name
 from loopwright.core.base.media import Media
@@ -202,15 +202,10 @@ class Telemetry:
             if _captures_content():
                 span.set_attributes({name: _json(part) for name, part in _content(request, response).items() if part})
 
-    def tool_called(self, arguments: Any) -> None:
-        self._capture("gen_ai.tool.call.arguments", arguments)
-
-    def tool_returned(self, result: Any) -> None:
-        self._capture("gen_ai.tool.call.result", result)
-
-    def _capture(self, name: str, value: Any) -> None:
+    def capture_tool(self, what: Literal["arguments", "result"], value: Any) -> None:
         if self.tracer and _captures_content():
-            self.trace.get_current_span().set_attribute(name, value if isinstance(value, str) else _json(value))
+            text = value if isinstance(value, str) else _json(value)
+            self.trace.get_current_span().set_attribute(f"gen_ai.tool.call.{what}", text)
 
 
 def _captures_content() -> bool:

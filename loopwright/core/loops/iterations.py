@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from loopwright.core.base.errors import LoopwrightError, UsageError
 from loopwright.core.base.events import Progress
@@ -16,13 +16,12 @@ from loopwright.core.execution.call import Call
 from loopwright.core.execution.guard_enforcement import GuardEnforcer
 from loopwright.core.execution.items import Items
 from loopwright.core.execution.plan import Plan
+from loopwright.core.execution.trial import Refusals
 from loopwright.core.loops.history import LoopHistory
 from loopwright.core.loops.notes import LoopNotes
 from loopwright.core.loops.options import IterateOptions
 from loopwright.core.loops.overlap import Overlap
-from loopwright.core.loops.progress import progress
 from loopwright.core.loops.state import LoopState
-from loopwright.core.loops.trial import LoopTrial
 from loopwright.core.runtime import engine
 from loopwright.core.strategies.guard import Watch
 from loopwright.core.strategies.loop import Loop
@@ -51,9 +50,9 @@ class Iterations:
         run, rules = state.scope.run, state.rules
         self._history = None if run.journal is None else LoopHistory(state, run.journal)
         self._notes = None if run.journal is None or run.journal.compact else LoopNotes(state, run.journal)
-        width = options.get("concurrency")
-        self._overlap = None if width is None else Overlap(state, width, self._sample_limit)
-        self._trial: LoopTrial | None = None
+        width, length = options.get("concurrency"), None if self._history is None else self._history.recorded_length
+        self._overlap = None if width is None else Overlap(state, width, length)
+        self._refusals: Refusals | None = None
         self._reason: Reason | None = None
         self._is_open = False
         """Whether an iteration has run, and is yet to be reported and checkpointed."""
@@ -123,11 +122,11 @@ class Iterations:
                 raise
             if isinstance(failure, StepFailed) and state.ctx._active is not None:
                 state.ctx._active._handled(failure)
-            state.roll_back()
+            state.settle(roll_back=True)
             loop.iteration += 1
             loop.input, state.value = plain, copy_value(plain)
         state.settle()
-        self._is_open = self._reports or self._history is not None or self._trial is not None
+        self._is_open = True
         return not loop._before
 
     async def _step(self, value: Any, only_prepare: bool = False) -> bool:
@@ -151,7 +150,7 @@ class Iterations:
                 if not (state.options.get("continue_on_error") and loop._before):
                     raise
                 await self._pass_over(failure)
-            self._is_open = self._reports or self._history is not None or self._trial is not None
+            self._is_open = self._reports or self._history is not None or self._refusals is not None
             if not loop._before:
                 return True
 
@@ -184,9 +183,11 @@ class Iterations:
             except GuardExit as signal:
                 if signal.owner is not state.ctx:
                     raise
-                reason = await self._cut_short(signal.reason)
-            if self._trial is not None:
-                await self._trial.judge(state.ctx, ended=True)
+                state.settle(roll_back=True)  # as if the unfinished iteration had never begun
+                if (reason := signal.reason).type == MaxIterations.type and state.unmet():
+                    await state.scope.run.warn(state.ctx.path, state.ctx._agent_path, reason)
+            if self._refusals is not None:
+                await self._refusals.judge_loop(state.loop, ended=True)
             if state.rules.accumulator is not None:
                 state.rules.accumulator._require_result(state.rules.total)
             if self._overlap is not None and not state.has_output and "output" not in state.options:
@@ -196,8 +197,8 @@ class Iterations:
             reason = signal.reason
             raise
         except StepFailed as failure:
-            if self._overlap is not None:
-                self._overlap.note_failure(failure)
+            if self._overlap is not None:  # how far other samples got depends on timing, so it is recorded at the loop
+                failure._origins.append((state.ctx, state.scope.meter.total))
             raise
         finally:
             self.result = self._finish(reason, state.provisional() if output is MISSING else output)
@@ -219,17 +220,17 @@ class Iterations:
             await self._history.restore()
         if state.has_output:  # from a checkpoint
             trials.pass_beneath(state.ctx)
-        if state.options.get("continue_on_error") and (trial := trials.of(state.ctx)) is not None:
-            trial.start()
-            self._trial = LoopTrial(trial, state.loop)
+        if state.options.get("continue_on_error") and (refusals := trials.of(state.ctx)) is not None:
+            self._refusals = refusals
+            refusals.trial.start()
             if state.has_output:
-                trial.succeed()
+                refusals.trial.succeed()
 
     def _finish(self, reason: Reason | None, output: Any) -> Any:
         state = self._state
         self._caller._land_writes(then=state.outer)
-        if self._trial is not None:
-            self._trial.trial.end()
+        if self._refusals is not None:
+            self._refusals.trial.end()
         if self._notes is not None:
             self._notes.flush()
         if self._overlap is not None:
@@ -324,7 +325,7 @@ class Iterations:
                 await self._reflect(is_exit=leaving is not None)
         if leaving is not None:
             if self._reports:
-                await state.scope.run.emit(progress(state, replayed=self._was_replayed()))
+                await state.scope.run.emit(state.progress(replayed=self._was_replayed()))
             raise leaving
         return True
 
@@ -347,23 +348,23 @@ class Iterations:
             if self._traces_evidence and not self._was_replayed():
                 state.scope.run.telemetry.evidence_changed(loop.iteration - 1, rules.evidence())
         except Exception as error:
-            raise self._failure(error) from _cause(error)
+            self._fail(error)
 
     async def _close_iteration(self, *, is_last: bool = False) -> None:
         state, history, self._is_open = self._state, self._history, False
-        if self._trial is not None and state.has_output:
-            self._trial.trial.succeed()
+        if self._refusals is not None and state.has_output:
+            self._refusals.trial.succeed()
         if self._reports and not self._was_replayed():
-            await state.scope.run.emit(progress(state))
-        may_be_skipped_to = not (is_last or self._reason or self._overlap or (self._trial and self._trial.is_open))
-        if history is not None and may_be_skipped_to:
+            await state.scope.run.emit(state.progress())
+        may_be_taken_back = self._refusals is not None and self._refusals.by_item and not self._refusals.trial.passed
+        if history is not None and not (is_last or self._reason or self._overlap or may_be_taken_back):
             history.offer_checkpoint(self._notes)
 
     async def _pass_over(self, failure: StepFailed) -> None:
         state, loop = self._state, self._state.loop
-        if self._trial is not None:
-            self._trial.note(failure)
-            await self._trial.judge(state.ctx, ended=False)
+        if self._refusals is not None:
+            self._refusals.note(loop.iteration, failure)
+            await self._refusals.judge_loop(state.loop, ended=False)
         assert state.ctx._active is not None
         state.ctx._active._handled(failure, passed_over=True)
         state.settle()
@@ -373,23 +374,16 @@ class Iterations:
         for watch in state.counters:
             watch.guard.observe(watch.memory, loop, failure.summary)
 
-    async def _cut_short(self, reason: Reason) -> Reason:
-        """End on a guard's `exit`, as if the unfinished iteration had never begun."""
-        state = self._state
-        state.roll_back()
-        if reason.type == MaxIterations.type and state.unmet():
-            await state.scope.run.warn(state.ctx.path, state.ctx._agent_path, reason)
-        return reason
-
     @contextlib.contextmanager
     def _failing_between_iterations(self) -> Any:
         try:
             yield
         except Exception as error:
-            raise self._failure(error) from _cause(error)
+            self._fail(error)
 
-    def _failure(self, error: Exception) -> StepFailed:
-        return invocation.failure_at(self._state.loop._context(), error)
+    def _fail(self, error: Exception) -> NoReturn:
+        failure = invocation.failure_at(self._state.loop._context(), error)
+        raise failure from failure.__cause__
 
     def _is_replaying(self) -> bool:
         """Whether the run had already gone on from here. If so, no change of limits can end the loop here."""
@@ -399,9 +393,6 @@ class Iterations:
         if self._overlap is not None:
             return self._overlap.was_replayed
         return self._history is not None and self._history.is_replaying(self.loop.iteration - 1)
-
-    def _sample_limit(self) -> int | None:
-        return (self._history and self._history.recorded_length) or self.limit
 
     def _count(self) -> str:
         return f"{self.loop.iteration:,} iteration{'s' * (self.loop.iteration != 1)}"
@@ -421,7 +412,3 @@ def iterate(
         raise UsageError("`concurrency` is a number from 1, for samples of one input: for items, use ctx.gather")
     caller._begin_step()
     return Iterations(caller, input, options, plan_of)._running()
-
-
-def _cause(error: Exception) -> BaseException | None:
-    return error.__cause__ if isinstance(error, StepFailed) else error

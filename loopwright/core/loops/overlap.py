@@ -5,11 +5,11 @@ from __future__ import annotations
 import contextlib
 import copy
 import sys
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from loopwright.core.base.interrupts import Interrupt, LoopExit, Paused, StepFailed, Stopped
+from loopwright.core.base.interrupts import Interrupt, LoopExit, Paused, Stopped
 from loopwright.core.execution import invocation, reporting
 from loopwright.core.execution.call import Call
 from loopwright.core.execution.plan import Plan
@@ -36,8 +36,8 @@ class Overlap:
     Each is a branch with a layer of the state of its own. Only the layer of the sample that is returned lands.
     """
 
-    def __init__(self, state: LoopState, width: int, limit: Callable[[], int | None]) -> None:
-        self._state, self._width, self._limit = state, width, limit
+    def __init__(self, state: LoopState, width: int, recorded_length: int | None) -> None:
+        self._state, self._width, self._recorded_length = state, width, recorded_length
         self._live = state.scope.lane.live
         # What the conditions record has no fixed order among the samples' records, so they are a branch too.
         self._between = state.loop._scope = state.scope.but(lane=Lane(self._live))
@@ -75,16 +75,18 @@ class Overlap:
         self._start_up_to(index + 1, body, value)
         sample, journal = self._samples[index], state.scope.run.journal
         state.ctx._active = sample.ctx
+        ahead = min(index + self._width, self._recorded_length or state.iteration_limit() or sys.maxsize)
         # A replay may end the loop at this sample, and then no new work should have begun.
         if journal is None or not journal.has(sample.ctx):
-            self._start_up_to(min(index + self._width, self._limit() or sys.maxsize), body, value)
+            self._start_up_to(ahead, body, value)
         await sample.done.wait()
         if isinstance(sample.error, Paused):
-            # Those that had run ahead have questions and records too.
-            self._start_up_to(min(index + self._width, self._limit() or sys.maxsize), body, value)
-            raise await self._all_questions()
+            self._start_up_to(ahead, body, value)  # those that had run ahead have questions and records too
+            await self._finish_samples()
+            pauses = [each.error for each in self._samples.values() if isinstance(each.error, Paused)]
+            raise Paused(list({pending.id: pending for pause in pauses for pending in pause.pending}.values()))
         if isinstance(sample.error, Stopped) and sample.error.reason.type == "denied":
-            sample.error = state.outer.stop(sample.error.reason)
+            sample.error = state.outer.stop(sample.error.reason)  # `Scope.stop` put it off until the sample counted
         del self._samples[index]
         scope, own = sample.ctx._scope, sample.ctx._scope.loop
         assert own is not None
@@ -148,12 +150,3 @@ class Overlap:
         """Let the running samples finish, so that none is paid for twice."""
         for sample in self._samples.values():
             await sample.done.wait()
-
-    async def _all_questions(self) -> Paused:
-        await self._finish_samples()
-        errors = [sample.error for sample in self._samples.values()]
-        return Paused(list({p.id: p for error in errors if isinstance(error, Paused) for p in error.pending}.values()))
-
-    def note_failure(self, failure: StepFailed) -> None:
-        """How far the other samples got depends on timing, so if `failure` is handled it is recorded at the loop."""
-        failure._origins.append((self._state.ctx, self._state.scope.meter.total))

@@ -85,15 +85,6 @@ class Rules:
         """What `until` has to add when the loop ends without testing it."""
         return "" if self.until is None else self.until._remark(self.memories["until"], loop)
 
-    def unmet(self, loop: Loop, *, has_output: bool) -> Iterator[str]:
-        """Sentences on why the conditions would have gone on."""
-        if self.until is not None and has_output:
-            yield self.until.explain(self.memories["until"], loop, False)
-        elif self.until is not None and loop.iteration:
-            yield "No iteration succeeded."
-        if self.while_ is not None:
-            yield self.while_.explain(self.memories["while"], loop, True)
-
 
 def _voted_on(condition: Condition | None) -> list[Any]:
     return [answer for part in parts_of(condition) if (answer := part._voted_on()) is not None]

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
+from loopwright.core.base.events import Progress
 from loopwright.core.base.interrupts import Reason
 from loopwright.core.base.results import LoopResult
 from loopwright.core.base.usage import UsageMeter
@@ -23,7 +25,7 @@ DEFAULT_LIMIT = 1000
 
 
 class LoopState:
-    """A running loop's data, which its history, its notes and its progress events read."""
+    """A running loop's data, which its history and its notes read."""
 
     def __init__(self, caller: Call, input: Any, options: IterateOptions) -> None:
         self.options = options
@@ -79,24 +81,20 @@ class LoopState:
         return min(limits if self.rules.bound is None else [*limits, self.rules.bound], default=None)
 
     def hold_effects(self) -> None:
-        """Keep the coming iteration's effects apart, until `settle` takes them or `roll_back` drops them."""
+        """Keep the coming iteration's effects apart, until `settle` takes them or rolls them back."""
         loop = self.loop
         self._held = self.scope.isolated(), loop.iteration, loop.output, self.has_output
         if not loop._is_independent:  # a sample's are apart already
             loop._scope = self._held[0]
 
-    def settle(self) -> None:
-        if self._held is not None:
-            self.scope.absorb(self._held[0])
-            self._release()
-
-    def roll_back(self) -> None:
-        if self._held is not None:
+    def settle(self, *, roll_back: bool = False) -> None:
+        if self._held is None:
+            return
+        if roll_back:
             _, self.loop.iteration, self.loop.output, self.has_output = self._held
-            self._release()
-
-    def _release(self) -> None:
-        if self._held is not None and self.loop._scope is self._held[0]:
+        else:
+            self.scope.absorb(self._held[0])
+        if self.loop._scope is self._held[0]:
             self.loop._scope = self.scope
         self._held = None
 
@@ -143,7 +141,29 @@ class LoopState:
 
     def unmet(self) -> str:
         """Why the loop's own conditions and items would have gone on."""
-        sentences = list(self.rules.unmet(self.loop, has_output=self.has_output))
+        loop, rules, sentences = self.loop, self.rules, []
+        if rules.until is not None and self.has_output:
+            sentences.append(rules.until.explain(rules.memories["until"], loop, False))
+        elif rules.until is not None and loop.iteration:
+            sentences.append("No iteration succeeded.")
+        if rules.while_ is not None:
+            sentences.append(rules.while_.explain(rules.memories["while"], loop, True))
         if self.items is not None and self.items.size is not None:
             sentences.append(f"Some of the {self.items.size:,} items were not reached.")
         return " ".join(sentences)
+
+    def progress(self, *, replayed: bool = False) -> Progress:
+        """The event for the iteration that has just finished."""
+        loop, done, items, rules = self.loop, self.loop.iteration, self.items, self.rules
+        limits = [self.iteration_limit(only_chosen=True)]
+        if items is not None and items.size is not None:
+            size = loop.params.get("batch_size", self.options.get("batch_size"))
+            limits.append(done + math.ceil((items.size - items.taken) / (size if size and size > 0 else 1)))
+        total = min((limit for limit in limits if limit is not None), default=None)
+        outlooks = [condition.outlook(rules.memories[name]) for name, condition in rules.conditions.items()]
+        metric = next((m for m in (loop._metric, *(outlook.metric for outlook in outlooks)) if m is not None), None)
+        estimates = [outlook.remaining for outlook in outlooks] + [None if total is None else max(total - done, 0)]
+        remaining = min((estimate for estimate in estimates if estimate is not None), default=None)
+        elapsed, stage, evidence = loop.elapsed, loop._stage or self.stage, rules.evidence()
+        eta = None if remaining is None else remaining * elapsed / done
+        return Progress(self.ctx.path, done, total, metric, stage, elapsed, eta, evidence=evidence, replayed=replayed)
