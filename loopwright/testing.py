@@ -23,6 +23,7 @@ from loopwright.core.base.media import MEDIA_TYPES, Media
 from loopwright.core.base.messages import Message, Part, Text, Thinking, ToolCall, ToolResult
 from loopwright.core.base.model import Delta, Model, ModelError, ModelLike, ModelRequest, ModelResponse, OnDelta
 from loopwright.core.base.usage import Usage
+from loopwright.core.execution.inspection import address_of
 from loopwright.core.values.conversion import JsonConverter
 from loopwright.models.call import current_listener
 from loopwright.models.media_types import without_tool_media
@@ -181,7 +182,7 @@ class RecordedModel(Model):
 
     async def respond(self, request: ModelRequest, on_delta: OnDelta) -> ModelResponse:
         listener = current_listener.get()
-        at, asked = "" if listener is None else listener.call.address, _described(request)
+        at, asked = "" if listener is None else address_of(listener.ctx), _described(request)
         # The recorded model may have been unable to see what a tool returned.
         entry = self._entries.get(_key(at, asked)) or self._entries.get(
             _key(at, _described(without_tool_media(request)))

@@ -1,4 +1,4 @@
-"""`LlmAgent`: its definition, and the checks around its work."""
+"""`LlmAgent`: its definition, its requests, and the checks around its work."""
 
 from __future__ import annotations
 
@@ -14,7 +14,8 @@ from loopwright.core.api.context import Context
 from loopwright.core.base.errors import UsageError, hint
 from loopwright.core.base.media import labelled, media_in, warn_of_lost_media
 from loopwright.core.base.messages import Message, content_of, user_message
-from loopwright.core.base.model import ModelResponse, ThinkingLevel
+from loopwright.core.base.model import ModelRequest, ModelResponse, ThinkingLevel, ToolSpec
+from loopwright.core.definitions.added_members import added_option
 from loopwright.core.definitions.fields import Code, Count, Function, PlainFunction, Positive
 from loopwright.core.definitions.output_types import OutputType, adapter_for, problems_in
 from loopwright.core.execution import telemetry
@@ -22,15 +23,15 @@ from loopwright.core.execution.inspection import report_as_one_step
 from loopwright.core.expressions.templates import TextTemplate
 from loopwright.core.strategies.condition import parts_of
 from loopwright.core.values.conversion import as_content
-from loopwright.llm.asking import Asker
 from loopwright.llm.conditions import ToolCalled
 from loopwright.llm.conversation import History, read_history
 from loopwright.llm.dumped_messages import is_conversation
 from loopwright.llm.hooks import checked, checked_content
 from loopwright.llm.tool_loop import ToolLoop
 from loopwright.llm.toolbox import Toolbox, ToolLike
-from loopwright.models.call import Ask, ask_until_valid, is_bad_reply, require_whole
+from loopwright.models.call import Ask, ask_until_valid, is_bad_reply, model_call, require_whole
 from loopwright.models.resolve import ModelChoice
+from loopwright.models.structured import Structured
 from loopwright.workflows.loop import Until
 
 
@@ -174,3 +175,25 @@ class LlmAgent(BaseAgent):
 
     def _span(self, ctx: Context, input: Any) -> telemetry.SpanSpec:
         return telemetry.agent_span(self.name)
+
+
+class Asker:
+    """How an agent asks its model and reads the answer. It is built once, and shared by its executions."""
+
+    def __init__(self, agent: LlmAgent) -> None:
+        self._agent = agent
+        self.form = None if agent.output_type in (None, str) else Structured(agent.output_type)
+        self.model_call = model_call(cache=agent.cache, version=agent.version, repeatable=agent.repeatable)
+
+    def request(
+        self, messages: list[Message], instructions: str, tools: Sequence[ToolSpec], *, only_answer: bool
+    ) -> ModelRequest:
+        """With `only_answer`, the model may call no tool and is held to the output's schema."""
+        agent, schema = self._agent, self.form.schema if only_answer and self.form else None
+        choice: Literal["auto", "none"] = "none" if only_answer and tools else "auto"
+        options = agent.temperature, agent.max_tokens, agent.settings, added_option(agent, "thinking")
+        return ModelRequest(messages, instructions, tools, choice, schema, *options)
+
+    def read_answer(self, text: str) -> Any:
+        """The agent's output for `text`, or raise `ValueError`."""
+        return text if self.form is None else self.form.read(text)

@@ -20,7 +20,7 @@ from loopwright.core.execution.tool_calls import ONE_CALL, announce, count_call
 from loopwright.core.strategies.guard import Guard
 from loopwright.llm.results import result_content, whole_result
 from loopwright.llm.signatures import Form, hint_of, parameters_of
-from loopwright.llm.tools import _BaseTool, calling_agent
+from loopwright.llm.tools import BaseTool, calling_agent
 from loopwright.workflows.function import FunctionAgent
 from loopwright.workflows.loop import LoopAgent
 from loopwright.workflows.map import MapAgent
@@ -29,7 +29,7 @@ from loopwright.workflows.sample import SampleAgent
 from loopwright.workflows.sequential import SequentialAgent
 
 
-class AgentTool(_BaseTool):
+class AgentTool(BaseTool):
     """Lets a model call `agent` with one argument, `input`.
 
     `input_type` defaults to the type hint of the function that the input reaches first, or else to text.

@@ -22,14 +22,14 @@ from loopwright.core.values.copying import MISSING, same
 from loopwright.llm.arguments import parse_arguments
 from loopwright.llm.hooks import Blocked, call_hook, checked, checked_content
 from loopwright.llm.results import ToolConverter
-from loopwright.llm.tools import CallSite, Denied, _BaseTool
+from loopwright.llm.tools import BaseTool, CallSite, Denied
 from loopwright.llm.turns import Observation, Outcome
 
 if TYPE_CHECKING:
     from loopwright.llm.agent import LlmAgent
 
 
-class _Part(BaseAgent):
+class Part(BaseAgent, listed=False):
     """A stretch of an agent's own control flow that needs a context of its own. It adds no name to a path."""
 
     _repeats: ClassVar[bool] = True
@@ -44,11 +44,6 @@ class _Part(BaseAgent):
         return True
 
 
-def part(work: Callable[[Any, Context], Awaitable[Any]]) -> BaseAgent:
-    """`work` as an agent."""
-    return _Part(work=work)
-
-
 class Dispatcher:
     """Runs calls for one execution of an agent, a turn at a time."""
 
@@ -57,19 +52,21 @@ class Dispatcher:
         """Set when a tool has ended a loop around the agent."""
         self._agent = agent
         self._loop = loop
-        self._branch = part(self._observe)
+        self._branch = Part(work=self._observe)
         self._calls: list[ToolCall] = []
-        self._tools: Mapping[str, _BaseTool] = {}
+        self._tools: Mapping[str, BaseTool] = {}
         self._sites: dict[int, CallSite] = {}
         self._observed: dict[int, Observation] = {}
         self._quiet = False
 
     async def run(
-        self, ctx: Context, calls: list[ToolCall], tools: Mapping[str, _BaseTool], *, quiet: bool
+        self, ctx: Context, calls: list[ToolCall], tools: Mapping[str, BaseTool], refusal: str | None, *, quiet: bool
     ) -> tuple[Observation, ...]:
-        """Run `calls` at once. With `quiet`, as in a replay, make no events."""
+        """Run `calls` at once, unless `refusal` says why not. With `quiet`, as in a replay, make no events."""
         self._calls, self._tools, self._sites, self._observed, self._quiet = calls, tools, {}, {}, quiet
-        if len(calls) == 1 or sum(getattr(tools.get(call.name), "in_order", False) for call in calls) > 1:
+        if refusal is not None:
+            self._observed = dict(enumerate(self.observations(refusal)))
+        elif len(calls) <= 1 or sum(getattr(tools.get(call.name), "in_order", False) for call in calls) > 1:
             for index in range(len(calls)):
                 await engine.in_own_context(ctx.call(self._branch, index, key=index))
         else:
@@ -82,23 +79,21 @@ class Dispatcher:
         return tuple([self._observed.get(index) or self._unfinished(index, why) for index in range(len(self._calls))])
 
     def _unfinished(self, index: int, why: str) -> Observation:
+        call = self._calls[index]
         if index in self._sites and self._sites[index].began:
-            return Observation(
-                self._calls[index], "failed", f"Interrupted, and may or may not have had its effect: {why}"
-            )
-        return Observation(self._calls[index], "not_run", f"Not run: {why}")
+            return Observation(call, "failed", f"Interrupted, and may or may not have had its effect: {why}")
+        return Observation(call, "not_run", f"Not run: {why}")
 
     async def _observe(self, index: int, ctx: Context) -> None:
         started = self._loop.elapsed
-        site = CallSite(agent_path_of(ctx), index, self._calls[index])
+        site = self._sites[index] = CallSite(agent_path_of(ctx), index, self._calls[index])
         set_site(ctx, site)
         outcome, result = await self._attempt(site, ctx)
         content = warn_of_lost_media(as_content(result))
         text = _cut(labelled(content), self._agent.max_result_chars)
-        observation = Observation(site.call, outcome, text, self._loop.elapsed - started, media_in(content))
-        self._observed[index] = observation
+        self._observed[index] = Observation(site.call, outcome, text, self._loop.elapsed - started, media_in(content))
         if not self._quiet:
-            await announce(ctx, "done" if outcome == "done" else "failed", observation.content)
+            await announce(ctx, "done" if outcome == "done" else "failed", text)
 
     async def _attempt(self, site: CallSite, ctx: Context) -> tuple[Outcome, str | Content]:
         agent, name = self._agent, site.call.name
@@ -125,9 +120,8 @@ class Dispatcher:
             content = joined([f"(A person changed the arguments to {site.call.arguments}.)\n", *content])
         return outcome, text_or_content(content)
 
-    async def _call(self, site: CallSite, ctx: Context, tool: _BaseTool, arguments: Any) -> tuple[Outcome, Any, Any]:
+    async def _call(self, site: CallSite, ctx: Context, tool: BaseTool, arguments: Any) -> tuple[Outcome, Any, Any]:
         call = ToolRun(ctx, tool, site)
-        self._sites[site.index] = site
         try:
             return "done", await call.run(arguments), call.edited
         except StepFailed as failure:
@@ -148,7 +142,7 @@ def _with_arguments(call: ToolCall, arguments: dict[str, Any]) -> ToolCall:
 
 
 async def _revalidating(
-    check: Callable[..., Any], tool: _BaseTool, name: str, arguments: dict[str, Any], ctx: Context
+    check: Callable[..., Any], tool: BaseTool, name: str, arguments: dict[str, Any], ctx: Context
 ) -> Any:
     """`check`, made to fail if it rewrites the arguments to ones that the tool does not take."""
     answer = await call_hook(check, ctx, name, arguments)

@@ -166,12 +166,12 @@ def hint_of(parameter: inspect.Parameter) -> Any:
 
 
 class Signature:
-    """How to describe a function to a model, and how to call it."""
+    """How to describe a function to a model, and how to call it. `context` names the parameter that takes `ctx`."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], context: str | None = None) -> None:
         self._function = function
         parameters = parameters_of(function)
-        self._context = next((p.name for p in parameters if is_context(p)), None)
+        self._context = context or next((p.name for p in parameters if is_context(p)), None)
         self._positional = [p for p in parameters if p.kind is p.POSITIONAL_ONLY]
         fields = {
             p.name: (hint_of(p), ... if p.default is p.empty else p.default)

@@ -22,17 +22,16 @@ from loopwright.guards import Failures, MaxIterations, Stuck
 from loopwright.guards.stuck import cycle_length
 from loopwright.llm import memory
 from loopwright.llm.arguments import canonical_arguments
-from loopwright.llm.asking import Asker
 from loopwright.llm.conditions import TextMarker, says_marker
 from loopwright.llm.conversation import trimmed, with_valid_arguments
-from loopwright.llm.dispatch import Dispatcher, part
+from loopwright.llm.dispatch import Dispatcher, Part
 from loopwright.llm.toolbox import Toolbox, stop
-from loopwright.llm.tools import Tool, _BaseTool
-from loopwright.llm.turn_taking import CLOSING, MALFORMED, TurnTaking
+from loopwright.llm.tools import BaseTool, Tool
+from loopwright.llm.turn_taking import CLOSING, TurnTaking
 from loopwright.llm.turns import Turn, exchange
 
 if TYPE_CHECKING:
-    from loopwright.llm.agent import LlmAgent
+    from loopwright.llm.agent import Asker, LlmAgent
 
 
 class _Answered(Condition):
@@ -110,7 +109,7 @@ class ToolLoop:
 
     async def run(self) -> Any:
         """Take turns until the agent has its answer, and return that."""
-        agent, ctx, turn = self.llm, self._ctx, part(self._take_turn)
+        agent, ctx, turn = self.llm, self._ctx, Part(work=self._take_turn)
         shows_work = agent.check_output is None
         try:
             async with ctx.iterate(
@@ -143,7 +142,7 @@ class ToolLoop:
             self.tools = {name: self._taking_the_output(tool) for name, tool in self.tools.items()}
         self.specs = [spec_of(tool) for tool in self.tools.values()]
 
-    def _taking_the_output(self, tool: _BaseTool) -> _BaseTool:
+    def _taking_the_output(self, tool: BaseTool) -> BaseTool:
         """With an `output_type`, the stop tool's arguments are the output."""
         if not (isinstance(tool, Tool) and tool.call is stop):
             return tool
@@ -213,9 +212,6 @@ class ToolLoop:
                 return bool(cycle_length(watch.memory, guard.window, early=1))
         return False
 
-    def needs_reformatting(self) -> bool:
-        return bool(self.turns) and (self.turns[-1].feedback or "").startswith(MALFORMED)
-
     def has_marker(self, text: str) -> bool:
         return any(says_marker(text, condition.marker) for condition in self.markers)
 
@@ -241,6 +237,6 @@ class ToolLoop:
         if current is not None and current.reply is not None:
             # The turn was interrupted. Its calls still get one result each, so that the conversation can be continued.
             why = result.message or "the run was paused or cancelled, or failed."
-            observations = self.dispatcher.observations(why) if current.is_dispatching else current.skipped
+            observations = self.dispatcher.observations(why)
             messages += exchange(current.notice, with_valid_arguments(current.reply), observations, None)
         return dataclasses.replace(result, turns=list(self.turns), messages=messages)

@@ -16,7 +16,7 @@ from loopwright.core.base.errors import UsageError, hint
 from loopwright.core.definitions.definition import built_in_types
 from loopwright.core.definitions.fields import resolved
 from loopwright.llm.agent_tool import AgentTool
-from loopwright.llm.tools import Tool, _BaseTool
+from loopwright.llm.tools import BaseTool, Tool
 from loopwright.llm.toolset import LiveTools, Toolset
 
 
@@ -50,7 +50,7 @@ def tool(target: Any = None, /, **options: Any) -> Any:
     """
     if target is None:
         return functools.partial(tool, **options)
-    if isinstance(target, _BaseTool):
+    if isinstance(target, BaseTool):
         return target.model_copy(update=options)
     return AgentTool(target, **options) if isinstance(target, BaseAgent) else Tool(target, **options)
 
@@ -66,10 +66,6 @@ def exit_loop(ctx: Context) -> str:
     return "The loop has ended."
 
 
-def _ending_tool(function: Callable[..., Any]) -> Tool:
-    return Tool(function, repeatable=True, inline=True)
-
-
 def _as_tool(value: Any, info: ValidationInfo) -> Any:
     names = {"stop": stop, "exit_loop": exit_loop}
     value = resolved(value, info.context)
@@ -80,11 +76,11 @@ def _as_tool(value: Any, info: ValidationInfo) -> Any:
         value = names.get(value) or {"type": value}
     if isinstance(value, Mapping):
         value = _from_fields(dict(value), info.context)
-    if isinstance(value, _BaseTool | Toolset):
+    if isinstance(value, BaseTool | Toolset):
         return value
     if not (isinstance(value, BaseAgent) or callable(value)) or isinstance(value, type):
         raise ValueError(f"a tool is a function, an agent or a toolset, not {value!r}")
-    return _ending_tool(value) if value in (stop, exit_loop) else tool(value)
+    return Tool(value, repeatable=True, inline=True) if value in (stop, exit_loop) else tool(value)
 
 
 def _from_fields(fields: dict[str, Any], context: Any) -> Any:
@@ -109,7 +105,7 @@ class Toolbox:
     Each change to them is recorded with its turn. The records are the agent's, since a checkpoint skips earlier turns.
     """
 
-    def __init__(self, groups: Sequence[Sequence[_BaseTool]], ctx: Context) -> None:
+    def __init__(self, groups: Sequence[Sequence[BaseTool]], ctx: Context) -> None:
         self._groups = groups
         self._live = [group for group in groups if isinstance(group, LiveTools)]
         self._records = ctx.records
@@ -125,9 +121,9 @@ class Toolbox:
         enter = stack.enter_async_context
         return cls([await enter(each.open(ctx)) if isinstance(each, Toolset) else [each] for each in listed], ctx)
 
-    def by_name(self) -> dict[str, _BaseTool]:
+    def by_name(self) -> dict[str, BaseTool]:
         """Every tool that is on offer now."""
-        tools: dict[str, _BaseTool] = {}
+        tools: dict[str, BaseTool] = {}
         for each in itertools.chain(*self._groups):
             if tools.setdefault(each.name, each) is not each:
                 raise UsageError(f"two tools are named {each.name!r}, and a model picks by name: rename or drop one")

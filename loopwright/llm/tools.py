@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import re
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -22,7 +23,6 @@ from loopwright.core.base.usage import UsageEstimate
 from loopwright.core.definitions.fields import Function, is_async
 from loopwright.core.execution import telemetry
 from loopwright.core.execution.caching import CodeDigest
-from loopwright.core.execution.call import Call
 from loopwright.core.execution.inspection import agent_path_of, telemetry_of
 from loopwright.core.execution.tool_calls import ONE_CALL, announce, count_call, site_of
 from loopwright.core.runtime import engine
@@ -37,33 +37,26 @@ class Denied(Interrupt):
     """A person said no to a tool call. The model is told, and the run goes on."""
 
 
+@dataclass(slots=True)
 class CallSite:
     """Which call of a turn a context is working on."""
 
-    __slots__ = ("agent_path", "began", "call", "index")
-
-    def __init__(self, agent_path: str, index: int, call: ToolCall) -> None:
-        self.agent_path = agent_path
-        self.index = index
-        self.call = call
-        self.began = False
+    agent_path: str
+    index: int
+    call: ToolCall
+    began: bool = False
 
     @property
     def identity(self) -> str:
         return canonical_arguments(self.call)
 
-    @staticmethod
-    def of(ctx: Call) -> CallSite | None:
-        site: CallSite | None = site_of(ctx)
-        return site
-
 
 def calling_agent(ctx: Context) -> str:
     """The path of the agent that a tool's call counts for: its own, if no model called it."""
-    return site.agent_path if (site := CallSite.of(ctx)) else agent_path_of(ctx)
+    return site.agent_path if (site := site_of(ctx)) else agent_path_of(ctx)
 
 
-class _BaseTool(BaseAgent):
+class BaseTool(BaseAgent, listed=False):
     """An agent that takes a dict of arguments, and that a model can be told about."""
 
     _outlives_denial: ClassVar[bool] = True
@@ -92,13 +85,13 @@ class _BaseTool(BaseAgent):
         return self._read(edited)
 
     def _denial(self, ctx: Context) -> BaseException:
-        return Denied() if CallSite.of(ctx) else super()._denial(ctx)
+        return Denied() if site_of(ctx) else super()._denial(ctx)
 
     async def _on_question(self, ctx: Context, pending: Pending) -> None:
         await announce(ctx, "awaiting_approval", pending.input)
 
     def _span(self, ctx: Context, input: Any) -> telemetry.SpanSpec:
-        return telemetry.tool_span(self.name, site.call.id if (site := CallSite.of(ctx)) else "")
+        return telemetry.tool_span(self.name, site.call.id if (site := site_of(ctx)) else "")
 
 
 def _on_arguments(test: Callable[..., Any], names: set[str]) -> Callable[[dict[str, Any]], Any]:
@@ -119,7 +112,7 @@ def _on_arguments(test: Callable[..., Any], names: set[str]) -> Callable[[dict[s
     return lambda arguments, /: test(**{p.name: arguments[p.name] for p in parameters if p.name in arguments})
 
 
-class Tool(_BaseTool):
+class Tool(BaseTool):
     """A function that a model may call. Its schema comes from its type hints and docstring, and it may take `ctx`.
 
     With `parameters`, a JSON Schema, the function gets the model's arguments unchecked. A tool is not `repeatable`
@@ -150,13 +143,14 @@ class Tool(_BaseTool):
         count_call(ctx, calling_agent(ctx))
         await announce(ctx, "running", input)
         telemetry_of(ctx).capture_tool("arguments", input)
-        if self._is_blocking:
-            result = await engine.in_thread(self._signature.call, input, ctx)
-        else:
-            result = self._signature.call(input, ctx)
-        output = text_or_content(result_content(await whole_result(result, in_thread=self._is_blocking)))
+        output = text_or_content(result_content(await self._result_for(input, ctx)))
         telemetry_of(ctx).capture_tool("result", output)
         return output
+
+    async def _result_for(self, arguments: dict[str, Any], context: Any) -> Any:
+        if self._is_blocking:
+            return await whole_result(await engine.in_thread(self._signature.call, arguments, context), in_thread=True)
+        return await whole_result(self._signature.call(arguments, context))
 
     @cached_property
     def _signature(self) -> Signature:

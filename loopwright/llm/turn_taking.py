@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 _CUT_OFF = "your reply was cut off at the output limit. Send less at a time."
 CLOSING = "This is your last turn, and you cannot use tools. Give your best final answer from what you have."
-MALFORMED = "Your answer is not in the required form:"
+_MALFORMED = "Your answer is not in the required form:"
 _REPEATING = "You are repeating the same calls and getting the same results. Try something else, or give your answer."
 
 
@@ -58,8 +58,6 @@ class TurnTaking:
         self._meter = start_meter(ctx)
         self.notice: str | None = None
         self.reply: Message | None = None
-        self.is_dispatching = False
-        self.skipped: tuple[Observation, ...] = ()
         self._tools = loop.tools
 
     async def take(self) -> Turn:
@@ -70,13 +68,8 @@ class TurnTaking:
         self.notice = CLOSING if closing else _REPEATING if loop.is_repeating() else None
         response = await self._ask(closing)
         reply = self.reply = with_distinct_ids(response.message, loop.call_ids)
-        calls, observations = reply.calls, self.skipped
-        if calls and (closing or response.finish_reason == "length"):
-            why = "no turns are left." if closing else _CUT_OFF
-            observations = self.skipped = tuple(Observation(call, "not_run", f"Not run: {why}") for call in calls)
-        elif calls:
-            self.is_dispatching = True
-            observations = await loop.dispatcher.run(ctx, calls, self._tools, quiet=recorded is not None)
+        refusal = "no turns are left." if closing else _CUT_OFF if response.finish_reason == "length" else None
+        observations = await loop.dispatcher.run(ctx, reply.calls, self._tools, refusal, quiet=recorded is not None)
         if any(observation.outcome != "done" for observation in observations):
             reply = self.reply = with_valid_arguments(reply)
         decision, answer, feedback = await self._weigh(response, observations, closing)
@@ -114,8 +107,9 @@ class TurnTaking:
             step = await self._prepare(messages)
             messages, instructions, model = list(step.messages), step.instructions, step.model
             specs = [spec for spec in specs if spec.name in self._tools]
+        is_reformatting = bool(loop.turns) and (loop.turns[-1].feedback or "").startswith(_MALFORMED)
         # Many servers cannot take tools and a schema together, so the schema is enforced only where no tool is wanted.
-        only_answer = closing or loop.needs_reformatting() or not specs
+        only_answer = closing or is_reformatting or not specs
         request = loop.asker.request(messages, instructions, specs, only_answer=only_answer)
         after_results = bool(messages) and messages[-1].role == "tool"
         ask = Ask(model, request, _usable_after_results if after_results else _usable)
@@ -158,7 +152,7 @@ class TurnTaking:
         try:
             value = self.loop.asker.read_answer(answer)
         except ValueError as error:
-            return "refused", None, f"{MALFORMED} {error}"
+            return "refused", None, f"{_MALFORMED} {error}"
         if self.agent.verify is not None and (reason := await objection(self.ctx, self.agent.verify, value)):
             return "refused", None, f"The task is not done yet: {reason}"
         return decision, answer, None

@@ -72,7 +72,7 @@ class _ModelCall(BaseAgent):
         model = input.model(ctx)
         request = for_model(input.request, model)
         listener = Listener(ctx, model, request)
-        listener.call.set_partial(listener.text)
+        ctx.set_partial(listener.text)
         response = await _respond(model, request, listener)
         tokens = response.usage or listener.estimated(message_tokens(response.message))
         listener.charge(tokens, 1, response.cost)
@@ -82,7 +82,7 @@ class _ModelCall(BaseAgent):
             try:
                 input.check(response)
             except ValueError as error:
-                listener.call.set_partial(None)
+                ctx.set_partial(None)
                 raise BadReply(f"the reply was refused: {error}. It was: {response.message.text[:500]!r}") from None
         return ModelResponse(response.message, response.finish_reason)  # the usage is recorded beside it
 
@@ -176,10 +176,10 @@ def is_bad_reply(failure: StepFailed) -> bool:
 class Listener:
     """Passes a reply's fragments on as events, keeps them in case it is cut off, and counts what it cost."""
 
-    __slots__ = ("_attempt", "_fragments", "_request", "call", "model")
+    __slots__ = ("_attempt", "_fragments", "_request", "call", "ctx", "model")
 
     def __init__(self, ctx: Context, model: Model, request: ModelRequest) -> None:
-        self.call = ModelCall(ctx)
+        self.ctx, self.call = ctx, ModelCall(ctx)
         self.model = model
         """The model that is answering. One that chooses among others sets it."""
         self._request = request
@@ -189,12 +189,13 @@ class Listener:
     async def hear(self, delta: Delta) -> None:
         """Take in one fragment."""
         self._fragments.append(delta)
-        if not (call := self.call).is_heard:
+        if not self.call.is_heard:
             return
+        call, path = self.call, self.ctx.path
         if delta.kind == "arguments":
-            await call.emit(events.ToolCallUpdate(call.path, delta.index, delta.name, "arguments", delta.text))
+            await call.emit(events.ToolCallUpdate(path, delta.index, delta.name, "arguments", delta.text))
         else:
-            await call.emit((events.TextDelta if delta.kind == "text" else events.ThinkingDelta)(call.path, delta.text))
+            await call.emit((events.TextDelta if delta.kind == "text" else events.ThinkingDelta)(path, delta.text))
 
     def text(self) -> Any:
         """The reply's text so far, or `MISSING`."""
@@ -205,7 +206,7 @@ class Listener:
         self.charge_unfinished()
         self._fragments.clear()
         self._attempt += 1
-        await self.call.emit(events.Retrying(self.call.path, self._attempt, wait, str(error)))
+        await self.call.emit(events.Retrying(self.ctx.path, self._attempt, wait, str(error)))
         await self.call.pass_guards_again()
 
     def charge_unfinished(self, calls: int = 0) -> None:

@@ -13,7 +13,7 @@ from pydantic import Field
 from loopwright.core.api.agent import BaseAgent
 from loopwright.core.api.context import Context
 from loopwright.core.api.context_parameter import is_context
-from loopwright.core.base.usage import NO_USAGE, Usage, UsageEstimate, declared_need
+from loopwright.core.base.usage import NO_USAGE, UsageEstimate, declared_need
 from loopwright.core.definitions.added_members import added_option
 from loopwright.core.definitions.definition import may_read
 from loopwright.core.definitions.fields import Function, Spends, is_async, maybe_await
@@ -49,13 +49,7 @@ class FunctionAgent(BaseAgent):
         return await self._executor()(input, ctx)
 
     def _executor(self) -> Callable[[Any, Context], Awaitable[Any]]:
-        step, spends = self._awaitable_step(), added_option(self, "spends")
-        return _charged_if_cancelled(step, spends) if spends else step
-
-    def _awaitable_step(self) -> Callable[[Any, Context], Awaitable[Any]]:
-        step: Callable[[Any, Context], Any] = self.__dict__["_step"]
-        if is_async(self.call):
-            return step
+        step, spends = self.__dict__["_step"], added_option(self, "spends")
 
         async def inline(input: Any, ctx: Context) -> Any:
             return await maybe_await(step(input, ctx))
@@ -63,7 +57,19 @@ class FunctionAgent(BaseAgent):
         async def threaded(input: Any, ctx: Context) -> Any:
             return await maybe_await(await engine.in_thread(step, input, ctx))
 
-        return inline if self.inline else threaded
+        awaitable = step if is_async(self.call) else inline if self.inline else threaded
+
+        async def charged(input: Any, ctx: Context) -> Any:
+            """If it is cancelled before it reports, it is taken to have cost what it declares: its call has begun."""
+            before = spent_by(ctx)
+            try:
+                return await awaitable(input, ctx)
+            except BaseException as error:
+                if engine.is_cancellation(error) and spent_by(ctx) is before:
+                    ctx.add_usage(spends)
+                raise
+
+        return charged if spends else awaitable
 
     def _entry(self) -> Callable[[Any, Context], Awaitable[Any]]:
         return self._executor() if type(self).execute is FunctionAgent.execute else self.execute
@@ -87,23 +93,6 @@ class FunctionAgent(BaseAgent):
 
     def _cache_key(self, input: Any, ctx: Context) -> Any:
         return self.__dict__["_definition"], self.version, input
-
-
-def _charged_if_cancelled(
-    step: Callable[[Any, Context], Awaitable[Any]], spends: Usage
-) -> Callable[[Any, Context], Awaitable[Any]]:
-    """`step`, taken to have cost what it declares if it is cancelled before it reports: its paid call has begun."""
-
-    async def charged(input: Any, ctx: Context) -> Any:
-        before = spent_by(ctx)
-        try:
-            return await step(input, ctx)
-        except BaseException as error:
-            if engine.is_cancellation(error) and spent_by(ctx) is before:
-                ctx.add_usage(spends)
-            raise
-
-    return charged
 
 
 def _wraps_generator(function: Callable[..., Any]) -> bool:

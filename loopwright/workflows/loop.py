@@ -1,24 +1,32 @@
-"""`LoopAgent`: a loop's definition."""
+"""`LoopAgent`: a loop's definition, and the options that are valid apart but not together."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 from pydantic import AliasChoices, BeforeValidator, Field, model_validator
 
-from loopwright.accumulators import Accumulator
+from loopwright.accumulators import Accumulator, Best
+from loopwright.conditions import Condition, Consensus, Convergence, Fixed, Plateau
 from loopwright.core.api.agent import AgentLike, BaseAgent
 from loopwright.core.api.context import Context
 from loopwright.core.definitions.added_members import added_option
-from loopwright.core.definitions.definition import may_read
+from loopwright.core.definitions.definition import flattened, may_read
 from loopwright.core.definitions.fields import Count, Function, Positive
 from loopwright.core.execution.items import Over
-from loopwright.core.strategies.condition import ConditionLike
+from loopwright.core.loops.rules import VOTES_FEED_BACK
+from loopwright.core.strategies.condition import ConditionLike, parts_of
 from loopwright.core.strategies.loop import Loop
 from loopwright.core.values.copying import copy_value
-from loopwright.workflows.loop_validation import check_loop, not_a_list
+
+
+def _not_a_list(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        raise ValueError("a list under `while` could mean any or all: write {type: all, conditions: [...]}, or use &")
+    return value
+
 
 if TYPE_CHECKING:
     Until = ConditionLike | Sequence[ConditionLike] | None
@@ -26,7 +34,7 @@ if TYPE_CHECKING:
     Accumulators = Accumulator | Mapping[str, Accumulator] | None
 else:
     Until = ConditionLike | None
-    While = Annotated[ConditionLike | None, BeforeValidator(not_a_list)]
+    While = Annotated[ConditionLike | None, BeforeValidator(_not_a_list)]
     Accumulators = Accumulator | None
 
 
@@ -56,7 +64,22 @@ class LoopAgent(BaseAgent):
 
     @model_validator(mode="after")
     def _options_fit(self) -> Self:
-        check_loop(self)
+        until, while_, bests = parts_of(self.until), parts_of(self.while_), list(_bests(self.accumulator))
+        if self.over is None and (self.batch_size or self.prefetch):
+            raise ValueError('`batch_size` and `prefetch` need `over`: for the loop\'s own input, write over="input"')
+        if any(isinstance(part, Fixed) for part in while_):
+            raise ValueError("Fixed is false until its count is reached, so it belongs under `until`, not `while`")
+        if isinstance(self.while_, Convergence | Plateau):
+            name = type(self.while_).__name__
+            raise ValueError(f"{name} is false at first, so no iteration would run: it belongs under `until`")
+        if _has_judge(while_) and not _has_judge(until) and any(map(_ranks_outputs_by_verdict, bests)):
+            raise ValueError(
+                "a judge under `while` scores the coming input, so Best would give each output the score of the "
+                'one before: put the judge under `until`, or set keep="input"'
+            )
+        if self.over is None and any(isinstance(part, Consensus) for part in (*until, *while_)):
+            raise ValueError(f"{VOTES_FEED_BACK} (in YAML, `type: sample`)")
+        check_modes(self.until, self.while_, self.accumulator)
         if added_option(self, "accelerate") and (self.over is not None or self.adapt is not None):
             raise ValueError(
                 "`accelerate` looks for the fixed point of one function that is fed its own output, so it does not go "
@@ -111,3 +134,35 @@ async def _next_params(adapt: Function, loop: Loop) -> Any:
     if not isinstance(params, dict):
         raise TypeError(f"`adapt` must return the next params as a dict, not {type(params).__name__}")
     return copy_value(params)
+
+
+def check_modes(until: Any, while_: Any, accumulator: Any) -> None:
+    """Raise `ValueError` if a `Plateau` and a `Best` disagree on which way is better."""
+    for plateau in (part for part in (*parts_of(until), *parts_of(while_)) if isinstance(part, Plateau)):
+        if any(_disagree_by_default(plateau, best) for best in _bests(accumulator)):
+            raise ValueError(
+                "Plateau and Best follow the same metric, but one takes lower as better and the other higher, so the "
+                'loop would give its worst iteration: give both the same `mode`, "min" or "max"'
+            )
+
+
+def _bests(accumulator: Any) -> Iterator[Best]:
+    if isinstance(accumulator, Best):
+        yield accumulator
+    elif isinstance(accumulator, Accumulator):
+        for member in flattened([getattr(accumulator, field) for field in type(accumulator).model_fields]):
+            yield from _bests(member)
+
+
+def _has_judge(parts: list[Condition]) -> bool:
+    return any(part.type == "llm" for part in parts)
+
+
+def _ranks_outputs_by_verdict(best: Best) -> bool:
+    return best.keep == "output" and isinstance(best.by, str) and "loop.verdict" in best.by
+
+
+def _disagree_by_default(plateau: Plateau, best: Best) -> bool:
+    first, second = (m.removeprefix("output.") if isinstance(m, str) else m for m in (plateau.metric, best.by))
+    is_meant = "mode" in plateau.model_fields_set and "mode" in best.model_fields_set
+    return first == second and plateau.mode != best.mode and not is_meant

@@ -9,8 +9,7 @@ from pydantic import Field, model_validator
 from loopwright.core.api.agent import AgentLike, BaseAgent
 from loopwright.core.api.context import Context
 from loopwright.core.definitions.fields import Count, Positive
-from loopwright.workflows.loop import Accumulators, Until
-from loopwright.workflows.loop_validation import check_modes
+from loopwright.workflows.loop import Accumulators, Until, check_modes
 
 
 class SampleAgent(BaseAgent):

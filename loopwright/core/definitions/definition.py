@@ -54,7 +54,7 @@ class Definition(_Model):
     """An immutable, checked declaration that holds no run state.
 
     A direct subclass starts a family, such as the conditions. Where a family is expected, a dict is built into the
-    member that its `type` names.
+    member that its `type` names. A base or a part of ours that users do not name passes `listed=False`.
     """
 
     type: ClassVar[str]
@@ -62,7 +62,7 @@ class Definition(_Model):
     _family: ClassVar[Any] = None
     _members: ClassVar[dict[str, Any]]
 
-    def __init_subclass__(cls, **options: Any) -> None:
+    def __init_subclass__(cls, *, listed: bool = True, **options: Any) -> None:
         super().__init_subclass__(**options)
         _check_overrides(cls)
         make_room_for_own_members(cls)
@@ -70,7 +70,7 @@ class Definition(_Model):
             cls.type = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", cls.__name__.removesuffix("Agent") or "Agent").lower()
         if cls._family is None:
             cls._family, cls._members = cls, {}
-        elif cls.__module__.startswith("loopwright.") and not cls.__name__.startswith("_"):
+        elif listed and cls.__module__.startswith("loopwright.") and not cls.__name__.startswith("_"):
             cls._members.setdefault(cls.type, cls)
 
     @classmethod

@@ -10,6 +10,7 @@ from loopwright.core.base.usage import Usage, UsageMeter
 from loopwright.core.execution.call import Call
 from loopwright.core.execution.telemetry import Telemetry
 from loopwright.core.journal.store import Store
+from loopwright.core.values.copying import MISSING
 
 
 def address_of(ctx: Call) -> str:
@@ -50,11 +51,6 @@ def loop_result(ctx: Call) -> LoopResult | None:
     return ctx._scope.loops.get(ctx._agent_path)
 
 
-def partial_output(ctx: Call) -> Any:
-    """What the call would give if it were interrupted now, or `MISSING`."""
-    return ctx._output_so_far()
-
-
 def latest_outputs(ctx: Call) -> Iterator[Any]:
     """The last output of each call in progress from `ctx` down, or `MISSING` where there is none."""
     inner: Call | None = ctx
@@ -63,9 +59,9 @@ def latest_outputs(ctx: Call) -> Iterator[Any]:
         inner = inner._active
 
 
-def inner_partial_output(ctx: Call) -> Any:
-    """`partial_output` of the call that `ctx` is waiting for, or None if it waits for none."""
-    return None if ctx._active is None else ctx._active._output_so_far()
+def partial_output(ctx: Call) -> Any:
+    """What the call that `ctx` is waiting for would give if it were interrupted now, or `MISSING`."""
+    return MISSING if ctx._active is None else ctx._active._output_so_far()
 
 
 def spent_by(ctx: Call) -> Usage:

@@ -36,18 +36,6 @@ class ModelCall:
         self._ctx = ctx
         self.emit, self.telemetry, self.is_heard = run.emit, run.telemetry, bool(run.wanted)
 
-    @property
-    def path(self) -> str:
-        return self._ctx.path
-
-    @property
-    def address(self) -> str:
-        """The path, with the marks that tell attempts apart."""
-        return self._ctx._address
-
-    def set_partial(self, partial: Callable[[], Any] | None) -> None:
-        self._ctx._so_far = partial
-
     def charge(self, usage: Usage, model: Model) -> None:
         """Count `usage` against `model`, and against the agent that asked."""
         self._ctx._spent += usage._by(self._ctx._agent_path.rpartition("/")[0], f"{model.provider}:{model.name}")

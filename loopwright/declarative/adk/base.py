@@ -10,7 +10,7 @@ from pydantic import AfterValidator
 from loopwright.core.api.agent import BaseAgent
 from loopwright.core.api.context import Context, plan_of
 from loopwright.core.base.media import Content, labelled, media_in
-from loopwright.core.execution.inspection import inner_partial_output, latest_outputs
+from loopwright.core.execution.inspection import latest_outputs, partial_output
 from loopwright.core.values.conversion import as_content
 from loopwright.declarative.adk.transcript import Transcript
 
@@ -19,14 +19,16 @@ STAND_IN = "code"
 _ON_VALUES = ("input_mapping", "output_mapping", "output_key", "fallback", "needs_approval")
 
 
-class _AdkAgent(BaseAgent):
+class AdkAgent(BaseAgent, listed=False):
     """Inside another of its kind, it adds to the transcript. Elsewhere it takes a message and gives the last reply."""
 
     async def execute(self, input: Any, ctx: Context) -> Any:
         if isinstance(input, Transcript):
             return await self._converse(input, ctx)
         ctx.set_partial(lambda: _reply_so_far(ctx))
-        transcript = await self._converse(Transcript.opening("" if input is None else text_only(input)), ctx)
+        transcript = await self._converse(
+            Transcript.opening("" if input is None else text_only(as_content(input))), ctx
+        )
         for key in [key for key in ctx.state if key.startswith("temp:")]:
             del ctx.state[key]
         return transcript.last_reply
@@ -35,13 +37,8 @@ class _AdkAgent(BaseAgent):
         raise NotImplementedError
 
 
-def text_only(value: Any) -> str:
-    """`value` as text for the conversation, which has no place for media."""
-    return without_media(as_content(value))
-
-
-def without_media(content: Content) -> str:
-    """The text of `content`, which is refused if it holds more."""
+def text_only(content: Content) -> str:
+    """The text of `content`. It is refused if it holds media, for which the conversation has no place."""
     if media := media_in(content):
         raise ValueError(f"adk_* agents take only text, and were given {media[0]!r}: use an `llm` agent for Media")
     return labelled(content)
@@ -49,12 +46,12 @@ def without_media(content: Content) -> str:
 
 def _reply_so_far(ctx: Context) -> str | None:
     transcripts = [output for output in latest_outputs(ctx) if isinstance(output, Transcript)]
-    latest = transcripts[-1] if transcripts else inner_partial_output(ctx)
+    latest = transcripts[-1] if transcripts else partial_output(ctx)
     return latest.last_reply if isinstance(latest, Transcript) else None
 
 
 def _member(agent: BaseAgent) -> BaseAgent:
-    if not isinstance(agent, _AdkAgent) and agent.type != STAND_IN:
+    if not isinstance(agent, AdkAgent) and agent.type != STAND_IN:
         raise ValueError(f"only adk_* agents share a conversation: put this `{agent.type}` before or after them")
     if option := next((option for option in _ON_VALUES if getattr(plan_of(agent).agent, option)), None):
         raise ValueError(f"{agent.name} is handed a conversation, not a value: put `{option}` on the outermost agent")

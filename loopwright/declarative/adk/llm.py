@@ -18,16 +18,16 @@ from loopwright.core.execution.inspection import caller_of
 from loopwright.core.execution.plan import Plan
 from loopwright.core.expressions.templates import TextTemplate
 from loopwright.core.values.conversion import as_text
-from loopwright.declarative.adk.base import STAND_IN, Members, _AdkAgent
+from loopwright.declarative.adk.base import STAND_IN, AdkAgent, Members
 from loopwright.declarative.adk.tools import AdkTool
 from loopwright.declarative.adk.transcript import TRANSFER, Transcript
 from loopwright.declarative.adk.turns import ANSWER, Turns
-from loopwright.llm.dispatch import part
+from loopwright.llm.dispatch import Part
 from loopwright.models.resolve import ModelChoice
 from loopwright.models.structured import Structured
 
 
-class AdkLlmAgent(_AdkAgent):
+class AdkLlmAgent(AdkAgent):
     """Shows a model the conversation so far, and runs the tools that it calls. The model may hand over to one of
     `sub_agents`, and they to it or to each other. `output_key` keeps this agent's own reply."""
 
@@ -72,7 +72,7 @@ class AdkLlmAgent(_AdkAgent):
             if speaker == self.name:
                 turns = Turns(self, self._targets(parent), transcript.said_in_step(self.name))
                 while not turns.are_over:
-                    transcript = await ctx.call(part(turns.take), transcript, key=next(numbers))
+                    transcript = await ctx.call(Part(work=turns.take), transcript, key=next(numbers))
             else:
                 transcript = await ctx.call(members[speaker], transcript, key=next(numbers))
             speaker = said[-1].transfer if (said := transcript.since(before)) else None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
 import re
 from collections.abc import Callable
@@ -37,25 +36,13 @@ class ToolContext:
         raise AttributeError(f"tool_context.{name} is not carried over from ADK. There are {', '.join(self.__slots__)}")
 
 
-def taking_ctx(function: Callable[..., Any]) -> Callable[..., Any]:
-    """`function` with its context parameter called `ctx`, and without that one's hint, which may name ADK's class."""
-    signature = inspect.signature(function)
-    typed = (p.name for p in signature.parameters.values() if _is_context_type(p.annotation))
-    name = next(typed, "tool_context")
-    if "ctx" in signature.parameters and name != "ctx":
+def context_name(function: Callable[..., Any]) -> str | None:
+    """The parameter that takes the `ToolContext`, if there is one."""
+    parameters = inspect.signature(function).parameters
+    name = next((p.name for p in parameters.values() if _is_context_type(p.annotation)), "tool_context")
+    if "ctx" in parameters and name != "ctx":
         raise ValueError("the parameter `ctx` would be taken for the context: rename it, or hint it as a ToolContext")
-    if name not in signature.parameters:
-        return function
-
-    @functools.wraps(function)
-    def renamed(ctx: ToolContext, **arguments: Any) -> Any:
-        return function(**arguments, **{name: ctx})
-
-    others = [p for p in signature.parameters.values() if p.name != name]
-    context = inspect.Parameter("ctx", inspect.Parameter.KEYWORD_ONLY)
-    renamed.__dict__["__signature__"] = signature.replace(parameters=sorted([*others, context], key=lambda p: p.kind))
-    renamed.__annotations__ = {p.name: p.annotation for p in others if p.annotation is not p.empty}
-    return renamed
+    return name if name in parameters else None
 
 
 def _is_context_type(hint: Any) -> bool:

@@ -16,17 +16,16 @@ from loopwright.core.api.context import Context
 from loopwright.core.base.errors import UsageError
 from loopwright.core.definitions.fields import Function
 from loopwright.core.definitions.output_types import adapter_for
-from loopwright.core.execution.tool_calls import announce, count_call
-from loopwright.core.runtime import engine
+from loopwright.core.execution.tool_calls import announce, count_call, site_of
 from loopwright.core.values.conversion import as_text
-from loopwright.declarative.adk.base import STAND_IN, Member, without_media
-from loopwright.declarative.adk.tool_context import Actions, ToolContext, exit_loop, taking_ctx
+from loopwright.declarative.adk.base import STAND_IN, Member, text_only
+from loopwright.declarative.adk.tool_context import Actions, ToolContext, context_name, exit_loop
 from loopwright.declarative.adk.transcript import Transcript
 from loopwright.llm.agent_tool import call_counter
 from loopwright.llm.docstrings import docstring_of
-from loopwright.llm.results import result_content, whole_result
+from loopwright.llm.results import result_content
 from loopwright.llm.signatures import Form, Signature
-from loopwright.llm.tools import CallSite, Tool, _BaseTool
+from loopwright.llm.tools import BaseTool, CallSite, Tool
 from loopwright.models.structured import Structured
 
 
@@ -46,7 +45,7 @@ class Outcome:
     def of(cls, result: Any, actions: Actions | None = None, reply: str = "") -> Outcome:
         """The outcome of a tool that returned `result`. A model is always told a JSON object."""
         content = result_content(result if isinstance(result, dict) else {"result": result})
-        return cls(without_media(content), actions or Actions(), reply)
+        return cls(text_only(content), actions or Actions(), reply)
 
 
 def as_data(kind: Any, value: Any) -> Any:
@@ -78,16 +77,12 @@ class AdkFunction(Tool):
         site = _site_of(ctx, self)
         count_call(ctx, site.agent_path)
         await announce(ctx, "running", input)
-        context: Any = ToolContext(ctx.state, site.agent_path.rpartition("/")[2], site.call.id, ctx.run_id)
-        if self._is_blocking:
-            result = await engine.in_thread(self._signature.call, input, context)
-        else:
-            result = self._signature.call(input, context)
-        return Outcome.of(await whole_result(result, in_thread=self._is_blocking), context.actions)
+        context = ToolContext(ctx.state, site.agent_path.rpartition("/")[2], site.call.id, ctx.run_id)
+        return Outcome.of(await self._result_for(input, context), context.actions)
 
     @cached_property
     def _signature(self) -> Signature:
-        return Signature(taking_ctx(self.call))
+        return Signature(self.call, context_name(self.call))
 
     def _read(self, arguments: dict[str, Any]) -> dict[str, Any]:
         known = self._schema().get("properties", ())
@@ -102,7 +97,7 @@ class AdkExitLoop(AdkFunction):
     repeatable: bool = True
 
 
-class AdkAgentTool(_BaseTool):
+class AdkAgentTool(BaseTool):
     """An agent that shares the state, but has a conversation of its own."""
 
     agent: Member
@@ -152,7 +147,7 @@ class AdkAgentTool(_BaseTool):
 
 
 def _site_of(ctx: Context, tool: BaseAgent) -> CallSite:
-    if not isinstance(site := CallSite.of(ctx), AdkCallSite):
+    if not isinstance(site := site_of(ctx), AdkCallSite):
         raise UsageError(f"{tool.type} belongs among the `tools` of an adk_llm agent")
     return site
 
@@ -169,6 +164,6 @@ def _adk_tool(tool: BaseAgent) -> BaseAgent:
 
 
 if TYPE_CHECKING:
-    AdkTool = _BaseTool
+    AdkTool = BaseTool
 else:
     AdkTool = Annotated[BaseAgent, AfterValidator(_adk_tool)]

@@ -15,7 +15,7 @@ from loopwright.core.execution.inspection import agent_path_of
 from loopwright.core.execution.tool_calls import ToolRun, announce, read_arguments, spec_of
 from loopwright.core.expressions.templates import template_parts
 from loopwright.core.runtime import engine
-from loopwright.core.values.conversion import Converter
+from loopwright.core.values.conversion import Converter, as_content
 from loopwright.core.values.copying import same
 from loopwright.declarative.adk.base import text_only
 from loopwright.declarative.adk.tool_context import Actions
@@ -152,5 +152,5 @@ class Turns:
 
 def _inserted(value: Any) -> str:
     """A value in instructions. ADK writes plain data as Python does."""
-    text = "" if value is None else text_only(value)
+    text = "" if value is None else text_only(as_content(value))
     return str(value) if isinstance(value, dict | list) and same(Converter().data(value), value) else text

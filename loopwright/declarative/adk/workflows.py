@@ -13,12 +13,12 @@ from loopwright.core.base.interrupts import Reason
 from loopwright.core.base.results import LoopResult
 from loopwright.core.definitions.fields import Count, PlainFunction
 from loopwright.core.strategies.loop import Loop
-from loopwright.declarative.adk.base import Members, _AdkAgent
+from loopwright.declarative.adk.base import AdkAgent, Members
 from loopwright.declarative.adk.transcript import Transcript
-from loopwright.llm.dispatch import part
+from loopwright.llm.dispatch import Part
 
 
-class AdkSequentialAgent(_AdkAgent):
+class AdkSequentialAgent(AdkAgent):
     """Runs `steps` in order. It finishes them even after one has ended the loops around it."""
 
     steps: Members = ()
@@ -29,7 +29,7 @@ class AdkSequentialAgent(_AdkAgent):
         return transcript
 
 
-class AdkParallelAgent(_AdkAgent):
+class AdkParallelAgent(AdkAgent):
     """Runs `agents` at once. None sees another's replies, and those after it see them all, in declared order."""
 
     agents: Members = ()
@@ -41,7 +41,7 @@ class AdkParallelAgent(_AdkAgent):
         return transcript.plus(*(entry for branch in branches for entry in branch.since(transcript)))
 
 
-class AdkLoopAgent(_AdkAgent):
+class AdkLoopAgent(AdkAgent):
     """Repeats `steps` up to `max_iterations` times, or until a tool at any depth escalates, as `exit_loop` does."""
 
     is_loop: ClassVar[bool] = True
@@ -53,7 +53,7 @@ class AdkLoopAgent(_AdkAgent):
         if not self.steps:
             return transcript
         until = _Escalated() if self.max_iterations is None else _Escalated() | Fixed(self.max_iterations)
-        body = part(self._iterate)
+        body = Part(work=self._iterate)
         async with ctx.iterate(transcript, until=until, summary=_with_replies) as run:
             while await run.step(body):
                 pass
