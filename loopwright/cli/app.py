@@ -28,7 +28,8 @@ _COMMANDS = {
     "convert": ("convert",),
     "temporal": ("worker",),
     "runs": ("runs", "show", "cancel", "prune", "copy"),
-    "views": ("report", "serve"),
+    "report": ("report",),
+    "serve": ("serve",),
     "bench": ("bench",),
     "artifacts": ("artifacts",),
 }

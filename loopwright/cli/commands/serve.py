@@ -1,4 +1,4 @@
-"""The commands that show runs in a browser: `report` and `serve`."""
+"""The `serve` command."""
 
 from __future__ import annotations
 
@@ -11,28 +11,12 @@ from urllib.parse import quote
 
 from typer import Argument, Option
 
-from loopwright import debugger
 from loopwright.cli import options
-from loopwright.cli.commands.runs import existing_store
 from loopwright.cli.options import DEFAULT_STORE
 from loopwright.cli.output.terminal import Terminal
 from loopwright.cli.session.otel import exporting
-from loopwright.core.base.errors import UsageError
 from loopwright.declarative import load
 from loopwright.store import open_store
-
-
-def report(
-    run_id: options.RunId,
-    output: options.Output = None,
-    store: options.StorePath = DEFAULT_STORE,
-) -> None:
-    """Write a run's report as one HTML file that works offline, by default RUN_ID.html."""
-    with existing_store(store) as opened:
-        file = (output or Path(f"{quote(run_id, safe='')}.html")).expanduser()
-        if file.exists() and (own := options.store_file(store)) and file.samefile(own):
-            raise UsageError(f"{file} is the store itself: give another --output")
-        Terminal().output(str(debugger.report(run_id, store=opened).save(file)))
 
 
 def serve(

@@ -1,0 +1,26 @@
+"""The `report` command."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from urllib.parse import quote
+
+from loopwright import debugger
+from loopwright.cli import options
+from loopwright.cli.commands.runs import existing_store
+from loopwright.cli.options import DEFAULT_STORE
+from loopwright.cli.output.terminal import Terminal
+from loopwright.core.base.errors import UsageError
+
+
+def report(
+    run_id: options.RunId,
+    output: options.Output = None,
+    store: options.StorePath = DEFAULT_STORE,
+) -> None:
+    """Write a run's report as one HTML file that works offline, by default RUN_ID.html."""
+    with existing_store(store) as opened:
+        file = (output or Path(f"{quote(run_id, safe='')}.html")).expanduser()
+        if file.exists() and (own := options.store_file(store)) and file.samefile(own):
+            raise UsageError(f"{file} is the store itself: give another --output")
+        Terminal().output(str(debugger.report(run_id, store=opened).save(file)))
