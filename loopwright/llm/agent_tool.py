@@ -95,7 +95,7 @@ def _input_type(agent: Any) -> Any:
     return str if agent.type == "llm" else Any
 
 
-class _Count(BaseAgent):
+class CallCounter(BaseAgent, listed=False):
     """Counts an agent as one tool call. Only a leaf can spend, or be held to a budget."""
 
     leaf: ClassVar[bool] = True
@@ -114,4 +114,4 @@ class _Count(BaseAgent):
         return None
 
 
-call_counter = cache(_Count)  # not made at import, since the first instance builds a schema
+call_counter = cache(CallCounter)  # not made at import, since the first instance builds a schema

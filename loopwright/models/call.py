@@ -61,7 +61,7 @@ class Ask:
         return model_for(ctx, self.choice, resolve_model)
 
 
-class _ModelCall(BaseAgent):
+class ModelLeaf(BaseAgent, listed=False):
     """Turns an `Ask` into a `ModelResponse`, and counts what it cost."""
 
     type: ClassVar[str] = "model"
@@ -103,7 +103,7 @@ class _ModelCall(BaseAgent):
 
 def model_call(**options: Any) -> BaseAgent:
     """The leaf that makes a model call, with any of the options that every agent has."""
-    return _ModelCall(**options)
+    return ModelLeaf(**options)
 
 
 async def _respond(model: Model, request: ModelRequest, listener: Listener) -> ModelResponse:

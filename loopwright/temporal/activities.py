@@ -36,11 +36,11 @@ from loopwright.core.values.copying import MISSING
 from loopwright.core.values.fingerprint import fingerprint
 from loopwright.llm.signatures import parameters_of
 from loopwright.llm.tools import CallSite, Tool
-from loopwright.models.call import _ModelCall
+from loopwright.models.call import ModelLeaf
 from loopwright.temporal import tracing
 from loopwright.temporal.catalog import Catalog, different_definition
 from loopwright.temporal.payloads import Values, describe_error, pack, rebuild_error, unpack, within
-from loopwright.workflows.function import FunctionAgent, _context_parameter
+from loopwright.workflows.function import FunctionAgent, context_parameter_of
 
 _HEARTBEAT = 0.25
 _CHUNK_ITEMS = 500
@@ -95,10 +95,10 @@ def _takes_code(agent: Callee) -> bool:
 def _takes_context(agent: Callee) -> bool:
     """Whether the leaf could read the state or the loop. Most cannot, and sending them is the main cost of a step."""
     if type(agent) is FunctionAgent:
-        return _context_parameter(agent.call, agent.name) is not None
+        return context_parameter_of(agent.call, agent.name) is not None
     if type(agent) is Tool:
         return any(map(is_context, parameters_of(agent.call)))
-    return not isinstance(agent, _ModelCall)
+    return not isinstance(agent, ModelLeaf)
 
 
 async def run_step(host: HostedAgent, text: str) -> str:

@@ -19,16 +19,16 @@ from loopwright.core.definitions.definition import Definition
 from loopwright.core.definitions.fields import is_async
 from loopwright.core.execution import detached
 from loopwright.core.execution.call import Call
-from loopwright.core.execution.items import _Once
+from loopwright.core.execution.items import ReadOnce
 from loopwright.core.execution.run import logger
 from loopwright.core.values.fingerprint import fingerprint
 from loopwright.guards import Resources
 from loopwright.llm import LlmAgent, hooks
 from loopwright.llm.tools import Tool
 from loopwright.llm.toolset import Toolset
-from loopwright.models.call import Ask, _ModelCall, model_call
+from loopwright.models.call import Ask, ModelLeaf, model_call
 from loopwright.temporal.payloads import Values
-from loopwright.tools.base import _BuiltIn
+from loopwright.tools.base import BuiltInToolset
 
 _OWN_MODULES = ("dispatch", "hooks", "memory", "toolbox", "turn_taking")
 """The modules of `loopwright.llm` whose functions travel by name. A message can name no other code."""
@@ -128,7 +128,7 @@ class Catalog:
             return ["ask", models, value.request, self.refer(value.check, ctx)]
         if isinstance(value, Ask):
             return ["ask", self.refer(value.choice, ctx), value.request, self.refer(value.check, ctx)]
-        if isinstance(value, _ModelCall):
+        if isinstance(value, ModelLeaf):
             return ["model_call"]
         if hooks.is_leaf(value):
             return ["hook", value.name]
@@ -199,14 +199,14 @@ def different_definition(where: str) -> WorkflowChanged:
 def _unfit(part: Definition) -> str | None:
     if isinstance(part, Resources):
         return "the guard `resources` measures one process. Remove it, and limit the workers themselves"
-    if isinstance(part, Toolset) and type(part).open not in (Toolset.open, _BuiltIn.open):
+    if isinstance(part, Toolset) and type(part).open not in (Toolset.open, BuiltInToolset.open):
         return (
             f"the toolset `{part.type}` opens something on one machine, and each call may go to another. "
             "Give the agent plain functions as tools"
         )
     if isinstance(part, LlmAgent) and part.prepare_step is not None and is_async(part.prepare_step):
         return "`prepare_step` runs in workflow code, which cannot wait for anything. Make it a plain function"
-    if isinstance(part, BaseAgent) and isinstance(getattr(part, "over", None), _Once | AsyncIterable):
+    if isinstance(part, BaseAgent) and isinstance(getattr(part, "over", None), ReadOnce | AsyncIterable):
         return "`over` is an iterator, which a replay cannot read again. Give a function that returns a new one"
     return None
 

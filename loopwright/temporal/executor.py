@@ -24,7 +24,7 @@ from loopwright.core.execution.call import Call
 from loopwright.core.execution.executor import Executor
 from loopwright.core.execution.run import Run
 from loopwright.core.runtime import engine
-from loopwright.llm.agent_tool import _Count
+from loopwright.llm.agent_tool import CallCounter
 from loopwright.llm.tools import Tool
 from loopwright.temporal import activities
 from loopwright.temporal.catalog import is_own
@@ -106,7 +106,7 @@ class DispatchingRun(Run, Executor):
 
     def sends(self, agent: Any) -> bool:
         """Whether a leaf goes to a worker. Questions and the tool loop's own pure steps stay."""
-        stays = isinstance(agent, HumanAgent | _Count) or (isinstance(agent, Tool) and is_own(agent.call))
+        stays = isinstance(agent, HumanAgent | CallCounter) or (isinstance(agent, Tool) and is_own(agent.call))
         return agent.leaf and not stays
 
     async def run_leaf(self, ctx: Call, value: Any, starts: int) -> leaves.Outcome:

@@ -13,7 +13,7 @@ from temporalio.exceptions import ApplicationError
 
 from loopwright.core.api.context import Context
 from loopwright.core.api.options import Request
-from loopwright.core.api.session import Session, _Ending
+from loopwright.core.api.session import Ending, Session
 from loopwright.core.base import events
 from loopwright.core.base.errors import InvalidAnswer, LoopwrightError, RunFailed, WorkflowChanged, hint
 from loopwright.core.base.results import Result
@@ -54,11 +54,11 @@ class _Session(Session):
         answers = None if "refused_answers" in request else self.run.answers
         self._request = Request(store=store, run_id=run_id, resume=True, model=request["model"], answers=answers)
 
-    async def _work(self, root: Context) -> tuple[_Ending, Any]:
+    async def _work(self, root: Context) -> tuple[Ending, Any]:
         ending, output = await super()._work(root)
         if ending.reason is HANDOVER and self.run.halt is HANDOVER:
             self.hands_over = True
-            return _Ending("cancelled"), output
+            return Ending("cancelled"), output
         if ending.reason is HANDOVER:
             ending.reason = self.run.halt
         return ending, output

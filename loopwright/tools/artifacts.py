@@ -14,7 +14,7 @@ from loopwright.core.definitions.fields import Count, Positive, Seconds
 from loopwright.core.runtime import engine
 from loopwright.llm.tools import Tool
 from loopwright.tools.artifact_store import ArtifactInfo, ArtifactStore, ArtifactType, Busy
-from loopwright.tools.base import LocalPath, _BuiltIn
+from loopwright.tools.base import BuiltInToolset, LocalPath
 from loopwright.tools.shared.places import store_path
 from loopwright.tools.shared.text import PAGE
 
@@ -22,7 +22,7 @@ T = TypeVar("T")
 _LISTED = 50
 
 
-class Artifacts(_BuiltIn):
+class Artifacts(BuiltInToolset):
     """Lets a model create, read, update and list artifacts, in `file` or by default beside the run's store."""
 
     _names: ClassVar[Sequence[str]] = ("create_artifact", "read_artifact", "update_artifact", "list_artifacts")

@@ -40,7 +40,7 @@ def web_address(url: str) -> str:
 WebAddress = Annotated[str, AfterValidator(web_address)]
 
 
-class _BuiltIn(Toolset):
+class BuiltInToolset(Toolset, listed=False):
     """A toolset with the options that all the built-in ones have.
 
     A subclass makes its tools with `_reading` and `_changing`. If it writes `open`, it yields `self._offered(tools)`.
@@ -70,7 +70,7 @@ class _BuiltIn(Toolset):
 
     @classmethod
     def _first_field(cls) -> str | None:
-        return next((name for name in cls.model_fields if name not in _BuiltIn.model_fields), None)
+        return next((name for name in cls.model_fields if name not in BuiltInToolset.model_fields), None)
 
     def _reading(self, function: Callable[..., Any], **options: Any) -> Tool:
         """A tool that changes nothing outside the run's state, so it needs no approval and may run twice."""

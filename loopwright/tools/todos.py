@@ -9,7 +9,7 @@ from pydantic import Field
 
 from loopwright.core.api.context import Context
 from loopwright.llm.tools import Tool
-from loopwright.tools.base import _BuiltIn
+from loopwright.tools.base import BuiltInToolset
 
 
 class Todo(NamedTuple):
@@ -20,7 +20,7 @@ class Todo(NamedTuple):
     done: bool
 
 
-class Todos(_BuiltIn):
+class Todos(BuiltInToolset):
     """Lets a model keep a checklist under `key` in the state. Nothing outside the run changes, so it does not ask.
 
     The state holds a list of additions and completions, since appends from parallel calls never clash.

@@ -16,7 +16,7 @@ from loopwright.core.base.errors import LoopwrightError, UsageError
 from loopwright.core.definitions.fields import Seconds
 from loopwright.core.runtime import engine
 from loopwright.llm.tools import Tool
-from loopwright.tools.base import WebAddress, _BuiltIn, web_address
+from loopwright.tools.base import BuiltInToolset, WebAddress, web_address
 from loopwright.tools.shared.text import hidden, one_line, origin, printable
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ _ATTEMPTS = 3
 _LONGEST_WAIT = 2.0
 
 
-class WebSearch(_BuiltIn):
+class WebSearch(BuiltInToolset):
     """The `web_search` tool, through Brave's API or a SearXNG server.
 
     `api_key` defaults to `BRAVE_API_KEY`, and SearXNG's `base_url` to `SEARXNG_BASE_URL`. Without a `provider`, it is

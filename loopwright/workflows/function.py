@@ -83,7 +83,7 @@ class FunctionAgent(BaseAgent):
         if type(self) is not FunctionAgent:
             return True
         options = (self.input_mapping, self.output_mapping, self.fallback, self.needs_approval, self.guards)
-        return _context_parameter(self.call, self.name) is not None or may_read(options, word)
+        return context_parameter_of(self.call, self.name) is not None or may_read(options, word)
 
     def _span(self, ctx: Context, input: Any) -> telemetry.SpanSpec | None:
         return None if is_loop_body(ctx) else telemetry.agent_span(self.name)  # the iteration's span says it all
@@ -123,7 +123,7 @@ def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter] | None:
         return None  # some built-ins do not say
 
 
-def _context_parameter(function: Callable[..., Any], name: str) -> inspect.Parameter | None:
+def context_parameter_of(function: Callable[..., Any], name: str) -> inspect.Parameter | None:
     """The parameter that takes `ctx`: by the usual rule, or else a second one with no default."""
     parameters = [p for p in _parameters(function) or () if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
     found = next((p for p in parameters if is_context(p, function)), None)
@@ -141,7 +141,7 @@ def _context_parameter(function: Callable[..., Any], name: str) -> inspect.Param
 
 def _with_both(function: Callable[..., Any], name: str) -> Callable[[Any, Context], Any]:
     """`function` as one of the input and `ctx`, whichever of them it takes."""
-    parameters, context = _parameters(function), _context_parameter(function, name)
+    parameters, context = _parameters(function), context_parameter_of(function, name)
     positional = [p for p in parameters or () if p.kind not in (p.KEYWORD_ONLY, p.VAR_KEYWORD)]
     takes_input = parameters is None or any(p.name != getattr(context, "name", None) for p in positional)
     if context is None:

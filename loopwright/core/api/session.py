@@ -38,7 +38,9 @@ _CANCEL_POLL = 0.2
 
 
 @dataclass
-class _Ending:
+class Ending:
+    """How a session ended."""
+
     status: Status
     reason: Reason | None = None
     failure: StepFailed | None = None
@@ -112,7 +114,7 @@ class Session:
     async def execute(self) -> Result:
         """Do the work and save how it ended, also when the caller's task is cancelled."""
         root = self.root = Context(None, self._agent._plan, None, Scope(self.run, Layer(written=self._state)))
-        ending, output = _Ending("cancelled"), MISSING
+        ending, output = Ending("cancelled"), MISSING
         try:
             with self._cancelling:
                 async with contextlib.AsyncExitStack() as stack:
@@ -134,21 +136,21 @@ class Session:
                 raise InvalidAnswer("; ".join(refused), self.result)
         return self.result
 
-    async def _work(self, root: Context) -> tuple[_Ending, Any]:
+    async def _work(self, root: Context) -> tuple[Ending, Any]:
         try:
             if self.run.cancelled:
                 await self.run.take_turn()
-            return _Ending("completed"), await invocation.invoke(root, self._input)
+            return Ending("completed"), await invocation.invoke(root, self._input)
         except StepFailed as failure:
-            return _Ending("failed", failure=failure), MISSING
+            return Ending("failed", failure=failure), MISSING
         except Fatal as fatal:
-            return _Ending("failed", failure=fatal.failure), MISSING
+            return Ending("failed", failure=fatal.failure), MISSING
         except Stopped as stopped:
-            return _Ending("stopped", reason=stopped.reason), MISSING
+            return Ending("stopped", reason=stopped.reason), MISSING
         except Paused as paused:
-            return _Ending("paused", pending=paused.pending), MISSING
+            return Ending("paused", pending=paused.pending), MISSING
         except Exception as error:
-            return _Ending("failed", failure=StepFailed._of(root.path, error)), MISSING
+            return Ending("failed", failure=StepFailed._of(root.path, error)), MISSING
 
     async def _heed_cancel_requests(self) -> None:
         assert self.run.journal is not None
@@ -158,7 +160,7 @@ class Session:
                 if self.run.journal.log.cancel_requested():
                     return self.cancel()
 
-    async def _finish(self, root: Context, ending: _Ending, output: Any) -> _Ending:
+    async def _finish(self, root: Context, ending: Ending, output: Any) -> Ending:
         if output is MISSING:
             output = root._output_so_far()
         self.result = result = self._result(root, ending, None if output is MISSING else output)
@@ -168,11 +170,11 @@ class Session:
                 await journal.log.commit()
             except LoopwrightError as error:
                 if ending.failure is None:
-                    ending = _Ending("failed", failure=StepFailed._of(root.path, error))
+                    ending = Ending("failed", failure=StepFailed._of(root.path, error))
                     self.result = self._result(root, ending, result.output)
         return ending
 
-    def _result(self, root: Context, ending: _Ending, output: Any) -> Result:
+    def _result(self, root: Context, ending: Ending, output: Any) -> Result:
         scope = root._scope
         path, main = min(reversed(scope.loops.items()), key=lambda pair: pair[1].depth, default=("", None))
         stop_reason = main.stop_reason if main and ending.status == "completed" else None

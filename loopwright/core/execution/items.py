@@ -29,7 +29,7 @@ from loopwright.core.values.fingerprint import fingerprint
 from loopwright.core.values.tables import Rows, is_a, is_table
 
 
-class _Once:
+class ReadOnce:
     """An iterator in a definition. A second execution would find it empty and pass for a success, so it is refused."""
 
     def __init__(self, iterator: Any) -> None:
@@ -66,7 +66,7 @@ class _Once:
 
 
 def _checked(value: Any, info: ValidationInfo) -> Any:
-    if value is None or isinstance(value, _Once):
+    if value is None or isinstance(value, ReadOnce):
         return value
     if isinstance(value, str) or (callable(value) and not isinstance(value, Iterable)):
         value = computed(value, info)
@@ -76,7 +76,7 @@ def _checked(value: Any, info: ValidationInfo) -> Any:
             return value
     if problem := _not_items(value):
         raise ValueError(problem)
-    return _Once(value) if isinstance(value, Iterator | AsyncIterator) else value
+    return ReadOnce(value) if isinstance(value, Iterator | AsyncIterator) else value
 
 
 def _not_items(value: Any) -> str | None:
@@ -126,7 +126,7 @@ class Items:
     def of(cls, over: Any, input: Any, ctx: Call) -> Items:
         """Start reading what the field `over` stands for."""
         with reading_outside(ctx, OVER):
-            if isinstance(over, _Once):
+            if isinstance(over, ReadOnce):
                 source = over.take(is_rehearsal=(is_rehearsal := ctx._scope.run.rehearsal is not None))
                 return cls(source, ctx, closes=is_rehearsal or bool(over._rehearsed))
             if callable(over) and not isinstance(over, Iterable):

@@ -15,13 +15,13 @@ from loopwright.core.base.errors import UsageError
 from loopwright.core.definitions.fields import Seconds
 from loopwright.core.execution.inspection import address_of
 from loopwright.llm.tools import Tool
-from loopwright.tools.base import LocalPath, _BuiltIn
+from loopwright.tools.base import BuiltInToolset, LocalPath
 from loopwright.tools.browser.chromium import find_chromium
 from loopwright.tools.browser.gate import Allowance
 from loopwright.tools.shared.on_demand import require
 
 
-class Browser(_BuiltIn):
+class Browser(BuiltInToolset):
     """Tools that open, read, click and type on web pages, in a headless Chromium with a fresh profile.
 
     A page may reach public addresses, and the hosts or networks in `allow`. `sandbox` is Chromium's own, which is on

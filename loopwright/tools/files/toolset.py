@@ -15,7 +15,7 @@ from loopwright.core.base import media
 from loopwright.core.definitions.fields import Positive, Seconds
 from loopwright.core.runtime import engine
 from loopwright.llm.tools import Tool
-from loopwright.tools.base import LocalPath, _BuiltIn
+from loopwright.tools.base import BuiltInToolset, LocalPath
 from loopwright.tools.files.contents import Snapshot, digest_of, encoded, page
 from loopwright.tools.files.scan import Scan
 from loopwright.tools.files.seen import Seen
@@ -27,7 +27,7 @@ _changing_a_file = threading.Lock()
 """Held from checking a file to replacing it, so that no agent in this process loses another's change."""
 
 
-class Files(_BuiltIn):
+class Files(BuiltInToolset):
     """Lets a model read, write, edit, list and search the files under `root`, and no others."""
 
     _names: ClassVar[Sequence[str]] = ("read_file", "write_file", "edit_file", "list_files", "search_files")

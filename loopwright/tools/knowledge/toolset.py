@@ -15,11 +15,11 @@ from pydantic import Field, field_validator
 from loopwright.core.api.context import Context
 from loopwright.core.base.errors import UsageError
 from loopwright.llm.tools import Tool
-from loopwright.tools.base import LocalPath, _BuiltIn
+from loopwright.tools.base import BuiltInToolset, LocalPath
 from loopwright.tools.knowledge.index import Hit, Index
 
 
-class Knowledge(_BuiltIn):
+class Knowledge(BuiltInToolset):
     """The `search_knowledge` tool: full-text search over the documents beneath `root`.
 
     `index` is the SQLite file, by default in the user's cache folder. `encoding` is for files that are not Unicode;

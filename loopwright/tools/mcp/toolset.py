@@ -18,7 +18,7 @@ from loopwright.core.base.media import Media
 from loopwright.core.definitions.fields import Seconds
 from loopwright.llm.tools import Tool
 from loopwright.llm.toolset import LiveTools
-from loopwright.tools.base import LocalPath, WebAddress, _BuiltIn
+from loopwright.tools.base import BuiltInToolset, LocalPath, WebAddress
 from loopwright.tools.mcp.connection import Connection
 
 _Digits = BeforeValidator(lambda value: str(value) if type(value) is int else value)  # as in `[--port, 8000]`
@@ -26,7 +26,7 @@ _Strings = Annotated[Sequence[Annotated[str, _Digits]], AfterValidator(tuple)]
 _Variables = dict[str, Annotated[SecretStr, _Digits]]
 
 
-class Mcp(_BuiltIn):
+class Mcp(BuiltInToolset):
     """The tools of an MCP server: a program to start (`command`), or one that serves streamable HTTP (`url`).
 
     A program gets no variable of the environment but the likes of `PATH` and `HOME`, those named in `secrets`, and

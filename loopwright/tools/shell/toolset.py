@@ -15,7 +15,7 @@ from loopwright.core.api.context import Context
 from loopwright.core.base.errors import UsageError
 from loopwright.core.definitions.fields import Positive, Seconds
 from loopwright.llm.tools import Tool
-from loopwright.tools.base import LocalPath, _BuiltIn
+from loopwright.tools.base import BuiltInToolset, LocalPath
 from loopwright.tools.shared.places import real_root, store_files
 from loopwright.tools.shell.processes import CommandResult, Output, run_program
 from loopwright.tools.shell.sandbox import SYSTEM_PATH, confined, unavailable
@@ -29,7 +29,7 @@ _HOST = ("PATH", "HOME", "USER", "TMPDIR", "SYSTEMROOT", "COMSPEC", "PATHEXT", "
 _PYTHON = {"PYTHONDONTWRITEBYTECODE": "1", "PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8"}
 
 
-class Shell(_BuiltIn):
+class Shell(BuiltInToolset):
     """Lets a model run commands and Python code in `root`, under bubblewrap unless `sandbox` is false."""
 
     _names: ClassVar[Sequence[str]] = ("run_command", "run_python")
