@@ -43,6 +43,9 @@ StorePath = Annotated[
         "--store", metavar="STORE", callback=_location, help="The SQLite file or postgresql:// URL that keeps runs."
     ),
 ]
+StoreToCheck = Annotated[
+    str | None, Option("--store", metavar="STORE", help="Also check that it can resume the unfinished runs there.")
+]
 OtherFile = Annotated[
     Path | None, Option("--file", metavar="FILE", help="The workflow file, if not the one that the run remembers.")
 ]

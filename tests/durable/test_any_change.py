@@ -92,10 +92,12 @@ class Plans:
         return root
 
 
-def build(node, interval, in_loop=False):
+def build(node, interval, in_loop=False, may_fail=False):
     kind, name, salt, way = node["kind"], node["name"], node["salt"], node["way"]
     options = {"name": name, **node["options"]}
-    children = [build(child, interval, in_loop or kind == "loop") for child in node["children"]]
+    handles = way >= 40 and kind in ("sequence", "loop", "map", "parallel")
+    may_fail = handles or (may_fail and kind not in ("map", "parallel", "sample"))
+    children = [build(child, interval, in_loop or kind == "loop", may_fail) for child in node["children"]]
     reducers = dict.fromkeys("xy", reducer(salt))
     accumulator = [None, Collect(), LastN(1), Folding(salt=0), Folding(salt=1)][salt % 5]
 
@@ -104,8 +106,13 @@ def build(node, interval, in_loop=False):
         output = digest(name, input, sorted(ctx.state.items()), total)
         if way % 3 == 0:
             ctx.state["x"] = output
+        if kind == "leaf" and may_fail and output % 3 == 0:
+            raise ValueError(name)
         return output
 
+    if handles:
+        rescue = {"retry": way % 2, "fallback": FunctionAgent(step, name="rescue")}
+        options |= rescue if kind == "sequence" else {"continue_on_error": True}
     match kind:
         case "leaf":
             return FunctionAgent(step, needs_approval=way % 7 == 0, **options)

@@ -4,7 +4,6 @@ import os
 import re
 
 import anyio
-import pytest
 
 from loopwright import InvalidAnswer, RunFailed
 from tests.support.fickle_workflows import BASE, END, Fickle, parts, rank, relation, without_attempts

@@ -67,9 +67,7 @@ def validate(
     state: options.State = None,
     override_model: options.OverrideModel = None,
     allow_import: options.AllowImport = None,
-    store: Annotated[
-        Path | None, Option("--store", metavar="FILE", help="Also check that it can resume the unfinished runs there.")
-    ] = None,
+    store: options.StoreToCheck = None,
 ) -> None:
     """Report every mistake in a workflow, without running it. Exits with 2 if there is one."""
     if no_code and store is not None:

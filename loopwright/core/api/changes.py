@@ -96,7 +96,7 @@ def _stands(store: Store, record: Record) -> bool:
 
 
 def _require_comparable(shapes: Shapes, rewired: dict[str, list[str]], info: RunInfo) -> None:
-    """Refuse new wiring for iterations that a compact run has deleted, unless it mends the code that failed."""
+    """Refuse new wiring for iterations that a compact run has deleted, unless it mends what failed."""
     ending = re.sub(r"/\d+(?=[/:])", "", info.details.get("message", "")) if info.status == "failed" else ""
     for key, options in rewired.items():
         path = key.rstrip("/")
@@ -104,8 +104,10 @@ def _require_comparable(shapes: Shapes, rewired: dict[str, list[str]], info: Run
             continue
         is_inside = shapes.is_compacted(key.rpartition("/")[0])
         hidden = {*options} if is_inside else {"code"} & {*options} if path in shapes.compacted else set()
-        if hidden and not ending.startswith(f"Failed at {path}:"):
-            what = "code or its accumulator" if min(hidden) in wiring.CODE else min(hidden)
+        if ending.startswith(f"Failed at {path}:"):
+            hidden -= {*wiring.CODE, *(wiring.MAPPINGS if f"{path}: ExpressionError:" in ending else ())}
+        if hidden:
+            what = "code, accumulator or reducer" if min(hidden) in wiring.CODE else min(hidden)
             problem = f"its {what} differs, and this run kept only a checkpoint of the iterations that used the old one"
             raise WorkflowChanged(f"the workflow changed at {path}: {problem}. Resume with the workflow as it was")
 

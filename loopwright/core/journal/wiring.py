@@ -159,8 +159,8 @@ def _parts(value: Any) -> Iterable[Any]:
         return value.func, _fixed(value.args), _fixed(value.keywords.values())
     if isinstance(value, property | Memoized):
         return (value.fget if isinstance(value, property) else value.__wrapped__,)
-    if not callable(value):
-        return (quick_digest(value),)
+    if not callable(value):  # one that equals only itself, such as a client, is no setting
+        return () if value.__class__.__eq__ is object.__eq__ else (quick_digest(value),)
     return (name,) if (name := getattr(value, "__name__", None)) else (type(value), *_fixed(_attributes(value)))
 
 
@@ -171,7 +171,7 @@ def _is_library(module: str | None) -> bool:
 
 
 def _attributes(value: Any) -> Iterable[Any]:
-    return vars(value).values() if hasattr(value, "__dict__") else (repr(value),) * _is_library(type(value).__module__)
+    return (repr(value),) if type(value).__module__ == "operator" else getattr(value, "__dict__", {}).values()
 
 
 def _members(kind: type) -> list[Any]:
