@@ -33,7 +33,7 @@ from loopwright.evaluation.cases import Cases, read_cases
 from loopwright.evaluation.report import EvaluationReport, build_report
 from loopwright.evaluation.scorers import Scorer, Scorers, scorers_from
 from loopwright.evaluation.tunable import TunableLoop
-from loopwright.store import SqliteStore
+from loopwright.store import open_store
 from loopwright.store.codec.plain import read
 
 _ROW = re.compile(r"eval/@fork/(\d+)/case/@record=(outcome|scores)")
@@ -281,7 +281,7 @@ def _decoded(store: Store, record: Record) -> Any:
 @contextlib.contextmanager
 def _opened(store: Any, *, create: bool) -> Iterator[Any]:
     with (
-        SqliteStore(store, create=create)
+        open_store(store, create=create)
         if isinstance(store, str | os.PathLike)
         else contextlib.nullcontext(store) as it
     ):

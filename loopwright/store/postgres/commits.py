@@ -10,7 +10,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-from loopwright.core.base.errors import StoreError
 from loopwright.core.runtime import engine
 from loopwright.store.buffer import Change, Drop, Put, Take, Update
 from loopwright.store.postgres.sql import Sql, Unreachable
@@ -159,7 +158,7 @@ class Writer:
         for log, commit in commits.items():
             try:
                 log.settle(commit, is_refused=commit.owner in refused)
-            except StoreError as error:
+            except Exception as error:
                 errors[log] = error
         return errors
 
