@@ -13,8 +13,10 @@ from pathlib import Path
 
 from loopwright.core.api.opening import StoreLike
 from loopwright.core.base.errors import UsageError
+from loopwright.debugger.evaluation import summarize_case, summarize_evaluation
 from loopwright.debugger.reading import to_json
 from loopwright.debugger.summary import summarize
+from loopwright.evaluation.running import start_of
 from loopwright.store import open_store
 
 STATIC = Path(__file__).with_name("static")
@@ -33,8 +35,10 @@ _PAGE = """<!doctype html>
 <script type="importmap" nonce="{nonce}">{modules}</script>
 <script nonce="{nonce}">{charts}</script>
 <script type="module" nonce="{nonce}">
+import {{ showEvaluation }} from "loopwright/evaluation.js";
 import {{ showReport }} from "loopwright/report.js";
-showReport(document.querySelector("main"), JSON.parse(document.getElementById("data").textContent));
+const data = JSON.parse(document.getElementById("data").textContent);
+(data.cases ? showEvaluation : showReport)(document.querySelector("main"), data);
 </script>
 </html>
 """
@@ -61,12 +65,18 @@ class Report:
         return f'<iframe {settings} srcdoc="{html.escape(self.html)}"></iframe>'
 
 
-def report(run_id: str, *, store: StoreLike) -> Report:
-    """The report on a stored run, whether or not it has ended. None of the run's own code is imported."""
+def report(run_id: str, *, store: StoreLike, case: int | None = None) -> Report:
+    """The report on a stored run, whether or not it has ended. None of the run's own code is imported.
+
+    Of an evaluation it shows the scores, or with `case` the run of the case whose path is `eval/CASE`.
+    """
     if isinstance(store, str | os.PathLike):
         with open_store(store, create=False) as opened:
-            return report(run_id, store=opened)
-    data = summarize(store, run_id)
+            return report(run_id, store=opened, case=case)
+    if case is not None:
+        data = summarize_case(store, run_id, case)
+    else:
+        data = summarize_evaluation(store, run_id) if start_of(store, run_id) else summarize(store, run_id)
     page = _PAGE.format(
         nonce=secrets.token_urlsafe(),
         title=html.escape(f"{data['run']['name']} · {run_id}"),

@@ -47,11 +47,11 @@ def totals(usage: Usage) -> dict[str, Any]:
     return {field.name: getattr(usage, field.name) for field in dataclasses.fields(usage) if field.compare}
 
 
-def summarize(store: Store, run_id: str) -> dict[str, Any]:
-    """The data of a report."""
+def summarize(store: Store, run_id: str, records: list[Record] | None = None) -> dict[str, Any]:
+    """The data of a report, on the run or on only these of its `records`."""
     info = store.info(run_id)
     compact = bool(info.details.get("compact"))
-    run, history = overview(info), History(store.records(run_id), compact=compact)
+    run, history = overview(info), History(records or store.records(run_id), compact=compact)
     steps, loops = history.steps, history.loops[:_LOOPS_SHOWN]
     run["usage"] = run["usage"] or totals(sum((usage for _, usage in history.spending), NO_USAGE))
     run["elapsed"] = run["elapsed"] or max((step.record.at for step in steps), default=0.0)

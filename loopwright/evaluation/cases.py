@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -20,13 +20,13 @@ _SPELLINGS = {
 _KNOWN = {"metadata", "evaluators", *(key for keys in _SPELLINGS.values() for key in keys)}
 
 
-def read_cases(given: Any, *, needs_expected: bool, takes_expected: bool) -> list[dict[str, Any]]:
-    """Each case's `input`, and its `expected` and `name` if it has them."""
+def read_cases(
+    given: Any, read: Callable[[Any], Any], *, needs_expected: bool, takes_expected: bool
+) -> list[dict[str, Any]]:
+    """Each case's `input`, and its `expected` and `name` if it has them. `read` reads a file."""
     source, is_table = "cases", False
     if isinstance(given, str | os.PathLike):
-        from loopwright.declarative import read_data
-
-        source, is_table, given = str(given), Path(given).suffix.lower() in (".csv", ".tsv"), read_data(given)
+        source, is_table, given = str(given), Path(given).suffix.lower() in (".csv", ".tsv"), read(given)
     dataset = _fields(given) if hasattr(given, "cases") or isinstance(given, Mapping) else {"cases": given}
     listed = dataset.get("cases")
     if (
@@ -51,8 +51,8 @@ def read_cases(given: Any, *, needs_expected: bool, takes_expected: bool) -> lis
 
 
 def _fields(value: Any) -> Mapping[Any, Any]:
-    if isinstance(value, Mapping):
-        return value
+    if isinstance(value, Mapping):  # a spreadsheet's header may have capitals
+        return {lower if (lower := str(key).lower()) in _KNOWN - value.keys() else key: v for key, v in value.items()}
     return {key: item for key, item in getattr(value, "__dict__", {}).items() if item is not None}
 
 

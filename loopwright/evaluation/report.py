@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -19,6 +20,7 @@ from loopwright.evaluation.intervals import Score, mean_difference, mean_score
 from loopwright.evaluation.tunable import TunableLoop
 
 _LISTED = 10
+_GAP = re.compile(r"|null|nan|#?n/a|#[\w/]+[!?]")
 
 
 @dataclass(frozen=True, slots=True)
@@ -241,14 +243,9 @@ def build_report(
 
 def compare(report: EvaluationReport, other: EvaluationReport, scorer: str | None = None) -> Comparison:
     """Whether `report` is better than `other` on the same cases, by `scorer` or else the first that they share."""
-    if partial := next((each for each in (report, other) if not each.complete), None):
-        raise UsageError(f"evaluation {partial.run_id} is not complete, so it cannot be compared. {partial.message}")
-    if not (shared := [name for name in report.scores if name in other.scores]):
-        raise UsageError(
-            f"no scorer is in both: one has {', '.join(report.scores)}, the other {', '.join(other.scores)}"
-        )
-    name = _chosen(scorer, shared)
-    require_same_cases(report.plan, other)
+    _require_complete(report)
+    require_comparable(report.plan, other)
+    name = _chosen(scorer, [name for name in report.scores if name in other.scores])
     ours, theirs = (
         _by_case([case.scores[name] for case in each.cases], each.plan)[
             numpy.argsort(each.plan["cases"], kind="stable")
@@ -260,14 +257,22 @@ def compare(report: EvaluationReport, other: EvaluationReport, scorer: str | Non
     return Comparison(name, found.mean, found.interval, "better" if low > 0 else "worse" if high < 0 else "unclear")
 
 
-def require_same_cases(plan: dict[str, Any], other: EvaluationReport) -> None:
-    """Raise `UsageError` unless the cases pair up, in any order."""
+def require_comparable(plan: dict[str, Any], other: EvaluationReport) -> None:
+    """Raise `UsageError` unless the two share a scorer and their cases pair up, in any order."""
+    _require_complete(other)
+    if not other.scores.keys() & plan["scorers"]:
+        raise UsageError(f"evaluation {other.run_id} has none of these scorers: it has {', '.join(other.scores)}")
     ours, theirs = Counter(plan["cases"]), Counter(other.plan["cases"])
     if ours != theirs:
         raise UsageError(
             f"a comparison is case by case, but only {(ours & theirs).total():,} of these {ours.total():,} cases are "
             f"among the {theirs.total():,} of evaluation {other.run_id}. Evaluate both on the same cases"
         )
+
+
+def _require_complete(report: EvaluationReport) -> None:
+    if not report.complete:
+        raise UsageError(f"evaluation {report.run_id} is not complete, so it cannot be compared. {report.message}")
 
 
 def _by_case(values: Any, plan: dict[str, Any]) -> Any:
@@ -291,16 +296,19 @@ def _caps(given: Any) -> set[int]:
 
 def _doubts(cases: list[CaseResult]) -> list[str]:
     """Signs that a score of 0 is the cases' fault, or the scorer's."""
-    judged = [case for case in cases if case.status == "completed" and case.expected is not None]
+    has_answers = any(case.expected is not None for case in cases)
+    judged = [case for case in cases if case.status == "completed" and has_answers]
     missed = [case for case in judged if not all(case.scores.values())]
     alike = [case for case in missed if _loosely(case.output) == _loosely(case.expected)]
     if odd := [case for case in alike if repr(case.output) != repr(case.expected)]:
         problem = f"In {len(odd):,} of the cases that scored 0, only type, spacing or capitals differ"
+    elif odd := [case for case in missed if _GAP.fullmatch(_loosely(case.expected))]:
+        problem = f"In {len(odd):,} of the cases that scored 0, `expected` looks like a gap in the data"
     elif len(odd := [case for case in missed if _kind(case.output) != _kind(case.expected)]) == len(judged) > 0:
         problem = "Every case scored 0, and no output is the same kind of value as `expected`"
     else:
         return []
-    return [f"{problem}: case {odd[0].name} gave {odd[0].output!r:.80} for {odd[0].expected!r:.80}. Check the scorer."]
+    return [f"{problem}: case {odd[0].name} gave {odd[0].output!r:.80} for {odd[0].expected!r:.80}."]
 
 
 def _loosely(value: Any) -> str:

@@ -7,7 +7,7 @@ import dataclasses
 import itertools
 import os
 import re
-from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, TypedDict, Unpack
 
 from loopwright.core.api.agent import AgentLike, BaseAgent, source_of, with_source
@@ -29,12 +29,13 @@ from loopwright.core.runtime import engine
 from loopwright.core.strategies.guard import Guard
 from loopwright.core.values.copying import copy_value
 from loopwright.core.values.fingerprint import fingerprint
+from loopwright.declarative import read_data
 from loopwright.evaluation.cases import Cases, read_cases
 from loopwright.evaluation.report import EvaluationReport, build_report
 from loopwright.evaluation.scorers import Scorer, Scorers, scorers_from
 from loopwright.evaluation.tunable import TunableLoop
 from loopwright.store import open_store
-from loopwright.store.codec.plain import read
+from loopwright.store.codec import plain
 
 _ROW = re.compile(r"eval/@fork/(\d+)/case/@record=(outcome|scores)")
 _PARTS = {"cases": "cases", "repeat": "`repeat`", "scorers": "scorers", "loop": "stopping rule or `by_iteration`"}
@@ -100,7 +101,14 @@ def start_of(store: Store, run_id: str) -> dict[str, Any] | None:
 class Evaluation:
     """`evaluate` in steps, for a caller that shows the run's events."""
 
-    def __init__(self, agent: AgentLike, cases: Cases, **options: Unpack[EvaluateOptions]) -> None:
+    def __init__(
+        self,
+        agent: AgentLike,
+        cases: Cases,
+        read: Callable[[Any], Any] = read_data,
+        /,
+        **options: Unpack[EvaluateOptions],
+    ) -> None:
         if unknown := options.keys() - EvaluateOptions.__annotations__.keys():
             raise TypeError(
                 f"unexpected keyword {min(unknown)!r}: the options are {', '.join(EvaluateOptions.__annotations__)}"
@@ -110,7 +118,7 @@ class Evaluation:
             raise UsageError(f"`repeat` and `concurrency` are whole numbers from 1, not {repeat!r} and {concurrency!r}")
         agent, scorers = BaseAgent.model_validate(agent), scorers_from(options.get("scorers"))
         needs, takes = any(each.needs_expected for each in scorers), any(each.takes_expected for each in scorers)
-        listed = read_cases(cases, needs_expected=needs, takes_expected=takes)
+        listed = read_cases(cases, read, needs_expected=needs, takes_expected=takes)
         wanted = options.get("by_iteration")
         tracers = [each for each in scorers if wanted or (wanted is None and not each.is_judge)]
         self._loop, no_loop = None, ""
@@ -275,7 +283,7 @@ def _decoded(store: Store, record: Record) -> Any:
     try:
         return store.decode(record.data)
     except StoreError:  # the record of a case's scores has its usage too
-        return {key: value for key, value in read(record.data).items() if key != "usage"}
+        return {key: value for key, value in plain.read(record.data).items() if key != "usage"}
 
 
 @contextlib.contextmanager

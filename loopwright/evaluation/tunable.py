@@ -73,8 +73,7 @@ class TunableLoop:
         try:
             condition = self._loop.model_copy(update={"until": as_condition(until)}).until
         except ValueError as error:
-            problems = [each["msg"].removeprefix("Value error, ") for each in getattr(error, "errors", list)()]
-            raise UsageError(f"{self.path} cannot take this `until`: {'; '.join(problems) or error}") from None
+            raise UsageError(f"{self.path} cannot take this `until`: {problem_in(error)}") from None
         if (replay := self._replay(condition)).accumulator != self._own.accumulator:
             raise UsageError(
                 f"with {as_python(condition, self._source)} the loop would pick its output in another way than it did "
@@ -152,6 +151,14 @@ class _Outputs:
             if self._by_frame[frame] == len(self.values):
                 self.values.append(copy_value(value))
         return self._by_frame[frame]
+
+
+def problem_in(error: ValueError) -> str:
+    """What is wrong with a definition, on one line."""
+    found = [
+        (*each["loc"][-1:], each["msg"].removeprefix("Value error, ")) for each in getattr(error, "errors", list)()
+    ]
+    return "; ".join(": ".join(map(str, each)) for each in found) or str(error)
 
 
 def _is_code(part: Condition) -> bool:

@@ -73,11 +73,11 @@ class Advice:
         """A sentence with the figures."""
         if self.rule is self.current:
             return "Keep the rule as it is: no cheaper one stays within the allowed loss."
-        low, high = self.loss_interval
+        unit, (least, most) = self.unit.replace("usd", "dollars").replace("_", " "), self.loss_interval
         return (
-            f"On held-out cases, tuning saves {self.saving:.0%} of the {self.unit.replace('usd', 'dollars')} and loses "
-            f"{self.loss:.4f} of score (95% interval {low:.4f} to {high:.4f})."
-        ).replace("_", " ")
+            f"On held-out cases, tuning saves {self.saving:.0%} of the {unit} and changes the score by "
+            f"{0 - self.loss:+.4f} (95% interval {-most:+.4f} to {-least:+.4f})."
+        )
 
     def __str__(self) -> str:
         python, yaml = self.rule.python, self.rule.yaml.replace("\n", "\n  ")
@@ -151,7 +151,8 @@ def advise(
     folds, chosen = numpy.random.default_rng(0).permutation(count) % _FOLDS, numpy.zeros(count, int)
     for fold in range(min(_FOLDS, count)):
         chosen[folds == fold] = _cheapest(losses[folds != fold], costs[folds != fold], max_loss)
-    rule = rules[best := _cheapest(losses, costs, max_loss)]
+    # A change that most folds would not make has hardly been measured.
+    rule = rules[best := _cheapest(losses, costs, max_loss) if numpy.mean(chosen > 0) >= 0.5 else 0]
     chosen *= bool(best)  # to keep the current rule loses nothing
     loss = mean_difference(losses[range(count), chosen])
     saving = float(1 - costs[range(count), chosen].sum() / costs[:, 0].sum()) if best else 0.0

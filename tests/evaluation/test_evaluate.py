@@ -162,7 +162,7 @@ async def test_scorers_may_be_async_and_read_the_input():
     [
         ([], "holds no cases"),
         ([1, 2], "case 0 .* has no `input`"),
-        ([{"Input": 1, "expected": 2}], "Rename 'Input' to `input`"),
+        ([{"imput": 1, "expected": 2}], "Rename 'imput' to `input`"),
         ([{"input": 1, "expcted": 2}], "Rename 'expcted' to `expected`"),
         ([{"input": 1, "answer": 2, "topic": 3}], "Rename one of 'answer', 'topic' to `expected`"),
         ([{"input": 1, "expected": 2}, {"input": 1}], "case 1 .* has no `expected`"),
@@ -184,12 +184,14 @@ def test_bad_options_are_refused(options):
 
 
 def test_a_tables_text_and_numbers_do_not_give_a_false_score(tmp_path):
-    (file := tmp_path / "cases.csv").write_text("input,expected\n21,42\n1,two\n")
+    (file := tmp_path / "cases.csv").write_text("Input,EXPECTED\n21,42\n1,two\n")
     assert evaluate_sync(double, file).scores["match"].mean == 0.5
     [note] = evaluate_sync(double, file, scorers=lambda output, expected: output == expected).notes
     assert "case 0 gave 42 for '42'" in note
     [note] = evaluate_sync(lambda number: {"answer": 2 * number}, CASES).notes
     assert "no output is the same kind of value" in note
+    [note] = evaluate_sync(double, [*CASES, {"input": 1, "expected": None}, {"input": 1, "expected": "N/A"}]).notes
+    assert "In 2 of the cases that scored 0, `expected` looks like a gap" in note
     file.write_text("input,expected\n21,42\n1,\n")
     with pytest.raises(UsageError, match=r"case 1 .* Its cell is empty"):
         evaluate_sync(double, file)

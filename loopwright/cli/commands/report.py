@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import Annotated
 from urllib.parse import quote
+
+from typer import Option
 
 from loopwright import debugger
 from loopwright.cli import options
@@ -16,11 +19,12 @@ from loopwright.core.base.errors import UsageError
 def report(
     run_id: options.RunId,
     output: options.Output = None,
+    case: Annotated[int | None, Option(metavar="N", help="Report on this case of an evaluation.")] = None,
     store: options.StorePath = DEFAULT_STORE,
 ) -> None:
     """Write a run's report as one HTML file that works offline, by default RUN_ID.html."""
     with existing_store(store) as opened:
-        file = (output or Path(f"{quote(run_id, safe='')}.html")).expanduser()
+        file = (output or Path(f"{quote(run_id, safe='')}{'' if case is None else f'-{case}'}.html")).expanduser()
         if file.exists() and (own := options.store_file(store)) and file.samefile(own):
             raise UsageError(f"{file} is the store itself: give another --output")
-        Terminal().output(str(debugger.report(run_id, store=opened).save(file)))
+        Terminal().output(str(debugger.report(run_id, store=opened, case=case).save(file)))

@@ -40,7 +40,8 @@ async def subrun(ctx: Context, agent: BaseAgent, input: Any, repeat: int, record
     except Paused as paused:
         if not all(question.path.startswith(f"{ctx.path}/") for question in paused.pending):
             raise
-        status, reason = "paused", Reason("", f"{paused.pending[0].path} asks: {paused.pending[0].question}")
+        asked = (f"{question.path} asks: {question.question}" for question in paused.pending)
+        status, reason = "paused", Reason("", next(asked, "It waits for a time or a signal."))
     loop = min(reversed(scope.loops.values()), key=lambda loop: loop.depth, default=None)
     stop_reason, message = reason or ((loop.stop_reason, loop.message) if loop else ("", "Completed."))
     return {

@@ -47,7 +47,7 @@ class Chart extends HTMLElement {
 }
 customElements.define("loop-chart", Chart);
 
-function figure(title, height, describe, pick) {
+export function figure(title, height, describe, pick) {
   const chart = h("loop-chart", { role: "img", "aria-label": title, style: `height:${height}px` }, h("div"));
   return h("figure", {}, h("figcaption", {}, title), Object.assign(chart, { describe, pick }));
 }
