@@ -59,7 +59,9 @@ def _fields(value: Any) -> Mapping[Any, Any]:
 def _case(row: Mapping[Any, Any], place: str, is_table: bool) -> dict[str, Any]:
     case = {}
     for name, spellings in _SPELLINGS.items():
-        keys = [key for key in spellings if key in row and not (is_table and row[key] is None)]
+        # None may be meant, but not in an empty cell, nor where pydantic-evals writes it for what was left out.
+        keys = [key for key in spellings if key in row]
+        keys = [key for key in keys if row[key] is not None or not (is_table or key in ("name", "expected_output"))]
         if len(keys) > 1 and name != "name":
             raise UsageError(f"{place} has both `{keys[0]}` and `{keys[1]}`: keep one")
         if keys:

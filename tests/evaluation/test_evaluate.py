@@ -166,6 +166,7 @@ async def test_scorers_may_be_async_and_read_the_input():
         ([{"input": 1, "expcted": 2}], "Rename 'expcted' to `expected`"),
         ([{"input": 1, "answer": 2, "topic": 3}], "Rename one of 'answer', 'topic' to `expected`"),
         ([{"input": 1, "expected": 2}, {"input": 1}], "case 1 .* has no `expected`"),
+        ([{"inputs": 1, "expected_output": 2}, {"inputs": 1, "expected_output": None}], "case 1 .* has no `expected`"),
         ([{"input": 1, "expected": 2, "target": 3}], "both `expected` and `target`"),
     ],
 )
