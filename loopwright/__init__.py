@@ -2,9 +2,10 @@
 
 from typing import TYPE_CHECKING
 
-from loopwright.core.api.agent import AgentLike, BaseAgent
+from loopwright.core.api.agent import AgentLike, Approval, BaseAgent
 from loopwright.core.api.context import Context
 from loopwright.core.api.streaming import RunStream
+from loopwright.core.api.waking import wake, wake_sync
 from loopwright.core.base.errors import (
     InvalidAnswer,
     LoopwrightError,
@@ -33,9 +34,11 @@ from loopwright.workflows.map import MapAgent
 from loopwright.workflows.parallel import ParallelAgent
 from loopwright.workflows.sample import SampleAgent
 from loopwright.workflows.sequential import SequentialAgent
+from loopwright.workflows.wait import WaitAgent
 
 __all__ = [
     "AgentLike",
+    "Approval",
     "BaseAgent",
     "BranchAgent",
     "Context",
@@ -67,12 +70,15 @@ __all__ = [
     "UnstorableValue",
     "Usage",
     "UsageError",
+    "WaitAgent",
     "WorkflowChanged",
     "load",
     "needs_tools",
     "read_data",
     "register",
     "tool",
+    "wake",
+    "wake_sync",
 ]
 
 # Every import that runs up the layers, each made on first use. A family of definitions is listed by its base class.

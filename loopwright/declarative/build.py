@@ -13,7 +13,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from loopwright.accumulators import Accumulator, Vote
 from loopwright.conditions import Condition, Consensus
-from loopwright.core.api.agent import BaseAgent
+from loopwright.core.api.agent import Approval, BaseAgent
 from loopwright.core.base.errors import UsageError, hint
 from loopwright.core.definitions.definition import Definition
 from loopwright.core.definitions.fields import REFERENCE
@@ -25,7 +25,7 @@ from loopwright.declarative.diagnostics.cross_checks import StateUse, check_sign
 from loopwright.declarative.diagnostics.placeholders import stand_in
 from loopwright.declarative.includes import Broken, Files
 from loopwright.declarative.registry import registered, types_of
-from loopwright.declarative.schema.field_types import CODE, DATA, Shape, keys_of
+from loopwright.declarative.schema.field_types import APPROVAL, CODE, DATA, Shape, keys_of
 from loopwright.declarative.settings import VARIABLE, ModelSettings, Unset, with_environment
 from loopwright.declarative.yaml.document import TOO_DEEP, Place
 from loopwright.declarative.yaml.syntax import DEEPEST
@@ -100,6 +100,8 @@ class Builder:
             warnings.doubt_data(place)
         if shape.kind == "integer" and re.fullmatch(r"['\"]?[1-9]\d{0,2}\.000['\"]?", place.written):
             raise ValueError("the point is a decimal mark, and does not group thousands. Write the digits alone")
+        if isinstance(value, dict) and place.name == "needs_approval" and shape.kind in ("code", "boolean"):
+            shape = APPROVAL
         if isinstance(value, dict) and shape.kind in _PARTS:
             return self._mapping(place, shape)
         if isinstance(value, list) and shape.kind == "model":
@@ -134,7 +136,9 @@ class Builder:
         text: str = place.value
         if place.name == "on" and self._owners[-1] is Retry:
             return self._error_name(place)
-        if place.name == "needs_approval" and text.lower() in _YES_OR_NO:
+        if (
+            place.name == "needs_approval" or (place.name == "when" and self._owners[-1] is Approval)
+        ) and text.lower() in _YES_OR_NO:
             return _YES_OR_NO[text.lower()]
         if shape.kind == "template":
             warnings.doubt_template(place)

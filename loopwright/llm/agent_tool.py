@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 from pydantic import Field
 
-from loopwright.core.api.agent import BaseAgent, children_of, has_loop
+from loopwright.core.api.agent import Approval, BaseAgent, children_of, has_loop
 from loopwright.core.api.context import Context
 from loopwright.core.api.context_parameter import is_context
 from loopwright.core.base.media import joined, text_or_content
@@ -41,8 +41,9 @@ class AgentTool(BaseTool):
     input_type: OutputType = None
 
     def model_post_init(self, context: Any, /) -> None:
-        if self.agent.needs_approval is True:  # a denial of the call itself is told to the model
-            self.__dict__.update(needs_approval=True, agent=self.agent.model_copy(update={"needs_approval": False}))
+        gate = self.agent.needs_approval  # a denial of the call itself is told to the model
+        if gate is True or (isinstance(gate, Approval) and gate.when is True and gate.on_denied is None):
+            self.__dict__.update(needs_approval=gate, agent=self.agent.model_copy(update={"needs_approval": False}))
             self.model_fields_set.add("needs_approval")  # or a copy of this tool would have no gate at all
         super().model_post_init(context)
         self.__dict__["description"] = self.description or self.agent.description

@@ -128,8 +128,8 @@ class Dispatcher:
             call.handle(failure)
             is_unsure = failure.error_type == TimeoutError.__name__ and not tool.repeatable
             return "failed", failure.summary + "\nIt may or may not have had its effect." * is_unsure, call.edited
-        except Denied:
-            return "denied", "A person denied this call, so it was not run. Do not repeat it.", MISSING
+        except Denied as denial:
+            return "denied", denial.message, MISSING
         except LoopExit as leaving:
             self.exit = outer_exit(self.exit, leaving)
             # The output is the loop's, and only a note of it stays in the conversation.

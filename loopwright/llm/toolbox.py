@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypedDict, Unpack, overload
 
 from pydantic import PlainValidator, ValidationInfo
 
-from loopwright.core.api.agent import BaseAgent, RetryLike
+from loopwright.core.api.agent import Approval, BaseAgent, RetryLike
 from loopwright.core.api.context import Context
 from loopwright.core.base.errors import UsageError, hint
 from loopwright.core.definitions.definition import built_in_types
@@ -26,7 +26,7 @@ class ToolOptions(TypedDict, total=False):
     name: str
     description: str
     version: str | int | float | None
-    needs_approval: bool | str | Callable[..., Any]
+    needs_approval: bool | str | Callable[..., Any] | Approval
     repeatable: bool
     timeout: float | None
     retry: RetryLike | None

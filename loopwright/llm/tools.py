@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 
 from pydantic import Field
 
-from loopwright.core.api.agent import BaseAgent
+from loopwright.core.api.agent import Approval, BaseAgent
 from loopwright.core.api.context import Context
 from loopwright.core.base.errors import hint
 from loopwright.core.base.interrupts import Interrupt
@@ -35,6 +35,10 @@ _ALL_ARGUMENTS = {"arguments", "args", "input", "_"}
 
 class Denied(Interrupt):
     """A person said no to a tool call. The model is told, and the run goes on."""
+
+    def __init__(self, expired: bool) -> None:
+        cause = "Nobody approved this call in time" if expired else "A person denied this call"
+        self.message = f"{cause}, so it was not run. Do not repeat it."
 
 
 @dataclass(slots=True)
@@ -66,8 +70,10 @@ class BaseTool(BaseAgent, listed=False):
         if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_-]{0,63}", self.name):
             raise ValueError(f"providers refuse the tool name {self.name!r}: use up to 64 of A-Z, a-z, 0-9, _ and -")
         names = set(self._schema().get("properties", ()))
-        if callable(self.needs_approval):
-            self.__dict__["needs_approval"] = _on_arguments(self.needs_approval, names)
+        if callable(gate := self.needs_approval):
+            self.__dict__["needs_approval"] = _on_arguments(gate, names)
+        elif isinstance(gate, Approval) and callable(gate.when):
+            self.__dict__["needs_approval"] = gate.model_copy(update={"when": _on_arguments(gate.when, names)})
 
     def _schema(self) -> dict[str, Any]:
         raise NotImplementedError
@@ -84,8 +90,8 @@ class BaseTool(BaseAgent, listed=False):
             raise ValueError("answer true, false, or the edited arguments as a dict")
         return self._read(edited)
 
-    def _denial(self, ctx: Context) -> BaseException:
-        return Denied() if site_of(ctx) else super()._denial(ctx)
+    def _denial(self, ctx: Context, *, expired: bool) -> BaseException:
+        return Denied(expired) if site_of(ctx) else super()._denial(ctx, expired=expired)
 
     async def _on_question(self, ctx: Context, pending: Pending) -> None:
         await announce(ctx, "awaiting_approval", pending.input)

@@ -11,13 +11,14 @@ from loopwright.core.base.errors import UsageError
 from loopwright.core.journal.store import Record, RunInfo, RunLog
 from loopwright.store.buffer import BufferedLog
 from loopwright.store.codec import Codec
+from loopwright.store.inbox import Mailing
 from loopwright.store.references import References
 from loopwright.store.whole_run import WholeRun
 
 _STATUSES = ("completed", "stopped", "paused", "cancelled", "failed", "crashed")
 
 
-class BaseStore:
+class BaseStore(Mailing):
     """A `Store` with an `Inbox`, less its database: it encodes values, checks arguments and tracks its open logs."""
 
     def __init__(self, *, compact: bool, types: Iterable[type]) -> None:

@@ -235,7 +235,7 @@ class TaskBudget:
 class WorkflowRuntime(Runtime):
     """One execution's primitives, which do the same on every replay."""
 
-    now = staticmethod(workflow.time)
+    now = wall_time = staticmethod(workflow.time)
     sleep = staticmethod(sleep)
     checkpoint = staticmethod(checkpoint)
     CancelScope = CancelScope

@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, ValidationInfo
 
+from loopwright.core.api.agent import Approval
 from loopwright.core.api.context import Context
 from loopwright.core.base.errors import UsageError, hint
 from loopwright.core.definitions.fields import Seconds
@@ -49,7 +50,7 @@ class BuiltInToolset(Toolset, listed=False):
     _names: ClassVar[Sequence[str]] = ()
     """The tools' names, if they are known before `open`."""
 
-    needs_approval: bool = True
+    needs_approval: bool | Approval = True
     """Whether a person must approve each call that changes something."""
     timeout: Seconds | None = None
     """The longest that one call may take."""

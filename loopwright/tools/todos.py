@@ -7,6 +7,7 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field
 
+from loopwright.core.api.agent import Approval
 from loopwright.core.api.context import Context
 from loopwright.llm.tools import Tool
 from loopwright.tools.base import BuiltInToolset
@@ -27,7 +28,7 @@ class Todos(BuiltInToolset):
     """
 
     key: str = Field(default="todos", kw_only=False, min_length=1)
-    needs_approval: bool = False
+    needs_approval: bool | Approval = False
 
     def tools(self) -> Sequence[Tool]:
         """The tools."""

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import copy
+import itertools
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from functools import cached_property
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self, Unpack
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self, TypeVar, Unpack
 
-from pydantic import AfterValidator, PlainValidator, ValidationInfo
+from pydantic import AfterValidator, Field, PlainValidator, ValidationInfo
 
 from loopwright.core.api import streaming
 from loopwright.core.api.context import Context
@@ -21,7 +22,7 @@ from loopwright.core.base.events import Event
 from loopwright.core.base.interrupts import Reason
 from loopwright.core.base.results import Pending, Result
 from loopwright.core.base.usage import UsageEstimate
-from loopwright.core.definitions.definition import Definition
+from loopwright.core.definitions.definition import Definition, warn_builder
 from loopwright.core.definitions.fields import Rate, Seconds, computed, resolved
 from loopwright.core.definitions.retry import Retry
 from loopwright.core.execution import questions, telemetry
@@ -31,11 +32,17 @@ from loopwright.core.runtime import engine
 from loopwright.core.strategies.guard import Guard
 from loopwright.core.values.copying import MISSING
 
+T = TypeVar("T")
 Stream = AbstractAsyncContextManager[streaming.RunStream]
 
 
 def _gate(value: Any, info: ValidationInfo) -> Any:
     return value if isinstance(value, bool) else computed(value, info)
+
+
+def _gate_or_approval(value: Any, info: ValidationInfo) -> Any:
+    is_long_form = isinstance(value, Approval | dict)
+    return Approval.model_validate(value, context=info.context) if is_long_form else _gate(value, info)
 
 
 def _rate(text: str) -> str:
@@ -47,6 +54,25 @@ if TYPE_CHECKING:
     RetryLike = Retry | int
 else:
     RetryLike = Retry
+
+
+class Approval(Definition):
+    """The long form of `needs_approval`. A question that `expires` counts as denied."""
+
+    when: Annotated[bool | str | Callable[[Any], bool], PlainValidator(_gate)] = Field(default=True, kw_only=False)
+    """True, or an expression or a function of the input."""
+    expires: Seconds | None = None
+    """How long a person has to answer."""
+    on_denied: AgentLike | None = None
+    """An agent that runs in the step's place. With none, a denial stops the run, or is told to the calling model."""
+
+    @classmethod
+    def _first_field(cls) -> str:
+        return "when"
+
+    @classmethod
+    def _from_shorthand(cls, value: Any, context: Any) -> Any:
+        return value if isinstance(value, dict) else {"when": value}
 
 
 class BaseAgent(Definition):
@@ -70,7 +96,7 @@ class BaseAgent(Definition):
         fallback: BaseAgent | None = None
     rate: Annotated[str, AfterValidator(_rate)] | None = None
     guards: Annotated[Sequence[Guard], AfterValidator(tuple)] = ()
-    needs_approval: Annotated[bool | str | Callable[[Any], bool], PlainValidator(_gate)] = False
+    needs_approval: Annotated[bool | str | Callable[[Any], bool] | Approval, PlainValidator(_gate_or_approval)] = False
     cache: bool = False
     repeatable: bool = True
 
@@ -92,7 +118,7 @@ class BaseAgent(Definition):
 
     def run_sync(self, input: Any = MISSING, **options: Unpack[RunOptions]) -> Result:
         """`run`, for code with no event loop."""
-        return _blocking("run", lambda: self.run(input, **options))
+        return blocking("agent.run", lambda: self.run(input, **options))
 
     async def resume(self, run_id: str, *, store: StoreLike, **options: Unpack[ResumeOptions]) -> Result:
         """Continue a stored run, repeating no finished step. `retry_failed` redoes the failures that it passed over."""
@@ -100,7 +126,7 @@ class BaseAgent(Definition):
 
     def resume_sync(self, run_id: str, *, store: StoreLike, **options: Unpack[ResumeOptions]) -> Result:
         """`resume`, for code with no event loop."""
-        return _blocking("resume", lambda: self.resume(run_id, store=store, **options))
+        return blocking("agent.resume", lambda: self.resume(run_id, store=store, **options))
 
     async def fork(self, source: str, *, at: str, store: StoreLike, **options: Unpack[ForkOptions]) -> Result:
         """Start a new run from the step or iteration `at` of the run `source`. `state` changes keys at that point."""
@@ -108,7 +134,7 @@ class BaseAgent(Definition):
 
     def fork_sync(self, source: str, *, at: str, store: StoreLike, **options: Unpack[ForkOptions]) -> Result:
         """`fork`, for code with no event loop."""
-        return _blocking("fork", lambda: self.fork(source, at=at, store=store, **options))
+        return blocking("agent.fork", lambda: self.fork(source, at=at, store=store, **options))
 
     def stream(
         self,
@@ -164,6 +190,16 @@ class BaseAgent(Definition):
         self.__dict__["name"] = self.name or self._default_name()
         self.__dict__["_pace"] = self.rate and Rate(self.rate)
         name_children(self)
+        substitute = self._approval().on_denied
+        if isinstance(substitute, BaseAgent) and sum(child.name == substitute.name for child in self._children()) > 1:
+            raise ValueError(f"two agents in {self.name} are named {substitute.name!r}: give `on_denied` its own name")
+        # A tool's timeout plainly bounds its work, and toolsets give one beside an approval.
+        may_ask = not self._outlives_denial and (self.needs_approval or not self.leaf)
+        if self.timeout is not None and may_ask and (asker := self._endless_question()):
+            warn_builder(
+                f"the timeout of {self.name} does not count the wait for a person, so {asker} can be answered however "
+                "late. To limit that wait, give Approval or HumanAgent an `expires`; to accept it, expires=None"
+            )
         if not self.leaf and not self._has_leaf_options() and (self.cache or not self.repeatable):
             raise ValueError("`cache` and `repeatable` are for leaves: set them on the steps inside")
         for_loops = (g for g in self.guards if g._needs_loop and not (g._counts_items() and self._passes_over_items()))
@@ -208,7 +244,20 @@ class BaseAgent(Definition):
     def _children(self) -> Iterator[BaseAgent]:
         """The agents in its fields, in the order that they would run."""
         fields = sorted(type(self).model_fields, key=lambda name: name == "fallback")
-        return (value for field in fields for value in self._values_of(field) if isinstance(value, BaseAgent))
+        values = (value for field in fields for value in self._values_of(field))
+        return (
+            value for value in itertools.chain(values, [self._approval().on_denied]) if isinstance(value, BaseAgent)
+        )
+
+    def _approval(self) -> Approval:
+        gate = self.needs_approval
+        return gate if isinstance(gate, Approval) else Approval.model_construct(when=gate) if gate else _NO_APPROVAL
+
+    def _endless_question(self) -> str | None:
+        """The name of an agent in here that waits for a person, and was not told for how long."""
+        if self.needs_approval and "expires" not in self._approval().model_fields_set:
+            return f"the approval of {self.name}"
+        return next(filter(None, (child._endless_question() for child in self._children())), None)
 
     # Hooks that the engine calls. The built-in kinds override these.
 
@@ -258,8 +307,9 @@ class BaseAgent(Definition):
     def _check_edit(self, original: Any, edited: Any) -> Any:
         return questions.check_edit(original, edited)
 
-    def _denial(self, ctx: Context) -> BaseException:
-        return ctx._scope.stop(Reason("denied", f"A person denied {ctx.path}."))
+    def _denial(self, ctx: Context, *, expired: bool) -> BaseException:
+        message = f"The approval of {ctx.path} expired." if expired else f"A person denied {ctx.path}."
+        return ctx._scope.stop(Reason("denied", message))
 
     async def _on_question(self, ctx: Context, pending: Pending) -> None:
         """Called when the agent starts to wait for a person."""
@@ -269,6 +319,9 @@ if TYPE_CHECKING:
     AgentLike = BaseAgent | Callable[..., Any]
 else:
     AgentLike = BaseAgent
+
+
+_NO_APPROVAL = Approval.model_construct(when=False)
 
 
 def children_of(agent: BaseAgent) -> Iterator[BaseAgent]:
@@ -296,7 +349,8 @@ def with_source(agent: BaseAgent, source: Source) -> BaseAgent:
     return agent._with(_source=source)
 
 
-def _blocking(method: str, work: Callable[[], Awaitable[Result]]) -> Result:
+def blocking(method: str, work: Callable[[], Awaitable[T]]) -> T:
+    """The result of `work`, which is the async `method`, for code with no event loop."""
     if engine.in_event_loop():
-        raise UsageError(f"an event loop is already running, as in a notebook: write `await agent.{method}(...)`")
+        raise UsageError(f"an event loop is already running, as in a notebook: write `await {method}(...)`")
     return engine.run_blocking(work)

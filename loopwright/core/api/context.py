@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import re
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager
+from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, Unpack
 
 from loopwright.core.base.errors import UsageError
 from loopwright.core.base.interrupts import StepFailed
 from loopwright.core.base.usage import NO_USAGE, Usage
 from loopwright.core.definitions.fields import maybe_await
-from loopwright.core.execution import fan_out, invocation, items
+from loopwright.core.definitions.output_types import validated
+from loopwright.core.execution import fan_out, invocation, items, signals
 from loopwright.core.execution.call import Call
 from loopwright.core.execution.loop_frame import LoopView
 from loopwright.core.execution.records import Records
 from loopwright.core.execution.replay import replay_failure
 from loopwright.core.expressions import templates
-from loopwright.core.journal.addresses import AGENT, DECISION, TRY, escape
+from loopwright.core.journal.addresses import AGENT, DECISION, TRY, WAIT, escape
 from loopwright.core.loops import iterations
 from loopwright.core.loops.options import IterateOptions
 from loopwright.core.state.view import State
@@ -196,6 +199,30 @@ class Context(Call):
             raise self._failure from error
         journal.write(aside, "", "decision", answer)
         return answer
+
+    async def wait(
+        self,
+        duration: float | str | timedelta | None = None,
+        *,
+        at: datetime | str | None = None,
+        signal: str | None = None,
+        output_type: Any = None,
+        default: Any = MISSING,
+    ) -> Any:
+        """Wait for a time or a signal, whichever comes first. A stored run pauses if it has nothing else to do.
+
+        Return the signal's value, checked against `output_type`, or at expiry `default`. If a signal was wanted and
+        there is no `default`, raise `StepFailed`.
+        """
+        if self._plan.leaf:
+            raise UsageError("a leaf cannot wait, since it would run again from its start: put a WaitAgent beside it")
+        self._begin_step()
+        aside = self._subcall(self._numbered(WAIT), self._scope)
+        try:
+            return await signals.wait(aside, duration, at, signal, functools.partial(validated, output_type), default)
+        except StepFailed as failure:
+            self._failure = failure
+            raise
 
 
 def plan_of(agent: AgentLike) -> Plan:

@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from loopwright.core.api.changes import description, has_changed, read, require_fit
-from loopwright.core.base.errors import UnstorableValue, UsageError
+from loopwright.core.base.errors import LoopwrightError, RunConflict, UnstorableValue, UsageError
 from loopwright.core.base.lazy import import_providers
 from loopwright.core.journal import question_ids
 from loopwright.core.journal.addresses import LOOKALIKES, OUTLINE, PATCHES, START, WIRING, path_of
 from loopwright.core.journal.journal import in_plain_words
 from loopwright.core.journal.memory_log import MemoryLog
 from loopwright.core.journal.patches import Patches
-from loopwright.core.journal.records import LEAF_KINDS, QUESTION, undo
+from loopwright.core.journal.records import LEAF_KINDS, NOTES, QUESTION, undo
 from loopwright.core.journal.rewind import Changes, History
 from loopwright.core.journal.shape_check import outline, walk
-from loopwright.core.journal.store import Record, RunLog, Store, encode_entry, own_modules
+from loopwright.core.journal.store import Record, RunInfo, RunLog, Store, encode_entry, own_modules
 from loopwright.core.runtime import engine
 
 if TYPE_CHECKING:
@@ -26,8 +27,11 @@ if TYPE_CHECKING:
     from loopwright.core.execution.run import Run
 
 StoreLike = Store | str | os.PathLike[str]
-_OF_ONE_SESSION = ("stop_reason", "iterations", "errors", "usage", "output")
+_OF_ONE_SESSION = ("stop_reason", "iterations", "errors", "usage", "output", "wake_at", "waits")
 """Details that say how the run last ended, and are out of date once it goes on."""
+CRASH_COUNT = ("crashes", "crashed_after")
+"""Details that count a run's crashes since it last got further."""
+_MOST_CRASHES = 10
 
 
 @dataclass
@@ -43,11 +47,18 @@ class Opened:
     has_wiring: bool = False
 
 
-async def open_store(location: str | os.PathLike[str], *, create: bool) -> Any:
+@contextlib.asynccontextmanager
+async def store_at(location: str | os.PathLike[str], *, create: bool) -> AsyncIterator[Any]:
     """The store at a path or URL. Its module is found by name because `core` imports nothing above it."""
-    return await engine.in_thread(
-        lambda: import_providers("default store")[0].open_store(location, create=create), abandon=False
-    )
+    with engine.CancelScope(shield=True):
+        store = await engine.in_thread(
+            lambda: import_providers("default store")[0].open_store(location, create=create), abandon=False
+        )
+    try:
+        yield store
+    finally:
+        with engine.CancelScope(shield=True):
+            await engine.in_thread(store.close)
 
 
 def _run_record(store: Store, address: str, value: Any) -> Record:
@@ -72,7 +83,9 @@ async def create(
     return Opened(log, details, input, state, has_wiring=True)
 
 
-async def resume(store: Store, agent: BaseAgent, run: Run, retry_failed: bool, details: dict[str, Any]) -> Opened:
+async def resume(
+    store: Store, agent: BaseAgent, run: Run, retry_failed: bool, details: dict[str, Any], waking: RunInfo | None
+) -> Opened:
     """Take a run over. If anything is refused, the run is left as it was."""
     log = await store.claim(run.id)
     try:
@@ -80,6 +93,8 @@ async def resume(store: Store, agent: BaseAgent, run: Run, retry_failed: bool, d
         details = {**lasting, **details, "pending": [], "message": ""}
         if (last := log.last()) is not None:
             details["elapsed"] = max(details.get("elapsed", 0.0), last.at)
+        if waking is not None:
+            details |= await _count_crash(log, waking)
         start = read(store, log, START)
         if retry_failed:
             _require_history(details, "retry_failed")
@@ -106,6 +121,29 @@ async def resume(store: Store, agent: BaseAgent, run: Run, retry_failed: bool, d
     except BaseException:
         log.close()
         raise
+
+
+async def _count_crash(log: RunLog, listed: RunInfo) -> dict[str, Any]:
+    """The details that a woken run goes on with. One that keeps crashing at the same place fails instead."""
+    info, last = log.info, log.last()
+    if (info.status, info.updated) != (listed.status, listed.updated):
+        raise RunConflict(f"Run {info.run_id!r} was woken by another process.")
+    if info.status != "crashed" or last is None:
+        return {}
+    earlier = info.details.get("crashed_after")
+    place = earlier if last.kind in NOTES else [last.address, last.kind]
+    crashes = 1 + (info.details.get("crashes", 0) if place == earlier else 0)
+    if crashes < _MOST_CRASHES:
+        return {"crashes": crashes, "crashed_after": place}
+    message = (
+        f"Its process died {crashes} times in a row before another step finished, so it is no longer woken. "
+        "Mend the cause, and resume it by its id."
+    )
+    log.update(
+        "failed", {name: v for name, v in info.details.items() if name not in CRASH_COUNT} | {"message": message}
+    )
+    await log.commit()
+    raise LoopwrightError(message)
 
 
 async def check(store: Store, agent: BaseAgent, run_id: str) -> None:

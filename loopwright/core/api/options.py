@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypedDict
 from loopwright.core.api.opening import StoreLike
 from loopwright.core.base.errors import UsageError
 from loopwright.core.base.model import Model, ModelLike, is_pydantic_ai_model
-from loopwright.core.journal.store import Store
+from loopwright.core.journal.store import RunInfo, Store
 from loopwright.core.values.copying import MISSING
 
 
@@ -69,6 +69,8 @@ class Request:
     retry_failed: bool = False
     fork: str | None = None
     at: str = ""
+    waking: RunInfo | None = None
+    """The run as it was found to be due, if nobody is watching this resume."""
 
 
 def request_of(allowed: Any, options: Mapping[str, Any], **fixed: Any) -> Request:

@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING, Any
 from loopwright.core.api import opening
 from loopwright.core.api.context import Context
 from loopwright.core.api.options import Request, check_request
-from loopwright.core.base.errors import InvalidAnswer, LoopwrightError, RunFailed, UsageError
+from loopwright.core.base.errors import InvalidAnswer, LoopwrightError, RunFailed, StoreError, UsageError
 from loopwright.core.base.interrupts import Fatal, Paused, Reason, StepFailed, Stopped
-from loopwright.core.base.results import Pending, Result, Status
+from loopwright.core.base.results import Result, Status, moment_of, moment_text
 from loopwright.core.base.usage import NO_USAGE, Usage
 from loopwright.core.execution import invocation
 from loopwright.core.execution.questions import summarize_question
@@ -23,7 +23,7 @@ from loopwright.core.execution.run import Run, logger
 from loopwright.core.execution.scope import Scope
 from loopwright.core.journal.journal import Journal
 from loopwright.core.journal.shape_check import outline
-from loopwright.core.journal.store import Store, own_modules
+from loopwright.core.journal.store import Inbox, Store, own_modules
 from loopwright.core.runtime import engine
 from loopwright.core.runtime.resources import own_resources
 from loopwright.core.runtime.timer import Timer
@@ -44,7 +44,7 @@ class Ending:
     status: Status
     reason: Reason | None = None
     failure: StepFailed | None = None
-    pending: list[Pending] = field(default_factory=list)
+    pause: Paused = field(default_factory=lambda: Paused([]))
 
 
 class Session:
@@ -55,6 +55,8 @@ class Session:
         self.run = Run(request.run_id or uuid.uuid4().hex[:12], request.deps, request.model)
         self.run.answers = dict(request.answers or {})
         self.result: Result | None = None
+        self.goes_on_later = False
+        """Set it before `cancel` to leave a stored run due, for the next process to wake."""
         self.root: Context | None = None
         self._agent = agent
         self._request = request
@@ -80,13 +82,11 @@ class Session:
         async with contextlib.AsyncExitStack() as stack:
             store = request.store
             if isinstance(store, str | os.PathLike):
-                with engine.CancelScope(shield=True):
-                    store = await opening.open_store(store, create=is_new)
-                stack.push_async_callback(_close, store)
+                store = await stack.enter_async_context(opening.store_at(store, create=is_new))
             if store is not None:
                 stack.callback(own_modules.set, own_modules.get({}))
                 own_modules.set(source.modules)
-                await self._open(store)  # type: ignore[arg-type]
+                await self._open(store)
                 assert self.run.journal is not None
                 stack.callback(self.run.journal.log.close)
                 await self.run.journal.read_ahead()
@@ -99,7 +99,7 @@ class Session:
         given = {"file": agent._source.file, "model": request.model, "override_model": agent._source.override_model}
         details = {name: value for name, value in given.items() if _is_names(value)}
         if request.resume:
-            opened = await opening.resume(store, agent, run, request.retry_failed, details)
+            opened = await opening.resume(store, agent, run, request.retry_failed, details, request.waking)
         elif request.fork is not None:
             opened = await opening.fork(store, agent, request.fork, request.at, run, self._state, details)
         else:
@@ -108,6 +108,7 @@ class Session:
         run.journal = Journal(store, opened.log, resuming=opened.resuming, compact=opened.details["compact"])
         run.journal.patches = opened.patches
         run.journal.keeps_evidence = opened.has_wiring and not run.executor.replays
+        run.mailbox.open(opened.log if isinstance(store, Inbox) else None, opened.log.info)  # type: ignore[arg-type]
         run.clock = Timer(opened.details.get("elapsed", 0.0))
         run.telemetry.first_span = opened.details.get("trace")
 
@@ -148,7 +149,7 @@ class Session:
         except Stopped as stopped:
             return Ending("stopped", reason=stopped.reason), MISSING
         except Paused as paused:
-            return Ending("paused", pending=paused.pending), MISSING
+            return Ending("paused", pause=paused), MISSING
         except Exception as error:
             return Ending("failed", failure=StepFailed._of(root.path, error)), MISSING
 
@@ -159,6 +160,9 @@ class Session:
             with contextlib.suppress(LoopwrightError):  # a broken store fails the next commit, with its step's path
                 if self.run.journal.log.cancel_requested():
                     return self.cancel()
+                if self.run.mailbox.is_listening:
+                    await self.run.mailbox.collect(engine.wall_time())
+                    await self.run.journal.log.commit()  # of any answer that was refused
 
     async def _finish(self, root: Context, ending: Ending, output: Any) -> Ending:
         if output is MISSING:
@@ -166,13 +170,33 @@ class Session:
         self.result = result = self._result(root, ending, None if output is MISSING else output)
         if (journal := self.run.journal) is not None:
             try:
-                journal.log.update(result.status, {**self._details, **self._summary(result)})
+                details = {**self._details, **self._summary(result)}
+                if ending.pause.waits:
+                    details["waits"] = [wait._asdict() for wait in ending.pause.waits]
+                if ending.pause.due is not None:
+                    details["wake_at"] = ending.pause.due
+                if self._was_put_off(ending):
+                    journal.log.update("paused", {**details, "message": "Interrupted.", "wake_at": engine.wall_time()})
+                elif not self._lost_its_store(ending):
+                    journal.log.update(
+                        result.status, {k: v for k, v in details.items() if k not in opening.CRASH_COUNT}
+                    )
                 await journal.log.commit()
             except LoopwrightError as error:
                 if ending.failure is None:
                     ending = Ending("failed", failure=StepFailed._of(root.path, error))
                     self.result = self._result(root, ending, result.output)
         return ending
+
+    def _was_put_off(self, ending: Ending) -> bool:
+        """Whether its process is ending, rather than anyone wanting the run cancelled. It is then due again at once."""
+        return ending.status == "cancelled" and (
+            self.goes_on_later or bool(self._request.waking and not self.run.cancelled)
+        )
+
+    def _lost_its_store(self, ending: Ending) -> bool:
+        """Whether a woken run failed for want of its store. Nobody would resume it, so it is left as crashed."""
+        return bool(self._request.waking and ending.failure and type(ending.failure.__cause__) is StoreError)
 
     def _result(self, root: Context, ending: Ending, output: Any) -> Result:
         scope = root._scope
@@ -182,8 +206,8 @@ class Session:
             stop_reason, message = ending.reason
         elif ending.failure is not None:
             message = f"Failed at {ending.failure}"
-        elif ending.pending:
-            message = f"Waiting for {len(ending.pending)} answer{'s' * (len(ending.pending) > 1)}."
+        elif ending.status == "paused":
+            message = _waiting_for(ending.pause)
         elif ending.status == "cancelled" or main is None:
             message = "Cancelled." if ending.status == "cancelled" else "Completed."
         else:
@@ -202,10 +226,11 @@ class Session:
             scope.state.to_dict(),
             scope.meter.total,
             list(scope.errors),
-            ending.pending,
+            ending.pause.pending,
             dict(scope.loops),
             self.run.clock.elapsed,
             evidence=main.evidence if main else {},
+            wake_at=moment_of(ending.pause.due),
         )
 
     def _summary(self, result: Result) -> dict[str, Any]:
@@ -228,9 +253,15 @@ def _is_names(value: Any) -> bool:
     return isinstance(value, str) or (isinstance(value, list | tuple) and all(isinstance(v, str) for v in value))
 
 
-async def _close(store: Any) -> None:
-    with engine.CancelScope(shield=True):
-        await engine.in_thread(store.close)
+def _waiting_for(pause: Paused) -> str:
+    signals = sorted({wait.signal for wait in pause.waits if wait.signal is not None})
+    wanted = [f"{len(pause.pending)} answer{'s' * (len(pause.pending) > 1)}"] if pause.pending else []
+    if signals:
+        wanted.append(f"the signal {signals[0]!r}" if len(signals) == 1 else f"{len(signals):,} signals")
+    until = "" if pause.due is None else f" until {moment_text(pause.due)}"
+    refusals = [each.refused for each in pause.pending] + [wait.refused for wait in pause.waits]
+    refusal = next((f" Refused: {problem}" for problem in refusals if problem), "")
+    return f"Waiting{' for ' * bool(wanted)}{' and '.join(wanted)}{until}.{refusal}"
 
 
 def own_copy(state: dict[str, Any]) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from loopwright.core.base.errors import LoopwrightError
@@ -85,11 +86,36 @@ class GuardExit(Interrupt):
         self.reason = reason
 
 
-class Paused(Interrupt):
-    """The run pauses until the `pending` questions are answered."""
+class Suspension(NamedTuple):
+    """A wait for a time or a signal that a run pauses on. Its times are Unix times."""
 
-    def __init__(self, pending: list[Pending]) -> None:
+    address: str
+    path: str
+    signal: str | None
+    since: float
+    deadline: float | None
+    refused: str | None
+
+
+class Paused(Interrupt):
+    """The run pauses until one of the `pending` questions is answered, or one of the `waits` ends."""
+
+    def __init__(self, pending: list[Pending], waits: Sequence[Suspension] = ()) -> None:
         self.pending = pending
+        self.waits = waits
+
+    @classmethod
+    def merged(cls, signals: Iterable[object]) -> Paused | None:
+        """One pause for all those among `signals`, if there are any."""
+        pauses = [signal for signal in signals if isinstance(signal, Paused)]
+        pending = {each.id: each for pause in pauses for each in pause.pending}
+        return cls(list(pending.values()), [wait for pause in pauses for wait in pause.waits]) if pauses else None
+
+    @property
+    def due(self) -> float | None:
+        """The earliest deadline, as a Unix time."""
+        expiries = [each.expires_at.timestamp() for each in self.pending if each.expires_at is not None]
+        return min([*expiries, *(wait.deadline for wait in self.waits if wait.deadline is not None)], default=None)
 
 
 class LoopExit(Interrupt):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -9,6 +10,16 @@ from loopwright.core.base.messages import Message
 from loopwright.core.base.usage import NO_USAGE, Usage
 
 Status = Literal["completed", "stopped", "paused", "cancelled", "failed"]
+
+
+def moment_of(time: float | None) -> datetime.datetime | None:
+    """A Unix time as an aware `datetime`."""
+    return None if time is None else datetime.datetime.fromtimestamp(time, datetime.UTC)
+
+
+def moment_text(time: float) -> str:
+    """A Unix time as a person reads it."""
+    return f"{moment_of(time):%Y-%m-%d %H:%M:%S} UTC"
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +45,10 @@ class Pending:
     question: str
     input: Any
     kind: Literal["question", "approval", "guard", "outcome"] = "question"
+    expires_at: datetime.datetime | None = None
+    """When it expires, if it does."""
+    refused: str | None = None
+    """Why the last answer from the inbox was found invalid."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,6 +92,8 @@ class Result:
     elapsed: float
     evidence: dict[str, Any] = field(default_factory=dict)
     """The figures behind the outermost loop's stop."""
+    wake_at: datetime.datetime | None = None
+    """When a paused run is next due, if it has a deadline."""
 
     @property
     def turns(self) -> list[Any]:

@@ -31,6 +31,11 @@ def added_option(definition: Any, name: str) -> Any:
     return getattr(definition, name) if is_option else default
 
 
+def is_added_option(definition: Any, name: str) -> bool:
+    """Whether the definition's member of that name is our option."""
+    return _option(definition.__class__, name)[0]
+
+
 @functools.lru_cache(1024)
 def _option(kind: Any, name: str) -> tuple[bool, Any]:
     owner = next(base for base in kind.__mro__ if name in fields_added_to(base))

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import inspect
+import itertools
 import re
+import traceback
+import warnings
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -133,6 +136,13 @@ def built_in_types(family: type[Definition]) -> dict[str, Any]:
 def positional_field(cls: type[Definition]) -> str | None:
     """The one field that may be given by position."""
     return cls._first_field()
+
+
+def warn_builder(message: str) -> None:
+    """Warn at the line of the user's code that builds a definition."""
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    ours = itertools.takewhile(lambda name: name.partition(".")[0] in ("loopwright", "pydantic"), modules)
+    warnings.warn(message, stacklevel=1 + sum(1 for _ in ours))
 
 
 def _advise(error: ValidationError, cls: type[BaseModel]) -> None:

@@ -31,6 +31,23 @@ def adapter_for(kind: Any) -> TypeAdapter[Any]:
     return TypeAdapter(kind)
 
 
+def validated(kind: Any, value: Any) -> Any:
+    """What a person or another program sent, as a `kind` if there is one, or raise `ValueError`."""
+    if kind is None:
+        return value
+    adapter = adapter_for(kind)
+    try:
+        return adapter.validate_python(value)
+    except ValidationError as error:
+        refusal = error
+    try:
+        if isinstance(value, str):  # a command line or a form can give only text
+            return adapter.validate_json(value)
+    except ValidationError as error:
+        refusal = refusal if error.errors()[0]["type"] == "json_invalid" else error
+    raise ValueError(problems_in(refusal))
+
+
 def problems_in(error: ValidationError) -> str:
     """A validation error in one line, for a person or a model to act on."""
     found = [(".".join(map(str, e["loc"])), e["msg"].removeprefix("Value error, ")) for e in error.errors()[:8]]

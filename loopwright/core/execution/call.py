@@ -16,9 +16,11 @@ from loopwright.core.values.copying import MISSING
 
 if TYPE_CHECKING:
     from loopwright.core.execution.admission import Admission
+    from loopwright.core.execution.idleness import Lines
     from loopwright.core.execution.loop_frame import LoopFrame
     from loopwright.core.execution.plan import Plan
     from loopwright.core.execution.scope import Lane, Scope
+    from loopwright.core.runtime.engine import Branches
 
 
 class Call:
@@ -45,6 +47,10 @@ class Call:
     _so_far: Callable[[], Any] | None = None
     _failure: StepFailed | None = None
     _counts: dict[str, int] | None = None
+    _branches: Branches | None = None
+    """Those of the fan-out that this context stands for."""
+    _is_race = False
+    _lines: Lines | None = None
     _wrote: Mapping[str, str] = {}
     _repeat: int | None = None
     """Set on a call that stands for a run of its own: which repeat of its input it is."""

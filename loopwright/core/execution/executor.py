@@ -18,6 +18,8 @@ class Executor:
 
     replays = False
     """Whether it may run the control flow again, with no journal entry for what was consulted the first time."""
+    pauses_on_waits = True
+    """Whether a long wait pauses a stored run. An engine with durable timers of its own waits in place."""
 
     def __init__(self) -> None:
         self.timeouts_used: dict[str, float] = {}

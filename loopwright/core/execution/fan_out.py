@@ -68,7 +68,8 @@ class FanOut:
         self._failures: list[StepFailed] = []
         self._refusals = parent._scope.run.trials.of(self.ctx) if continue_on_error else None
         self._gave_up = False
-        self._branches = engine.Branches(self._run_branch, len(calls), concurrency)
+        self._branches = self.ctx._branches = engine.Branches(self._run_branch, len(calls), concurrency)
+        self.ctx._is_race = first is not None
         self._failed = False
         self._stopped = False
         self._winners: list[int] | None = None
@@ -228,8 +229,8 @@ class FanOut:
         for kind in (Stopped, GuardExit):
             if signal := next((signal for signal in signals if isinstance(signal, kind)), None):
                 raise signal
-        if pauses := [signal for signal in signals if isinstance(signal, Paused)]:
-            raise Paused(list({pending.id: pending for pause in pauses for pending in pause.pending}.values()))
+        if pause := Paused.merged(signals):
+            raise pause
 
     def _join(self) -> None:
         scope = self._parent._scope

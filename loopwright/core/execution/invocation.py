@@ -21,7 +21,7 @@ from loopwright.core.expressions.templates import render
 from loopwright.core.journal.addresses import FALLBACK, TRY
 from loopwright.core.runtime import engine
 from loopwright.core.runtime.timer import Timer
-from loopwright.core.values.copying import copy_if_possible, copy_value
+from loopwright.core.values.copying import MISSING, copy_if_possible, copy_value
 
 if TYPE_CHECKING:
     from loopwright.core.execution.call import Call
@@ -122,14 +122,18 @@ async def _with_mapping(ctx: Call, value: Any) -> Any:
     try:
         if agent.input_mapping is not None:
             value = render(agent.input_mapping, ctx._names(value))
+        work = _with_retries
         if agent.needs_approval and (approved := await questions.approval(ctx, value)) is not value:
-            ctx._edited, value = copy_value(approved), approved
+            if approved is MISSING:
+                work = functools.partial(_in_its_place, ctx._plan.approval.on_denied)
+            else:
+                ctx._edited, value = copy_value(approved), approved
         given = copy_value(value) if ctx._plan.output_reads_input else None
         try:
             if agent.guards:
-                output = await guard_enforcement.guarded(ctx, agent.guards, lambda inner: _with_retries(inner, value))
+                output = await guard_enforcement.guarded(ctx, agent.guards, lambda inner: work(inner, value))
             else:
-                output = await _with_retries(ctx, value)
+                output = await work(ctx, value)
         except LoopExit as leaving:
             if leaving.output is not None:
                 leaving.output = _finish(ctx, given, leaving.output)
@@ -175,8 +179,11 @@ async def _with_retries(ctx: Call, value: Any) -> Any:
             if not failure._replayed:
                 await run.emit(events.Retrying(ctx.path, attempt + 1, delay, failure.summary))
                 await engine.sleep(delay)
-    assert agent.fallback is not None
-    ctx._active = type(ctx)(ctx, agent.fallback._plan, FALLBACK, ctx._scope)
+    return await _in_its_place(agent.fallback, ctx, value)
+
+
+async def _in_its_place(substitute: Any, ctx: Call, value: Any) -> Any:
+    ctx._active = type(ctx)(ctx, substitute._plan, FALLBACK, ctx._scope)
     return await invoke(ctx._active, value)
 
 

@@ -26,6 +26,7 @@ class Plan:
         self.cache = agent.cache and agent.leaf
         self.repeatable = agent.repeatable
         self.retry = agent.retry if isinstance(agent.retry, Retry) else None
+        self.approval = agent._approval()
         self.rate: Rate | None = vars(agent).get("_pace")
         self.output_reads_input = may_read(agent.output_mapping, "input")
         templates = (agent.input_mapping, agent.output_mapping, agent.output_key)

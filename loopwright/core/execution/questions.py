@@ -9,44 +9,77 @@ from typing import TYPE_CHECKING, Any
 from loopwright.core.base import events
 from loopwright.core.base.errors import InvalidAnswer, LoopwrightError, UnstorableValue
 from loopwright.core.base.interrupts import Paused, Stopped
-from loopwright.core.base.results import Pending
+from loopwright.core.base.results import Pending, moment_of
+from loopwright.core.execution.waits import Check, Wait, kept_deadline, starts_over
 from loopwright.core.expressions.templates import expression
 from loopwright.core.journal import question_ids
 from loopwright.core.journal.addresses import APPROVAL, OUTCOME
+from loopwright.core.journal.records import ANSWER, QUESTION
 from loopwright.core.runtime import engine
 from loopwright.core.values.conversion import preview
 from loopwright.core.values.copying import MISSING, copy_if_possible, copy_value, same
 
 if TYPE_CHECKING:
     from loopwright.core.execution.call import Call
+    from loopwright.core.journal.store import Mail
 
-Check = Callable[[Any], Any]
-"""Returns the answer to use, or raises `ValueError` saying what is wrong with it."""
 GO_ON = " Go on?"
 """What a guard's question adds to its problem."""
 
 
-class LiveQuestion:
-    """A question that a stream's reader can answer."""
+class LiveQuestion(Wait):
+    """A question, which the inbox, a request to resume or a stream's reader may answer. `asked` is its record."""
 
-    def __init__(self, pending: Pending, accept: Check) -> None:
-        self.pending = pending
-        self.settled = engine.Event()
-        self.answer: Any = MISSING
+    def __init__(self, ctx: Call, mark: str, asked: dict[str, Any], check: Check, *, is_resumed: bool) -> None:
+        since, deadline = asked.get("since", 0.0), asked.get("deadline")
+        super().__init__(ctx, ("answer", asked["id"]), check, since, deadline, is_resumed=is_resumed)
+        self.asked, self.pending, self._mark = asked, pending_of(asked), mark
+        self.takes_turns = asked["kind"] != "guard"
         self.shares_id = False
-        self._accept = accept
+
+    def accept(self, answer: Any) -> Any:
+        """The answer to use, or raise `InvalidAnswer`."""
+        try:
+            answer = copy_value(self.check(answer))
+            if (journal := self.ctx._scope.run.journal) is not None:
+                journal.store.encode(answer)
+        except (ValueError, UnstorableValue) as error:
+            raise InvalidAnswer(f"the answer to {self.pending.id} ({self.pending.path}) was refused: {error}") from None
+        return answer
 
     def give(self, answer: Any) -> None:
         if self.shares_id:
             raise question_ids.shared(self.pending.id, "Cancel the run and resume it")
-        self.answer = self._accept(answer)
-        self.settled.set()
+        self.value = self.accept(answer)
+        self.let_go()
+
+    def refuse(self, mail: Mail, problem: str) -> None:
+        self.take(mail)
+        self.record(QUESTION, refused=problem)
+        self.pending = pending_of(self.asked)
+
+    def take(self, mail: Mail) -> None:
+        """The count of answers makes the next one's key, so that the inbox takes one at a time."""
+        self.ctx._scope.run.mailbox.take(mail)
+        self.asked["answers"] = self.asked.get("answers", 0) + 1
+
+    def record(self, kind: str, **facts: Any) -> None:
+        self.asked |= facts
+        if (journal := self.ctx._scope.run.journal) is not None:
+            journal.write(self.ctx, self._mark, kind, self.asked)
+
+
+def pending_of(asked: dict[str, Any]) -> Pending:
+    """The question that a record's value describes."""
+    shown = asked["id"], asked["path"], asked["question"], copy_if_possible(asked["input"]), asked["kind"]
+    return Pending(*shown, moment_of(asked.get("deadline")), asked.get("refused"))
 
 
 def summarize_question(pending: Pending) -> dict[str, Any]:
     """A question as plain JSON, with its input as text."""
     facts = {name: getattr(pending, name) for name in ("id", "path", "kind", "question")}
-    return {**facts, "input": preview(pending.input)}
+    extras = {"expires_at": pending.expires_at and pending.expires_at.isoformat(), "refused": pending.refused}
+    return {**facts, "input": preview(pending.input), **{name: value for name, value in extras.items() if value}}
 
 
 async def ask(
@@ -57,15 +90,16 @@ async def ask(
     input: Any,
     check: Check,
     *,
-    record_false: bool = False,
-    template: str | None = None,
+    is_final: Callable[[Any], bool] = lambda answer: answer is not False,
+    expires: float | None = None,
+    **described: Any,
 ) -> Any:
-    """Get an answer: a recorded one, one given on resuming, or a live one. With none of these, pause.
+    """Get an answer: a recorded one, mail, one given on resuming, or a live one. With none of these, pause.
 
-    An answer holds only for the run, the input and the question's `template` that were shown, so the id depends on
-    them. A `False` that stops the run is not recorded, so that resuming asks again.
+    Return `MISSING` at expiry. What is not final ends the run, and is not recorded, so that resuming asks again.
+    An answer holds only for the run, the input and the question's `template` that were shown, which make its id.
     """
-    run, journal = ctx._scope.run, ctx._scope.run.journal
+    run, journal, template = ctx._scope.run, ctx._scope.run.journal, described.get("template")
     shown = "" if journal is None else journal.encode(ctx, {"input": input, "template": template})
     entry = journal and journal.read(ctx, mark)
     earlier = entry.value if entry else {}
@@ -74,51 +108,55 @@ async def ask(
         and entry
         and same({"input": earlier["input"], "template": earlier.get("template")}, journal.store.decode(shown))
     )
-    if unchanged:
+    if entry and unchanged and entry.kind == ANSWER:
+        return earlier.get("answer", MISSING)
+    if starts_over(ctx, earlier):  # under a new id, so that a late answer to the old one approves nothing
+        identity, unchanged = question_ids.new_id(run.id, earlier["id"], journal and (input, template)), False
+    elif unchanged:
         identity = earlier["id"]
     elif run.has_short_ids:
         identity = question_ids.format_1_id(run.id, ctx._address + mark, shown)
     else:
         identity = question_ids.new_id(run.id, ctx._address + mark, journal and (input, template))
-    pending = Pending(identity, ctx.path, question, copy_if_possible(input), kind)
-    asked = {"id": identity, "path": pending.path, "question": question, "kind": kind, "input": input}
-    if template is not None:
-        asked["template"] = template
+    asked = {"id": identity, "path": ctx.path, "question": question, "kind": kind, "input": input, **described}
+    kept = earlier if unchanged else {}
+    if expires is not None:
+        asked["deadline"] = kept_deadline(kept, engine.wall_time() + expires)
+    asked |= {name: kept[name] for name in ("answers", "refused") if name in kept}
+    live = LiveQuestion(ctx, mark, asked, check, is_resumed=unchanged)
+    is_recorded = (
+        unchanged and "closed" not in kept and all(kept.get(n) == asked.get(n) for n in ("deadline", "schema"))
+    )
 
-    def accept(answer: Any) -> Any:
-        try:
-            answer = copy_value(check(answer))
-            if journal is not None:
-                journal.store.encode(answer)
-        except (ValueError, UnstorableValue) as error:
-            raise InvalidAnswer(f"the answer to {identity} ({pending.path}) was refused: {error}") from None
-        return answer
-
-    answer = MISSING
-    if entry and unchanged and entry.kind == "answer":
-        return earlier["answer"]
     if entry and earlier["id"] in run.answers:
         given = run.answers.pop(earlier["id"])
         try:
             if not unchanged:
-                raise InvalidAnswer(
-                    f"{earlier['id']} ({pending.path}) changed since it was asked: it is now {identity}"
-                )
-            answer = accept(given)
+                how = "expired" if earlier.get("closed") == "expired" else "changed since it was asked"
+                raise InvalidAnswer(f"{earlier['id']} ({ctx.path}) {how}: it is now {identity}")
+            live.given = live.accept(given)
         except InvalidAnswer as error:
             run.refused_answers.append(str(error))
-    if answer is MISSING:
-        if journal is not None and not unchanged:
-            journal.write(ctx, mark, "question", asked)
-        answer = await _wait(ctx, LiveQuestion(pending, accept))
+    await live.catch_up()
+    if not live.has_ended:
+        if not is_recorded:
+            live.record(QUESTION)
+        await _wait(ctx, live)
+    if live.given is not MISSING and (live.expired or live.mail is not None):
+        run.refused_answers.append(f"{identity} ({ctx.path}) had {'expired' if live.expired else 'been answered'}")
+
     run.reports.note_answer(ctx)
-    if journal is not None and (answer is not False or record_false):
-        journal.write(ctx, mark, "answer", {**asked, "answer": answer})
+    if live.mail is not None:
+        live.take(live.mail)
+    if not is_final(live.value):
+        live.record(QUESTION, closed="expired" if live.expired else "denied")
+    elif journal is not None:
+        live.record(ANSWER, **({"expired": True} if live.expired else {"answer": live.value}))
         await journal.commit(ctx)
-    return answer
+    return live.value
 
 
-async def _wait(ctx: Call, question: LiveQuestion) -> Any:
+async def _wait(ctx: Call, question: LiveQuestion) -> None:
     run, pending = ctx._scope.run, question.pending
     if run.halt is not None:
         raise Stopped(run.halt)
@@ -134,29 +172,27 @@ async def _wait(ctx: Call, question: LiveQuestion) -> Any:
         timer.hold()
     try:
         await run.emit(events.Question(pending.path, pending))
-        if run.halt is None:
-            await question.settled.wait()
+        await question.stand()
     finally:
         run.waiting.pop(pending.id, None)
         for timer in ctx._scope.timers:
             timer.release()
-    if question.answer is MISSING:
-        raise Paused([pending]) if run.halt is None else Stopped(run.halt)
-    return question.answer
+    if not question.has_ended:
+        raise Paused([question.pending]) if run.halt is None else Stopped(run.halt)
 
 
 async def approval(ctx: Call, value: Any) -> Any:
-    """The input that a person approved."""
-    agent, journal = ctx._plan.agent, ctx._scope.run.journal
+    """The input that a person approved, or `MISSING` if the gate's `on_denied` is to run instead."""
+    agent, journal, gate = ctx._plan.agent, ctx._scope.run.journal, ctx._plan.approval
     if journal and (own := journal.read(ctx)) and own.kind == "done" and not journal.read(ctx, APPROVAL):
         return value  # it finished before the gate was added
     is_rehearsed = journal and ctx._scope.run.rehearsal is not None and journal.has(ctx)
     if journal and is_rehearsed and getattr(journal.read(ctx, APPROVAL), "kind", "question") == "question":
         return value  # it had begun before, and a rehearsal must see its records
-    if agent.needs_approval is not True and not (journal and journal.read(ctx, APPROVAL)):
-        if journal and journal.has(ctx):
+    if gate.when is not True and not (journal and journal.read(ctx, APPROVAL)):
+        if gate.when is False or (journal and journal.has(ctx)):
             return value
-        is_gated = functools.partial(_is_gated, ctx, agent.needs_approval, value)
+        is_gated = functools.partial(_is_gated, ctx, gate.when, value)
         if not await ctx._scope.run.executor.consult(ctx, is_gated):
             return value
 
@@ -167,11 +203,16 @@ async def approval(ctx: Call, value: Any) -> Any:
             raise ValueError("it has recorded steps, which an edit would not reach: answer true or false, or fork")
         return agent._check_edit(value, answer)
 
+    def is_final(answer: Any) -> bool:
+        return agent._outlives_denial or gate.on_denied is not None or (answer is not False and answer is not MISSING)
+
     question = f"Run {ctx._plan.name}?"
-    answer = await ask(ctx, APPROVAL, "approval", question, value, check, record_false=agent._outlives_denial)
-    if answer is False:
-        raise agent._denial(ctx)
-    return value if answer is True else answer
+    answer = await ask(ctx, APPROVAL, "approval", question, value, check, is_final=is_final, expires=gate.expires)
+    if answer is not False and answer is not MISSING:
+        return value if answer is True else answer
+    if gate.on_denied is None:
+        raise agent._denial(ctx, expired=answer is MISSING)
+    return MISSING
 
 
 def _is_gated(ctx: Call, test: Any, value: Any) -> bool:
@@ -207,6 +248,20 @@ def _yes_or_no(answer: Any) -> bool:
     return answer
 
 
+def _outcome(answer: Any) -> Any:
+    if not (isinstance(answer, bool) or (isinstance(answer, dict) and list(answer) == ["output"])):
+        raise ValueError('answer true to run it again, false to count it as failed, or {"output": ...} if it finished')
+    return answer
+
+
+def check_by_kind(kind: str, input: Any, answer: Any) -> None:
+    """Raise `ValueError` if `answer` cannot be right for an approval, a guard's question or an unknown outcome."""
+    if kind != "approval":
+        (_yes_or_no if kind == "guard" else _outcome)(answer)
+    elif not isinstance(answer, bool):
+        check_edit(input, answer)
+
+
 async def may_go_on(ctx: Call, mark: str, problem: str) -> bool:
     """Whether a person lets the run go past a guard."""
     return bool(await ask(ctx, mark, "guard", problem + GO_ON, None, _yes_or_no))
@@ -214,16 +269,8 @@ async def may_go_on(ctx: Call, mark: str, problem: str) -> bool:
 
 async def unknown_outcome(ctx: Call, value: Any, starts: int) -> dict[str, Any] | None:
     """Ask about a leaf that was cut off and must not simply be repeated. Return its outcome, or None to run it."""
-
-    def check(answer: Any) -> Any:
-        if not (isinstance(answer, bool) or (isinstance(answer, dict) and list(answer) == ["output"])):
-            raise ValueError(
-                'answer true to run it again, false to count it as failed, or {"output": ...} if it finished'
-            )
-        return answer
-
     question = f"{ctx._plan.name} was cut off, and may or may not have had its effect. Run it again?"
-    answer = await ask(ctx, f"{OUTCOME}{starts}", "outcome", question, value, check)
+    answer = await ask(ctx, f"{OUTCOME}{starts}", "outcome", question, value, _outcome)
     if answer is False:
         raise LoopwrightError("it was cut off, and a person chose not to run it again")
     return None if answer is True else answer

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from loopwright.core.base import events
 from loopwright.core.base.interrupts import Reason, Stopped
 from loopwright.core.execution.executor import Executor
+from loopwright.core.execution.mailbox import Mailbox
 from loopwright.core.execution.reporting import AGENT_EVENTS, Reports
 from loopwright.core.execution.telemetry import Telemetry
 from loopwright.core.execution.trial import Trials
@@ -56,6 +57,7 @@ class Run:
         self.refused_answers: list[str] = []
         self.waiting: dict[str, LiveQuestion] | None = None
         """The questions that wait for a live answer, or None if a question pauses the run."""
+        self.mailbox = Mailbox()
         self.cache: dict[str, Any] = {}
         self.forks = 0
         self.trials = Trials()
@@ -102,6 +104,7 @@ class Run:
         self.halt = self.halt or reason
         for question in (self.waiting or {}).values():
             question.settled.set()
+        self.mailbox.release_all()
         return Stopped(self.halt)
 
     async def pace(self, rate: Rate) -> None:

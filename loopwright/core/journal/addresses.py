@@ -18,6 +18,7 @@ FORK = "@fork"
 CALL = "@call"
 AGENT = "@agent"
 DECISION = "@decision"
+WAIT = "@wait"
 OVER = "@over"
 AFTER = "@after"
 

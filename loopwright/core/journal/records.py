@@ -16,6 +16,9 @@ PASSED_OVER = "passed_over"
 DECISION = "decision"
 RACE = "race"
 QUESTION = "question"
+ANSWER = "answer"
+WAIT = "wait"
+WAITED = "waited"
 CHECKPOINT = "checkpoint"
 END = "end"
 TURN = "turn"
@@ -24,7 +27,7 @@ EVIDENCE = "evidence"
 FAILURES = (FAILED, PASSED_OVER)
 LEAF_KINDS = (DONE, UNFINISHED, *FAILURES)
 """Their `usage` is one leaf's own. A composite's failure has `usage_beneath` instead."""
-BY_CHANCE = frozenset({RACE, *FAILURES})
+BY_CHANCE = frozenset({RACE, WAITED, *FAILURES})
 """They may go otherwise another time."""
 CONCLUSIONS = frozenset({DECISION, RACE, END})
 """They rest on the steps before them, and are no steps themselves."""

@@ -64,7 +64,12 @@ class Shapes:
         self.new = {node.path: node for node in outline(root)}
         self._records, self._forking = records, forking
         self._built_in = built_in_types(root._family)
-        fallbacks = {f"{path}/{agent.fallback.name}" for path, agent, _ in walk(root) if agent.fallback is not None}
+        fallbacks = {
+            f"{path}/{substitute.name}"
+            for path, agent, _ in walk(root)
+            for substitute in (agent.fallback, agent._plan.approval.on_denied)
+            if substitute is not None
+        }
         self._before, self._after = _children(self.old, fallbacks), _children(self.new, fallbacks)
         self.compacted = {record.agent for record in records if compact and record.kind == CHECKPOINT}
         """The loops whose early records are gone."""

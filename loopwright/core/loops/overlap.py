@@ -83,8 +83,7 @@ class Overlap:
         if isinstance(sample.error, Paused):
             self._start_up_to(ahead, body, value)  # those that had run ahead have questions and records too
             await self._finish_samples()
-            pauses = [each.error for each in self._samples.values() if isinstance(each.error, Paused)]
-            raise Paused(list({pending.id: pending for pause in pauses for pending in pause.pending}.values()))
+            raise Paused.merged(each.error for each in self._samples.values()) or sample.error
         if isinstance(sample.error, Stopped) and sample.error.reason.type == "denied":
             sample.error = state.outer.stop(sample.error.reason)  # `Scope.stop` put it off until the sample counted
         del self._samples[index]

@@ -35,6 +35,11 @@ def now() -> float:
     return runtime.get().now()
 
 
+def wall_time() -> float:
+    """The Unix time, for deadlines that outlast a process."""
+    return runtime.get().wall_time()
+
+
 def _forwarded(name: str) -> Any:
     return lambda *args, **keywords: getattr(runtime.get(), name)(*args, **keywords)
 
@@ -124,12 +129,15 @@ class Branches:
     Branches take turns in a few tasks, and yet none sees a context variable that another has set.
     """
 
+    on_shrink: Callable[[], None] | None = None
+    """Called when `workers` falls."""
+
     def __init__(self, work: Callable[[int], Awaitable[None]], count: int, limit: int | None) -> None:
         self._runtime = own = runtime.get()
         self._work, limit = own.throttle(work, limit)
         self._count = count
         self._next = 0
-        self._workers = min(count, limit or count)
+        self.workers = min(count, limit or count)
         self._running: dict[int, CancelScope] = {}
         self._errors: list[BaseException] = []
         self._done = own.Event()
@@ -137,18 +145,23 @@ class Branches:
 
     async def run(self) -> None:
         """Return once no branch is left running, also when cancelled."""
-        if not self._workers:
+        if not self.workers:
             return
         if anyio.get_cancelled_exc_class() is asyncio.CancelledError:
             await self._run_in_asyncio_tasks()
         else:
             async with anyio.create_task_group() as group:
-                for _ in range(self._workers):
+                for _ in range(self.workers):
                     group.start_soon(self._take_turns)
                 await self._wait()
         if self._errors:
             # Something above may handle an `Exception`, and a cancellation must not be lost with it.
             raise next((error for error in self._errors if not isinstance(error, Exception)), self._errors[0])
+
+    @property
+    def has_queue(self) -> bool:
+        """Whether some branches can start only once others have ended."""
+        return self._count - self._next > self.workers - len(self._running)
 
     def cancel(self) -> None:
         """Cancel the running branches, and start no more."""
@@ -159,7 +172,7 @@ class Branches:
     async def _run_in_asyncio_tasks(self) -> None:
         # anyio's task group costs several times what a task does, and adds nothing to what `cancel` does here.
         loop = asyncio.get_running_loop()
-        tasks = [loop.create_task(self._take_turns()) for _ in range(self._workers)]
+        tasks = [loop.create_task(self._take_turns()) for _ in range(self.workers)]
         await self._wait()
         while self._errors and not all(task.done() for task in tasks):
             try:
@@ -194,6 +207,8 @@ class Branches:
             self._errors.append(error)
             self.cancel()
         finally:
-            self._workers -= 1
-            if not self._workers:
+            self.workers -= 1
+            if self.on_shrink is not None:
+                self.on_shrink()
+            if not self.workers:
                 self._done.set()

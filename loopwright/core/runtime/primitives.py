@@ -23,6 +23,7 @@ class Runtime:
     """The primitives of asyncio or trio. A subclass gives those of another event loop, such as a workflow's."""
 
     now: Callable[[], float] = staticmethod(time.perf_counter)
+    wall_time: Callable[[], float] = staticmethod(time.time)
     sleep: Callable[[float], Awaitable[None]] = staticmethod(anyio.sleep)
     CancelScope: Callable[..., Any] = anyio.CancelScope
     Event: Callable[..., Any] = anyio.Event

@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_ori
 
 from pydantic import AliasChoices, SecretStr
 
+from loopwright.core.api.agent import Approval
 from loopwright.core.definitions.definition import Definition, family_of
 from loopwright.core.definitions.fields import Code, parse_seconds
 from loopwright.core.definitions.output_types import OutputType
@@ -41,6 +42,8 @@ class Key(NamedTuple):
 
 
 DATA, CODE = Shape("data"), Shape("code")
+APPROVAL = Shape("definition", Approval)
+"""The long form of `needs_approval`, whose key has the shape of its short forms."""
 _PLAIN: dict[Any, Kind] = {str: "text", SecretStr: "text", Path: "path", int: "integer", float: "number"}
 _PLAIN[bool] = "boolean"
 
@@ -81,7 +84,7 @@ def _shape(annotation: Any, metadata: Sequence[Any] = ()) -> Shape:
     if origin is Annotated:
         return _shape(arguments[0], arguments[1:])
     if origin in (Union, types.UnionType):
-        shapes = [_shape(option) for option in arguments if option is not type(None)]
+        shapes = [_shape(option) for option in arguments if option not in (type(None), Approval)]
         if len(shapes) == 1:
             return shapes[0]
         return Shape("code", CODE if Shape("list", CODE) in shapes else None) if CODE in shapes else DATA

@@ -10,7 +10,7 @@ from loopwright.conditions import Condition
 from loopwright.core.api.agent import BaseAgent
 from loopwright.core.definitions.definition import Definition
 from loopwright.declarative.registry import types_of
-from loopwright.declarative.schema.field_types import Shape, keys_of
+from loopwright.declarative.schema.field_types import APPROVAL, Shape, keys_of
 from loopwright.declarative.settings import ModelSettings
 from loopwright.llm.toolset import Toolset
 
@@ -98,6 +98,8 @@ class _Writer:
         keys, properties = keys_of(member), {}
         for name, key in keys.items():
             schema = self.shape(key.shape)
+            if name == "needs_approval":
+                schema = {"anyOf": [{"type": ["boolean", "string", "null"]}, self.shape(APPROVAL)]}
             field = member.model_fields[key.field]
             takes_null = schema and (field.default is None or type(None) in get_args(field.annotation))
             properties[name] = {"anyOf": [*schema.get("anyOf", [schema]), {"type": "null"}]} if takes_null else schema

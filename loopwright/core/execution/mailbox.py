@@ -1,0 +1,97 @@
+"""A run's side of its inbox: the mail that it has fetched, and the waits that stand in place for some."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from typing import TYPE_CHECKING, Any
+
+from loopwright.core.execution.idleness import Lines
+from loopwright.core.runtime import engine
+
+if TYPE_CHECKING:
+    from loopwright.core.execution.waits import Wait
+    from loopwright.core.journal.store import InboxLog, Mail, RunInfo
+
+Topic = tuple[str, str]
+"""A kind of mail, and the signal's name or the question's id."""
+
+
+class Mailbox:
+    """Hands each piece of mail to the oldest wait that accepts it."""
+
+    def __init__(self) -> None:
+        self.log: InboxLog | None = None
+        self.lines = Lines()
+        self.letters: defaultdict[Topic, dict[int, Mail]] = defaultdict(dict)
+        self.waits: defaultdict[Topic | None, dict[Wait, None]] = defaultdict(dict)
+        self.opened_at = -math.inf
+        self.last_status = ""
+        """How the run stood before this session."""
+        self.had_deadline = False
+        self._expected: defaultdict[str, dict[str, float]] = defaultdict(dict)
+        """By signal, when each wait began that the run paused on and that the replay has yet to reach."""
+        self._collected_at = -math.inf
+        self._collecting: engine.Lock | None = None
+
+    def open(self, log: InboxLog | None, earlier: RunInfo) -> None:
+        self.log, self.opened_at, self.last_status = log, engine.wall_time(), earlier.status
+        self.had_deadline = earlier.details.get("wake_at") is not None
+        waits: list[dict[str, Any]] = earlier.details.get("waits", [])
+        for wait in sorted(waits, key=lambda each: each["since"]):
+            self._expected[wait["signal"]][wait["address"]] = wait["since"]
+
+    @property
+    def is_listening(self) -> bool:
+        return self.log is not None and any(topic is not None for topic in self.waits)
+
+    def has_all_until(self, moment: float) -> bool:
+        """Whether the mail that had arrived by `moment` has been fetched."""
+        return self.log is None or self._collected_at >= moment
+
+    async def collect(self, until: float) -> None:
+        """Fetch the mail that had arrived by `until`, and offer it to the waits that stand in place."""
+        if self.log is None or self.has_all_until(until):
+            return
+        self._collecting = self._collecting or engine.Lock()
+        async with self._collecting:  # branches that begin together share one read
+            if self.has_all_until(until):
+                return
+            began = engine.wall_time()
+            arrived = await self.log.mail()
+            self._collected_at = began
+        for mail in arrived:
+            self.letters[mail.kind, mail.name][mail.number] = mail
+        for topic in dict.fromkeys((mail.kind, mail.name) for mail in arrived):
+            self.offer(topic)
+
+    def offer(self, topic: Topic) -> None:
+        for wait in sorted(self.waits.get(topic, ()), key=lambda each: each.since):
+            if self.letters[topic]:
+                wait.look()
+
+    def take(self, mail: Mail) -> None:
+        """Remove mail from the inbox, in the commit of whatever is recorded next."""
+        assert self.log is not None
+        self.letters[mail.kind, mail.name].pop(mail.number, None)
+        self.log.take(mail.number)
+
+    def put_back(self, mail: Mail) -> None:
+        topic = mail.kind, mail.name
+        self.letters[topic] = dict(sorted({**self.letters[topic], mail.number: mail}.items()))
+        self.offer(topic)
+
+    def reach(self, signal: str, address: str) -> None:
+        self._expected[signal].pop(address, None)
+
+    def expects_older(self, signal: str, since: float) -> bool:
+        """Whether a wait for this signal that began before `since` is yet to be reached."""
+        return next(iter(self._expected[signal].values()), math.inf) < since
+
+    def pause_if_all_long(self) -> None:
+        if all(wait.is_long for waits in self.waits.values() for wait in waits):
+            self.release_all()
+
+    def release_all(self) -> None:
+        for wait in [wait for waits in self.waits.values() for wait in waits]:
+            wait.let_go()

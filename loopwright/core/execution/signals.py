@@ -1,0 +1,141 @@
+"""`ctx.wait`: a timer, a signal, or whichever comes first."""
+
+from __future__ import annotations
+
+import datetime
+import math
+from typing import TYPE_CHECKING, Any
+
+from loopwright.core.base.errors import UsageError
+from loopwright.core.base.interrupts import Paused, Stopped, Suspension
+from loopwright.core.base.results import moment_text
+from loopwright.core.base.usage import NO_USAGE
+from loopwright.core.definitions.fields import parse_seconds
+from loopwright.core.execution import invocation
+from loopwright.core.execution.idleness import forks_above
+from loopwright.core.execution.replay import replay_failure
+from loopwright.core.execution.run import logger
+from loopwright.core.execution.waits import Check, Wait, kept_deadline, starts_over
+from loopwright.core.journal.records import WAIT, WAITED
+from loopwright.core.runtime import engine
+from loopwright.core.values.copying import MISSING, copy_value
+
+if TYPE_CHECKING:
+    from loopwright.core.execution.call import Call
+    from loopwright.core.journal.store import Mail
+
+_LONG = 60.0
+"""A stored run pauses on a wait of more seconds than this."""
+_LAST_MOMENT = datetime.datetime(9999, 1, 1, tzinfo=datetime.UTC).timestamp()
+
+
+class _ForSignal(Wait):
+    refusal: str | None = None
+
+    def refuse(self, mail: Mail, problem: str) -> None:
+        self.refusal = f"a signal {mail.name!r} was invalid, and stays in the inbox: {problem}"
+        logger.warning("%s: %s", self.ctx.path, self.refusal)
+
+
+def deadline_of(duration: Any, at: Any, now: float) -> float | None:
+    """The Unix time that a span or a moment stands for, or raise `ValueError`."""
+    if duration is not None and at is not None:
+        raise ValueError("give `duration` or `at`, not both")
+    if duration is not None:
+        try:
+            seconds = float(parse_seconds(duration))
+        except (TypeError, ValueError):
+            seconds = math.nan
+        if not 0 <= seconds < _LAST_MOMENT - now:
+            raise ValueError(f"`duration` takes seconds from 0 up, or a span such as 30s, 2h or 3d, not {duration!r}")
+        return now + seconds
+    if at is None:
+        return None
+    try:
+        moment = datetime.datetime.fromisoformat(at.strip()) if isinstance(at, str) else at
+    except ValueError:
+        moment = None
+    if not isinstance(moment, datetime.datetime) or moment.utcoffset() is None:
+        raise ValueError(f"`at` takes a moment with its time zone, such as 2030-01-31T09:00:00+01:00, not {at!r}")
+    return min(moment.timestamp(), _LAST_MOMENT)
+
+
+def signal_name(name: Any) -> str:
+    """`name`, or raise `ValueError`."""
+    if not isinstance(name, str) or not name.strip():
+        raise ValueError(f"a signal's name is text that is not empty, not {name!r}")
+    return name
+
+
+async def wait(ctx: Call, duration: Any, at: Any, signal: str | None, check: Check, default: Any) -> Any:
+    """Wait at the address of `ctx`, which is a part of a composite's call."""
+    run, journal, now = ctx._scope.run, ctx._scope.run.journal, engine.wall_time()
+    entry = journal and journal.read(ctx)
+    if journal and entry and entry.kind != WAIT:
+        replay_failure(journal, ctx, entry)
+        journal.order.require(ctx, entry.at, is_step=True)
+        return _outcome(entry.value, default)
+    if run.rehearsal is not None:
+        run.rehearsal.stop_at_leaf(ctx)
+    deadline = deadline_of(duration, at, now)
+    if signal is None and deadline is None:
+        raise UsageError("a wait needs a `duration`, an `at` or a `signal`")
+    if signal is not None and signal_name(signal) and run.mailbox.log is None:
+        cure = 'pass store="runs.db"' if journal is None else "use a store with an `Inbox`, such as SqliteStore"
+        raise UsageError(f"nothing could send this run the signal {signal!r}: {cure}")
+    if run.halt is not None:
+        raise Stopped(run.halt)
+    if journal is not None and ctx._scope.lane.live is None:
+        ctx._scope.lane.live = ctx.path
+        if journal.resuming:
+            journal.order.require(ctx, run.clock.elapsed, is_step=True)
+
+    earlier = entry.value if entry and not starts_over(ctx, entry.value) else {}
+    facts = {"signal": signal, "since": earlier.get("since", now), "deadline": kept_deadline(earlier, deadline)}
+    topic = None if signal is None else ("signal", signal)
+    waiting = _ForSignal(ctx, topic, check, facts["since"], facts["deadline"], is_resumed=bool(earlier))
+    await waiting.catch_up()
+    if signal is not None:
+        run.mailbox.reach(signal, ctx._address)
+    if not waiting.has_ended:
+        await _stay_or_pause(ctx, waiting, facts, is_recorded=all(earlier.get(k, ...) == v for k, v in facts.items()))
+
+    if waiting.expired and signal is not None and default is MISSING:
+        if journal is not None:
+            journal.write(ctx, "", WAIT, {**facts, "closed": "expired"})
+        problem = f"no signal {signal!r} came by {moment_text(facts['deadline'])}. Give a `default` to go on without"
+        failure = invocation.failure_at(ctx, TimeoutError(problem))
+        failure._origins.append((ctx, NO_USAGE))
+        raise failure
+    if not waiting.expired:
+        facts["value"] = waiting.value
+    if journal is not None:
+        journal.write(ctx, "", WAITED, facts)
+        if waiting.mail is not None:
+            run.mailbox.take(waiting.mail)
+    return _outcome(facts, default)
+
+
+async def _stay_or_pause(ctx: Call, waiting: _ForSignal, facts: dict[str, Any], *, is_recorded: bool) -> None:
+    run, journal, deadline = ctx._scope.run, ctx._scope.run.journal, waiting.deadline
+    is_long = deadline is None or deadline - waiting.since > _LONG + 1e-3
+    waiting.is_long = is_long and journal is not None and run.executor.pauses_on_waits
+    if journal is not None and not is_recorded:
+        journal.write(ctx, "", WAIT, facts)
+    if not (waiting.is_long and _blocks_others(ctx)):
+        if journal is not None and not is_recorded:
+            await journal.commit(ctx)
+        await waiting.stand()
+    if not waiting.has_ended:
+        suspension = Suspension(ctx._address, ctx.path, facts["signal"], waiting.since, deadline, waiting.refusal)
+        raise Paused([], [suspension]) if run.halt is None else Stopped(run.halt)
+
+
+def _blocks_others(ctx: Call) -> bool:
+    """Whether the call takes up a place that a branch or a sample could start in."""
+    is_sample = any(loop._is_independent for loop in ctx._scope.enclosing_loops())
+    return is_sample or any(fork._branches and fork._branches.has_queue for fork, _ in forks_above(ctx))
+
+
+def _outcome(facts: dict[str, Any], default: Any) -> Any:
+    return facts["value"] if "value" in facts else None if default is MISSING else copy_value(default)
