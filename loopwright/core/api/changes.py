@@ -16,7 +16,7 @@ from loopwright.core.execution.rehearsal import Rehearsal
 from loopwright.core.execution.run import Run
 from loopwright.core.execution.scope import Scope
 from loopwright.core.journal import records, wiring
-from loopwright.core.journal.addresses import CHECKPOINT, LOOKALIKES, OUTLINE, PATCHES, START, WIRING
+from loopwright.core.journal.addresses import CHECKPOINT, END, LOOKALIKES, OUTLINE, PATCHES, START, WIRING
 from loopwright.core.journal.journal import Journal
 from loopwright.core.journal.lookalikes import likenesses, moves
 from loopwright.core.journal.memory_log import MemoryLog
@@ -75,18 +75,18 @@ async def require_fit(
     unread = Unread(filter(records.is_step, standing))
     rehearsal = Rehearsal(agent, unread, shapes, read(store, log, WIRING, None), forking=forking)
     _require_comparable(shapes, rehearsal.rewired, info)
-    # A checkpoint would hide a change within its loop, and then hold what the old code made.
-    altered = [f"{path}/" for path in shapes.differences()]
-    altered += [f"{key}/" if set(options) & {*wiring.CODE} else key for key, options in rehearsal.rewired.items()]
-    hiding = [
-        record.address
-        for record in (() if compact else standing)
-        if record.address.endswith(CHECKPOINT) and any(path.startswith(f"{record.agent}/") for path in altered)
-    ]
-    for address in hiding:
-        log.drop(address, beneath=True)
+    recoded = {key for key, options in rehearsal.rewired.items() if set(options) & {*wiring.CODE}}
+    altered = [*rehearsal.rewired, *(f"{path}/" for path in shapes.differences() | recoded)]
+    outdated = []
+    for record in () if compact else standing:
+        if record.address.endswith(CHECKPOINT) and any(path.startswith(f"{record.agent}/") for path in altered):
+            log.drop(record.address, beneath=True)  # it would hide the change
+            # If a record follows it, the rehearsal shows that the iterations before it are as they were.
+            loop, saved = record.address.removesuffix(CHECKPOINT), store.decode(record.data)["snapshot"]
+            if record.agent in recoded or not (log.get(loop + END) or unread.holds(f"{loop}/{saved['iteration']}")):
+                outdated.append(record.address)
     await _rehearse(store, agent, MemoryLog(info, log.records()), rehearsal, run, forking=forking)
-    return hiding + rehearsal.outdated
+    return outdated + rehearsal.outdated
 
 
 def _stands(store: Store, record: Record) -> bool:
