@@ -257,6 +257,13 @@ def test_a_composite_of_ones_own_may_change_if_it_gives_what_it_gave(steps, stor
     assert go_on(top(Scaling(steps("add"), factor=2, label="new"), WAIT), paused, store).output == 3
 
 
+def test_a_failure_that_was_handled_rests_on_its_input_too(steps, store):
+    def workflow(factor):
+        return top(Scaling(steps("invert", lambda n: 1 / n), factor=factor, fallback=abs), WAIT)
+
+    refused(workflow(2), workflow(0).run_sync(1, store=store), store, "the record of top/scaling/invert")
+
+
 def test_a_fork_may_change_the_wiring_only_from_its_point_on(steps, store):
     def workflow(mapping):
         return top(steps("a"), steps("b", input_mapping=mapping), steps("c"))

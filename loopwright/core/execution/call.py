@@ -52,6 +52,8 @@ class Call:
     _is_race = False
     _lines: Lines | None = None
     _wrote: Mapping[str, str] = {}
+    _given: str | None = None
+    """With `_wrote`, the digests that `evidence` keeps for this call's records."""
     _repeat: int | None = None
     """Set on a call that stands for a run of its own: which repeat of its input it is."""
 

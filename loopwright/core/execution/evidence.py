@@ -24,10 +24,16 @@ if TYPE_CHECKING:
     from loopwright.core.execution.loop_frame import LoopFrame
 
 
-def given_to(ctx: Call, value: Any) -> dict[str, Any]:
-    """For a leaf's record: what it is given, if a user's composite chose that."""
+def given_to(ctx: Call, value: Any) -> str | None:
+    """A digest of what a call is given, if a user's composite chose that."""
     caller = _user_composite_above(ctx)
-    return {} if caller is None else {"given": quick_digest([value, _writes_of(caller)])}
+    return None if caller is None else quick_digest([value, _writes_of(caller)])
+
+
+def of_leaf(journal: Journal, ctx: Call) -> dict[str, Any]:
+    """What the record of a leaf's outcome or failure adds."""
+    totals = totals_read(ctx._scope.loop) if journal.keeps_evidence else {}
+    return totals if ctx._given is None else {"given": ctx._given, **totals}
 
 
 def totals_read(loop: LoopFrame | None) -> dict[str, Any]:
@@ -45,7 +51,7 @@ def compare(ctx: Call, value: Any, recorded: Mapping[str, Any], loop: LoopFrame 
     if (rehearsal := ctx._scope.run.rehearsal) is None:
         return
     caller = _user_composite_above(ctx) if "given" in recorded else None
-    if caller and rehearsal.is_recoded(caller) and given_to(ctx, value)["given"] != recorded["given"]:
+    if caller and rehearsal.is_recoded(caller) and given_to(ctx, value) != recorded["given"]:
         rehearsal.require_unused(caller, "input or state", ctx.path)
     while loop is not None:
         total = recorded.get("totals", {}).get(str(loop._depth))
@@ -85,7 +91,7 @@ def is_needed(ctx: Call) -> bool:
 async def execute(value: Any, ctx: Call) -> Any:
     """Run a composite, noting what it is given and what it gives."""
     if (caller := _user_composite_above(ctx)) is not None:
-        _note(ctx, GIVEN, given_to(ctx, value)["given"], caller, "input or state")
+        _note(ctx, GIVEN, given_to(ctx, value), caller, "input or state")
     try:
         output = await ctx._plan.execute(value, ctx)
     except LoopExit as leaving:

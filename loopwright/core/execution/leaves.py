@@ -69,9 +69,9 @@ async def _replay_or_run(ctx: Call, value: Any) -> Any:
     outcome: Outcome | None = None
     starts = 0
     if journal is not None and entry is not None:
+        if scope.run.rehearsal is not None:
+            evidence.compare(ctx, value, entry.value, scope.loop)
         if entry.kind != UNFINISHED:
-            if scope.run.rehearsal is not None:
-                evidence.compare(ctx, value, entry.value, scope.loop)
             replay_failure(journal, ctx, entry)
             journal.order.require(ctx, entry.at, is_step=True)
             scope.meter.add(spent := usage_in(entry.value))
@@ -89,7 +89,8 @@ async def _replay_or_run(ctx: Call, value: Any) -> Any:
         scope.lane.live = ctx.path
         if journal.resuming:
             journal.order.require(ctx, scope.run.clock.elapsed, is_step=True)
-    given = evidence.given_to(ctx, value) if journal is not None and journal.keeps_evidence else None
+    if journal is not None and journal.keeps_evidence:
+        ctx._given = evidence.given_to(ctx, value)
     started = engine.now()
     key = caching.key_of(ctx, value) if ctx._plan.cache and outcome is None else None
     if key is not None:
@@ -100,7 +101,7 @@ async def _replay_or_run(ctx: Call, value: Any) -> Any:
         key = None
     if journal is not None:
         whole = outcome if ctx._spent is NO_USAGE else {**outcome, "usage": ctx._spent._pack()}
-        if given is not None and (found := given | evidence.totals_read(scope.loop)):
+        if found := evidence.of_leaf(journal, ctx):
             whole = whole | found
         try:
             journal.write(ctx, "", "done", whole, engine.now() - started)
@@ -181,6 +182,8 @@ def _note_unfinished(ctx: Call, journal: Journal, **facts: Any) -> None:
         facts["partial"] = partial
     if not ctx._plan.repeatable:
         journal.risks[ctx] = {"starts": facts["starts"], "unknown": facts["unknown"]}
+    if facts["unknown"]:
+        facts |= evidence.of_leaf(journal, ctx)
     journal.write(ctx, "", UNFINISHED, {**facts, "usage": ctx._spent._pack()}, ctx._seconds)
 
 

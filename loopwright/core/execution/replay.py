@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from loopwright.core.base.errors import WorkflowChanged
 from loopwright.core.base.interrupts import Fatal, StepFailed
 from loopwright.core.base.usage import Usage
+from loopwright.core.execution import evidence
 from loopwright.core.journal.addresses import PASSED, TRY
 from loopwright.core.journal.journal import Entry, Journal
 from loopwright.core.journal.records import FAILED, FAILURES, PASSED_OVER, usage_in
@@ -22,7 +23,7 @@ def write_failure(journal: Journal, ctx: Call, failure: StepFailed, *, passed_ov
     error = {"path": failure.path, "kinds": failure._kinds, "message": failure.message}
     for origin, usage in failure._origins:
         if origin._plan.leaf:
-            spent = {**journal.risks.get(origin, {}), "usage": usage._pack()}
+            spent = {**journal.risks.get(origin, {}), **evidence.of_leaf(journal, origin), "usage": usage._pack()}
         else:
             spent = {"usage_beneath": settle_usage(journal, origin, usage)}
         journal.write(origin, "", kind, {"error": error, **spent}, origin._seconds)
