@@ -13,10 +13,8 @@ from pathlib import Path
 
 from loopwright.core.api.opening import StoreLike
 from loopwright.core.base.errors import UsageError
-from loopwright.debugger.evaluation import summarize_case, summarize_evaluation
 from loopwright.debugger.reading import to_json
 from loopwright.debugger.summary import summarize
-from loopwright.evaluation.running import start_of
 from loopwright.store import open_store
 
 STATIC = Path(__file__).with_name("static")
@@ -73,6 +71,10 @@ def report(run_id: str, *, store: StoreLike, case: int | None = None) -> Report:
     if isinstance(store, str | os.PathLike):
         with open_store(store, create=False) as opened:
             return report(run_id, store=opened, case=case)
+    # Imported here, since they bring numpy, which `loopwright show` can do without.
+    from loopwright.debugger.evaluation import summarize_case, summarize_evaluation
+    from loopwright.evaluation.running import start_of
+
     if case is not None:
         data = summarize_case(store, run_id, case)
     else:

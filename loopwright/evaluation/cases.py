@@ -27,6 +27,10 @@ def read_cases(
     source, is_table = "cases", False
     if isinstance(given, str | os.PathLike):
         source, is_table, given = str(given), Path(given).suffix.lower() in (".csv", ".tsv"), read(given)
+    if hasattr(given, "columns") and hasattr(given, "to_dict"):
+        raise UsageError(
+            'give a data frame as a list of dicts: frame.to_dict("records"), or in Polars frame.to_dicts()'
+        )
     dataset = _fields(given) if hasattr(given, "cases") or isinstance(given, Mapping) else {"cases": given}
     listed = dataset.get("cases")
     if (

@@ -227,6 +227,8 @@ class _Case(BaseAgent):
             finally:
                 work.rows[input] = {"usage": meter.total}
             outcome |= {"usage": meter.total, "recording": recorder and recorder.finish()}
+            if outcome["recording"]:  # a loop that timed out leaves no count
+                outcome["iterations"] = max(outcome["iterations"], len(outcome["recording"]["frames"]))
             ctx.records.put("outcome", outcome)
         work.rows[input] = row = dict(outcome)
         (meter := start_meter(ctx)).add(scored.get("scoring_usage", NO_USAGE))
@@ -247,7 +249,7 @@ class _Case(BaseAgent):
             if (key := (scorer.name, fingerprint(output))) not in known:
                 try:  # a judge's failure is recorded, so a later try has keys of its own
                     known[key] = await scorer.score(output, case, ctx, f"score{next(numbers)}{'+' * tries}")
-                except Exception as error:
+                except (Exception, SystemExit) as error:
                     cause = error.summary if isinstance(error, StepFailed) else f"{type(error).__name__}: {error}"
                     raise _Unscored(f"the scorer {scorer.name!r} failed on {output!r:.80}: {cause}") from error
             return known[key]

@@ -56,11 +56,11 @@ class Scorer:
             self.needs_expected = self.takes_expected = "state.expected" in call.prompt
             return
         try:
-            parameters = dict(inspect.signature(call).parameters)
-            self._takes_input = "input" in list(parameters)[1:] and bool(parameters.pop("input"))
-            second = [each for each in parameters.values() if each.kind < each.KEYWORD_ONLY][1:2]
-            self.needs_expected, self.takes_expected = call is match, bool(second)
-            inspect.signature(call).bind(*[None] * (1 + len(second)), **{"input": None} if self._takes_input else {})
+            self._signature = inspect.signature(call)
+            if any(each.kind is each.VAR_POSITIONAL for each in self._signature.parameters.values()):
+                self._signature = inspect.signature(match)  # as a decorator's wrapper has
+            self._roles = _roles(self._signature)
+            self.needs_expected, self.takes_expected = call is match, "expected" in self._roles.values()
         except (TypeError, ValueError):
             raise UsageError(
                 f"the scorer {name!r} must be an LlmJudge, or a function of (output, expected), and `input` if need be"
@@ -70,16 +70,28 @@ class Scorer:
         """The score of one output. A judge's call is recorded under `key`."""
         if self.is_judge:
             return float(await self._call.holds(self._call.initialize(), _Judged(output, case, ctx, key)))
-        given = copy_value([output, case.get("expected")][: 1 + self.takes_expected])
-        call = functools.partial(
-            self._call, *given, **{"input": copy_value(case["input"])} if self._takes_input else {}
-        )
+        values, bound = {**case, "output": output}, self._signature.bind_partial()
+        bound.arguments.update({name: copy_value(values.get(role)) for name, role in self._roles.items()})
+        call = functools.partial(self._call, *bound.args, **bound.kwargs)
         value = await maybe_await(
             call() if self._call is match or is_async(self._call) else await engine.in_thread(call)
         )
         if not isinstance(value, numbers.Real | numpy.bool_) or not 0 <= float(value) <= 1:
             raise ValueError(f"it gave {preview(repr(value), 80)}, not true, false or a number from 0 to 1")
         return float(value)
+
+
+def _roles(signature: inspect.Signature) -> dict[str, str]:
+    """What each parameter gets: what its name says, or else the output and then, unless it is optional, `expected`."""
+    roles = {name: name for name in ("output", "expected", "input") if name in signature.parameters}
+    left = [role for role in ("output", "expected") if role not in roles]
+    for name, each in signature.parameters.items():
+        is_wanted = each.default is each.empty or left[:1] == ["output"]
+        if name not in roles and is_wanted and each.kind is not each.VAR_KEYWORD:
+            roles[name] = left.pop(0) if left else ""
+    if "output" in left or "" in roles.values():
+        raise TypeError
+    return roles
 
 
 def scorers_from(given: Scorers | None) -> list[Scorer]:

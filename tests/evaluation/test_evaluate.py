@@ -115,10 +115,10 @@ def test_repeating_a_case_does_not_pass_for_more_cases():
     assert evaluate_sync(double, cases, repeat=20).scores == evaluate_sync(double, cases).scores
 
 
-@pytest.mark.parametrize("value", [1.5, -0.1, math.nan, None, "1", [1], ZeroDivisionError("no")])
+@pytest.mark.parametrize("value", [1.5, -0.1, math.nan, None, "1", [1], ZeroDivisionError("no"), SystemExit(0)])
 def test_a_scorers_fault_is_never_a_score_and_mending_it_runs_no_case_again(value, tmp_path):
     def faulty(output, expected):
-        if isinstance(value, Exception) and output == 4:
+        if isinstance(value, BaseException) and output == 4:
             raise value
         return value if output == 4 else numpy.True_
 
@@ -158,6 +158,21 @@ async def test_scorers_may_be_async_and_read_the_input():
 
 
 @pytest.mark.parametrize(
+    "scorer",
+    [
+        lambda got, wanted: (got, wanted) == (2, 5),
+        lambda expected, output: (output, expected) == (2, 5),
+        lambda input, got: (input, got) == (1, 2),
+        lambda got, /, input, *, expected=None: (input, got, expected) == (1, 2, 5),
+        lambda *given: given == (2, 5),
+        lambda got, limit=3: (got, limit) == (2, 3),
+    ],
+)
+def test_a_scorers_parameters_get_what_their_names_say(scorer):
+    assert evaluate_sync(double, [{"input": 1, "expected": 5}], scorers=scorer).cases[0].scores == {"score": 1}
+
+
+@pytest.mark.parametrize(
     ("cases", "problem"),
     [
         ([], "holds no cases"),
@@ -177,7 +192,15 @@ def test_doubtful_cases_are_refused(cases, problem, scorer):
 
 
 @pytest.mark.parametrize(
-    "options", [{"repeat": 0}, {"concurrency": 1.5}, {"scorers": {}}, {"scorers": "match"}, {"by_iteration": True}]
+    "options",
+    [
+        {"repeat": 0},
+        {"concurrency": 1.5},
+        {"scorers": {}},
+        {"scorers": "match"},
+        {"scorers": lambda a, b, c: 1},
+        {"by_iteration": True},
+    ],
 )
 def test_bad_options_are_refused(options):
     with pytest.raises(UsageError):

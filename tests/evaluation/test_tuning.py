@@ -129,6 +129,15 @@ def test_samples_that_run_ahead_do_not_blur_each_others_cost():
     assert "up to 2" in three.tune().notes[0]
 
 
+def test_the_curve_shows_what_a_loop_had_before_it_timed_out():
+    async def stalling(number):
+        await anyio.sleep(60 * (number == 2))
+        return number + 1
+
+    report = evaluate_sync(LoopAgent(stalling, timeout=0.5), [{"input": 0, "expected": 2}])
+    assert [point.scores["match"].mean for point in report.by_iteration] == [0, 1] and report.failures
+
+
 def test_only_a_full_set_of_samples_is_shuffled():
     reports = {name: evaluated(LOOPS[name]) for name in ("vote", "consensus", "while")}
     differs = [report.tune().frontier != report.tune(shuffle=False).frontier for report in reports.values()]
