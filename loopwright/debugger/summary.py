@@ -29,7 +29,7 @@ _UNENDED = {
 
 
 def overview(info: RunInfo) -> dict[str, Any]:
-    """What is known of a run without reading its journal. Its figures are None unless its last session gave them."""
+    """What is known of a run without reading its journal. Its figures are None unless its last stretch gave them."""
     details = info.details
     ending = details if details.get("message") and info.status not in ("running", "crashed") else {}
     return {
@@ -100,7 +100,7 @@ def _series(times: list[float], values: list[Any]) -> list[list[float]]:
 
 
 def _resources(rows: list[list[float]]) -> dict[str, Any]:
-    # Between two sessions the running time stands still, and what the process did then was not this run's doing.
+    # Between two stretches the running time stands still, and what the process did then was not this run's doing.
     pairs = [(a, b) for a, b in pairwise(rows) if a[1] == b[1] and 0 < b[2] - a[2] < 2 * (b[0] - a[0])]
     busy = [(b[0], 100 * (b[3] - a[3]) / (b[2] - a[2])) for a, b in pairs]
     return {

@@ -19,7 +19,7 @@ from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
-from loopwright.core.api import opening, session, streaming
+from loopwright.core.api import opening, runner, streaming
 from loopwright.core.api.agent import BaseAgent
 from loopwright.core.api.options import Request, check_request
 from loopwright.core.base import events
@@ -103,7 +103,7 @@ class Remote:
         _check(Request(state=state, run_id=run_id), model)
         source, run_id = self._catalog.source, run_id or uuid.uuid4().hex[:12]
         store = MemoryStore(self._catalog.values)
-        start = source.input if input is MISSING else input, session.own_copy({**source.state, **(state or {})})
+        start = source.input if input is MISSING else input, runner.own_copy({**source.state, **(state or {})})
         await opening.create(cast(Store, store), agent, run_id, *start, {"file": source.file} if source.file else {})
         store.log.info = dataclasses.replace(store.log.info, created=time.time())
         with runs.translate_errors(self._client):

@@ -13,7 +13,7 @@ from temporalio.exceptions import ApplicationError
 
 from loopwright.core.api.context import Context
 from loopwright.core.api.options import Request
-from loopwright.core.api.session import Ending, Session
+from loopwright.core.api.runner import Ending, Runner
 from loopwright.core.base import events
 from loopwright.core.base.errors import InvalidAnswer, LoopwrightError, RunFailed, WorkflowChanged, hint
 from loopwright.core.base.results import Result
@@ -34,7 +34,7 @@ REPORTED = frozenset({events.Progress, events.GuardWarning, events.Retrying})
 _EVENTS_KEPT = 100
 
 
-class _Session(Session):
+class _Runner(Runner):
     run: DispatchingRun
 
     def __init__(self, host: HostedAgent, request: dict[str, Any], log: MemoryLog) -> None:
@@ -75,7 +75,7 @@ class RunWorkflow:
     def __init__(self) -> None:
         self._runtime = WorkflowRuntime()
         """Queries and signals have tasks of their own, so each that reaches into the run sets it too."""
-        self._session: _Session | None = None
+        self._runner: _Runner | None = None
         self._log: MemoryLog | None = None
         self._events: collections.deque[tuple[int, events.Event]] = collections.deque(maxlen=_EVENTS_KEPT)
         self._asked: set[str] = set()
@@ -90,22 +90,22 @@ class RunWorkflow:
         self._verdicts[:0] = request.get("verdicts", ())
         try:
             self.host.catalog.require_same(request["definition"])
-            self._session = session = _Session(self.host, request, log)
-            session.run.listen(self._note, REPORTED | {events.Question})
-            await self._execute(session, request["trace"])
+            self._runner = runner = _Runner(self.host, request, log)
+            runner.run.listen(self._note, REPORTED | {events.Question})
+            await self._execute(runner, request["trace"])
             ending: dict[str, Any] = {}
         except RunFailed as failure:
             ending = {"failed_at": failure.path, "error": failure.__cause__ and describe_error(failure.__cause__)}
         except LoopwrightError as error:
-            if isinstance(error, WorkflowChanged) and self._session is None and workflow.unsafe.is_replaying():
+            if isinstance(error, WorkflowChanged) and self._runner is None and workflow.unsafe.is_replaying():
                 raise  # another worker accepted this execution, and Temporal offers it again until such a one takes it
             ending = {"error": describe_error(error)}
             if log.info.status == "running":
                 log.update("failed", {**log.info.details, "message": str(error)})
-        result = None if self._session is None else self._session.result
+        result = None if self._runner is None else self._runner.result
         try:
-            if not ending and self._session and self._session.hands_over and not self._session.run.cancelled:
-                workflow.continue_as_new(self._next_request(request, self._session.run, log))
+            if not ending and self._runner and self._runner.hands_over and not self._runner.run.cancelled:
+                workflow.continue_as_new(self._next_request(request, self._runner.run, log))
             text = self._final_message(ending, result, log, request["limit"])
         except LoopwrightError as error:
             ending, text = self._unsent(error, result, log)
@@ -113,19 +113,19 @@ class RunWorkflow:
             raise ApplicationError(log.info.details["message"][:2000], text, type="RunFailed", non_retryable=True)
         return text
 
-    async def _execute(self, session: _Session, trace: dict[str, str]) -> None:
+    async def _execute(self, runner: _Runner, trace: dict[str, str]) -> None:
         async def work() -> None:
             with tracing.continuing(trace):
-                async with session.opened():
-                    await session.execute()
+                async with runner.opened():
+                    await runner.execute()
 
-        # In a task of its own, so that Temporal's cancellation reaches the steps through the session, in order.
+        # In a task of its own, so that Temporal's cancellation reaches the steps through the runner, in order.
         task = asyncio.create_task(work())
         while not task.done():
             try:
                 await workflow.wait([task])
             except asyncio.CancelledError:
-                session.cancel()
+                runner.cancel()
         task.result()
 
     async def _note(self, event: events.Event) -> None:
@@ -173,7 +173,7 @@ class RunWorkflow:
         return ending, pack({**ending, **rest, "journal": {**log.dump(), "records": []}})
 
     def _waiting(self) -> dict[str, LiveQuestion]:
-        return self._session.run.unanswered if self._session else {}
+        return self._runner.run.unanswered if self._runner else {}
 
     @workflow.query
     def news(self, after: int) -> str:
@@ -186,14 +186,14 @@ class RunWorkflow:
         """The run as it stands, without its records if it is longer than `limit`."""
         engine.runtime.set(self._runtime)
         assert self._log is not None
-        dumped, session = self._log.dump(), self._session
-        if session is not None and session.root is not None and session.result is None:
+        dumped, runner = self._log.dump(), self._runner
+        if runner is not None and runner.root is not None and runner.result is None:
             progress = next((e for _, e in reversed(self._events) if isinstance(e, events.Progress)), None)
             total = f" of {progress.total:,}" if progress and progress.total is not None else ""
             dumped["info"]["details"] |= {
                 "message": f"{progress.path} has done {progress.iteration:,}{total}." if progress else "",
-                "elapsed": session.run.clock.elapsed,
-                "usage": dataclasses.asdict(session.usage),
+                "elapsed": runner.run.clock.elapsed,
+                "usage": dataclasses.asdict(runner.usage),
                 "pending": [summarize_question(question.pending) for question in self._waiting().values()],
             }
         text = pack(dumped)
@@ -220,10 +220,10 @@ class RunWorkflow:
         return dict(self._verdicts).get(receipt)
 
     def _may_yet_ask(self, identity: str) -> bool:
-        if self._session is None or self._log is None:
+        if self._runner is None or self._log is None:
             return True
         was_asked = any(self.host.catalog.values.decode(r.data)["id"] == identity for r in self._log.questions())
-        return was_asked and (self._session.run.halt is HANDOVER or identity not in self._asked)
+        return was_asked and (self._runner.run.halt is HANDOVER or identity not in self._asked)
 
     @workflow.signal
     def leave_pending(self, identity: str) -> None:

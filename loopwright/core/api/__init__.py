@@ -1,1 +1,1 @@
-"""The user-facing classes: `BaseAgent`, `Context`, and the session that runs an agent."""
+"""The user-facing classes: `BaseAgent`, `Context`, and the runner that runs an agent."""

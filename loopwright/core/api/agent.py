@@ -16,7 +16,7 @@ from loopwright.core.api.context import Context
 from loopwright.core.api.naming import check_name, name_children
 from loopwright.core.api.opening import StoreLike
 from loopwright.core.api.options import ForkOptions, Request, ResumeOptions, RunOptions, Source, request_of
-from loopwright.core.api.session import Session
+from loopwright.core.api.runner import Runner
 from loopwright.core.base.errors import UsageError
 from loopwright.core.base.events import Event
 from loopwright.core.base.interrupts import Reason
@@ -209,9 +209,9 @@ class BaseAgent(Definition):
             raise ValueError(f"{what} applies to {to}, and {self.name} holds none")
 
     async def _run(self, request: Request) -> Result:
-        session = Session(self, request)
-        async with session.opened():
-            return await session.execute()
+        runner = Runner(self, request)
+        async with runner.opened():
+            return await runner.execute()
 
     @classmethod
     def _from_shorthand(cls, value: Any, context: Any) -> Any:

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from loopwright.core.execution.run import Run
 
 StoreLike = Store | str | os.PathLike[str]
-_OF_ONE_SESSION = ("stop_reason", "iterations", "errors", "usage", "output", "wake_at", "waits")
+_OF_ONE_STRETCH = ("stop_reason", "iterations", "errors", "usage", "output", "wake_at", "waits")
 """Details that say how the run last ended, and are out of date once it goes on."""
 CRASH_COUNT = ("crashes", "crashed_after")
 """Details that count a run's crashes since it last got further."""
@@ -89,7 +89,7 @@ async def resume(
     """Take a run over. If anything is refused, the run is left as it was."""
     log = await store.claim(run.id)
     try:
-        lasting = {name: value for name, value in log.info.details.items() if name not in _OF_ONE_SESSION}
+        lasting = {name: value for name, value in log.info.details.items() if name not in _OF_ONE_STRETCH}
         details = {**lasting, **details, "pending": [], "message": ""}
         if (last := log.last()) is not None:
             details["elapsed"] = max(details.get("elapsed", 0.0), last.at)

@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Iterable
 from typing import TYPE_CHECKING, Any
 
 from loopwright.core.api.options import Request
-from loopwright.core.api.session import Session
+from loopwright.core.api.runner import Runner
 from loopwright.core.base import events
 from loopwright.core.base.errors import InvalidAnswer, LoopwrightError, UsageError, hint
 from loopwright.core.base.results import Result
@@ -48,8 +48,8 @@ class BaseRunStream(AsyncIterator[events.Event]):
 class RunStream(BaseRunStream):
     """Iterate it for the run's events. If the run fails, the iteration ends by raising `RunFailed`."""
 
-    def __init__(self, session: Session) -> None:
-        self._session = session
+    def __init__(self, runner: Runner) -> None:
+        self._runner = runner
         self._on_loop = engine.from_any_thread()
         self._backlog: collections.deque[events.Event] = collections.deque()
         self._room = engine.Semaphore(_BACKLOG, fast_acquire=True)
@@ -60,22 +60,22 @@ class RunStream(BaseRunStream):
     @property
     def run_id(self) -> str:
         """The run's id."""
-        return self._session.run.id
+        return self._runner.run.id
 
     @property
     def usage(self) -> Usage:
         """What the run has spent so far."""
-        return self._session.usage
+        return self._runner.usage
 
     def cancel(self) -> None:
         """End the run as `cancelled`, interrupting its steps. It may be called from any thread."""
         if not self._ended.is_set():
             with contextlib.suppress(engine.LoopClosed):  # it ended meanwhile
-                self._on_loop(self._session.cancel)
+                self._on_loop(self._runner.cancel)
 
     def answer(self, id: str, value: Any) -> None:
         """Answer a `Question`. A refused answer raises `InvalidAnswer`, and the question goes on waiting."""
-        waiting = self._session.run.waiting
+        waiting = self._runner.run.waiting
         if waiting is None:
             raise UsageError("this run pauses at a question: resume it with `answers`, or stream with wait=True")
 
@@ -88,11 +88,11 @@ class RunStream(BaseRunStream):
 
     def is_waiting(self, id: str) -> bool:
         """Whether a `Question` still waits. It does not once its branch is cancelled, as when another wins a race."""
-        return id in (self._session.run.waiting or ())
+        return id in (self._runner.run.waiting or ())
 
     def leave_pending(self, id: str) -> None:
         """Stop waiting for the answer to a `Question`, so that the run pauses on it."""
-        if question := (self._session.run.waiting or {}).get(id):
+        if question := (self._runner.run.waiting or {}).get(id):
             self._on_loop(question.settled.set)
 
     async def __anext__(self) -> events.Event:
@@ -103,21 +103,21 @@ class RunStream(BaseRunStream):
             self._arrival = self._arrival or engine.Event()
             await self._arrival.wait()
         event = self._backlog.popleft()
-        self._session.run.reports.note_read(event)
+        self._runner.run.reports.note_read(event)
         if not isinstance(event, events.RunStarted | events.RunFinished):  # these two never wait for room
             self._room.release()
         return event
 
     def _result_if_ended(self) -> Result | None:
-        return self._session.result
+        return self._runner.result
 
     async def _send(self, event: events.Event) -> None:
-        if not self._session.run.cancelled:  # else waiting would turn a failure on its way up into a cancellation
+        if not self._runner.run.cancelled:  # else waiting would turn a failure on its way up into a cancellation
             await self._room.acquire()
         self._deliver(event)
 
     def _deliver(self, event: events.Event | None) -> None:
-        if event is not None and type(event) in self._session.run.wanted:
+        if event is not None and type(event) in self._runner.run.wanted:
             self._backlog.append(event)
         if self._arrival is not None:
             self._arrival.set()
@@ -126,12 +126,12 @@ class RunStream(BaseRunStream):
     async def _work(self, name: str) -> None:
         self._deliver(events.RunStarted(name, self.run_id))
         try:
-            await self._session.execute()
+            await self._runner.execute()
         except Exception as error:
             self._error = error
         finally:
             self._ended.set()
-            result = self._session.result
+            result = self._runner.result
             self._deliver(None if result is None else events.RunFinished(name, result))
 
     def _raise_error(self) -> None:
@@ -142,12 +142,12 @@ class RunStream(BaseRunStream):
 
 def has_ended(stream: RunStream) -> bool:
     """Whether the run has its result."""
-    return stream._session.result is not None
+    return stream._runner.result is not None
 
 
 def run_of(stream: RunStream) -> Run:
     """The engine's state of the run, for a host that serves it to others."""
-    return stream._session.run
+    return stream._runner.run
 
 
 def event_kinds(only: Iterable[type[events.Event]] | None) -> frozenset[type[events.Event]]:
@@ -180,16 +180,16 @@ async def stream(
     agent: BaseAgent, request: Request, only: Iterable[type[events.Event]] | None, wait: bool | None
 ) -> AsyncIterator[RunStream]:
     """Run in a task of its own for as long as the block lasts."""
-    session = Session(agent, request)
-    run = RunStream(session)
+    runner = Runner(agent, request)
+    run = RunStream(runner)
     kinds = event_kinds(only)
     if request.store is None if wait is None else wait:
         if only is None or events.Question in kinds:
-            session.run.waiting = {}
+            runner.run.waiting = {}
         elif wait:
             raise UsageError("wait=True needs `Question` among the events in `only`")
-    session.run.listen(run._send, kinds)
-    async with session.opened(), _reports_kept(session.run), engine.alongside(lambda: run._work(agent.name)):
+    runner.run.listen(run._send, kinds)
+    async with runner.opened(), _reports_kept(runner.run), engine.alongside(lambda: run._work(agent.name)):
         try:
             yield run
         finally:

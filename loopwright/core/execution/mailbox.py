@@ -27,7 +27,7 @@ class Mailbox:
         self.waits: defaultdict[Topic | None, dict[Wait, None]] = defaultdict(dict)
         self.opened_at = -math.inf
         self.last_status = ""
-        """How the run stood before this session."""
+        """How the run stood before this stretch."""
         self.had_deadline = False
         self._expected: defaultdict[str, dict[str, float]] = defaultdict(dict)
         """By signal, when each wait began that the run paused on and that the replay has yet to reach."""

@@ -1,4 +1,4 @@
-"""Telling what is news in a resumed run from what an earlier session has reported."""
+"""Telling what is news in a resumed run from what an earlier stretch has reported."""
 
 from __future__ import annotations
 
@@ -37,9 +37,9 @@ class Reports:
         self.owed: set[str] = set()
         """The addresses of the calls that have begun, and whose end the stream's reader has not taken."""
         self.bare: set[str] = set()
-        """Of the calls that ended in an earlier session with no leaf beneath them, and so may have left no record."""
+        """Of the calls that ended in an earlier stretch with no leaf beneath them, and so may have left no record."""
         self.answered: set[str] = set()
-        """The addresses at and above each question that was answered in this session."""
+        """The addresses at and above each question that was answered in this stretch."""
         self._unread: dict[int, tuple[events.Event, str]] = {}
         self._above_leaves: WeakSet[Call] = WeakSet()
         self._newly_bare: set[str] = set()

@@ -27,7 +27,7 @@ _TO_REPLAY = {"paused": 30.0}
 class Wait:
     """One line of work that stands still. It ends with a `value` or `expired`, or is let go with neither.
 
-    `since` and `deadline` are Unix times. `is_resumed` says that it began in an earlier session.
+    `since` and `deadline` are Unix times. `is_resumed` says that it began in an earlier stretch.
     """
 
     is_long = False

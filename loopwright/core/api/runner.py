@@ -1,4 +1,4 @@
-"""One session of a run, from a start or a resume to the result."""
+"""Carries out one stretch of a run, from a start or a resume to the result."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ _CANCEL_POLL = 0.2
 
 @dataclass
 class Ending:
-    """How a session ended."""
+    """How a stretch ended."""
 
     status: Status
     reason: Reason | None = None
@@ -47,7 +47,7 @@ class Ending:
     pause: Paused = field(default_factory=lambda: Paused([]))
 
 
-class Session:
+class Runner:
     """Enter `opened()`, which refuses a bad request before anything runs, then await `execute()`."""
 
     def __init__(self, agent: BaseAgent, request: Request) -> None:
