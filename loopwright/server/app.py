@@ -8,7 +8,6 @@ from collections.abc import AsyncIterator, Collection, Iterable
 from pathlib import Path
 from typing import Any
 
-import anyio
 from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse
@@ -16,10 +15,12 @@ from fastapi.security import HTTPBearer
 from fastapi.staticfiles import StaticFiles
 
 from loopwright.core.api.agent import BaseAgent
+from loopwright.core.base import extras
 from loopwright.core.base.errors import LoopwrightError, RunConflict, StoreError, UnknownRun, UsageError
 from loopwright.core.base.model import ModelLike
 from loopwright.debugger import page
 from loopwright.server.gate import Gate
+from loopwright.server.protocols.host import Host
 from loopwright.server.routes import artifact_routes, run_routes
 from loopwright.server.runs import Runs, Workflows
 from loopwright.server.shapes import Refusal, as_json
@@ -39,17 +40,25 @@ def create_app(
     deps: Any = None,
     hosts: Collection[str] = (),
     max_request_bytes: int = 2_000_000,
+    mcp: bool = False,
+    model_answers: Collection[str] = (),
+    ag_ui: bool = False,
 ) -> FastAPI:
-    """An app that runs `workflows` for whoever has `token`. It answers to the loopback names, and to `hosts`."""
+    """An app that runs `workflows` for whoever has `token`. It answers to the loopback names, and to `hosts`.
+
+    `mcp` adds the route `/mcp`, whose callers may answer only the kinds of question in `model_answers`. `ag_ui` adds
+    `/ag-ui/WORKFLOW`.
+    """
     if not re.fullmatch(r"[!-~]{16,}", token):
         raise UsageError("the token must be at least 16 printable ASCII characters, with no spaces")
     runs, charts = Runs(), page.chart_library()
+    host = Host(Workflows(workflows), runs, store, {"model": model, "deps": deps})
+    mcp_sessions = None
 
     @contextlib.asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        async with anyio.create_task_group() as runs.tasks:
+        async with runs.open(), mcp_sessions.run() if mcp_sessions else contextlib.nullcontext():
             yield
-            runs.cancel_all()
 
     # FastAPI's own documentation pages load their scripts from a CDN.
     app = FastAPI(title="Loopwright", lifespan=lifespan, docs_url=None, redoc_url=None)
@@ -61,10 +70,20 @@ def create_app(
         "dependencies": [Depends(HTTPBearer(auto_error=False))],  # the gate does the checking
         "responses": {"4XX": {"model": Refusal}},
     }
-    routes = run_routes(Workflows(workflows), runs, store, model, deps)
+    routes = run_routes(host.workflows, runs, store, model, deps)
     app.include_router(routes, prefix="/api", **documented)
     artifacts = ArtifactStore.beside(getattr(store, "path", None))
     app.include_router(artifact_routes(artifacts), prefix="/api/artifacts", **documented)
+    if mcp:
+        extras.require("mcp", "mcp")
+        from loopwright.server.protocols.mcp import mount_mcp
+
+        mcp_sessions = mount_mcp(app, host, model_answers, max_request_bytes)
+    if ag_ui:
+        extras.require("server", "ag_ui")
+        from loopwright.server.protocols.ag_ui import ag_ui_routes
+
+        app.include_router(ag_ui_routes(host), prefix="/ag-ui")
     app.get("/", include_in_schema=False)(lambda: FileResponse(_STATIC / "index.html"))
     app.get("/static/plotly.js", include_in_schema=False)(lambda: FileResponse(charts))
     app.mount("/static/shared", StaticFiles(directory=page.STATIC))

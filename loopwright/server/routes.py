@@ -21,7 +21,7 @@ from loopwright.server.shapes import Answer, Edit, Fork, NewRun, Run, Workflow, 
 from loopwright.tools.artifact_store import Artifact, ArtifactInfo, ArtifactStore
 
 
-def _chats(agent: BaseAgent) -> bool:
+def can_chat(agent: BaseAgent) -> bool:
     """Whether the agent's input can be a conversation."""
     if not isinstance(agent, LlmAgent) or agent.history is not None or agent.input_mapping is not None:
         return False
@@ -49,7 +49,7 @@ def run_routes(workflows: Workflows, runs: Runs, store: Store, model: ModelLike 
 
     async def continued(agent: BaseAgent, after: str, body: NewRun) -> tuple[list[Message], dict[str, Any]]:
         """The input and the state of a run that adds a message to an earlier one's conversation."""
-        if not _chats(agent):
+        if not can_chat(agent):
             raise UsageError(f"{body.workflow} cannot chat: that takes an LLM agent with no `prompt` of its own")
         if not (isinstance(body.input, str) and body.input.strip()):
             raise UsageError("with `after`, the `input` is the next message: give some text")
@@ -68,7 +68,7 @@ def run_routes(workflows: Workflows, runs: Runs, store: Store, model: ModelLike 
                 {
                     "name": name,
                     "description": agent.description,
-                    "chat": _chats(agent),
+                    "chat": can_chat(agent),
                     "input": None if (input := source_of(agent).input) is None else preview(input),
                 }
                 for name, agent in workflows.by_name.items()

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import math
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Any
 
 import anyio
 from anyio.abc import TaskGroup, TaskStatus
+from anyio.streams.memory import MemoryObjectSendStream
 
 from loopwright.core.api.agent import BaseAgent, source_of
 from loopwright.core.api.streaming import RunStream, has_ended, run_of
@@ -26,6 +28,7 @@ from loopwright.debugger.summary import totals
 from loopwright.server.feed import Feed
 
 Start = Callable[..., AbstractAsyncContextManager[RunStream]]
+Copies = MemoryObjectSendStream[events.Event]
 
 _SKIPPED = {events.AgentStarted, events.AgentFinished, events.AgentFailed}
 """A fast loop would make these by the million, and the report has the same facts."""
@@ -72,9 +75,19 @@ class Runs:
         self.feeds: dict[str, Feed] = {}
         self._live: dict[str, RunStream] = {}
 
-    async def begin(self, start: Start) -> RunStream:
-        """Call a `stream` method in the background. Return the run once it is stored, or raise its refusal."""
-        run: RunStream = await self.tasks.start(self._carry_out, start)
+    @contextlib.asynccontextmanager
+    async def open(self) -> AsyncIterator[None]:
+        """Runs can begin inside this block, and are cancelled at its end."""
+        async with anyio.create_task_group() as self.tasks:
+            yield
+            self.cancel_all()
+
+    async def begin(self, start: Start, copies: Copies | None = None) -> RunStream:
+        """Call a `stream` method in the background. Return the run once it is stored, or raise its refusal.
+
+        `copies` gets each event, and is closed once the run is released.
+        """
+        run: RunStream = await self.tasks.start(self._carry_out, start, copies)
         return run
 
     async def released(self, run_id: str) -> None:
@@ -105,13 +118,13 @@ class Runs:
         pending = [summarize_question(each.pending) for each in run_of(run).unanswered.values()]
         return {"usage": totals(run.usage), "elapsed": run_of(run).clock.elapsed, "pending": pending}
 
-    async def _carry_out(self, start: Start, task_status: TaskStatus[RunStream]) -> None:
+    async def _carry_out(self, start: Start, copies: Copies | None, task_status: TaskStatus[RunStream]) -> None:
         feed = None
         try:
             async with start(only=set(events.Event.__subclasses__()) - _SKIPPED) as run:
                 feed = self._open_feed(run)
                 task_status.started(run)
-                await _relay(run, feed)
+                await _relay(run, feed, copies)
         except Exception as error:
             if feed is None:
                 raise
@@ -121,6 +134,8 @@ class Runs:
             if feed is not None and self._live.get(run.run_id) is run:  # else it has been resumed meanwhile
                 del self._live[run.run_id]
                 feed.close()
+            if copies is not None:
+                copies.close()
 
     def _open_feed(self, run: RunStream) -> Feed:
         feed = self.feeds.pop(run.run_id, None) or Feed()
@@ -141,10 +156,13 @@ async def require_accepted(run: RunStream) -> None:
         raise InvalidAnswer(f"the run ended before it came to that question. {run.result.message}")
 
 
-async def _relay(run: RunStream, feed: Feed) -> None:
+async def _relay(run: RunStream, feed: Feed, copies: Copies | None) -> None:
     async for event in run:
         is_progress = isinstance(event, events.Progress)
         feed.add(_plain(event), re.sub(r"/\d+(?=/)", "", event.path) if is_progress else None)
+        if copies is not None:
+            with contextlib.suppress(anyio.BrokenResourceError):  # their reader has left
+                await copies.send(event)
 
 
 def _plain(event: events.Event) -> dict[str, Any]:

@@ -137,7 +137,9 @@ def server():
     from loopwright.server import create_app
 
     with SqliteStore("runs.db") as store:
-        app = create_app([FunctionAgent(lambda text: text, name="echo")], store=store, token="sixteen-letters!")
+        app = create_app(
+            [FunctionAgent(lambda text: text, name="echo")], store=store, token="sixteen-letters!", ag_ui=True
+        )
         assert "/api/runs" in app.openapi()["paths"]
 
 

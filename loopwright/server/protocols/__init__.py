@@ -1,0 +1,1 @@
+"""The workflows, offered to clients of other protocols: MCP and AG-UI."""
