@@ -10,6 +10,7 @@ import pytest
 from loopwright import (
     BaseAgent,
     FunctionAgent,
+    HumanAgent,
     LoopAgent,
     MapAgent,
     ParallelAgent,
@@ -303,3 +304,18 @@ async def test_wake_needs_distinct_explicit_names(runs):
         await wake([WaitAgent(1)], store=runs)
     with pytest.raises(UsageError, match="two of the agents"):
         await wake([WaitAgent(1, name="a"), WaitAgent(2, name="a")], store=runs)
+
+
+@pytest.mark.parametrize("kind", ["signal", "answer"])
+def test_mail_that_another_branch_fetched_still_wakes_the_run(runs, kind):
+    def send(_, ctx):
+        if kind == "signal":
+            runs.signal(ctx.run_id, "go", 1)
+        else:
+            runs.answer(ctx.run_id, runs.pending(ctx.run_id)[0].id, 1)
+
+    first = WaitAgent(signal="go", name="first") if kind == "signal" else HumanAgent("How many?", name="first")
+    other = SequentialAgent([lambda _: None, send, WaitAgent("10ms", signal="other", default=None)], name="other")
+    agent = ParallelAgent([first, other], concurrency=1, name="flow")
+    assert agent.run_sync(store=runs).status == "paused"
+    assert [result.output for result in wake_sync([agent], store=runs)] == [{"first": 1, "other": None}]

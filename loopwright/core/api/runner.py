@@ -173,7 +173,9 @@ class Runner:
                 details = {**self._details, **self._summary(result)}
                 if ending.pause.waits:
                     details["waits"] = [wait._asdict() for wait in ending.pause.waits]
-                if ending.pause.due is not None:
+                if ending.status == "paused" and self.run.mailbox.has_missed_mail:
+                    details["wake_at"] = engine.wall_time()
+                elif ending.pause.due is not None:
                     details["wake_at"] = ending.pause.due
                 if self._was_put_off(ending):
                     journal.log.update("paused", {**details, "message": "Interrupted.", "wake_at": engine.wall_time()})

@@ -25,6 +25,8 @@ class Mailbox:
         self.lines = Lines()
         self.letters: defaultdict[Topic, dict[int, Mail]] = defaultdict(dict)
         self.waits: defaultdict[Topic | None, dict[Wait, None]] = defaultdict(dict)
+        self.left: list[Wait] = []
+        """The waits whose lines of work have paused."""
         self.opened_at = -math.inf
         self.last_status = ""
         """How the run stood before this stretch."""
@@ -44,6 +46,11 @@ class Mailbox:
     @property
     def is_listening(self) -> bool:
         return self.log is not None and any(topic is not None for topic in self.waits)
+
+    @property
+    def has_missed_mail(self) -> bool:
+        """Whether mail for a wait was fetched after it had paused. The store takes that for mail that nothing wants."""
+        return any(wait.next_mail() is not None for wait in self.left)
 
     def has_all_until(self, moment: float) -> bool:
         """Whether the mail that had arrived by `moment` has been fetched."""

@@ -162,6 +162,7 @@ async def _wait(ctx: Call, question: LiveQuestion) -> None:
         raise Stopped(run.halt)
     await ctx._plan.agent._on_question(ctx, pending)
     if run.waiting is None:
+        run.mailbox.left.append(question)
         await run.emit(events.Question(pending.path, pending))
         raise Paused([pending])
     if run.journal is not None:
@@ -178,6 +179,7 @@ async def _wait(ctx: Call, question: LiveQuestion) -> None:
         for timer in ctx._scope.timers:
             timer.release()
     if not question.has_ended:
+        run.mailbox.left.append(question)
         raise Paused([question.pending]) if run.halt is None else Stopped(run.halt)
 
 

@@ -127,6 +127,7 @@ async def _stay_or_pause(ctx: Call, waiting: _ForSignal, facts: dict[str, Any], 
             await journal.commit(ctx)
         await waiting.stand()
     if not waiting.has_ended:
+        run.mailbox.left.append(waiting)
         suspension = Suspension(ctx._address, ctx.path, facts["signal"], waiting.since, deadline, waiting.refusal)
         raise Paused([], [suspension]) if run.halt is None else Stopped(run.halt)
 

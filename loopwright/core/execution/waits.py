@@ -122,11 +122,16 @@ class Wait:
     def refuse(self, mail: Mail, problem: str) -> None:
         """Called once for each piece of mail that is invalid for this wait."""
 
+    def next_mail(self) -> Mail | None:
+        """The oldest that came in time, and that this wait has not refused."""
+        deadline = math.inf if self.deadline is None else self.deadline
+        letters = self._mailbox.letters.get(self.topic, {}) if self.topic else {}
+        return next((m for m in letters.values() if m.at <= deadline and m.number not in self._invalid), None)
+
     def _first_cause(self) -> tuple[float | None, Mail | None, Any]:
         now, deadline = engine.wall_time(), math.inf if self.deadline is None else self.deadline
-        letters = self._mailbox.letters.get(self.topic, {}) if self.topic else {}
         journal = self.ctx._scope.run.journal
-        while mail := next((m for m in letters.values() if m.at <= deadline and m.number not in self._invalid), None):
+        while mail := self.next_mail():
             assert journal is not None
             try:
                 return mail.at, mail, self.check(journal.store.decode(mail.data))
