@@ -72,6 +72,7 @@ __all__ = [
     "UsageError",
     "WaitAgent",
     "WorkflowChanged",
+    "as_agent",
     "load",
     "needs_tools",
     "read_data",
@@ -95,11 +96,12 @@ PROVIDERS.update(
 
 if TYPE_CHECKING:
     from loopwright.declarative import load, read_data, register
+    from loopwright.interop import as_agent
     from loopwright.llm import LlmAgent, needs_tools, tool
 else:
     __getattr__, __dir__ = lazy_exports(
         __name__,
         dict.fromkeys(("load", "read_data", "register"), "loopwright.declarative")
         | dict.fromkeys(("LlmAgent", "needs_tools", "tool", "llm"), "loopwright.llm")
-        | {"models": "loopwright.models"},
+        | {"as_agent": "loopwright.interop", "models": "loopwright.models"},
     )

@@ -34,7 +34,7 @@ def _model_name(name: str | None) -> str | None:
     return name
 
 
-WorkflowFile = Annotated[Path, Argument(metavar="FILE", help="The workflow, in YAML.")]
+WorkflowFile = Annotated[Path, Argument(metavar="FILE", help="A YAML workflow, or Python with a root_agent.")]
 RunId = Annotated[str, Argument(metavar="RUN_ID", help="The run's id, as `loopwright runs` lists it.")]
 NewRunId = Annotated[str | None, Option("--run-id", metavar="ID", help="The new run's id. By default a random one.")]
 StorePath = Annotated[

@@ -20,6 +20,7 @@ from loopwright.declarative.diagnostics.warnings import doubt_data, doubt_given_
 from loopwright.declarative.includes import DEFAULTS, Broken
 from loopwright.declarative.registry import own_registry
 from loopwright.declarative.yaml.document import TOO_DEEP, Document, Place
+from loopwright.interop import as_agent
 from loopwright.models.resolve import resolve_model
 
 
@@ -42,7 +43,7 @@ def load(
     `steps.py:name` runs a Python file inside the workflow's folder, afresh on each load. `package.module:name` is
     refused unless `allow_import` has that module or a package above it. `state_keys` names the keys of the state that
     the caller will supply; None stands for any. `override_model` replaces every model. The file may also be one of
-    Google ADK's agent configs.
+    Google ADK's agent configs, or a Python file whose `root_agent` is ours or one that `as_agent` takes.
     """
     if override_model is not None:
         resolve_model(override_model)  # a mistyped name is refused before any step runs
@@ -64,6 +65,8 @@ def check(
     override_model: ModelLike | None = None,
 ) -> Checked:
     """Read a workflow, or raise all its mistakes."""
+    if path.suffix == ".py":
+        return Checked(_root_agent(path, run_code, override_model), [])
     document = Document(path)
     if not isinstance(document.top.value, dict):
         document.top.report("a workflow file is a mapping with a `type`, such as `type: sequential`")
@@ -106,6 +109,24 @@ def check(
         place.document.warn(place.key, f"nothing has `use: {name}`, so this definition is not checked")
     source = Source(str(file), document.top.value.get("input"), state, model, references.modules.loaded, override_model)
     return Checked(with_source(agent, source), [warning for each in documents for warning in each.warnings()])
+
+
+def _root_agent(path: Path, run_code: bool, override_model: ModelLike | None) -> BaseAgent:
+    """The `root_agent` of a Python file. As in ADK, an `app` comes first, so its plugins are never passed over."""
+    if not run_code:
+        raise UsageError(f"{path} is code, and cannot be read without running it: leave out --no-code")
+    file = path.resolve()
+    references = References(file.parent, ())
+    try:
+        names = vars(references.module(file.name))
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+    root, app = names.get("root_agent"), names.get("app")
+    if type(app).__module__.startswith("google.adk.") and not isinstance(root, BaseAgent):
+        root = app
+    if root is None:
+        raise UsageError(f"{path} has no `root_agent`: give that name to the agent to run")
+    return with_source(as_agent(root), Source(str(file), None, {}, None, references.modules.loaded, override_model))
 
 
 def is_adk_config(data: Any) -> bool:

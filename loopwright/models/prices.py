@@ -36,7 +36,7 @@ class Price:
         ) / 1e6
 
 
-def listed_price(name: str, url: str, usage: Usage) -> float | None:
+def listed_price(name: str, url: str | None, usage: Usage) -> float | None:
     """What the host at `url` charges for these tokens, by the list bundled with genai-prices. None if not listed."""
     import genai_prices
 

@@ -23,6 +23,7 @@ from loopwright.core.execution.items import ReadOnce
 from loopwright.core.execution.run import logger
 from loopwright.core.values.fingerprint import fingerprint
 from loopwright.guards import Resources
+from loopwright.interop.foreign import is_foreign
 from loopwright.llm import LlmAgent, hooks
 from loopwright.llm.tools import Tool
 from loopwright.llm.toolset import Toolset
@@ -197,6 +198,8 @@ def different_definition(where: str) -> WorkflowChanged:
 
 
 def _unfit(part: Definition) -> str | None:
+    if is_foreign(part):
+        return "it comes from `as_agent`, and a budget could not stop it on a worker. Run it locally, with a store"
     if isinstance(part, Resources):
         return "the guard `resources` measures one process. Remove it, and limit the workers themselves"
     if isinstance(part, Toolset) and type(part).open not in (Toolset.open, BuiltInToolset.open):

@@ -10,16 +10,19 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 BROUGHT_BY = {"pydantic_core": "pydantic"}
+GIVEN_TO_AS_AGENT = {"google", "langchain_core"}
+"""Whoever has one of their agents has them installed, so only `interop` may import them."""
 
 
 def imported_packages():
     """The package of each import in the source, wherever it stands in its file."""
     for file in (ROOT / "loopwright").rglob("*.py"):
+        given = GIVEN_TO_AS_AGENT if file.parent.name == "interop" else set()
         for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
             if isinstance(node, ast.Import):
-                yield from (alias.name.partition(".")[0] for alias in node.names)
+                yield from {alias.name.partition(".")[0] for alias in node.names} - given
             elif isinstance(node, ast.ImportFrom) and not node.level:
-                yield node.module.partition(".")[0]
+                yield from {node.module.partition(".")[0]} - given
 
 
 def test_every_imported_package_is_declared():

@@ -4,10 +4,16 @@ from __future__ import annotations
 
 import functools
 import inspect
+import warnings
 from collections.abc import Callable
 from typing import Any
 
 from loopwright.core.api.context import Context
+
+_ADK_HINT = (
+    "`tool_context` is Google ADK's name, and means nothing here: call the parameter `ctx`, "
+    "or give the function to ADK's own agent and pass that to loopwright.as_agent"
+)
 
 
 def is_context(parameter: inspect.Parameter, function: Callable[..., Any] | None = None) -> bool:
@@ -19,7 +25,14 @@ def is_context(parameter: inspect.Parameter, function: Callable[..., Any] | None
             hint = functools.reduce(lambda owner, name: getattr(owner, name, None), rest, names[first])
         elif [first, *rest] in (["Context"], ["loopwright", "Context"]):  # imported only for type checkers
             hint = Context
+    is_of_a_tool = function is None  # a tool's hints come resolved, and a step's second parameter has any name
+    if is_of_a_tool and parameter.name == "tool_context" and _may_be_adks(hint):
+        warnings.warn(_ADK_HINT, stacklevel=1)  # not an error, since the name is free for other uses
     return parameter.name == "ctx" or hint is Context
+
+
+def _may_be_adks(hint: Any) -> bool:
+    return hint in (inspect.Parameter.empty, Any) or any(word in str(hint) for word in ("ToolContext", "google.adk"))
 
 
 def context_keywords(function: Callable[..., Any], ctx: Context | None, filled: int) -> dict[str, Any]:

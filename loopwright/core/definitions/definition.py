@@ -18,6 +18,7 @@ from loopwright.core.definitions.added_members import make_room_for_own_members
 from loopwright.core.expressions.templates import text_reads
 
 _INERT = ("name", "description")
+_ADK_SPELLINGS = {"sub_agents": ("steps", "agents", "body", "handoffs", "tools"), "instruction": ("instructions",)}
 
 if TYPE_CHECKING:
     _Positional = type(BaseModel)
@@ -150,9 +151,17 @@ def _advise(error: ValidationError, cls: type[BaseModel]) -> None:
     for problem in error.errors():
         name = problem["loc"][0] if len(problem["loc"]) == 1 else None
         if name and problem["type"] == "extra_forbidden":
-            error.add_note(f"{cls.__name__} has no option {name!r}.{hint(str(name), cls.model_fields)}")
+            error.add_note(f"{cls.__name__} has no option {name!r}.{_meant(str(name), cls)}")
         elif name and "instance of Sequence" in problem["msg"]:
             error.add_note(f"`{name}` takes a list, also for one item: write {name}=[...].")
+
+
+def _meant(name: str, cls: type[BaseModel]) -> str:
+    ours = next((field for field in _ADK_SPELLINGS.get(name, ()) if field in cls.model_fields), None)
+    if ours is None:
+        return hint(name, cls.model_fields)
+    cure = "body=SequentialAgent([...])" if ours == "body" else f"{ours}="
+    return f" That is Google ADK's word: write {cure}, or build ADK's own agent and pass it to loopwright.as_agent."
 
 
 def _check_overrides(cls: type[Any]) -> None:
