@@ -7,7 +7,7 @@ import sqlite3
 import stat
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from weakref import WeakValueDictionary
@@ -16,6 +16,8 @@ from loopwright.core.base.errors import StoreError
 from loopwright.store import failures
 from loopwright.store.owners import Owners
 
+LOG_BYTES = 4 * 2**20
+"""A longer log is due a checkpoint. SQLite cuts it back to this when it next starts from the top."""
 SLOW_COMMIT = 0.002
 """Seconds from which a commit is worth the hop to a thread."""
 
@@ -53,6 +55,18 @@ def transaction(connection: sqlite3.Connection) -> Iterator[None]:
             connection.execute("ROLLBACK")
 
 
+def checkpoint(connection: sqlite3.Connection, path: Path) -> None:
+    """Copy the log into the file while `connection` keeps other writers out.
+
+    SQLite before 3.51.3 can lose commits if another connection restarts the log just as a checkpoint begins. Its own
+    checkpoints do not wait for the write lock, and a connection that holds that lock cannot make one.
+    """
+    [(synchronous,)] = connection.execute("PRAGMA synchronous")
+    with transaction(connection), closing(connect(path, "rw")) as other:
+        other.execute(f"PRAGMA synchronous = {synchronous}")
+        other.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+
+
 def identity_of(path: str) -> tuple[int, int] | None:
     """What tells the file at `path` from any other, or None if there is none."""
     try:
@@ -82,8 +96,8 @@ class Channel:
             self._connection.execute("PRAGMA page_size = 1024")
             if self._connection.execute("PRAGMA journal_mode = WAL").fetchall() != [("wal",)]:
                 raise StoreError(f"The store {self._path} cannot have a write-ahead log. Keep it on a local disk.")
-            self._connection.execute("PRAGMA wal_autocheckpoint = 4000").fetchall()
-            self._connection.execute(f"PRAGMA journal_size_limit = {16 * 2**20}").fetchall()
+            self._connection.execute("PRAGMA wal_autocheckpoint = 0").fetchall()  # see `checkpoint`
+            self._connection.execute(f"PRAGMA journal_size_limit = {LOG_BYTES}").fetchall()
             self._connection.execute(f"PRAGMA synchronous = {synchronous}")
             self._synchronous = synchronous
         return self._connection
@@ -124,6 +138,12 @@ class SharedFile:
         self.writer.log_identity = self.writer.log_identity or log
         if log != self.writer.log_identity:
             raise failures.log_gone(self.path)
+
+    def checkpoint_if_due(self, connection: sqlite3.Connection) -> None:
+        """Keep the log short. If the file is busy or the disk full, a later commit tries again."""
+        with suppress(OSError, sqlite3.Error):
+            if os.stat(self._names[1]).st_size > LOG_BYTES:
+                checkpoint(connection, self.path)
 
     def release(self) -> None:
         """Close everything if this was the last user."""

@@ -106,6 +106,7 @@ class Database:
             started = engine.now()
             work(connection := file.writer.open(self._synchronous))
             file.require_in_place(connection)
+            file.checkpoint_if_due(connection)
             file.last_commit = ended = engine.now()
             file.commit_seconds += (ended - started - file.commit_seconds) / 4
             return True

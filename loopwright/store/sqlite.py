@@ -15,12 +15,13 @@ from loopwright.core.base.errors import StoreError, UnknownRun, UsageError
 from loopwright.core.journal.store import Record, RunInfo
 from loopwright.store import refusals, rows
 from loopwright.store.base import BaseStore
-from loopwright.store.connections import execute, transaction
+from loopwright.store.connections import LOG_BYTES, checkpoint, execute, transaction
 from loopwright.store.database import Database
 from loopwright.store.locations import is_url
 from loopwright.store.log import SqliteLog, add_run, unowned_run
 from loopwright.store.media import MediaTable, hold, release
 from loopwright.store.references import Copies
+from loopwright.store.schema import version_of
 from loopwright.store.whole_run import StoredMail, WholeRun
 
 Synchronous = Literal["OFF", "NORMAL", "FULL", "EXTRA"]
@@ -216,7 +217,7 @@ class SqliteStore(BaseStore):
             database.write_blocking(partial(remove, due[start : start + _PRUNE_BATCH]))
         database.write_blocking(partial(_expire_cache, cutoff))
         with suppress(StoreError):  # Rewriting needs spare room. Without it, later runs reuse the freed pages.
-            database.write_blocking(_shrink)
+            database.write_blocking(partial(_shrink, self.path))
         return deleted
 
     def _copies_of_media(self, digest: str) -> Copies:
@@ -253,7 +254,7 @@ def _expire_cache(cutoff: float, connection: sqlite3.Connection) -> None:
         connection.execute("DELETE FROM cache WHERE written <= ?", [cutoff])
 
 
-def _shrink(connection: sqlite3.Connection) -> None:
+def _shrink(path: Path, connection: sqlite3.Connection) -> None:
     # Not `auto_vacuum`, whose bookkeeping would add a page to the commits of every run.
     [(free, total)] = connection.execute(
         "SELECT freelist_count * page_size, page_count * page_size"
@@ -261,4 +262,9 @@ def _shrink(connection: sqlite3.Connection) -> None:
     )
     if free >= total / 4 and total - free <= _CHEAP_TO_REWRITE:
         connection.execute("VACUUM")
-        connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+        checkpoint(connection, path)
+        try:  # The next write starts the log afresh, and cuts it to the limit.
+            connection.execute("PRAGMA journal_size_limit = 0").fetchall()
+            connection.execute(f"PRAGMA user_version = {version_of(connection, path)}")
+        finally:
+            connection.execute(f"PRAGMA journal_size_limit = {LOG_BYTES}").fetchall()

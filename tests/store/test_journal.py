@@ -1,7 +1,7 @@
 import random
 import sqlite3
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
 
@@ -182,6 +182,32 @@ async def test_records_are_stored_tightly_and_prune_gives_the_space_back(path):
         assert store.prune(older_than=0, statuses=["crashed"]) == ["r"]
         assert sum(file.stat().st_size for file in path.parent.iterdir()) < 100_000
         assert (await store.claim("kept")).last() == record("a")
+
+
+async def test_the_log_stays_short_and_is_checkpointed_only_while_writers_are_kept_out(path, monkeypatch):
+    could_write, connect = [], sqlite3.connect
+
+    def try_to_write(statement):
+        if "wal_checkpoint" in statement:
+            could_write.append(False)
+            with closing(connect(path, timeout=0)) as other, suppress(sqlite3.OperationalError):
+                other.execute("BEGIN IMMEDIATE")
+                could_write[-1] = True
+
+    def watching(*args, **options):
+        (connection := connect(*args, **options)).set_trace_callback(try_to_write)
+        return connection
+
+    monkeypatch.setattr(sqlite3, "connect", watching)
+    with SqliteStore(path, synchronous="OFF") as store:
+        log = await store.create("r", "flow", {}, [])
+        for index in range(140):
+            log.put(record(str(index), "x" * 100_000))
+            await log.commit()
+            assert path.with_name("runs.db-wal").stat().st_size < 4_500_000
+        log.close()
+        assert store.prune(older_than=0, statuses=["crashed"]) == ["r"]
+    assert len(could_write) >= 4 and not any(could_write)
 
 
 async def test_lookups_do_the_same_work_on_a_long_run(path, monkeypatch):
