@@ -1,5 +1,6 @@
 """What only PostgresStore has: leases, a network between it and its data, a password and a pooler."""
 
+import asyncio
 import random
 import select
 import signal
@@ -142,6 +143,36 @@ async def test_a_write_that_waits_behind_a_claim_is_refused(store, postgres_url)
     assert list(store.records("r")) == []
 
 
+@pytest.mark.parametrize("anyio_backend", ["asyncio", "trio"])
+async def test_a_slow_commit_holds_up_no_other_task(store, postgres_url):
+    log = await store.create("r", "flow", {}, [])
+    log.put(record("a"))
+    await log.commit()
+    log.put(record("b"))
+    async with anyio.create_task_group() as tasks:
+        with psycopg.connect(postgres_url) as holder:
+            holder.execute("SELECT 1 FROM loopwright.runs FOR UPDATE")
+            tasks.start_soon(log.commit)
+            await anyio.sleep(0.1)
+            assert list(store.records("r")) == [record("a")]
+    assert list(store.records("r")) == [record("a"), record("b")]
+
+
+async def test_a_task_cancelled_in_mid_commit_leaves_the_others_theirs(store, postgres_url):
+    logs = [await store.create(name, "flow", {}, []) for name in "xy"]
+    logs[0].put(record("a"))
+    await logs[0].commit()
+    with psycopg.connect(postgres_url) as holder:
+        holder.execute("SELECT 1 FROM loopwright.runs FOR UPDATE")
+        for log in logs:
+            log.put(record("b"))
+        first, second = (asyncio.create_task(log.commit()) for log in logs)
+        await anyio.sleep(0.1)
+        first.cancel()
+    await second
+    assert [list(store.records(name)) for name in "xy"] == [[record("a"), record("b")], [record("b")]]
+
+
 async def test_a_cut_off_owner_reports_it_and_keeps_its_changes(store, network):
     with PostgresStore(network.url, timeout=0.5, lease=0.5) as far:
         log = await far.create("r", "flow", {}, [])
@@ -190,8 +221,8 @@ async def test_whatever_is_repeated_after_a_lost_acknowledgement_happens_once(ne
 async def test_a_commit_that_arrives_after_later_ones_undoes_nothing(network):
     with PostgresStore(network.url) as store:
         log = await store.create("r", "flow", {}, [])
-        network.delay = b"loopwright.apply"
-        for data in "old", "new":
+        for data in "first", "old", "new":
+            network.delay = b"loopwright.apply" if data == "old" else None
             log.put(record("a", data))
             await log.commit()
         network.deliver.set()
@@ -261,7 +292,7 @@ async def test_a_commit_too_large_for_one_statement_is_still_all_or_none(store, 
     assert list(store.records("r")) == records
 
 
-def test_a_run_and_its_resumption_do_not_wait_for_the_server_on_the_event_loop(store, monkeypatch):
+def test_a_run_and_its_resumption_make_no_blocking_query_on_the_event_loop(store, monkeypatch):
     execute, on_loop = psycopg.Connection.execute, []
 
     def watched(self, statement, *rest, **options):

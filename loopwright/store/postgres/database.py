@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import math
+import select
+import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar
 
+import anyio
 import psycopg
+from psycopg import pq
 from psycopg.conninfo import conninfo_to_dict
 from psycopg_pool import ConnectionPool
 
@@ -31,6 +35,8 @@ _CURES = {
     "54000": "Write a value this large to a file, and pass its path on.",
 }
 _OTHERWISE = "If another program changed the schema `loopwright`, restore it from a backup."
+_QUICK = 0.002
+"""Seconds for which a reply may be awaited without letting the event loop turn."""
 _POOL_WAIT = 0.5
 """The pool's own attempts to connect back off for minutes. Cut short, they begin again with each request."""
 
@@ -43,6 +49,7 @@ class Database:
         self.is_away = False
         """Whether the latest attempt to use the server failed."""
         self._size = connections
+        self._is_quick = True
         self._timeout = timeout
         self._settings = _settings(url, timeout)
         self._pools: list[ConnectionPool] = []
@@ -72,11 +79,16 @@ class Database:
         )
         self._pools.append(pool)
         self._is_started = False
+        self._at_hand: list[psycopg.Connection] = []
+        """A connection kept out of the pool for `call`, unless that is using it. Taking one from the pool may block."""
+        self._may_keep = threading.Lock()
 
     def close(self) -> None:
         """Close the connections."""
         self._is_started = True
         self._pools[-1].close()
+        while self._at_hand:
+            self._at_hand.pop().close()
 
     def check_open(self) -> None:
         """Refuse to go on after `close`."""
@@ -87,6 +99,29 @@ class Database:
         """Run a statement that is safe to repeat, as a transaction of its own."""
         return self._retrying(lambda connection: _execute(connection, statement, values), timeout)
 
+    async def call(self, statement: str, argument: bytes, *, is_alone: bool) -> str | bytes:
+        """The text that a statement gives, if it is safe to repeat. A thread would double what a commit costs.
+
+        If the caller `is_alone` and the server has been quick, it waits in place for a moment, which costs less still.
+        """
+        if (connection := self._take_at_hand()) is not None:
+            result, started = None, time.monotonic()
+            try:
+                with suppress(psycopg.Error, OSError):
+                    result = await _exchange(connection.pgconn, statement, argument, is_alone and self._is_quick)
+                self._is_quick = time.monotonic() - started < _QUICK
+            finally:
+                if result is None or self._pools[-1].closed:
+                    connection.close()
+                    self._pools[-1].putconn(connection)
+                    self._may_keep.release()
+                else:
+                    self._at_hand.append(connection)
+            if result is not None:
+                self.is_away = False
+                return result
+        return await self.in_thread(self._call_and_keep, statement, argument)
+
     def transact(self, work: Callable[[Sql], T]) -> T:
         """Run `work` in a transaction. It is run again if that fails, also if only the acknowledgement was lost."""
         return self._retrying(lambda connection: self._in_transaction(connection, work), None)
@@ -95,6 +130,22 @@ class Database:
         """Call a function that uses the database, without holding up the event loop."""
         async with turn(self, self._size):
             return await engine.in_thread(function, *arguments, abandon=False)
+
+    def _take_at_hand(self) -> psycopg.Connection | None:
+        try:
+            return self._at_hand.pop()
+        except IndexError:
+            return None
+
+    def _call_and_keep(self, statement: str, argument: bytes) -> str:
+        """The way that waits for the server and explains errors. It leaves a connection at hand for the next call."""
+        [(result,)] = self.query(statement, argument)
+        if self._may_keep.acquire(blocking=False):
+            try:
+                self._at_hand.append(self._pools[-1].getconn(_POOL_WAIT))
+            except psycopg.Error:
+                self._may_keep.release()
+        return str(result)
 
     def _in_transaction(self, connection: psycopg.Connection, work: Callable[[Sql], T]) -> T:
         try:
@@ -168,6 +219,30 @@ def _execute(connection: psycopg.Connection, statement: str, values: tuple[Any, 
     if cursor.rownumber is None:
         return []
     return [[unescape(value) if type(value) is str else value for value in row] for row in cursor.fetchall()]
+
+
+async def _exchange(connection: pq.abc.PGconn, statement: str, argument: bytes, in_place: bool) -> bytes | None:
+    """Run a statement on the event loop, and give its one value, or None if it fails.
+
+    psycopg's own async connections work only on asyncio, and only on the event loop that made them.
+    """
+    connection.send_query_params(statement.replace("%s", "$1").encode(), [argument], param_formats=[pq.Format.BINARY])
+    while connection.flush():
+        await anyio.wait_writable(connection.socket)
+    with suppress(ValueError):  # `select` cannot watch a socket with a high number
+        if in_place and select.select([connection.socket], [], [], _QUICK)[0]:
+            connection.consume_input()
+    results = []
+    while True:
+        while connection.is_busy():
+            await anyio.wait_readable(connection.socket)
+            connection.consume_input()
+        if (result := connection.get_result()) is None:
+            break
+        results.append(result)
+    # The commit comes after the rows, so its failure would be a second result.
+    is_committed = [result.status for result in results] == [pq.ExecStatus.TUPLES_OK]
+    return results[0].get_value(0, 0) if is_committed else None
 
 
 def _escaped(value: Any) -> Any:

@@ -143,7 +143,7 @@ class PostgresLog(BufferedLog):
         self._is_closed, self._leases = True, Leases(self._database, self._leases.seconds)
 
     def next_commit(self, wanted: int) -> Commit | None:
-        """What it takes to have `wanted` changes committed in all, if anything. The writer's thread calls this."""
+        """What it takes to have `wanted` changes committed in all, if anything."""
         self._check_open()
         if wanted <= self._committed:
             return None
@@ -151,7 +151,7 @@ class PostgresLog(BufferedLog):
         return Commit(self._number, self._owner, wanted, time.time(), self._leases.seconds, changes)
 
     def settle(self, commit: Commit, *, is_refused: bool) -> None:
-        """Take note of a commit's outcome, and raise if it is a refusal. The writer's thread calls this."""
+        """Take note of a commit's outcome, and raise if it is a refusal."""
         if is_refused:
             raise refusals.superseded(self._run_id)
         for change in commit.changes:

@@ -10,13 +10,14 @@ _MIGRATION_LOCK = int.from_bytes(b"Loop")
 # A function, so that a commit is one round trip, and its plans are kept without prepared statements, which poolers
 # lose. Those plans may be made while the tables are empty, and must still use the indexes once they are not.
 _APPLY = f"""
-    CREATE FUNCTION loopwright.apply(changes jsonb) RETURNS bigint[] LANGUAGE plpgsql SET enable_seqscan = off AS $$
+    CREATE FUNCTION loopwright.apply(given bytea) RETURNS text LANGUAGE plpgsql SET enable_seqscan = off AS $$
     DECLARE
+        changes jsonb := convert_from(given, 'UTF8')::jsonb;
         c jsonb;
         this bigint;
         term interval;
         place text COLLATE "C";
-        refused bigint[] := '{{}}';
+        refused jsonb := '[]';
     BEGIN
         FOR i IN 0 .. jsonb_array_length(changes) - 1 LOOP
             c := changes -> i;
@@ -30,7 +31,7 @@ _APPLY = f"""
                 WHERE number = (c ->> 1)::bigint AND owner = (c ->> 2)::bigint AND changes_made <= (c ->> 3)::bigint
                 RETURNING number INTO this;
                 IF this IS NULL THEN
-                    refused := refused || (c ->> 2)::bigint;
+                    refused := refused || (c -> 2);
                 END IF;
             ELSIF this IS NULL THEN
                 CONTINUE;
@@ -66,7 +67,7 @@ _APPLY = f"""
                 WHERE number = this;
             END IF;
         END LOOP;
-        RETURN refused;
+        RETURN refused::text;
     END $$
 """
 

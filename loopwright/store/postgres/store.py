@@ -76,7 +76,7 @@ class PostgresStore(BaseStore):
         from loopwright.store.postgres.database import Database
 
         self._database = Database(url, create=create, connections=connections, timeout=timeout, lease=lease)
-        self._writer, self._leases = Writer(self._database), Leases(self._database, float(lease))
+        self._writer, self._leases = Writer(self._database, self._logs), Leases(self._database, float(lease))
         self.url = self._database.url
         """The URL, less any password."""
         _open_stores.add(self)
@@ -222,7 +222,6 @@ class PostgresStore(BaseStore):
 
     def _disconnect(self) -> None:
         _open_stores.discard(self)
-        self._writer.close()
         self._database.close()
 
     def _leave_to_parent(self) -> None:
@@ -230,7 +229,7 @@ class PostgresStore(BaseStore):
             if isinstance(log := self._logs.pop(), PostgresLog):
                 log.abandon()
         self._database.start_afresh()
-        self._writer, self._leases = Writer(self._database), Leases(self._database, self._leases.seconds)
+        self._writer, self._leases = Writer(self._database, self._logs), Leases(self._database, self._leases.seconds)
 
 
 def _receipt(kind: str, key: str | None) -> str:
