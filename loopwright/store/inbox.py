@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
+import functools
 import json
 import time
 from typing import Any
@@ -93,7 +93,12 @@ def _check(asked: dict[str, Any], value: Any) -> None:
     if asked["kind"] != "question":
         check_by_kind(asked["kind"], asked["input"], value)
     elif "schema" in asked:
-        kind = None
-        with contextlib.suppress(ValueError):  # a recursive schema, say: the run checks the answer when it wakes
-            kind = type_from_schema(asked["schema"])
-        validated(kind, json.loads(to_json(value)))
+        validated(_type_of(json.dumps(asked["schema"])), json.loads(to_json(value)))
+
+
+@functools.lru_cache(64)
+def _type_of(schema: str) -> Any:
+    try:
+        return type_from_schema(json.loads(schema))
+    except ValueError:  # a recursive schema, say: the run checks the answer when it wakes
+        return None

@@ -90,6 +90,8 @@ class Runner:
                 assert self.run.journal is not None
                 stack.callback(self.run.journal.log.close)
                 await self.run.journal.read_ahead()
+                log: Any = self.run.journal.log
+                await self.run.mailbox.open(log if isinstance(store, Inbox) else None, log.info, resuming=not is_new)
             self.run.model = self.run.model or self._details.get("model") or source.model
             self.run.override_model = source.override_model or self._details.get("override_model")
             yield
@@ -108,7 +110,6 @@ class Runner:
         run.journal = Journal(store, opened.log, resuming=opened.resuming, compact=opened.details["compact"])
         run.journal.patches = opened.patches
         run.journal.keeps_evidence = opened.has_wiring and not run.executor.replays
-        run.mailbox.open(opened.log if isinstance(store, Inbox) else None, opened.log.info)  # type: ignore[arg-type]
         run.clock = Timer(opened.details.get("elapsed", 0.0))
         run.telemetry.first_span = opened.details.get("trace")
 

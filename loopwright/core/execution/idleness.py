@@ -45,7 +45,12 @@ class Lines:
             set_idle(self.fork, self._is_idle)
 
     def release_first(self) -> None:
-        """The others follow as far apart as their causes were, as if the run had never been away."""
+        """In a race, the others follow as far apart as their causes were, as if the run had never been away."""
+        if self.fork is None:  # they only share a signal, and need no more than their turn at it
+            for wait in sorted(self.held, key=lambda each: each.since):
+                self.held.pop(wait, None)
+                wait.look(may_hold=False)
+            return
         first = min(self.held, key=lambda wait: (self.held[wait], wait.since))
         cause = self.held.pop(first)
         for other, later in self.held.items():

@@ -30,18 +30,21 @@ class Mailbox:
         self.opened_at = -math.inf
         self.last_status = ""
         """How the run stood before this stretch."""
-        self.had_deadline = False
+        self.has_rivals = False
+        """Whether any mail or deadline may have come before an answer that was given on resuming."""
         self._expected: defaultdict[str, dict[str, float]] = defaultdict(dict)
         """By signal, when each wait began that the run paused on and that the replay has yet to reach."""
         self._collected_at = -math.inf
         self._collecting: engine.Lock | None = None
 
-    def open(self, log: InboxLog | None, earlier: RunInfo) -> None:
+    async def open(self, log: InboxLog | None, earlier: RunInfo, *, resuming: bool) -> None:
         self.log, self.opened_at, self.last_status = log, engine.wall_time(), earlier.status
-        self.had_deadline = earlier.details.get("wake_at") is not None
+        self.has_rivals = earlier.details.get("wake_at") is not None
         waits: list[dict[str, Any]] = earlier.details.get("waits", [])
         for wait in sorted(waits, key=lambda each: each["since"]):
             self._expected[wait["signal"]][wait["address"]] = wait["since"]
+        if resuming:
+            await self.collect(self.opened_at)
 
     @property
     def is_listening(self) -> bool:
@@ -68,6 +71,7 @@ class Mailbox:
             arrived = await self.log.mail()
             self._collected_at = began
         for mail in arrived:
+            self.has_rivals = True
             self.letters[mail.kind, mail.name][mail.number] = mail
         for topic in dict.fromkeys((mail.kind, mail.name) for mail in arrived):
             self.offer(topic)

@@ -60,8 +60,8 @@ class Wait:
 
     async def catch_up(self) -> None:
         """End now, if the cause has already come."""
-        if self._is_resumed or (self.topic is not None and self.topic[0] == "signal"):
-            await self._collect(self._mailbox.opened_at if self._is_resumed else self.since)
+        if not self._is_resumed and self.topic is not None and self.topic[0] == "signal":
+            await self._collect(self.since)
         await self._look_at_clock()
         if self._held_in is not None:
             await self.stand(while_held=True)
@@ -111,8 +111,9 @@ class Wait:
             self.let_go()
 
     def hold_for(self, seconds: float) -> None:
-        self._held_until = engine.wall_time() + seconds
-        self._ring()
+        before, self._held_until = self._held_until, engine.wall_time() + seconds
+        if self._held_in is None or self._held_until < before:  # an alarm that is early only sets itself again
+            self._ring()
 
     def let_go(self) -> None:
         self.settled.set()
@@ -146,7 +147,7 @@ class Wait:
     def _queue(self, cause: float, *, is_timer: bool) -> Lines | None:
         """Where to wait for rivals whose cause may be earlier, since a replay meets them in declared order."""
         mailbox = self._mailbox
-        if not self.takes_turns or not (is_timer or mailbox.had_deadline or any(mailbox.letters.values())):
+        if not self.takes_turns or not (is_timer or mailbox.has_rivals):
             return None
         to_replay = _TO_REPLAY.get(mailbox.last_status, 1.0)
         if races := [fork for fork, _ in forks_above(self.ctx) if fork._is_race]:
