@@ -58,6 +58,13 @@ def find_run(database: Database, run_id: str) -> Run:
     raise refusals.unknown(database.path, run_id)
 
 
+def find_status(database: Database, run_id: str) -> tuple[int, str]:
+    """A run's number and status, without its details, which may list thousands of questions."""
+    for number, status in database.read("SELECT number, status FROM runs WHERE id = CAST(? AS TEXT)", (run_id,)):
+        return number, status
+    raise refusals.unknown(database.path, run_id)
+
+
 def describe(database: Database, run: Run) -> RunInfo:
     """A run as users see it. Raise `UnknownRun` if it was deleted meanwhile."""
     status = run.status

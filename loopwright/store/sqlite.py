@@ -92,17 +92,17 @@ class SqliteStore(BaseStore):
         def insert(connection: sqlite3.Connection) -> None:
             nonlocal added
             with transaction(connection):
-                run, now = rows.find_run(self._database, run_id), time.time()
+                (run, status), now = rows.find_status(self._database, run_id), time.time()
                 same = "SELECT 1 FROM mail WHERE run = ? AND kind = CAST(? AS TEXT) AND key = CAST(? AS TEXT)"
-                if execute(connection, same, (run.number, kind, key)).fetchall():
+                if execute(connection, same, (run, kind, key)).fetchall():
                     return
-                if run.status == "completed":
+                if status == "completed":
                     raise refusals.completed(run_id, kind)
-                self._media.keep(connection, run.number, [data])
-                [(last,)] = connection.execute("SELECT max(number) FROM mail WHERE run = ?", (run.number,))
-                _add_mail(connection, run.number, StoredMail((last or 0) + 1, kind, name, key, now, data))
-                if run.status == "paused" and (run.due is None or run.due > now):
-                    connection.execute("UPDATE runs SET due = ? WHERE number = ?", (now, run.number))
+                self._media.keep(connection, run, [data])
+                [(last,)] = connection.execute("SELECT max(number) FROM mail WHERE run = ?", (run,))
+                _add_mail(connection, run, StoredMail((last or 0) + 1, kind, name, key, now, data))
+                if status == "paused":
+                    connection.execute("UPDATE runs SET due = ?1 WHERE number = ?2 AND coalesce(due > ?1, 1)", (now, run))
             added = True
 
         self._database.write_blocking(insert)
@@ -227,7 +227,7 @@ class SqliteStore(BaseStore):
         self._database.close()
 
     def _select(self, run_id: str, clause: str, *values: str) -> Iterator[Record]:
-        rows.find_run(self._database, run_id)
+        rows.find_status(self._database, run_id)
         return rows.select_records(self._database, clause, (run_id, *values))
 
 

@@ -53,6 +53,13 @@ def find_run(sql: Sql, url: str, run_id: str, *, lock: bool = False) -> Run:
     raise refusals.unknown(url, run_id)
 
 
+def find_status(sql: Sql, url: str, run_id: str, *, lock: bool = False) -> tuple[int, str]:
+    """A run's number and status, without its details, which may list thousands of questions."""
+    for number, status in sql(f"SELECT number, status FROM loopwright.runs WHERE id = %s{' FOR UPDATE' * lock}", run_id):
+        return number, status
+    raise refusals.unknown(url, run_id)
+
+
 def select_records(sql: Sql, run: int, clause: str, *values: Any) -> list[Record]:
     """The records of a run that the rest of a WHERE clause selects."""
     rows = sql(f"SELECT {RECORD} FROM loopwright.records WHERE run = %s {clause}", run, *values)

@@ -26,6 +26,7 @@ from loopwright.store.postgres.sql import (
     Run,
     Sql,
     find_run,
+    find_status,
     questions_of,
     record_at,
     select_records,
@@ -97,25 +98,26 @@ class PostgresStore(BaseStore):
         return questions_of(self._database.query, self._find(run_id).number)
 
     def record(self, run_id: str, address: str) -> Record | None:
-        return record_at(self._database.query, self._find(run_id).number, address)
+        number, _ = find_status(self._database.query, self.url, run_id)
+        return record_at(self._database.query, number, address)
 
     def post(self, run_id: str, kind: str, name: str, data: str, key: str | None = None) -> bool:
         receipt, arrivals = _receipt(kind, key), []
 
         def insert(sql: Sql) -> bool:
-            run = find_run(sql, self.url, run_id, lock=True)
-            for (at,) in sql("SELECT at FROM loopwright.mail WHERE run = %s AND receipt = %s", run.number, receipt):
+            run, status = find_status(sql, self.url, run_id, lock=True)
+            for (at,) in sql("SELECT at FROM loopwright.mail WHERE run = %s AND receipt = %s", run, receipt):
                 return at in arrivals  # which it is if only an earlier attempt's acknowledgement was lost
-            if run.status == "completed":
+            if status == "completed":
                 raise refusals.completed(run_id, kind)
             arrivals.append(now := time.time())
             [(number,)] = sql(
                 "UPDATE loopwright.runs SET last_mail = last_mail + 1, due = CASE status WHEN 'paused'"
                 " THEN least(due, %s) END WHERE number = %s RETURNING last_mail",
-                *(now, run.number),
+                *(now, run),
             )
-            media.keep(sql, self._references, run.number, media_in([data]))
-            _add_mail(sql, run.number, StoredMail(number, kind, name, key, now, data), receipt)
+            media.keep(sql, self._references, run, media_in([data]))
+            _add_mail(sql, run, StoredMail(number, kind, name, key, now, data), receipt)
             return True
 
         return self._database.transact(insert)
