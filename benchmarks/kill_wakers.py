@@ -8,6 +8,7 @@ on the store. A step had finished if the store held its record, or if a later st
 
 import argparse
 import json
+import logging
 import multiprocessing
 import os
 import random
@@ -39,6 +40,7 @@ from loopwright.store import PostgresStore
 from tests.support.postgres import Postgres
 
 WAKERS, RUNS_AT_ONCE, ROUNDS, LEASE, PATIENCE = 4, 24, 4, 2.0, 120
+logging.getLogger("psycopg.pool").setLevel(logging.ERROR)  # it warns of every try to reach a database that is down
 
 
 def output_of(run, path, *given):

@@ -102,7 +102,9 @@ class SqliteStore(BaseStore):
                 [(last,)] = connection.execute("SELECT max(number) FROM mail WHERE run = ?", (run,))
                 _add_mail(connection, run, StoredMail((last or 0) + 1, kind, name, key, now, data))
                 if status == "paused":
-                    connection.execute("UPDATE runs SET due = ?1 WHERE number = ?2 AND coalesce(due > ?1, 1)", (now, run))
+                    connection.execute(
+                        "UPDATE runs SET due = ?1 WHERE number = ?2 AND coalesce(due > ?1, 1)", (now, run)
+                    )
             added = True
 
         self._database.write_blocking(insert)

@@ -55,7 +55,9 @@ def find_run(sql: Sql, url: str, run_id: str, *, lock: bool = False) -> Run:
 
 def find_status(sql: Sql, url: str, run_id: str, *, lock: bool = False) -> tuple[int, str]:
     """A run's number and status, without its details, which may list thousands of questions."""
-    for number, status in sql(f"SELECT number, status FROM loopwright.runs WHERE id = %s{' FOR UPDATE' * lock}", run_id):
+    for number, status in sql(
+        f"SELECT number, status FROM loopwright.runs WHERE id = %s{' FOR UPDATE' * lock}", run_id
+    ):
         return number, status
     raise refusals.unknown(url, run_id)
 
