@@ -9,7 +9,7 @@ import numpy
 import pydantic
 import pytest
 
-from loopwright import FunctionAgent, HumanAgent, LlmAgent, LoopAgent, SequentialAgent, Usage, UsageError
+from loopwright import FunctionAgent, HumanAgent, LlmAgent, LoopAgent, SequentialAgent, Usage, UsageError, WaitAgent
 from loopwright.conditions import LlmJudge
 from loopwright.evaluation import compare, evaluate, evaluate_sync, load_report, match
 from loopwright.guards import Budget, Duration, MaxIterations
@@ -249,8 +249,10 @@ def test_a_stored_report_opens_without_the_users_classes(tmp_path):
     assert report.complete and match(report.cases[0].output, {"value": 1})
 
 
-def test_a_question_of_the_agents_never_waits():
-    assert evaluate_sync(HumanAgent("Well?"), CASES[:1]).cases[0].status == "paused"
+@pytest.mark.parametrize("agent", [HumanAgent("Well?"), WaitAgent(signal="paid"), WaitAgent(duration="3d")])
+def test_a_case_that_would_wait_is_paused_and_the_evaluation_ends(agent, tmp_path):
+    report = evaluate_sync(agent, CASES[:2], store=tmp_path / "runs.db")
+    assert report.complete and [case.status for case in report.cases] == ["paused"] * 2
 
 
 def test_a_comparison_is_paired_and_may_be_unclear():
