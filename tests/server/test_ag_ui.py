@@ -1,10 +1,14 @@
 import json
+import time
 import uuid
+from datetime import datetime
 
+import anyio
 import pytest
 
-from loopwright import FunctionAgent, LlmAgent, SequentialAgent
+from loopwright import Approval, FunctionAgent, LlmAgent, ParallelAgent, SequentialAgent, WaitAgent
 from loopwright.llm import tool
+from loopwright.store import SqliteStore
 from loopwright.testing import FunctionModel, call
 from tests.support.protocols import FLAWS, flawed, node
 from tests.support.views import TOKEN, eventually, served
@@ -83,7 +87,8 @@ def test_an_interrupt_outlives_the_server_and_is_answered_once(world, store):
         assert post(server, "ask", resume=answering(paused, APPROVE))[-1]["code"] == "refused"
         assert post(server, "assistant", resume=answering(paused, APPROVE))[-1]["outcome"]["type"] == "success"
         for late in (APPROVE, CANCEL):
-            assert "no longer asks" in post(server, "assistant", resume=answering(paused, late))[-1]["message"]
+            last = post(server, "assistant", resume=answering(paused, late))[-1]
+            assert last["code"] == "incomplete" and "was not used" in last["message"]
     assert world.sent == ["staff"]
 
 
@@ -157,6 +162,44 @@ def test_a_retried_agent_s_calls_are_new_ones_and_its_void_text_is_marked(store)
         "assistant",
     ]
     assert sum("Trying again" in each.get("content", "") for each in messages) == 1
+
+
+def test_a_call_that_is_cut_off_gets_a_result(world, store):
+    async def nap() -> None:
+        """Sleep."""
+        world.go.set()
+        await anyio.sleep(600)
+
+    async def fail(_):
+        await world.wait()
+        raise ValueError("down")
+
+    agent = ParallelAgent([LlmAgent(FunctionModel(lambda _: call("nap")), tools=[nap]), fail], name="sleeper")
+    with served([agent], store, ag_ui=True) as server:
+        (result,) = [event for event in post(server, "sleeper", "Go.") if event["type"] == "TOOL_CALL_RESULT"]
+    assert "cut off" in result["content"]
+
+
+def test_a_wait_is_an_interrupt_until_its_signal_comes(store):
+    with served([WaitAgent(signal="paid", name="bill")], store, ag_ui=True) as server, SqliteStore(store) as opened:
+        runs, _ = converse(server, "bill", {"say": "Go."}, {"reply": {"status": "resolved"}})
+        (waiting,) = runs[1][-1]["outcome"]["interrupts"]
+        assert waiting["reason"] == "waiting" and "the signal 'paid'" in waiting["message"]
+        opened.signal(opened.runs()[0].run_id, "paid", 12)
+        resume = answering(runs[1], {"status": "resolved"})
+        assert eventually(lambda: post(server, "bill", resume=resume)[-1].get("result")) == 12
+
+
+def test_an_approval_that_comes_too_late_runs_nothing_and_says_so(store):
+    gate = Approval(expires=0.5, on_denied=lambda _: "skipped")
+    with served([FunctionAgent(lambda _: "sent", name="send", needs_approval=gate)], store, ag_ui=True) as server:
+        paused = post(server, "send")
+        expiry = datetime.fromisoformat(paused[-1]["outcome"]["interrupts"][0]["expiresAt"])
+        eventually(lambda: time.time() > expiry.timestamp())
+        resume = answering(paused, APPROVE)
+        events = eventually(lambda: (seen := post(server, "send", resume=resume))[-1]["code"] != "refused" and seen)
+    assert (events[-1]["code"], events[-3]["delta"]) == ("incomplete", "skipped")
+    assert "expired" in events[-1]["message"]
 
 
 def test_a_message_becomes_the_type_that_the_workflow_takes(store):

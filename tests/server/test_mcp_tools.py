@@ -10,7 +10,7 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.types import ElicitResult
 from pydantic import BaseModel
 
-from loopwright import FunctionAgent, Media, ParallelAgent
+from loopwright import FunctionAgent, Media, ParallelAgent, WaitAgent
 from loopwright.core.base.errors import UsageError
 from loopwright.server import create_app
 from loopwright.store import SqliteStore
@@ -56,8 +56,10 @@ def server(world, store):
 
 @contextlib.asynccontextmanager
 async def connected(server, mode="legacy", replies=None):
+    unused = iter(replies or ())
+
     async def fill_in(context, params):
-        return replies.pop(0)
+        return next(unused)
 
     async with httpx2.AsyncClient(headers=server.headers, timeout=60, trust_env=False) as http:
         transport = streamable_http_client(f"{server.home}/mcp", http_client=http)
@@ -158,6 +160,29 @@ async def test_a_model_answers_only_the_kinds_that_the_operator_allows(world, st
             assert text_of(await answered("ask", 7)) == "7"
             assert (await answered("assistant", True)).is_error != ("approval" in kinds)
     assert world.sent == ["staff"] * ("approval" in kinds)
+
+
+async def test_a_wait_is_no_success_and_says_when_it_ends(store):
+    with served([WaitAgent(duration="3d", name="later")], store, mcp=True) as server:
+        async with connected(server, replies=[]) as client:
+            result = await client.call_tool("later")
+    facts = result.structured_content
+    assert (result.is_error, facts["status"], facts["pending"]) == (True, "paused", [])
+    assert facts["wake_at"][:10] in text_of(result)
+
+
+@in_both_eras
+async def test_a_no_that_comes_after_another_person_s_yes_is_reported(server, world, mode):
+    def decline_late():
+        (run,) = server.get("/api/runs").json()
+        server.begin(f"runs/{run['run_id']}/answer", id=run["pending"][0]["id"], value=True)
+        server.ended(run["run_id"])
+        yield ElicitResult(action="decline")
+
+    world.go.set()
+    async with connected(server, mode, decline_late()) as client:
+        result = await client.call_tool("assistant", {"input": "Tell them."})
+    assert result.is_error and "was not used" in text_of(result)
 
 
 async def test_a_model_cannot_undo_a_cancel(server):

@@ -3,6 +3,7 @@
 import contextlib
 import json
 from collections.abc import AsyncIterator, Iterator
+from functools import partial
 from typing import Any
 
 import anyio
@@ -17,7 +18,7 @@ from loopwright.core.base.messages import Message, Text, ToolCall, ToolResult
 from loopwright.core.base.results import Pending
 from loopwright.core.execution.tool_calls import read_arguments
 from loopwright.core.runtime import engine
-from loopwright.server.protocols.host import Attending, Host, Outcome, as_tool, encodable, wording
+from loopwright.server.protocols.host import Attending, Host, Outcome, as_tool, encodable, open_questions, wording
 from loopwright.server.protocols.transcript import NOTICE, Transcript, say
 from loopwright.server.routes import can_chat
 
@@ -76,26 +77,23 @@ async def _attending(host: Host, agent: BaseAgent, body: ag.RunAgentInput) -> At
         info = await host.info(run_ids.pop())
         if run_ids or host.workflows.of(info) is not agent:
             raise UsageError("`resume` takes the interrupts of one run of this workflow")
-        pending = info.details["pending"] if info.status == "paused" else []
-        kinds = {each["id"]: each["kind"] for each in pending if each["id"] in entries}
-        dropped = {id for id, each in entries.items() if each.status == "cancelled"}
+        kinds = {id: kind for id, kind in open_questions(info).items() if id in entries}
+        dropped = {id for id, each in entries.items() if each.status == "cancelled" and id in (*kinds, _WAIT)}
         # A pause ends with a notice, so a last message from the user is a new one.
         moves_on = bool(body.messages) and body.messages[-1].role == "user" and kinds.keys() <= dropped
-        if not moves_on and (stale := entries.keys() - kinds.keys() - {_WAIT}):
-            raise UsageError(f"Run {info.run_id} ({info.status}) no longer asks {stale.pop()}.")
         can_deny = not moves_on and all(kinds.get(id) in ("approval", "guard") for id in dropped)
         if info.status == "paused" and dropped and not can_deny:
             await engine.in_thread(host.store.cancel, info.run_id)
             if not moves_on:
                 raise _Abandoned
         if not moves_on:
-            return host.resume(info, {id: _answer(entries[id], kind) for id, kind in kinds.items()})
+            return host.resume(info, {id: _answer(each, kinds.get(id)) for id, each in entries.items() if id != _WAIT})
     return host.start(agent, *_input(agent, body.messages))
 
 
-def _answer(entry: ag.ResumeEntry, kind: str) -> Any:
+def _answer(entry: ag.ResumeEntry, kind: str | None) -> Any:
     payload = False if entry.status == "cancelled" else entry.payload
-    if kind == "question" or isinstance(payload, bool):
+    if kind in ("question", None) or isinstance(payload, bool):
         return payload
     if not isinstance(payload, dict) or not isinstance(payload.get("approved"), bool):  # it must not pass for an edit
         raise UsageError(f'answer {entry.interrupt_id} with the payload {{"approved": true}} or {{"approved": false}}')
@@ -144,6 +142,8 @@ def _text(content: str | list[ag.ContentPart]) -> str:
 
 def _ending(outcome: Outcome, transcript: Transcript, body: ag.RunAgentInput) -> Iterator[ag.BaseEvent]:
     yield from transcript.close()
+    if outcome.status != "paused":
+        yield from transcript.end_calls()
     result, output = outcome.result, outcome.output
     text = output if isinstance(output, str) else json.dumps(output, ensure_ascii=False)
     if output is not None and text and not transcript.ends_with(text):
@@ -162,9 +162,10 @@ def _ending(outcome: Outcome, transcript: Transcript, body: ag.RunAgentInput) ->
 
 
 def _interrupt(pending: Pending, run_id: str, call_id: str | None) -> ag.Interrupt:
-    id, message = f"{pending.id}:{run_id}", wording(pending)
+    expires_at = pending.expires_at.isoformat() if pending.expires_at else None
+    interrupt = partial(ag.Interrupt, id=f"{pending.id}:{run_id}", message=wording(pending), expires_at=expires_at)
     if pending.kind == "question":
-        return ag.Interrupt(id=id, reason="input_required", message=message)
+        return interrupt(reason="input_required")
     if pending.kind == "approval" and call_id:
-        return ag.Interrupt(id=id, reason="tool_call", message=message, tool_call_id=call_id, response_schema=_EDITABLE)
-    return ag.Interrupt(id=id, reason="confirmation", message=message, response_schema=_YES_OR_NO)
+        return interrupt(reason="tool_call", tool_call_id=call_id, response_schema=_EDITABLE)
+    return interrupt(reason="confirmation", response_schema=_YES_OR_NO)

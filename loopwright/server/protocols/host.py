@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Collection, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -49,6 +49,8 @@ class Attended:
     agent: BaseAgent
     run: RunStream
     events: MemoryObjectReceiveStream[Event]
+    late: Collection[str]
+    """The ids of the answers that came after their questions had closed."""
 
     def outcome(self) -> Outcome:
         """Call it once, after the last event."""
@@ -62,8 +64,9 @@ class Attended:
         for path, loop in result.loops.items():
             if result.status == "completed" and loop.depth == 0 and loop.stop_reason in guards:
                 flaws.append(f"A guard cut {path} short. {loop.message * (loop.message not in result.message)}".strip())
-        status = "incomplete" if result.status == "completed" and flaws else result.status
-        refusals = run_of(self.run).refused_answers
+        refusals = [f"The answer to {id} was not used: it had expired or been answered." for id in self.late]
+        refusals += run_of(self.run).refused_answers
+        status = "incomplete" if result.status == "completed" and (flaws or refusals) else result.status
         message = "\n".join([f"Run {result.run_id} ({status}): {result.message}", *flaws, *refusals])
         return Outcome(result, status, encodable(message), encodable(output), refusals)
 
@@ -100,19 +103,25 @@ class Host:
         if info.status not in ("paused", "completed"):  # a client must not undo a person's cancel or denial
             why = info.details.get("message", "") if info.status != "cancelled" else "Cancelled."
             raise UsageError(f"Run {info.run_id} ({info.status}): {why}")
-        agent = self.workflows.of(info)
-        return self._attend(agent, partial(agent.stream_resume, info.run_id, answers=answers))
+        agent, asked = self.workflows.of(info), open_questions(info)
+        timely = {id: answer for id, answer in answers.items() if id in asked}
+        return self._attend(agent, partial(agent.stream_resume, info.run_id, answers=timely), answers.keys() - asked)
 
     @contextlib.asynccontextmanager
-    async def _attend(self, agent: BaseAgent, start: Start) -> AsyncIterator[Attended]:
+    async def _attend(self, agent: BaseAgent, start: Start, late: Collection[str] = ()) -> AsyncIterator[Attended]:
         send, events = anyio.create_memory_object_stream[Event](_BACKLOG)
         with events:
             with anyio.CancelScope(shield=True):  # or a run might begin, and have nobody to cancel it
                 run = await self.runs.begin(partial(start, store=self.store, wait=False, **self.services), send)
             try:
-                yield Attended(agent, run, events)
+                yield Attended(agent, run, events, late)
             finally:
                 run.cancel()
+
+
+def open_questions(info: RunInfo) -> dict[str, str]:
+    """The kind of each question that a run is paused on, by id."""
+    return {each["id"]: each["kind"] for each in info.details.get("pending", []) if info.status == "paused"}
 
 
 def _guard_types(agent: BaseAgent) -> set[str]:

@@ -28,7 +28,7 @@ from loopwright.core.execution.questions import summarize_question
 from loopwright.core.execution.tool_calls import read_arguments, spec_of
 from loopwright.core.values.conversion import Converter
 from loopwright.llm.signatures import Form
-from loopwright.server.protocols.host import Attending, Host, Outcome, as_tool, encodable, wording
+from loopwright.server.protocols.host import Attending, Host, Outcome, as_tool, encodable, open_questions, wording
 
 Context = ServerRequestContext[Any, Any]
 
@@ -129,7 +129,7 @@ class _Tools:
         except ValueError as error:
             raise UsageError(f"Invalid arguments for {name}: {error}") from None
         info, answers = await self._host.info(read["run_id"]), read.get("answers", {})
-        allowed = {each["id"] for each in info.details.get("pending", []) if each["kind"] in self._model_answers}
+        allowed = {id for id, kind in open_questions(info).items() if kind in self._model_answers}
         for id in answers.keys() - allowed:
             raise UsageError(f"{id!r} is no pending question that you may answer. Call {RESUME} without it.")
         return self._host.resume(info, answers)
@@ -137,15 +137,16 @@ class _Tools:
     async def _answered(self, run_id: str, replies: Mapping[str, Any]) -> tuple[Attending, bool]:
         """The run, resumed with what the user gave, and whether that was an answer to every question."""
         info, answers = await self._host.info(run_id), {}
-        pending = info.details.get("pending", [])  # less any that were answered elsewhere meanwhile
-        for id, kind in [(each["id"], each["kind"]) for each in pending]:
-            if isinstance(reply := replies.get(id), types.ElicitResult):
+        kinds = open_questions(info)
+        for id, reply in replies.items():
+            if isinstance(reply, types.ElicitResult):
+                kind = kinds.get(id)  # None if it has closed meanwhile, which the outcome will report
                 given = (reply.content or {}).get("answer") if reply.action == "accept" else None
-                if given is not None and (kind == "question" or isinstance(given, bool)):
+                if given is not None and (kind in ("question", None) or isinstance(given, bool)):
                     answers[id] = given
-                elif reply.action == "decline" and kind in ("approval", "guard"):
+                elif reply.action == "decline" and kind in ("approval", "guard", None):
                     answers[id] = False
-        return self._host.resume(info, answers), len(answers) == len(pending)
+        return self._host.resume(info, answers), kinds.keys() <= answers.keys()
 
     def _schema(self, name: str) -> dict[str, Any]:
         schema = dict(spec_of(self._inputs[name]).parameters)
@@ -165,9 +166,11 @@ class _Tools:
             texts.append(output if isinstance(output, str) else json.dumps(output, ensure_ascii=False))
         media = () if output is None else media_in(Converter(gaps=[]).content(result.output))
         facts = {"run_id": result.run_id, "status": outcome.status, "message": outcome.message, "output": output}
+        facts["pending"] = encodable(list(map(summarize_question, result.pending)))
+        facts["wake_at"] = result.wake_at and result.wake_at.isoformat()
         return types.CallToolResult(
             content=[*(types.TextContent(text=text) for text in texts), *map(_attachment, media)],
-            structured_content={**facts, "pending": encodable(list(map(summarize_question, result.pending)))},
+            structured_content=facts,
             is_error=outcome.status != "completed",
         )
 
@@ -183,7 +186,7 @@ class _Progress:
             async for event in attended.events:
                 if isinstance(event, Progress) and not event.replayed:
                     self._count += 1
-                    if (now := anyio.current_time()) >= self._quiet_until or event.iteration == event.total:
+                    if (now := anyio.current_time()) >= self._quiet_until:
                         self._quiet_until = now + _PROGRESS_GAP
                         text = f"{event.path}: {event.iteration}" + f" of {event.total}" * (event.total is not None)
                         await self._session.report_progress(self._count, message=encodable(text))

@@ -59,6 +59,7 @@ class Transcript:
             for each in void:
                 yield from self.close(each)
                 del self._parents[each]
+            yield from self.end_calls(f"{event.path}/")
             if void:
                 yield from say("That attempt failed. Trying again.", NOTICE)
 
@@ -69,6 +70,13 @@ class Transcript:
                 yield from (ag.ReasoningMessageEndEvent(message_id=id), ag.ReasoningEndEvent(message_id=id))
             if id := self._writing.pop(each, None):
                 yield ag.TextMessageEndEvent(message_id=id)
+
+    def end_calls(self, beneath: str = "") -> Iterator[ag.BaseEvent]:
+        """Give a result to the calls that were cut off. A client would take them for its own to run."""
+        for path in [each for each in self._running if each.startswith(beneath)]:
+            self._running.remove(path)
+            if call_id := self.open_call(path):
+                yield self._result(call_id, "Error: it was cut off, and may or may not have had its effect.")
 
     def ends_with(self, text: str) -> bool:
         """Whether the last message says `text`, spacing aside."""
@@ -97,9 +105,11 @@ class Transcript:
             yield ag.ToolCallArgsEvent(tool_call_id=id, delta="{}" if has_ended else encodable(event.text))
             yield ag.ToolCallEndEvent(tool_call_id=id)
         if has_ended:
-            self._ended.add(id)
-            content = encodable("Error: " * (event.state == "failed") + event.text)  # the event has no flag for it
-            yield ag.ToolCallResultEvent(message_id=_new_id(), tool_call_id=id, content=content, role="tool")
+            yield self._result(id, "Error: " * (event.state == "failed") + event.text)  # the event has no flag for it
+
+    def _result(self, call_id: str, text: str) -> ag.BaseEvent:
+        self._ended.add(call_id)
+        return ag.ToolCallResultEvent(message_id=_new_id(), tool_call_id=call_id, content=encodable(text), role="tool")
 
 
 def say(text: str, prefix: str = "") -> list[Any]:
