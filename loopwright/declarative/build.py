@@ -119,6 +119,8 @@ class Builder:
             raise ValueError("this item is empty: fill it in, or remove its `-`")
         if value is None or shape.kind not in _PARTS:
             return value
+        if isinstance(value, str) and place.name == "handoffs":
+            return value
         if shape.kind == "definition":
             return self._short_form(value, shape.of)
         return _adapter(shape.kind).validate_python(value, context=self.context(place))
@@ -140,6 +142,8 @@ class Builder:
             place.name == "needs_approval" or (place.name == "when" and self._owners[-1] is Approval)
         ) and text.lower() in _YES_OR_NO:
             return _YES_OR_NO[text.lower()]
+        if place.name == "handoffs" and shape.kind == "definition" and not REFERENCE.fullmatch(text):
+            return text  # the name of another agent of the team
         if shape.kind == "template":
             warnings.doubt_template(place)
         elif shape.kind in ("text", "path", "data") and place.name not in ("description", "output_type", "parameters"):

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, Field, ValidationError, model_validator
+from pydantic import AfterValidator, BaseModel, Field, PlainValidator, ValidationError, ValidationInfo, model_validator
 
 from loopwright.core.api.agent import BaseAgent
 from loopwright.core.api.context import Context
 from loopwright.core.base.errors import UsageError, hint
+from loopwright.core.base.interrupts import Reason
 from loopwright.core.base.media import labelled, media_in, warn_of_lost_media
 from loopwright.core.base.messages import Message, content_of, user_message
 from loopwright.core.base.model import ModelRequest, ModelResponse, ThinkingLevel, ToolSpec
@@ -19,13 +21,16 @@ from loopwright.core.definitions.added_members import added_option
 from loopwright.core.definitions.fields import Code, Count, Function, PlainFunction, Positive
 from loopwright.core.definitions.output_types import OutputType, adapter_for, problems_in
 from loopwright.core.execution import telemetry
-from loopwright.core.execution.inspection import report_as_one_step
+from loopwright.core.execution.inspection import partial_output, report_as_one_step, session_of, stop_run
 from loopwright.core.expressions.templates import TextTemplate
 from loopwright.core.strategies.condition import parts_of
 from loopwright.core.values.conversion import as_content
+from loopwright.core.values.copying import MISSING
 from loopwright.llm.conditions import ToolCalled
 from loopwright.llm.conversation import History, read_history
+from loopwright.llm.dispatch import Part
 from loopwright.llm.dumped_messages import is_conversation
+from loopwright.llm.handoffs import Handover, Team, check_team, members_of, relay, target_names, with_members
 from loopwright.llm.hooks import checked, checked_content
 from loopwright.llm.tool_loop import ToolLoop
 from loopwright.llm.toolbox import Toolbox, ToolLike
@@ -35,12 +40,28 @@ from loopwright.models.structured import Structured
 from loopwright.workflows.loop import Until
 
 
+def _agent_or_name(value: Any, info: ValidationInfo) -> Any:
+    agent = value if isinstance(value, str) else BaseAgent.model_validate(value, context=info.context)
+    if isinstance(agent, str | LlmAgent):
+        return agent
+    if agent.type == "code":  # what the loader puts in place of a part that it has not read
+        return agent.name
+    raise ValueError(f"a handoff is an LlmAgent or the name of one. Put this `{agent.type}` in `tools`")
+
+
+if TYPE_CHECKING:
+    Handoff = BaseAgent | str
+else:
+    Handoff = Annotated[BaseAgent, PlainValidator(_agent_or_name)]
+
+
 class LlmAgent(BaseAgent):
     """Asks a model, runs the tools that it calls, and gives its final answer: text, or a value of `output_type`.
 
     `instructions` and `prompt` are templates, and `history` is a list of messages or an expression that gives one.
     An input that is a list of messages is a conversation to continue. With no tools, history or other option that
-    needs turns, the agent makes one request and is not a loop.
+    needs turns, the agent makes one request and is not a loop. The model may hand the conversation to any of
+    `handoffs`, which are agents, or the names of others in the same team.
     """
 
     _repeats: ClassVar[bool] = True
@@ -59,6 +80,8 @@ class LlmAgent(BaseAgent):
     tool_concurrency: Positive = 8
     max_result_chars: Positive | None = 20_000
     reducers: dict[str, PlainFunction] = Field(default_factory=dict)
+    handoffs: Annotated[Sequence[Handoff], AfterValidator(tuple)] = ()
+    max_handoffs: Positive | None = 10
 
     until: Until = None
     verify: Function | None = None
@@ -89,32 +112,70 @@ class LlmAgent(BaseAgent):
             raise ValueError('`working_state` needs memory="state"')
         if self.memory == "state" and (self.history is not None or self.max_history_tokens is not None):
             raise ValueError('memory="state" sends no history: drop `history` and `max_history_tokens`')
+        if target_names(self):
+            check_team(self)
         return self
 
     async def execute(self, input: Any, ctx: Context) -> Any:
-        asker, opening = self._asker, await self._opening(input, ctx)
+        handover = input if isinstance(input, Handover) else await self._take_up(input, ctx)
         if self.check_output is not None:
             ctx.set_partial(lambda: None)  # what the check has not passed must not come out as the work so far
-        if media := media_in(given := as_content(ctx.render(self.instructions, input))):
+        handover = await (self._pass_around if members_of(self) else self._speak)(handover, ctx)
+        if handover.speaker is None:
+            handover = dataclasses.replace(handover, output=await self._checked(handover.output, ctx))
+        report_as_one_step(ctx)
+        if isinstance(input, Handover):
+            return handover
+        if handover.in_session and handover.team.checks_output and (session := session_of(ctx)):
+            said = [] if handover.output is None else [Message.assistant(labelled(as_content(handover.output)))]
+            session.keep([*handover.messages, *said], session.agent or self.name)
+        return handover.output
+
+    async def _take_up(self, input: Any, ctx: Context) -> Handover:
+        """The conversation as the outermost agent starts it, and who is to reply."""
+        team, messages = Team.of(self), await self._opening(input, ctx)
+        session = session_of(ctx) if self._takes_session() else None
+        speaker = team.speaker_after([*(session.past.messages if session else ()), *messages])
+        return Handover(input, messages, session is not None, speaker, team)
+
+    async def _pass_around(self, handover: Handover, ctx: Context) -> Handover:
+        """Let this agent and its members speak, until one answers or hands over to an agent further out."""
+        if self.check_output is None:
+            ctx.set_partial(lambda: _text_so_far(ctx))
+        routes: dict[str, BaseAgent] = {
+            each.name: member for member in members_of(self) for each in with_members(member)
+        }
+        routes |= {member.name: member for member in members_of(self)}
+        routes[self.name] = Part(work=self._speak, name=self.name)
+        return await relay(ctx, handover, handover.speaker, routes, lambda _, after: after.speaker)
+
+    async def _speak(self, handover: Handover, ctx: Context) -> Handover:
+        """Take turns until this agent has its answer, or hands the conversation over."""
+        asker, team = self._asker, handover.team
+        if team.max_handoffs is not None and handover.count > team.max_handoffs:
+            why = f"Reached the limit of {team.max_handoffs:,} handoffs with no answer. {self.name} was next."
+            raise stop_run(ctx, Reason("max_handoffs", why))
+        if media := media_in(given := as_content(ctx.render(self.instructions, handover.input))):
             raise ValueError(f"`instructions` take only text, and hold {media[0]!r}: put that in the `prompt`")
         parts = labelled(warn_of_lost_media(given)), asker.form.instructions if asker.form else ""
         instructions = "\n\n".join(filter(None, parts))
-        if self._has_loop() or is_conversation(input):
-            async with contextlib.AsyncExitStack() as stack:
-                toolbox = await Toolbox.open(self.tools, ctx, stack)
-                self._require_awaited_tools(toolbox.by_name())
-                loop = ToolLoop(self, asker, ctx, opening, instructions, toolbox)
-                output = await loop.run()
-            if loop.turns and (answer := loop.turns[-1].answer) is not None:
-                output = await self._output_from(answer, ctx)
-        else:
-            ask = Ask(self.model, asker.request(opening, instructions, (), only_answer=True), self._read_reply)
+        if not (self._has_loop() or team.descriptions or handover.in_session or is_conversation(handover.input)):
+            request = asker.request(handover.messages, instructions, (), only_answer=True)
             retries = self.output_retries if asker.form else 0
+            ask = Ask(self.model, request, self._read_reply)
             reply = await ask_until_valid(ctx, asker.model_call, ask, retries, is_bad_reply)
-            output = await self._output_from(reply.message.text, ctx)
-        output = await self._checked(output, ctx)
-        report_as_one_step(ctx)
-        return output
+            return dataclasses.replace(handover, speaker=None, output=await self._output_from(reply.message.text, ctx))
+        async with contextlib.AsyncExitStack() as stack:
+            toolbox = await Toolbox.open([*self.tools, *team.tools_of(self)], ctx, stack)
+            self._require_awaited_tools(toolbox.by_name())
+            loop = ToolLoop(self, asker, ctx, handover, instructions, toolbox)
+            output = await loop.run()
+        handover = dataclasses.replace(handover, messages=loop.added(loop.messages))
+        if loop.turns and loop.turns[-1].decision == "handoff":
+            return dataclasses.replace(handover, speaker=team.speaker_after(loop.messages), count=handover.count + 1)
+        if loop.turns and (answer := loop.turns[-1].answer) is not None:
+            output = await self._output_from(answer, ctx)
+        return dataclasses.replace(handover, speaker=None, output=output)
 
     async def _checked(self, output: Any, ctx: Context) -> Any:
         result = await checked(ctx, "check_output", self.check_output, output)
@@ -168,13 +229,25 @@ class LlmAgent(BaseAgent):
 
     def _has_loop(self) -> bool:
         options = (self.until, self.verify, self.history, self.prepare_step, self.on_step)
-        return bool(self.tools) or self.memory == "state" or any(option is not None for option in options)
+        return (
+            bool(self.tools or target_names(self))
+            or self.memory == "state"
+            or any(option is not None for option in options)
+        )
+
+    def _takes_session(self) -> bool:
+        return self.history is None and self.memory == "conversation"
 
     def _has_leaf_options(self) -> bool:
         return True
 
     def _span(self, ctx: Context, input: Any) -> telemetry.SpanSpec:
         return telemetry.agent_span(self.name)
+
+
+def _text_so_far(ctx: Context) -> Any:
+    partial = partial_output(ctx)
+    return None if partial is MISSING or isinstance(partial, Handover) else partial
 
 
 class Asker:

@@ -14,7 +14,7 @@ from loopwright.core.base.interrupts import LoopExit, StepFailed
 from loopwright.core.base.media import Content, joined, labelled, media_in, text_or_content, warn_of_lost_media
 from loopwright.core.base.messages import ToolCall
 from loopwright.core.execution.inspection import agent_path_of
-from loopwright.core.execution.tool_calls import ToolRun, announce, outer_exit, read_arguments, set_site
+from loopwright.core.execution.tool_calls import ToolRun, announce, had_begun, outer_exit, read_arguments, set_site
 from loopwright.core.runtime import engine
 from loopwright.core.strategies.loop import Loop
 from loopwright.core.values.conversion import Converter, as_content
@@ -58,12 +58,14 @@ class Dispatcher:
         self._sites: dict[int, CallSite] = {}
         self._observed: dict[int, Observation] = {}
         self._quiet = False
+        self._turn: Context | None = None
 
     async def run(
         self, ctx: Context, calls: list[ToolCall], tools: Mapping[str, BaseTool], refusal: str | None, *, quiet: bool
     ) -> tuple[Observation, ...]:
         """Run `calls` at once, unless `refusal` says why not. With `quiet`, as in a replay, make no events."""
         self._calls, self._tools, self._sites, self._observed, self._quiet = calls, tools, {}, {}, quiet
+        self._turn = None if refusal else ctx
         if refusal is not None:
             self._observed = dict(enumerate(self.observations(refusal)))
         elif len(calls) <= 1 or sum(getattr(tools.get(call.name), "in_order", False) for call in calls) > 1:
@@ -80,7 +82,8 @@ class Dispatcher:
 
     def _unfinished(self, index: int, why: str) -> Observation:
         call = self._calls[index]
-        if index in self._sites and self._sites[index].began:
+        began = index in self._sites and self._sites[index].began
+        if began or (self._turn is not None and had_begun(self._turn, index, call.name)):
             return Observation(call, "failed", f"Interrupted, and may or may not have had its effect: {why}")
         return Observation(call, "not_run", f"Not run: {why}")
 

@@ -12,7 +12,7 @@ from loopwright.core.base.interrupts import LoopExit, Reason
 from loopwright.core.base.media import attached, text_or_content
 from loopwright.core.base.messages import Message
 from loopwright.core.base.results import LoopResult
-from loopwright.core.execution.inspection import partial_output, telemetry_of
+from loopwright.core.execution.inspection import partial_output, session_of, telemetry_of
 from loopwright.core.execution.tool_calls import spec_of
 from loopwright.core.strategies.condition import as_condition, parts_of
 from loopwright.core.strategies.guard import Guard
@@ -25,6 +25,7 @@ from loopwright.llm.arguments import canonical_arguments
 from loopwright.llm.conditions import TextMarker, says_marker
 from loopwright.llm.conversation import trimmed, with_valid_arguments
 from loopwright.llm.dispatch import Dispatcher, Part
+from loopwright.llm.handoffs import Handover
 from loopwright.llm.toolbox import Toolbox, stop
 from loopwright.llm.tools import BaseTool, Tool
 from loopwright.llm.turn_taking import CLOSING, TurnTaking
@@ -35,10 +36,10 @@ if TYPE_CHECKING:
 
 
 class _Answered(Condition):
-    """True when the model's answer stands."""
+    """True when the model's answer stands, or it has handed the conversation over."""
 
     async def holds(self, memory: Any, loop: Loop) -> bool:
-        return loop.output.answer is not None
+        return loop.output.answer is not None or loop.output.decision == "handoff"
 
     def explain(self, memory: Any, loop: Loop, held: bool) -> str:
         return self._reason(memory, loop, held).message
@@ -47,6 +48,8 @@ class _Answered(Condition):
         turns = f"{loop.iteration:,} turn{'s' * (loop.iteration != 1)}"
         if not held:
             return Reason("answer", "The model has given no final answer.")
+        if loop.output.decision == "handoff":
+            return Reason("handoff", f"The model handed the conversation over after {turns}.")
         if loop.output.notice == CLOSING:
             return Reason(MaxIterations.type, f"Reached the limit of {turns}, and the model gave a closing answer.")
         return Reason(loop.output.decision, f"The model gave its answer after {turns}.")
@@ -88,11 +91,14 @@ class ToolLoop:
     """One execution of an agent that takes turns."""
 
     def __init__(
-        self, agent: LlmAgent, asker: Asker, ctx: Context, opening: list[Message], instructions: str, toolbox: Toolbox
+        self, agent: LlmAgent, asker: Asker, ctx: Context, handover: Handover, instructions: str, toolbox: Toolbox
     ) -> None:
         self.llm, self.asker = agent, asker
         self._toolbox = toolbox
-        self._opening = opening
+        self._team = handover.team
+        self._session = session_of(ctx) if handover.in_session else None
+        self._past = [] if self._session is None else self._session.past.messages
+        opening = [*self._past, *handover.messages]
         self._task = max((index for index, message in enumerate(opening) if message.role == "user"), default=0)
         self._first_memory = None
         if agent.memory == "state":
@@ -192,6 +198,12 @@ class ToolLoop:
         self._turns_listed = len(self.turns)
         return self._messages
 
+    def added(self, messages: list[Message]) -> list[Message]:
+        """`messages` less those that the session had, and less an answer that `check_output` has yet to pass."""
+        last = self.turns[-1] if self.turns and self._team.checks_output else None
+        is_unchecked = last is not None and last.answer is not None and not last.observations
+        return messages[len(self._past) : -1 if is_unchecked else None]
+
     def memory_now(self) -> Any:
         return self.turns[-1].memory if self.turns else self._first_memory
 
@@ -200,6 +212,8 @@ class ToolLoop:
         messages, budget = self.messages, self.llm.max_history_tokens
         if self.llm.memory == "state":
             return memory.view(self.memory_now(), messages[self._task], self.turns[-1] if self.turns else None)
+        if self._team.descriptions:
+            messages = self._team.shown_to(self.llm.name, messages)
         return list(messages) if budget is None else trimmed(messages, self._task, budget)
 
     def is_last_turn(self) -> bool:
@@ -239,4 +253,6 @@ class ToolLoop:
             why = result.message or "the run was paused or cancelled, or failed."
             observations = self.dispatcher.observations(why)
             messages += exchange(current.notice, with_valid_arguments(current.reply), observations, None)
+        if self._session is not None:
+            self._session.keep(self.added(messages), self._team.speaker_after(messages))
         return dataclasses.replace(result, turns=list(self.turns), messages=messages)

@@ -82,6 +82,9 @@ class BaseTool(BaseAgent, listed=False):
         """The arguments, checked and converted, or raise `ValueError`."""
         raise NotImplementedError
 
+    def _takes_session(self) -> bool:
+        return False
+
     def _spec(self) -> ToolSpec:
         return ToolSpec(self.name, self.description, self._schema())
 

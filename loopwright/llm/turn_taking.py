@@ -19,6 +19,7 @@ from loopwright.core.execution.records import record_turn
 from loopwright.llm import memory
 from loopwright.llm.arguments import parse_arguments
 from loopwright.llm.conversation import with_distinct_ids, with_valid_arguments
+from loopwright.llm.handoffs import is_handoff, with_one_handoff
 from loopwright.llm.hooks import as_leaf, call_hook, objection
 from loopwright.llm.toolbox import stop
 from loopwright.llm.tools import Tool
@@ -70,10 +71,11 @@ class TurnTaking:
         reply = self.reply = with_distinct_ids(response.message, loop.call_ids)
         refusal = "no turns are left." if closing else _CUT_OFF if response.finish_reason == "length" else None
         observations = await loop.dispatcher.run(ctx, reply.calls, self._tools, refusal, quiet=recorded is not None)
+        observations = with_one_handoff(observations, self._tools)
         if any(observation.outcome != "done" for observation in observations):
             reply = self.reply = with_valid_arguments(reply)
         decision, answer, feedback = await self._weigh(response, observations, closing)
-        if decision == "refused":
+        if decision in ("refused", "handoff"):
             observations = tuple(map(self._unless_stop, observations))
         count = len(loop.messages) + 1 + (self.notice is not None) + bool(observations) + (feedback is not None)
         seconds, usage = loop.loop.elapsed - started, self._meter.total
@@ -140,6 +142,8 @@ class TurnTaking:
         answer, all_done = response.message.text, all(observation.outcome == "done" for observation in observations)
         if response.finish_reason == "length":
             return "refused", None, None if observations else f"Not accepted: {_CUT_OFF}"
+        if any(is_handoff(observation, self._tools) for observation in observations):
+            return "handoff", None, None
         if stops := [o for o in observations if o.outcome == "done" and self._is_stop(o.call.name)]:
             if not all_done:
                 return "refused", None, "You cannot stop yet: look at the calls that did not succeed."
@@ -161,7 +165,7 @@ class TurnTaking:
         return isinstance(tool := self._tools.get(name), Tool) and tool.call is stop
 
     def _unless_stop(self, observation: Observation) -> Observation:
-        """In a turn that was refused, a call of the stop tool did not succeed."""
+        """In a turn that was refused or handed over, a call of the stop tool did not succeed."""
         if observation.outcome == "done" and self._is_stop(observation.call.name):
             return dataclasses.replace(observation, outcome="failed", content="Not accepted.")
         return observation

@@ -11,7 +11,7 @@ from loopwright.core.base.model import FinishReason
 from loopwright.core.base.usage import Usage
 
 Outcome = Literal["done", "failed", "denied", "not_run"]
-Decision = Literal["call", "answer", "stop", "continue", "refused"]
+Decision = Literal["call", "answer", "stop", "continue", "refused", "handoff"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +36,8 @@ class Turn:
     """One reply of the model, and what came of it.
 
     `decision` is `call` (it used tools), `answer`, `stop` (it answered through the stop tool), `continue` (it only
-    spoke), or `refused` (its reply was not accepted, and `feedback` told it why). `usage` includes that of its tools.
+    spoke), `refused` (its reply was not accepted, and `feedback` told it why) or `handoff`. `usage` includes that of
+    its tools.
     """
 
     number: int

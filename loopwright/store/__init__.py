@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from loopwright.core.base.lazy import lazy_exports
+from loopwright.core.journal.sessions import Session, Sessions
 from loopwright.core.journal.store import BatchReads, Inbox, InboxLog, Mail, Record, RunInfo, RunLog, Store
 from loopwright.store.base import BaseStore
 from loopwright.store.opening import open_store
@@ -23,6 +24,8 @@ __all__ = [
     "Record",
     "RunInfo",
     "RunLog",
+    "Session",
+    "Sessions",
     "SqliteStore",
     "Store",
     "open_store",

@@ -13,13 +13,14 @@ from loopwright.store.buffer import BufferedLog
 from loopwright.store.codec import Codec
 from loopwright.store.inbox import Mailing
 from loopwright.store.references import References
+from loopwright.store.sessions import SessionKeeping
 from loopwright.store.whole_run import WholeRun
 
 _STATUSES = ("completed", "stopped", "paused", "cancelled", "failed", "crashed")
 
 
-class BaseStore(Mailing):
-    """A `Store` with an `Inbox`, less its database: it encodes values, checks arguments and tracks its open logs."""
+class BaseStore(Mailing, SessionKeeping):
+    """A `Store` with an `Inbox` and `Sessions`, less its database: it encodes, checks arguments and tracks its logs."""
 
     def __init__(self, *, compact: bool, types: Iterable[type]) -> None:
         self.compact = compact
@@ -71,6 +72,10 @@ class BaseStore(Mailing):
             raise UsageError(f"older_than must be zero or more seconds, not {older_than!r}.")
         return self._delete_old(older_than, {"running" if status == "crashed" else status for status in wanted})
 
+    def runs(self) -> list[RunInfo]:
+        """Describe every run, newest first."""
+        return self._listed(sessions=False)
+
     def due(self, names: Iterable[str], now: float) -> list[RunInfo]:
         """The unowned runs with one of these names that are paused and due by `now`, or crashed. Soonest first."""
         return self._find_due(_as_set(names), now)
@@ -78,10 +83,6 @@ class BaseStore(Mailing):
     @abstractmethod
     def info(self, run_id: str) -> RunInfo:
         """Describe a run, or raise `UnknownRun`."""
-
-    @abstractmethod
-    def runs(self) -> list[RunInfo]:
-        """Describe every run, newest first."""
 
     @abstractmethod
     def records(self, run_id: str) -> Iterator[Record]:
@@ -129,6 +130,10 @@ class BaseStore(Mailing):
     @abstractmethod
     def _log_of(self, run_id: str) -> BufferedLog:
         """A log that owns nothing yet, and leaves `_logs` when it closes."""
+
+    @abstractmethod
+    def _listed(self, *, sessions: bool) -> list[RunInfo]:
+        """The runs that hold sessions, or else the others, newest first."""
 
     @abstractmethod
     def _find_due(self, names: set[str], now: float) -> list[RunInfo]: ...

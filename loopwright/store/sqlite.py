@@ -22,6 +22,7 @@ from loopwright.store.log import SqliteLog, add_run, unowned_run
 from loopwright.store.media import MediaTable, hold, release
 from loopwright.store.references import Copies
 from loopwright.store.schema import version_of
+from loopwright.store.sessions import SESSION
 from loopwright.store.whole_run import StoredMail, WholeRun
 
 Synchronous = Literal["OFF", "NORMAL", "FULL", "EXTRA"]
@@ -70,9 +71,10 @@ class SqliteStore(BaseStore):
     def info(self, run_id: str) -> RunInfo:
         return rows.describe(self._database, rows.find_run(self._database, run_id))
 
-    def runs(self) -> list[RunInfo]:
+    def _listed(self, *, sessions: bool) -> list[RunInfo]:
         described = []
-        for run in rows.select_runs(self._database, "ORDER BY number DESC"):
+        clause = "WHERE (status = ?) = ? ORDER BY number DESC"
+        for run in rows.select_runs(self._database, clause, (SESSION, sessions)):
             with suppress(UnknownRun):
                 described.append(rows.describe(self._database, run))
         return described

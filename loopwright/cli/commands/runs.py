@@ -25,6 +25,7 @@ from loopwright.core.journal.store import RunInfo
 from loopwright.core.values.conversion import to_json
 from loopwright.store import BaseStore, open_store
 from loopwright.store.locations import without_password
+from loopwright.store.sessions import log_id
 
 _STEP_KINDS = ("done", "failed", "passed_over", "unfinished", "question", "answer")
 _STEPS_SHOWN = 20
@@ -148,22 +149,31 @@ def copy(
     run_ids: Annotated[list[str] | None, Argument(metavar="[RUN_ID]...", help="By default every run.")] = None,
     store: options.StorePath = DEFAULT_STORE,
 ) -> None:
-    """Copy runs to another store, with their mail and media. They can be resumed there.
+    """Copy runs to another store, with their mail, media and sessions. They can be resumed there.
 
     A run that is running, or whose id the other store has, is left out, and the exit code is then 1.
     """
-    terminal, copied = Terminal(), 0
+    terminal, copied, kept = Terminal(), 0, 0
     with existing_store(store) as source:
         wanted = [source.info(run_id) for run_id in dict.fromkeys(run_ids)] if run_ids else source.runs()[::-1]
+        named = {info.details["follows"][0] for info in wanted if "follows" in info.details}
+        sessions = [name for name in source.sessions()[::-1] if name in named or not run_ids]
         with open_store(to) as target:
+            for name in sessions:
+                try:
+                    target.import_run(source.export_run(log_id(name)))
+                    kept += 1
+                except (RunConflict, UnknownRun):
+                    terminal.say(f"Not copied: the session {name!r} is in use, or the other store has it.", "red")
             for info in wanted:
                 try:
                     target.import_run(source.export_run(info.run_id))
                     copied += 1
                 except (RunConflict, UnknownRun) as refusal:
                     terminal.say(f"Not copied: {refusal}", "red")
-    terminal.say(f"Copied {copied:,} of {counted(len(wanted), 'run')} to {without_password(to)}.")
-    if copied < len(wanted):
+    also = f" and {kept:,} of {counted(len(sessions), 'session')}" * bool(sessions)
+    terminal.say(f"Copied {copied:,} of {counted(len(wanted), 'run')}{also} to {without_password(to)}.")
+    if copied < len(wanted) or kept < len(sessions):
         raise Exit(1)
 
 

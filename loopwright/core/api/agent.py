@@ -288,6 +288,9 @@ class BaseAgent(Definition):
     def _passes_over_items(self) -> bool:
         return any(child._passes_over_items() for child in self._children())
 
+    def _takes_session(self) -> bool:
+        return any(child._takes_session() for child in self._children())
+
     def _is_anonymous_sequence(self) -> bool:
         return False
 

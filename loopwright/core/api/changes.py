@@ -21,12 +21,12 @@ from loopwright.core.journal.journal import Journal
 from loopwright.core.journal.lookalikes import likenesses, moves
 from loopwright.core.journal.memory_log import MemoryLog
 from loopwright.core.journal.patches import Patches
+from loopwright.core.journal.sessions import Exchange, first_state
 from loopwright.core.journal.shape_check import Shapes, changed, outline
 from loopwright.core.journal.store import Record, RunInfo, RunLog, Store
 from loopwright.core.journal.unread import Unread
 from loopwright.core.runtime.resources import own_resources
 from loopwright.core.runtime.timer import Timer
-from loopwright.core.state.layers import Layer
 
 if TYPE_CHECKING:
     from loopwright.core.api.agent import BaseAgent
@@ -138,11 +138,12 @@ async def _rehearse(
     store: Store, agent: BaseAgent, log: MemoryLog, rehearsal: Rehearsal, real: Run | None, *, forking: bool
 ) -> None:
     run, start = _DryRun(log.info.run_id, real), read(store, log, START)
+    run.session = real.session if real else Exchange.at(store, log.info.details.get("follows"))
     run.rehearsal, run.clock = rehearsal, Timer(max(record.at for record in log.records()))
     run.journal = journal = Journal(store, log, resuming=True, compact=log.info.details["compact"])
     journal.unread, journal.keeps_evidence = rehearsal.unread, log.get(WIRING) is not None
     journal.patches = Patches(patches) if (patches := read(store, log, PATCHES, {})) else None
-    root = Context(None, agent._plan, None, Scope(run, Layer(written=start["state"])))
+    root = Context(None, agent._plan, None, Scope(run, first_state(run.session, start["state"])))
     refusal: BaseException | None = None
     async with own_resources():
         try:

@@ -38,6 +38,7 @@ class RunOptions(_Services, total=False):
     state: Mapping[str, Any] | None
     store: StoreLike | None
     run_id: str | None
+    session: str | None
 
 
 class ResumeOptions(_Services, total=False):
@@ -64,6 +65,7 @@ class Request:
     model: ModelLike | None = None
     store: StoreLike | None = None
     run_id: str | None = None
+    session: str | None = None
     resume: bool = False
     answers: Mapping[str, Any] | None = None
     retry_failed: bool = False
@@ -89,12 +91,15 @@ def check_request(request: Request) -> None:
         ("model", model, Model | str | list | tuple, 'a Model, a name such as "openai:gpt-6-luna", or a list'),
         ("store", request.store, (str, os.PathLike, Store), 'a path such as "runs.db", a URL, or a Store'),
         ("run_id", request.run_id, str, "a string"),
+        ("session", request.session, str, 'a name such as "ann"'),
         ("source", request.fork, str, "the id of a run"),
         ("at", request.at, str, 'a path such as "refine/3"'),
     ]
     for name, value, kinds, description in expected:
         if value is not None and not isinstance(value, kinds):
             raise UsageError(f"`{name}` takes {description}, not a {type(value).__name__}")
+    if request.session is not None and (request.store is None or not request.session.strip()):
+        raise UsageError('a session needs a name and a store, as in session="ann", store="runs.db"')
     if request.resume or request.fork is not None:
         if request.store is None:
             raise UsageError("only a stored run can be resumed or forked: pass the `store` that it ran with")

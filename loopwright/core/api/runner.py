@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from loopwright.core.api import opening
+from loopwright.core.api import opening, sessions
 from loopwright.core.api.context import Context
 from loopwright.core.api.options import Request, check_request
 from loopwright.core.base.errors import InvalidAnswer, LoopwrightError, RunFailed, StoreError, UsageError
@@ -22,12 +22,12 @@ from loopwright.core.execution.questions import summarize_question
 from loopwright.core.execution.run import Run, logger
 from loopwright.core.execution.scope import Scope
 from loopwright.core.journal.journal import Journal
+from loopwright.core.journal.sessions import first_state
 from loopwright.core.journal.shape_check import outline
 from loopwright.core.journal.store import Inbox, Store, own_modules
 from loopwright.core.runtime import engine
 from loopwright.core.runtime.resources import own_resources
 from loopwright.core.runtime.timer import Timer
-from loopwright.core.state.layers import Layer
 from loopwright.core.values.conversion import preview
 from loopwright.core.values.copying import MISSING, UncopyableValue, copy_value
 
@@ -63,6 +63,7 @@ class Runner:
         self._details: dict[str, Any] = {}
         self._input: Any = None
         self._state: dict[str, Any] = {}
+        self._session: sessions.SessionWriter | None = None
         self._cancelling = engine.CancelScope()
 
     @property
@@ -86,12 +87,15 @@ class Runner:
             if store is not None:
                 stack.callback(own_modules.set, own_modules.get({}))
                 own_modules.set(source.modules)
+                self._session = await stack.enter_async_context(sessions.joined(store, self._agent, request, self.run))
                 await self._open(store)
                 assert self.run.journal is not None
                 stack.callback(self.run.journal.log.close)
                 await self.run.journal.read_ahead()
                 log: Any = self.run.journal.log
                 await self.run.mailbox.open(log if isinstance(store, Inbox) else None, log.info, resuming=not is_new)
+                if self._session is not None:
+                    await self._session.begin()
             self.run.model = self.run.model or self._details.get("model") or source.model
             self.run.override_model = source.override_model or self._details.get("override_model")
             yield
@@ -99,7 +103,13 @@ class Runner:
     async def _open(self, store: Store) -> None:
         agent, request, run = self._agent, self._request, self.run
         given = {"file": agent._source.file, "model": request.model, "override_model": agent._source.override_model}
-        details = {name: value for name, value in given.items() if _is_names(value)}
+        details: dict[str, Any] = {name: value for name, value in given.items() if _is_names(value)}
+        if run.session is not None and not request.resume:
+            details["follows"] = run.session.place
+        if run.session is not None and request.session is not None:
+            details["session"] = request.session
+            for key in run.session.past.state.keys() - (request.state or {}).keys():
+                self._state.pop(key, None)  # the file's default
         if request.resume:
             opened = await opening.resume(store, agent, run, request.retry_failed, details, request.waking)
         elif request.fork is not None:
@@ -115,7 +125,9 @@ class Runner:
 
     async def execute(self) -> Result:
         """Do the work and save how it ended, also when the caller's task is cancelled."""
-        root = self.root = Context(None, self._agent._plan, None, Scope(self.run, Layer(written=self._state)))
+        root = self.root = Context(
+            None, self._agent._plan, None, Scope(self.run, first_state(self.run.session, self._state))
+        )
         ending, output = Ending("cancelled"), MISSING
         try:
             with self._cancelling:
@@ -127,6 +139,8 @@ class Runner:
         finally:
             with engine.CancelScope(shield=True):
                 ending = await self._finish(root, ending, output)
+            if self._session is not None:
+                self._session.close()  # now, since a stream's block may send the next message
         assert self.result is not None
         if ending.failure is not None:
             raise RunFailed(self.result, ending.failure.path) from ending.failure.__cause__
@@ -171,6 +185,8 @@ class Runner:
         self.result = result = self._result(root, ending, None if output is MISSING else output)
         if (journal := self.run.journal) is not None:
             try:
+                if self._session is not None:
+                    await self._session.save(result.status)
                 details = {**self._details, **self._summary(result)}
                 if ending.pause.waits:
                     details["waits"] = [wait._asdict() for wait in ending.pause.waits]

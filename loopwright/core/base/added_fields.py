@@ -15,7 +15,7 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
     "Usage": {"by_model": {}},
     "FunctionAgent": {"spends": None},
     "LoopAgent": {"accelerate": False},
-    "LlmAgent": {"thinking": None},
+    "LlmAgent": {"thinking": None, "handoffs": (), "max_handoffs": 10},
     "LlmJudge": {"thinking": None},
     "LoopResult": {"evidence": {}},
     "Result": {"evidence": {}, "wake_at": None},

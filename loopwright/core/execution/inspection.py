@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from loopwright.core.base.interrupts import Reason, Stopped
 from loopwright.core.base.results import LoopResult, PassedError
 from loopwright.core.base.usage import Usage, UsageMeter
 from loopwright.core.execution.call import Call
 from loopwright.core.execution.telemetry import Telemetry
+from loopwright.core.journal.sessions import Exchange
 from loopwright.core.journal.store import Store
 from loopwright.core.values.copying import MISSING
 
@@ -36,6 +38,19 @@ def store_of(ctx: Call) -> Store | None:
     return None if (journal := ctx._scope.run.journal) is None else journal.store
 
 
+def session_of(ctx: Call) -> Exchange | None:
+    """The run's part in its session, unless the call is within a tool, whose work is no part of the conversation."""
+    above: Call | None = ctx if ctx._scope.run.session else None
+    while above is not None and above._tool_call is None:
+        above = above._parent
+    return ctx._scope.run.session if above is None else None
+
+
+def stop_run(ctx: Call, reason: Reason) -> Stopped:
+    """What to raise so that the run stops, as it does when a guard trips."""
+    return ctx._scope.stop(reason)
+
+
 def telemetry_of(ctx: Call) -> Telemetry:
     """The run's spans and metrics."""
     return ctx._scope.run.telemetry
@@ -47,8 +62,9 @@ def passed_errors(ctx: Call) -> Sequence[PassedError]:
 
 
 def loop_result(ctx: Call) -> LoopResult | None:
-    """The result of the last loop that ended at the call's own path."""
-    return ctx._scope.loops.get(ctx._agent_path)
+    """The result of the last loop that ended at the call's own path, or of the one that it handed over to."""
+    result = ctx._scope.loops.get(ctx._agent_path)
+    return next(reversed(ctx._scope.loops.values())) if result and result.stop_reason == "handoff" else result
 
 
 def latest_outputs(ctx: Call) -> Iterator[Any]:

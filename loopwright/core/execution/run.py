@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from loopwright.core.execution.questions import LiveQuestion
     from loopwright.core.execution.rehearsal import Rehearsal
     from loopwright.core.journal.journal import Journal
+    from loopwright.core.journal.sessions import Exchange
 
 logger = logging.getLogger("loopwright")
 
@@ -39,6 +40,7 @@ class Run:
         """The models that names and lists stand for, each made once."""
         self.clock = Timer()
         self.journal: Journal | None = None
+        self.session: Exchange | None = None
         self.rehearsal: Rehearsal | None = None
         self.runtime = engine.runtime.get()
         self.now = self.runtime.now

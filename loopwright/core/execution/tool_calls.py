@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, Protocol
 
+from loopwright.core.base.errors import LoopwrightError
 from loopwright.core.base.events import ToolCallUpdate
 from loopwright.core.base.interrupts import LoopExit, StepFailed
 from loopwright.core.base.model import ToolSpec
@@ -13,6 +14,7 @@ from loopwright.core.execution import invocation
 from loopwright.core.execution.call import Call
 from loopwright.core.execution.reporting import is_replay, is_retracing
 from loopwright.core.journal.addresses import escape
+from loopwright.core.journal.records import LEAF_KINDS
 from loopwright.core.state.layers import Layer
 from loopwright.core.values.conversion import preview
 
@@ -68,6 +70,17 @@ def site_of(ctx: Call) -> Any:
     while ctx._tool_call is None and ctx._is_subcall and ctx._parent is not None:
         ctx = ctx._parent
     return ctx._tool_call
+
+
+def had_begun(turn: Call, index: int, name: str) -> bool:
+    """Whether the records of a resumed run show that a call of the turn began."""
+    if (journal := turn._scope.run.journal) is None or not journal.resuming:
+        return False
+    address = f"{turn._address}/{index}/{name}"
+    try:
+        return any(r and r.kind in LEAF_KINDS for r in (journal.log.get(address), *journal.log.beneath(address)))
+    except LoopwrightError:
+        return True
 
 
 def count_call(leaf: Call, agent_path: str) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -23,6 +22,7 @@ from loopwright.declarative.adk.tools import AdkTool
 from loopwright.declarative.adk.transcript import TRANSFER, Transcript
 from loopwright.declarative.adk.turns import ANSWER, Turns
 from loopwright.llm.dispatch import Part
+from loopwright.llm.handoffs import relay
 from loopwright.models.resolve import ModelChoice
 from loopwright.models.structured import Structured
 
@@ -64,19 +64,22 @@ class AdkLlmAgent(AdkAgent):
         return await super().execute(input, ctx)
 
     async def _converse(self, transcript: Transcript, ctx: Context) -> Transcript:
-        parent, members = caller_of(ctx), {agent.name: agent for agent in self.sub_agents}
-        numbers = itertools.count()
-        speaker: str | None = self.name
-        while speaker is not None and (speaker == self.name or speaker in members):
-            before = transcript
-            if speaker == self.name:
-                turns = Turns(self, self._targets(parent), transcript.said_in_step(self.name))
-                while not turns.are_over:
-                    transcript = await ctx.call(Part(work=turns.take), transcript, key=next(numbers))
-            else:
-                transcript = await ctx.call(members[speaker], transcript, key=next(numbers))
-            speaker = said[-1].transfer if (said := transcript.since(before)) else None
-        return transcript
+        targets = self._targets(caller_of(ctx))
+        turns: Turns | None = None
+
+        async def take_turn(transcript: Transcript, ctx: Context) -> Transcript:
+            nonlocal turns
+            if turns is None or turns.are_over:
+                turns = Turns(self, targets, transcript.said_in_step(self.name))
+            return await turns.take(transcript, ctx)
+
+        def next_speaker(before: Transcript, after: Transcript) -> str | None:
+            if turns is not None and not turns.are_over:
+                return self.name
+            return said[-1].transfer if (said := after.since(before)) else None
+
+        routes = {agent.name: agent for agent in self.sub_agents} | {self.name: Part(work=take_turn)}
+        return await relay(ctx, transcript, self.name, routes, next_speaker)
 
     def _targets(self, parent: BaseAgent | None) -> list[BaseAgent]:
         """Who it may hand over to. A parent and peers count only under another LLM agent."""

@@ -33,6 +33,7 @@ from loopwright.store.postgres.sql import (
 )
 from loopwright.store.postgres.text import digest
 from loopwright.store.references import Copies, media_in
+from loopwright.store.sessions import SESSION
 from loopwright.store.whole_run import StoredMail, WholeRun
 
 _PRUNE_BATCH = 100
@@ -88,8 +89,9 @@ class PostgresStore(BaseStore):
     def info(self, run_id: str) -> RunInfo:
         return self._find(run_id).describe()
 
-    def runs(self) -> list[RunInfo]:
-        return [Run(*row).describe() for row in self._database.query(f"{SELECT_RUNS} ORDER BY number DESC")]
+    def _listed(self, *, sessions: bool) -> list[RunInfo]:
+        listed = f"{SELECT_RUNS} WHERE (status = %s) = %s ORDER BY number DESC"
+        return [Run(*row).describe() for row in self._database.query(listed, SESSION, sessions)]
 
     def records(self, run_id: str) -> Iterator[Record]:
         return iter(select_records(self._database.query, self._find(run_id).number, "ORDER BY position"))

@@ -1,0 +1,138 @@
+"""A session's log: one record for each run that it has had, with only what that run added."""
+
+from __future__ import annotations
+
+import hashlib
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol, runtime_checkable
+
+from loopwright.core.base.errors import UsageError
+from loopwright.core.base.messages import Message
+from loopwright.core.base.results import Pending
+from loopwright.core.journal.store import Record, RunLog, Store, encode_entry
+from loopwright.core.state.layers import Layer
+from loopwright.core.values.copying import copy_value, same
+
+OPEN = "running"
+"""The kind of a record that may lack some of what its run did. Any other kind is the status that the run ended with."""
+
+
+@runtime_checkable
+class Sessions(Protocol):
+    """What a `Store` may add, so that runs can go on from each other's conversation."""
+
+    async def claim_session(self, name: str) -> RunLog:
+        """Own a session's log, making it if it is new, or raise `RunConflict` if its owner lives."""
+
+    def session_records(self, name: str) -> list[Record]:
+        """A session's committed records, in the order written, whoever owns it. An unknown session has none."""
+
+    def pending(self, run_id: str) -> list[Pending]:
+        """The questions that a run waits on."""
+
+
+@dataclass(frozen=True, slots=True)
+class Session:
+    """A conversation that spans runs, as its last run left it."""
+
+    name: str
+    messages: list[Message] = field(default_factory=list, repr=False)
+    state: dict[str, Any] = field(default_factory=dict)
+    agent: str | None = None
+    """The name of the agent that has the conversation."""
+    run_id: str | None = None
+    """The run of the latest message."""
+    pending: list[Pending] = field(default_factory=list)
+    """The questions that this run waits on."""
+    updated: float | None = None
+    """A Unix time."""
+
+
+def read_session(store: Store, name: str, records: Sequence[Record]) -> Session:
+    """What `records` add up to. Each has its run's id as its `agent`."""
+    messages: list[Message] = []
+    state, agent = Layer(), None
+    for record in records:
+        entry = store.decode(record.data)
+        if entry["other_calls"]:
+            messages.append(Message.user("\n".join(["(These calls were also made:)", *entry["other_calls"]])))
+        messages += entry["messages"]
+        state.apply(entry["state"])
+        agent = entry["agent"] or agent
+    run_id, updated = (records[-1].agent, records[-1].at) if records else (None, None)
+    return Session(name, messages, state.to_dict(), agent, run_id, updated=updated)
+
+
+class Exchange:
+    """One run's part in a session: what came before it, and what it adds."""
+
+    def __init__(self, store: Store, name: str, earlier: Sequence[Record], own: Record | None = None) -> None:
+        self.past = read_session(store, name, earlier)
+        last = earlier[-1].data.encode("utf-8", "surrogatepass") if earlier else b""
+        self.place = [name, len(earlier), hashlib.sha256(last).hexdigest()[:16]]
+        """What a run keeps in place of the past. The digest tells a session from an earlier one of the same name."""
+        entry = {} if own is None else store.decode(own.data)
+        self.messages: list[Message] = entry.get("messages", [])
+        self.agent: str | None = entry.get("agent")
+        self._calls = dict.fromkeys([*entry.get("other_calls", ()), *_calls_in(self.messages)])
+        self._store = store
+        self._state = Layer(written=dict(self.past.state))
+        self._state.apply(entry.get("state", {}))
+
+    @classmethod
+    def at(cls, store: Any, place: Sequence[Any] | None) -> Exchange | None:
+        """That of a run which began at `place`, if it began in a session."""
+        if place is None:
+            return None
+        name, number, _ = place
+        records = store.session_records(name) if isinstance(store, Sessions) else []
+        if (exchange := cls(store, name, records[:number])).place != list(place):
+            raise UsageError(f"the run goes on from the session {name!r}, which this store does not have: start anew")
+        return exchange
+
+    def begin(self, given: Mapping[str, Any]) -> Layer:
+        """The state that the run starts with."""
+        self._state = Layer(written={**copy_value(self.past.state), **given})
+        return self._state
+
+    def keep(self, messages: list[Message], agent: str) -> None:
+        """Replace what the run adds. Tools that ran in what is replaced, as in a failed attempt, are still noted."""
+        self.messages, self.agent = messages, agent
+        self._calls |= dict.fromkeys(_calls_in(messages))
+
+    def record(self, run_id: str, status: str) -> Record:
+        """The session's record of the run."""
+        shown = set(_calls_in(self.messages))
+        entry = {
+            "messages": self.messages,
+            "other_calls": [call for call in self._calls if call not in shown],
+            "agent": self.agent,
+            "state": _changes(self.past.state, self._state.to_dict()),
+        }
+        return Record(str(self.place[1]), status, run_id, time.time(), 0.0, encode_entry(self._store, entry))
+
+
+def first_state(exchange: Exchange | None, given: dict[str, Any]) -> Layer:
+    """The state that a run starts with, in a session or not."""
+    return Layer(written=given) if exchange is None else exchange.begin(given)
+
+
+def _calls_in(messages: Sequence[Message]) -> list[str]:
+    calls = {call.id: call for message in messages for call in message.calls}
+    results = (result for message in messages for result in message.results if not result.is_error)
+    return [f"{result.name}({calls[result.call_id].arguments}) gave: {result.content}" for result in results]
+
+
+def _changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
+    """What `Layer.apply` takes. A list that only grew is not stored again."""
+    changes: dict[str, Any] = {"set": {}, "appended": {}, "deleted": [key for key in old if key not in new]}
+    for key, value in new.items():
+        if key in old and same(old[key], value):
+            continue
+        if type(before := old.get(key)) is list and type(value) is list and same(before, value[: len(before)]):
+            changes["appended"][key] = value[len(before) :]
+        else:
+            changes["set"][key] = value
+    return changes

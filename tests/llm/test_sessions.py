@@ -1,0 +1,381 @@
+"""A conversation that spans runs."""
+
+import json
+import subprocess
+import sys
+import textwrap
+import types
+
+import anyio
+import pytest
+
+import loopwright
+from loopwright import (
+    FunctionAgent,
+    LlmAgent,
+    Media,
+    RunConflict,
+    RunFailed,
+    SequentialAgent,
+    UsageError,
+    WaitAgent,
+    tool,
+    wake_sync,
+)
+from loopwright.events import Question, ToolCallUpdate
+from loopwright.guards import Budget
+from loopwright.models import ModelError
+from loopwright.store import SqliteStore, open_store
+from loopwright.testing import FunctionModel, ScriptedModel, call
+
+PNG = b"\x89PNG\r\n\x1a\n" + bytes(range(256)) * 200
+echo = FunctionModel(lambda request: f"re {request.messages[-1].text}")
+refunds = []
+
+
+def note(text: str, ctx) -> str:
+    ctx.state.append("notes", text)
+    return "noted"
+
+
+@tool(needs_approval=True)
+def refund(order: str) -> str:
+    refunds.append(order)
+    return "refunded"
+
+
+@pytest.fixture
+def kept(location):
+    refunds.clear()
+    with open_store(location) as opened:
+        yield opened
+
+
+@pytest.fixture
+def local(store):
+    refunds.clear()
+    with SqliteStore(store) as opened:
+        yield opened
+
+
+def said(messages):
+    return [m.text or "; ".join([c.name for c in m.calls] + [r.content for r in m.results]) for m in messages]
+
+
+def send(agent, text, store, *replies, **options):
+    model = ScriptedModel(replies) if replies else echo
+    return agent.run_sync(text, store=store, session="ann", model=model, **options)
+
+
+def test_a_session_keeps_messages_calls_and_state_apart_from_other_sessions(kept):
+    agent = LlmAgent(name="clerk", tools=[note])
+    send(agent, "one", kept, call("note", text="a"), "ok", state={"plan": "gold"})
+    agent.run_sync("other", store=kept, session="bob", model=echo)
+    last = send(agent, "two", kept, call("note", text="b"), "fine")
+    session = kept.session("ann")
+    assert said(session.messages) == ["one", "note", "noted", "ok", "two", "note", "noted", "fine"]
+    assert (session.messages, session.run_id, session.agent) == (last.messages, last.run_id, "clerk")
+    assert session.state == last.state == {"plan": "gold", "notes": ["a", "b"]}
+    assert len({c.id for message in session.messages for c in message.calls}) == 2
+    assert (kept.sessions(), len(kept.runs())) == (["bob", "ann"], 3)
+
+
+def test_space_is_linear_in_the_length_of_the_conversation(local):
+    agent, sizes = LlmAgent(tools=[note]), []
+    for _ in range(20):
+        before = sum(len(record.data) for record in local.session_records("ann"))
+        run_id = send(agent, "x" * 500, local, call("note", text="y" * 500), "z" * 500).run_id
+        sizes.append(sum(len(r.data) for r in [*local.records(run_id), *local.session_records("ann")]) - before)
+    assert sizes[-1] < sizes[1] * 1.05
+
+
+def test_pruning_leaves_a_session_and_its_media_and_deleting_it_takes_its_runs(kept):
+    agent = LlmAgent()
+    kept.delete(send(agent, ["look", Media(PNG)], kept, "a cat").run_id)
+    send(agent, "two", kept)
+    kept.prune(older_than=0, statuses=["completed", "stopped", "paused", "cancelled", "failed", "crashed"])
+    assert send(agent, "three", kept).messages[0].media[0].data == PNG
+    assert all(len(record.data) < 2000 for record in kept.session_records("ann"))
+    assert (kept.delete_session("ann"), kept.delete_session("ann")) == (True, False)
+    assert (kept.sessions(), kept.runs(), kept.session("ann").messages) == ([], [], [])
+    assert said(send(agent, "anew", kept).messages) == ["anew", "re anew"]
+
+
+def test_values_pass_through_an_overridden_encode(store):
+    class Mirrored(SqliteStore):
+        def encode(self, value):
+            return super().encode(value)[::-1]
+
+        def decode(self, data):
+            return super().decode(data[::-1])
+
+    with Mirrored(store) as kept:
+        send(LlmAgent(), "my secret", kept, state={"pin": "hidden"})
+        assert (kept.session("ann").messages[0].text, kept.session("ann").state) == ("my secret", {"pin": "hidden"})
+        assert not any("secret" in r.data or "hidden" in r.data for r in kept.session_records("ann"))
+
+
+@pytest.mark.anyio
+async def test_messages_at_once_take_turns(local):
+    async def slow(request):
+        await anyio.sleep(0.01)
+        return f"re {request.messages[-1].text} after {len(request.messages) - 1}"
+
+    agent = LlmAgent(FunctionModel(slow))
+    async with anyio.create_task_group() as tasks:
+        for number in range(5):
+            tasks.start_soon(lambda n=number: agent.run(f"m{n}", store=local, session="ann"))
+    texts = said(local.session("ann").messages)
+    assert sorted(texts[::2]) == [f"m{n}" for n in range(5)]
+    assert texts[1::2] == [f"re {text} after {2 * index}" for index, text in enumerate(texts[::2])]
+
+
+def child(code, *arguments):
+    head = "import os, sys\nfrom loopwright import *\nfrom loopwright.testing import *\n"
+    return subprocess.Popen([sys.executable, "-c", head + textwrap.dedent(code), *arguments])
+
+
+def test_messages_from_two_processes_take_turns(kept, location, tmp_path):
+    code = """
+        import time
+        agent = LlmAgent(FunctionModel(lambda r: time.sleep(0.02) or f"re {r.messages[-1].text} {len(r.messages)}"))
+        open(sys.argv[3] + sys.argv[2], "w").close()
+        while not all(os.path.exists(sys.argv[3] + who) for who in "ab"):
+            time.sleep(0.005)
+        for n in range(6):
+            agent.run_sync(f"{sys.argv[2]}{n}", store=sys.argv[1], session="ann")
+    """
+    with child(code, location, "a", f"{tmp_path}/") as first, child(code, location, "b", f"{tmp_path}/") as second:
+        assert (first.wait(120), second.wait(120)) == (0, 0)
+    texts = said(kept.session("ann").messages)
+    assert sorted(texts[::2]) == [f"{who}{n}" for who in "ab" for n in range(6)]
+    assert texts[1::2] == [f"re {text} {2 * index + 1}" for index, text in enumerate(texts[::2])]
+
+
+class Killed(BaseException):
+    pass
+
+
+class Mortal(SqliteStore):
+    """Dies at a chosen commit: neither that one nor any later one is made."""
+
+    left = 10**6
+
+    def _log_of(self, run_id):
+        log = super()._log_of(run_id)
+        commit = log.commit
+
+        async def mortal_commit(**options):
+            self.left -= 1
+            if self.left < 0:
+                raise Killed
+            await commit(**options)
+
+        log.commit = mortal_commit
+        return log
+
+
+@pytest.mark.parametrize("then", ["send", "wake"])
+def test_a_kill_at_any_commit_loses_and_repeats_nothing(tmp_path, then):
+    paid, outcomes = [], set()
+
+    def pay(ctx) -> str:
+        paid.append(1)
+        ctx.state["paid"] = True
+        return "paid"
+
+    def reply(request):
+        last = request.messages[-1]
+        return call("pay") if last.text == "pay" else "done" if last.results else f"re {last.text}"
+
+    agent = LlmAgent(FunctionModel(reply), name="clerk", tools=[pay])
+    for commits in range(20):
+        paid.clear()
+        with Mortal(path := tmp_path / f"{commits}.db") as dying:
+            agent.run_sync("hi", store=dying, session="ann")
+            dying.left = commits
+            try:
+                agent.run_sync("pay", store=dying, session="ann")
+                break
+            except (Killed, BaseExceptionGroup):
+                pass
+        with SqliteStore(path) as kept:
+            if then == "wake":
+                for result in wake_sync(agent, store=kept):
+                    if result.pending:
+                        answers = {result.pending[0].id: {"output": "paid"} if paid else True}
+                        agent.resume_sync(result.run_id, store=kept, answers=answers)
+            result = agent.run_sync("next", store=kept, session="ann")
+            wake_sync(agent, store=kept)
+            assert kept.session("ann").messages == result.messages
+            assert "crashed" not in [run.status for run in kept.runs()] or commits == 0
+        texts = said(result.messages)
+        assert (texts[:2], texts[-2:]) == (["hi", "re hi"], ["next", "re next"])
+        outcomes.add(middle := tuple(text.partition(",")[0].partition(":")[0] for text in texts[2:-2]))
+        assert len(paid) == ("paid" in middle or "Interrupted" in middle)
+        assert then == "wake" or result.state.get("paid", False) == ("paid" in middle)
+    whole = ("pay", "pay", "paid", "done")
+    cut = {(), (*whole[:2], "Not run"), (*whole[:2], "Interrupted"), whole[:3]}
+    assert outcomes == {whole, *(cut if then == "send" else ())}
+
+
+def test_a_crashed_run_that_was_deleted_leaves_a_note(store):
+    with Mortal(store) as dying, pytest.raises((Killed, BaseExceptionGroup)):
+        dying.left = 2
+        send(LlmAgent(tools=[note]), "one", dying, call("note", text="a"), "ok")
+    with SqliteStore(store) as kept:
+        kept.prune(older_than=0, statuses=["crashed"])
+        lost, *rest = said(send(LlmAgent(), "two", kept).messages)
+    assert "Tools may have run" in lost
+    assert rest == ["two", "re two"]
+
+
+@pytest.mark.parametrize("options", [{}, {"timeout": 60}])
+def test_a_tool_that_ran_before_a_failure_is_remembered(local, options):
+    agent = LlmAgent(tools=[note], **options)
+    with pytest.raises(RunFailed):
+        send(agent, "one", local, call("note", text="a"), ModelError("down"))
+    assert said(send(agent, "two", local).messages) == ["one", "note", "noted", "two", "re two"]
+
+
+def test_a_tool_that_ran_in_a_failed_attempt_is_remembered(local):
+    send(
+        LlmAgent(tools=[note], retry={"times": 1, "delay": 0}),
+        "one",
+        local,
+        call("note", text="a"),
+        ModelError("down"),
+        "ok",
+    )
+    other, *rest = said(local.session("ann").messages)
+    assert other.endswith('note({"text": "a"}) gave: noted')
+    assert rest == ["one", "ok"]
+
+
+def test_a_message_that_failed_unanswered_is_left_out_until_it_is_resumed(local):
+    agent = LlmAgent()
+    with pytest.raises(RunFailed) as failure:
+        send(agent, "one", local, ModelError("refused"))
+    assert local.session("ann").messages == []
+    agent.resume_sync(failure.value.result.run_id, store=local, model=echo)
+    assert said(local.session("ann").messages) == ["one", "re one"]
+
+
+def test_it_goes_on_after_a_stop_whose_run_can_then_only_be_forked(local):
+    agent = LlmAgent(name="clerk", tools=[note], guards=[Budget(tool_calls=1)])
+    first = send(agent, "zero", local)
+    stopped = send(agent, "one", local, call("note", text="a"), call("note", text="b"))
+    texts = said(send(agent, "two", local).messages)
+    assert (stopped.status, texts[2:6], texts[6][:7]) == ("stopped", ["one", "note", "noted", "note"], "Not run")
+    with pytest.raises(RunConflict, match="has gone on"):
+        agent.resume_sync(stopped.run_id, store=local)
+    fork = agent.fork_sync(stopped.run_id, at="clerk/0", store=local, model=echo)
+    assert said(agent.resume_sync(fork.run_id, store=local).messages) == ["zero", "re zero", "one", "re one"]
+    assert agent.resume_sync(first.run_id, store=local).messages == first.messages
+    assert said(local.session("ann").messages) == texts
+    local.delete_session("ann")
+    send(agent, "another", local)
+    with pytest.raises(UsageError, match="which this store does not have"):
+        agent.resume_sync(fork.run_id, store=local)
+
+
+@pytest.mark.anyio
+async def test_it_goes_on_after_a_cancel_within_a_tool(local, server):
+    async def hang() -> str:
+        await anyio.sleep_forever()
+
+    agent = LlmAgent(server.model(), tools=[hang])
+    server.add(call("hang"), "ok")
+    async with agent.stream("one", store=local, session="ann", only=[ToolCallUpdate]) as run:
+        async for event in run:
+            if event.state == "running":
+                run.cancel()
+        await agent.run("two", store=local, session="ann")
+    _, asked, answered, _ = server.requests[-1].body["messages"]
+    assert answered["tool_call_id"] == asked["tool_calls"][0]["id"]
+    assert "may or may not" in answered["content"]
+
+
+def test_a_message_is_refused_while_an_approval_is_pending(kept):
+    agent = LlmAgent(tools=[refund, note])
+    send(agent, "zero", kept, call("note", text="a"), "ok")
+    paused = send(agent, "one", kept, call("refund", order="A1"))
+    with pytest.raises(RunConflict, match=paused.run_id):
+        send(agent, "two", kept)
+    session = kept.session("ann")
+    changed = LlmAgent(tools=[refund, note, tool(len, name="count", parameters={"type": "object"})])
+    done = changed.resume_sync(session.run_id, store=kept, answers={session.pending[0].id: True}, model=echo)
+    assert (refunds, done.state, kept.session("ann").pending) == (["A1"], {"notes": ["a"]}, [])
+    assert said(send(agent, "two", kept).messages)[4:] == ["one", "refund", "refunded", "re ", "two", "re two"]
+
+
+def test_cancelling_the_paused_run_withdraws_its_approval(local):
+    agent = LlmAgent(tools=[refund])
+    paused = send(agent, "one", local, call("refund", order="A1"))
+    local.cancel(paused.run_id)
+    assert said(send(agent, "two", local).messages)[2].startswith("Not run")
+    with pytest.raises(RunConflict, match="has gone on"):
+        agent.resume_sync(paused.run_id, store=local, answers={paused.pending[0].id: True})
+    assert refunds == []
+
+
+@pytest.mark.anyio
+async def test_a_message_is_refused_while_a_live_question_or_a_signal_is_awaited(local):
+    agent = LlmAgent(ScriptedModel([call("refund", order="A1")]), tools=[refund])
+    async with agent.stream("one", store=local, session="ann", wait=True, only=[Question]) as run:
+        await anext(run)
+        with pytest.raises(RunConflict, match="waits for"):
+            await agent.run("two", store=local, session="ann")
+    waiting = SequentialAgent([LlmAgent(echo), WaitAgent(signal="paid")])
+    await waiting.run("one", store=local, session="bob")
+    with pytest.raises(RunConflict, match="waits for"):
+        await waiting.run("two", store=local, session="bob")
+
+
+def test_an_agent_at_any_depth_goes_on_but_not_one_that_is_a_tool_or_has_its_own_history(local):
+    count = FunctionModel(lambda request: f"saw {len(request.messages)}")
+    helper = LlmAgent(count, name="helper")
+    flow = SequentialAgent([str.strip, LlmAgent(tools=[helper]), LlmAgent(count, name="last", history=[])])
+    for _ in range(2):
+        assert send(flow, " one ", local, call("helper", input="?"), "ok").output == "saw 1"
+    assert said(local.session("ann").messages) == ["one", "helper", "saw 1", "ok"] * 2
+
+
+def test_only_what_the_checks_let_through_is_kept(local):
+    agent = LlmAgent(
+        check_input=lambda text: text.replace("1234", "*"), check_output=lambda text: text != "rude" and text.upper()
+    )
+    send(agent, "pin 1234", local)
+    with pytest.raises(RunFailed):
+        send(agent, "two", local, "rude")
+    assert said(local.session("ann").messages) == ["pin *", "RE PIN *"]
+
+
+def test_a_files_state_is_only_where_a_session_starts(local, tmp_path):
+    (file := tmp_path / "chat.json").write_text(json.dumps({"type": "llm", "state": {"plan": "free", "lang": "en"}}))
+    send(loopwright.load(file), "one", local, state={"plan": "gold"})
+    assert send(loopwright.load(file), "two", local).state == {"plan": "gold", "lang": "en"}
+
+
+@pytest.mark.parametrize(
+    ("agent", "options", "problem"),
+    [
+        (LlmAgent(), {"store": None}, "needs a name and a store"),
+        (LlmAgent(), {"session": " "}, "needs a name and a store"),
+        (LlmAgent(), {"session": 7}, "`session` takes a name"),
+        (LlmAgent(memory="state"), {}, "cannot go on from a session"),
+        (FunctionAgent(str.upper), {}, "cannot go on from a session"),
+    ],
+)
+def test_what_cannot_work_is_refused(local, agent, options, problem):
+    with pytest.raises(UsageError, match=problem):
+        agent.run_sync("one", **{"store": local, "session": "ann", **options})
+    assert (local.runs(), local.sessions()) == ([], [])
+
+
+def test_a_store_without_sessions_refuses_only_them(local):
+    members = ["compact", "encode", "decode", "create", "claim", "info", "runs", "records", "cancel", "prune", "recall"]
+    plain = types.SimpleNamespace(**{name: getattr(local, name) for name in [*members, "remember"]})
+    with pytest.raises(UsageError, match="does not keep `Sessions`"):
+        send(LlmAgent(), "one", plain)
+    assert LlmAgent(echo).run_sync("one", store=plain).output == "re one"
