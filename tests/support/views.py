@@ -18,7 +18,7 @@ from loopwright.guards import Budget
 from loopwright.llm import tool
 from loopwright.models.prices import Price
 from loopwright.server import create_app, serving
-from loopwright.store import SqliteStore
+from loopwright.store import open_store
 from loopwright.testing import FunctionModel, call
 from loopwright.tools.browser.chromium import find_chromium
 
@@ -140,7 +140,7 @@ class Client(httpx2.Client):
 @contextlib.contextmanager
 def served(workflows, path, **options):
     """A client of uvicorn, which runs in a thread."""
-    with SqliteStore(path) as store, serving.listen("127.0.0.1", 0) as listener:
+    with open_store(path) as store, serving.listen("127.0.0.1", 0) as listener:
         server = serving.Server(create_app(workflows, store=store, token=TOKEN, **options))
         thread = threading.Thread(target=server.run, args=([listener],))
         with Client(f"http://127.0.0.1:{listener.getsockname()[1]}") as client:
