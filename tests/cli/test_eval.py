@@ -54,6 +54,8 @@ def test_an_evaluation_out_of_budget_fails_any_min_score_and_resumes(loopwright)
     short = loopwright(*EVAL, "--run-id", "first", "--budget", "tokens=400", "--min-score", "0", "--concurrency", "1")
     assert short.code == 3 and "cut short" in short.out and "--run-id first" in short.err
     assert "not complete" in loopwright("tune", "first").err
+    for refused in loopwright("resume", "first"), loopwright("fork", "first", "--at", "eval/0"):
+        assert refused.code == 2 and "repeat `loopwright eval` with --run-id first" in refused.err
     assert loopwright(*EVAL, "--run-id", "first", "--json").json["usage"]["output_tokens"] == 600
 
 

@@ -143,7 +143,12 @@ def fork(
 
 
 def _workflow_of(store: Store, run_id: str, chosen: Path | None) -> Path:
-    remembered = store.info(run_id).details.get("file")
+    remembered = (info := store.info(run_id)).details.get("file")
+    if info.name == "eval":  # only then, since evaluating brings numpy
+        from loopwright.evaluation.running import start_of
+
+        if start_of(store, run_id):
+            raise UsageError(f"{run_id} is an evaluation. To go on, repeat `loopwright eval` with --run-id {run_id}")
     if chosen is not None:
         return chosen
     if remembered is None:
