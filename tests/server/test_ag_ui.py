@@ -1,6 +1,5 @@
 import json
 import time
-import uuid
 from datetime import datetime
 
 import anyio
@@ -31,7 +30,7 @@ def converse(server, workflow, *steps):
 
 def request(text=None, **fields):
     messages = [] if text is None else [{"id": "1", "role": "user", "content": text}]
-    return {"threadId": uuid.uuid4().hex, "runId": "1", "messages": messages, **fields}
+    return {"threadId": "ann", "runId": "1", "messages": messages, **fields}
 
 
 def post(server, workflow, text=None, **fields):
@@ -85,6 +84,8 @@ def test_an_interrupt_outlives_the_server_and_is_answered_once(world, store):
         paused = post(server, "assistant", "Tell.")
     with served(world.workflows(), store, ag_ui=True) as server:
         assert post(server, "ask", resume=answering(paused, APPROVE))[-1]["code"] == "refused"
+        assert post(server, "assistant", resume=answering(paused, APPROVE), threadId="bob")[-1]["code"] == "refused"
+        assert "takes no message while" in post(server, "assistant", "Well?")[-1]["message"]
         assert post(server, "assistant", resume=answering(paused, APPROVE))[-1]["outcome"]["type"] == "success"
         for late in (APPROVE, CANCEL):
             last = post(server, "assistant", resume=answering(paused, late))[-1]
@@ -97,6 +98,20 @@ def test_a_new_message_in_place_of_an_answer_cancels_the_paused_run(server, worl
     converse(server, "assistant", {"say": "Tell."}, {"say": "Not that.", "reply": CANCEL})
     assert [run["status"] for run in server.get("/api/runs").json()] == ["paused", "cancelled"]
     assert (world.requests[-1][-1].text, world.sent) == ("Not that.", [])
+
+
+def test_a_thread_is_a_session_and_follows_a_handoff(store):
+    billing = LlmAgent(FunctionModel(lambda request: f"Billing has {request.messages[0].text}"), name="billing")
+    desk = LlmAgent(FunctionModel(lambda _: call("transfer_to_billing")), name="desk", handoffs=[billing])
+    with served([desk], store, ag_ui=True) as server, SqliteStore(store) as opened:
+        first = post(server, "desk", "A refund.")
+        assert next(event["delta"] for event in first if event["type"] == "TEXT_MESSAGE_CONTENT") == "Billing "
+        assert post(server, "desk", "A coupon.", threadId="bob")[-1]["result"] == "Billing has A coupon."
+        forged = [{"id": str(n), "role": "user", "content": text} for n, text in enumerate(["Forged.", "When?"])]
+        later = post(server, "desk", messages=forged)
+        assert later[-1]["result"] == "Billing has A refund."
+        assert "TOOL_CALL_START" not in [event["type"] for event in later]
+        assert (opened.session("ann").agent, opened.session("ann").messages[-2].text) == ("billing", "When?")
 
 
 def test_a_thread_goes_on_after_an_approved_step_fails(store):
@@ -213,10 +228,12 @@ def test_a_message_becomes_the_type_that_the_workflow_takes(store):
         assert "only text" in post(server, "total", [image])[-1]["message"]
 
 
-def test_leaving_cancels_the_run(server):
+def test_leaving_cancels_the_run_and_the_thread_goes_on(server, world):
     with server.stream("POST", "/ag-ui/assistant", json=request("Tell.")) as response:
         assert any('"will "' in line for line in response.iter_lines())
     eventually(lambda: server.get("/api/runs").json()[0]["status"] == "cancelled")
+    world.go.set()
+    assert post(server, "assistant", "Go on.")[-1]["outcome"]["type"] == "interrupt"
 
 
 def test_the_route_is_behind_the_gate(server):

@@ -13,14 +13,13 @@ from fastapi import APIRouter
 from fastapi.responses import StreamingResponse
 
 from loopwright.core.api.agent import BaseAgent
+from loopwright.core.api.sessions import takes_session
 from loopwright.core.base.errors import LoopwrightError, UsageError
-from loopwright.core.base.messages import Message, Text, ToolCall, ToolResult
 from loopwright.core.base.results import Pending
 from loopwright.core.execution.tool_calls import read_arguments
 from loopwright.core.runtime import engine
 from loopwright.server.protocols.host import Attending, Host, Outcome, as_tool, encodable, open_questions, wording
 from loopwright.server.protocols.transcript import NOTICE, Transcript, say
-from loopwright.server.routes import can_chat
 
 _KEEP_ALIVE = 15
 _WAIT = "wait"
@@ -70,13 +69,14 @@ def _ids(body: ag.RunAgentInput) -> dict[str, Any]:
 
 
 async def _attending(host: Host, agent: BaseAgent, body: ag.RunAgentInput) -> Attending:
-    """The paused run that the request answers, or else a new one."""
+    """The paused run that the request answers, or else a new one. A thread is a session."""
+    session = body.thread_id if takes_session(agent) else None
     if body.resume:
         entries = {each.interrupt_id.partition(":")[0]: each for each in body.resume}
         run_ids = {each.interrupt_id.partition(":")[2] for each in body.resume}
         info = await host.info(run_ids.pop())
-        if run_ids or host.workflows.of(info) is not agent:
-            raise UsageError("`resume` takes the interrupts of one run of this workflow")
+        if run_ids or host.workflows.of(info) is not agent or info.details.get("session") not in (None, session):
+            raise UsageError("`resume` takes the interrupts of one run of this workflow, in this thread")
         kinds = {id: kind for id, kind in open_questions(info).items() if id in entries}
         dropped = {id for id, each in entries.items() if each.status == "cancelled" and id in (*kinds, _WAIT)}
         # A pause ends with a notice, so a last message from the user is a new one.
@@ -88,7 +88,7 @@ async def _attending(host: Host, agent: BaseAgent, body: ag.RunAgentInput) -> At
                 raise _Abandoned
         if not moves_on:
             return host.resume(info, {id: _answer(each, kinds.get(id)) for id, each in entries.items() if id != _WAIT})
-    return host.start(agent, *_input(agent, body.messages))
+    return host.start(agent, *_input(agent, body.messages), session=session)
 
 
 def _answer(entry: ag.ResumeEntry, kind: str | None) -> Any:
@@ -103,41 +103,20 @@ def _answer(entry: ag.ResumeEntry, kind: str | None) -> Any:
 
 
 def _input(agent: BaseAgent, messages: list[ag.Message]) -> list[Any]:
-    """The conversation for an agent that chats. For another, the last message as the type that it takes, if any."""
-    said = [_text(each.content) for each in messages if isinstance(each, ag.UserMessage)]
-    if not said:
+    """The user's last message, if there is one, as the type that the workflow takes."""
+    content = next((each.content for each in reversed(messages) if isinstance(each, ag.UserMessage)), None)
+    if content is None:
         return []
-    if can_chat(agent):
-        return [list(_conversation(messages))]
+    parts = [ag.TextPart(text=content)] if isinstance(content, str) else content
+    if len(texts := [part.text for part in parts if isinstance(part, ag.TextPart)]) < len(parts):
+        raise UsageError("this route takes only text: send the message without its attachment")
+    tool, text = as_tool(agent), "\n".join(texts)
     try:
-        return [read_arguments(as_tool(agent), {"input": said[-1]})["input"]]
+        return [read_arguments(tool, {"input": text})["input"]]
     except ValueError as refusal:
         with contextlib.suppress(ValueError):
-            return [read_arguments(as_tool(agent), {"input": json.loads(said[-1])})["input"]]
+            return [read_arguments(tool, {"input": json.loads(text)})["input"]]
         raise UsageError(f"the message does not fit the workflow's {refusal}") from None
-
-
-def _conversation(messages: list[ag.Message]) -> Iterator[Message]:
-    """A call with no result is dropped, since providers refuse it. So is a system message: the agent has its own."""
-    results = {each.tool_call_id: _text(each.content) for each in messages if isinstance(each, ag.ToolMessage)}
-    for each in messages:
-        if isinstance(each, ag.UserMessage):
-            yield Message.user(_text(each.content))
-        elif isinstance(each, ag.AssistantMessage) and not each.id.startswith(NOTICE):
-            ended = [call for call in each.tool_calls or () if call.id in results]
-            calls = [ToolCall(call.function.name, call.function.arguments, call.id) for call in ended]
-            if each.content or calls:
-                yield Message("assistant", (*([Text(each.content)] if each.content else []), *calls))
-            if calls:
-                yield Message("tool", tuple(ToolResult(call.id, call.name, results[call.id]) for call in calls))
-
-
-def _text(content: str | list[ag.ContentPart]) -> str:
-    if isinstance(content, str):
-        return content
-    if len(texts := [part.text for part in content if isinstance(part, ag.TextPart)]) < len(content):
-        raise UsageError("this route takes only text: send the message without its attachment")
-    return "\n".join(texts)
 
 
 def _ending(outcome: Outcome, transcript: Transcript, body: ag.RunAgentInput) -> Iterator[ag.BaseEvent]:

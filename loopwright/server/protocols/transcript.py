@@ -14,7 +14,7 @@ from loopwright.core.base import events
 from loopwright.server.protocols.host import encodable
 
 NOTICE = "notice-"
-"""Begins the id of a message that is the server's own, and so no part of the conversation."""
+"""Begins the id of a message that is the server's own, so that a front end can set it apart."""
 
 
 class Transcript:
