@@ -29,6 +29,7 @@ _COMMANDS = {
     "convert": ("convert",),
     "temporal": ("worker",),
     "runs": ("runs", "show", "cancel", "prune", "copy"),
+    "inbox": ("signal", "answer"),
     "report": ("report",),
     "serve": ("serve",),
     "bench": ("bench",),

@@ -20,6 +20,7 @@ from loopwright.core.journal.addresses import (
 )
 from loopwright.core.journal.records import FAILURES, LEAF_KINDS, UNFINISHED, usage_in
 from loopwright.core.journal.store import Record
+from loopwright.debugger import waits
 from loopwright.store.codec.plain import read
 
 _READ = {*LEAF_KINDS, "start", "outline", "samples", "process", "turn", "end"}
@@ -122,6 +123,7 @@ class History:
         self.outline: list[list[Any]] = []
         self.steps: list[Step] = []
         self.turns: list[tuple[Record, dict[str, Any]]] = []
+        self.waits: list[Record] = []
         self.process: list[list[float]] = []
         """Rows of the running time, the process's id, the time of day, seconds of CPU and bytes of memory."""
         self.spending: list[tuple[float, Usage]] = []
@@ -154,6 +156,8 @@ class History:
             self._loop(record.address.removesuffix(STARTED), record)
         elif kind == "items" and record.address[-7:-6] != "/":
             self._loop(owner, record).has_items = True
+        elif kind in waits.KINDS:
+            self.waits.append(record)
         elif kind == "process":
             self.process.append([record.at, *value])
         elif not isinstance(value, dict):

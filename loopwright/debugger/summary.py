@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections import defaultdict
+from datetime import datetime
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -16,9 +17,11 @@ from loopwright.debugger.history import History, Step
 from loopwright.debugger.loops import describe_loop
 from loopwright.debugger.reading import shown, to_json
 from loopwright.debugger.thinning import extremes, fitting
+from loopwright.debugger.waits import describe_wait
 
 _LOOPS_SHOWN = 40
 _BARS = 1200
+_WAITS_SHOWN = 200
 _ROOM = 3_600_000
 """Bytes for the text of errors, turns and iterations."""
 _UNENDED = {
@@ -32,14 +35,25 @@ def overview(info: RunInfo) -> dict[str, Any]:
     """What is known of a run without reading its journal. Its figures are None unless its last stretch gave them."""
     details = info.details
     ending = details if details.get("message") and info.status not in ("running", "crashed") else {}
+    pause = ending if info.status == "paused" else {}
     return {
         **{name: getattr(info, name) for name in ("run_id", "name", "status", "created", "updated")},
         **{name: ending.get(name) for name in ("stop_reason", "iterations", "elapsed", "output")},
         "usage": totals(Usage(**ending["usage"])) if "usage" in ending else None,
         "message": _UNENDED.get(info.status) or ending.get("message", ""),
-        "pending": ending.get("pending", []) if info.status == "paused" else [],
+        "pending": [question_facts(question) for question in pause.get("pending", ())],
+        "waits": [
+            {name: wait[name] for name in ("path", "signal", "deadline", "refused")} for wait in pause.get("waits", ())
+        ],
+        "wake_at": pause.get("wake_at"),
         "forked_from": dict(zip(("run_id", "at"), details.get("forked_from", ()), strict=False)) or None,
     }
+
+
+def question_facts(summary: dict[str, Any]) -> dict[str, Any]:
+    """A question's summary with every field, and its expiry as a Unix time like the run's other times."""
+    expiry = summary.get("expires_at")
+    return {"refused": None, **summary, "expires_at": expiry and datetime.fromisoformat(expiry).timestamp()}
 
 
 def totals(usage: Usage) -> dict[str, Any]:
@@ -73,6 +87,8 @@ def summarize(store: Store, run_id: str, records: list[Record] | None = None) ->
         "timeline": _timeline(history),
         "profile": _profile(steps),
         "errors": errors,
+        "waits": [[path_of(each.address), shown(describe_wait(each), 300)] for each in history.waits[-_WAITS_SHOWN:]],
+        "wait_count": len(history.waits),
         "tokens": _series([at for at, _ in tokens], list(accumulate(count for _, count in tokens))),
         **_resources(history.process),
         "turns": kept_turns,

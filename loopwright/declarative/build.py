@@ -15,7 +15,7 @@ from loopwright.accumulators import Accumulator, Vote
 from loopwright.conditions import Condition, Consensus
 from loopwright.core.api.agent import Approval, BaseAgent
 from loopwright.core.base.errors import UsageError, hint
-from loopwright.core.definitions.definition import Definition
+from loopwright.core.definitions.definition import Definition, loader_warnings
 from loopwright.core.definitions.fields import REFERENCE
 from loopwright.core.definitions.output_types import OutputType
 from loopwright.core.definitions.retry import Retry
@@ -289,6 +289,8 @@ class Builder:
             if not messages.near_miss(name, entries.keys() - known.keys()):
                 place.report(f"`{member.type}` needs the key {name!r}")
         make = functools.partial(member.model_validate, context=self.context(place))
+        doubts: list[str] = []
+        before = loader_warnings.set(doubts)
         try:
             built = make(fields)
         except ValidationError as error:
@@ -297,6 +299,10 @@ class Builder:
             elif len(fields) == len(entries):  # a rule between keys cannot be judged while one of them is missing
                 messages.report_clash(place.holding(known), error, make, fields)
             raise Broken from None
+        finally:
+            loader_warnings.reset(before)
+        for doubt in doubts:
+            known.get("timeout", place).warn(doubt)
         if isinstance(built, BranchAgent):
             warnings.doubt_cases(known["cases"], built.select, built.cases)
         return built

@@ -24,6 +24,7 @@ from loopwright.server.protocols.host import Host
 from loopwright.server.routes import artifact_routes, run_routes
 from loopwright.server.runs import Runs, Workflows
 from loopwright.server.shapes import Refusal, as_json
+from loopwright.server.waker import Waker
 from loopwright.store import BaseStore
 from loopwright.tools.artifact_store import ArtifactConflict, ArtifactStore, UnknownArtifact
 
@@ -53,16 +54,17 @@ def create_app(
         raise UsageError("the token must be at least 16 printable ASCII characters, with no spaces")
     runs, charts = Runs(), page.chart_library()
     host = Host(Workflows(workflows), runs, store, {"model": model, "deps": deps})
+    waker = Waker(host.workflows, runs, store, model, deps)
     mcp_sessions = None
 
     @contextlib.asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        async with runs.open(), mcp_sessions.run() if mcp_sessions else contextlib.nullcontext():
+        async with runs.open(), mcp_sessions.run() if mcp_sessions else contextlib.nullcontext(), waker.open():
             yield
 
     # FastAPI's own documentation pages load their scripts from a CDN.
     app = FastAPI(title="Loopwright", lifespan=lifespan, docs_url=None, redoc_url=None)
-    app.state.runs = runs
+    app.state.runs, app.state.waker = runs, waker
     app.add_middleware(Gate, token=token, hosts=hosts, max_bytes=max_request_bytes)
     app.add_exception_handler(LoopwrightError, _explain)
     app.add_exception_handler(RequestValidationError, _explain_fields)
@@ -70,7 +72,7 @@ def create_app(
         "dependencies": [Depends(HTTPBearer(auto_error=False))],  # the gate does the checking
         "responses": {"4XX": {"model": Refusal}},
     }
-    routes = run_routes(host.workflows, runs, store, model, deps)
+    routes = run_routes(host.workflows, runs, waker, store, model, deps)
     app.include_router(routes, prefix="/api", **documented)
     artifacts = ArtifactStore.beside(getattr(store, "path", None))
     app.include_router(artifact_routes(artifacts), prefix="/api/artifacts", **documented)

@@ -11,13 +11,16 @@ from loopwright.core.api.agent import BaseAgent, source_of
 from loopwright.core.base.errors import RunConflict, UsageError
 from loopwright.core.base.messages import Message
 from loopwright.core.base.model import ModelLike
+from loopwright.core.execution.questions import summarize_question
 from loopwright.core.journal.store import RunInfo, Store
 from loopwright.core.runtime import engine
 from loopwright.core.values.conversion import preview
-from loopwright.debugger.summary import overview, summarize
+from loopwright.debugger.summary import overview, question_facts, summarize
 from loopwright.llm import LlmAgent
 from loopwright.server.runs import Runs, Workflows, require_accepted
-from loopwright.server.shapes import Answer, Edit, Fork, NewRun, Run, Workflow, as_json
+from loopwright.server.shapes import Answer, Edit, Fork, NewRun, Question, Run, Signal, Workflow, as_json
+from loopwright.server.waker import Waker
+from loopwright.store.inbox import Mailing
 from loopwright.tools.artifact_store import Artifact, ArtifactInfo, ArtifactStore
 
 
@@ -28,7 +31,9 @@ def can_chat(agent: BaseAgent) -> bool:
     return agent.prompt == "${input}" and agent.memory == "conversation"
 
 
-def run_routes(workflows: Workflows, runs: Runs, store: Store, model: ModelLike | None, deps: Any) -> APIRouter:
+def run_routes(
+    workflows: Workflows, runs: Runs, waker: Waker, store: Store, model: ModelLike | None, deps: Any
+) -> APIRouter:
     """The routes under `/api`. A run's id may hold slashes, so the plain `/runs/{run_id}` comes last."""
     router = APIRouter()
     services: dict[str, Any] = {"store": store, "model": model, "deps": deps}
@@ -41,11 +46,24 @@ def run_routes(workflows: Workflows, runs: Runs, store: Store, model: ModelLike 
         return workflows.of(await engine.in_thread(store.info, run_id))
 
     def describe(info: RunInfo) -> dict[str, Any]:
-        live = runs.facts(info.run_id) if info.status == "running" else {}
+        live = runs.facts(info.run_id) if info.status == "running" else waker.facts(info)
         return {**overview(info), "workflow": workflows.name_of(info), **live}
 
     async def reply(run_id: str, status: int = 200) -> Response:
-        return as_json(describe(await engine.in_thread(store.info, run_id)), status)
+        return as_json(await describe_with_questions(run_id), status)
+
+    async def describe_with_questions(run_id: str) -> dict[str, Any]:
+        run = describe(info := await engine.in_thread(store.info, run_id))
+        is_unlisted = info.status in ("running", "crashed") or "pending" not in info.details
+        if isinstance(store, Mailing) and is_unlisted and not runs.facts(run_id):
+            pending = await engine.in_thread(store.pending, run_id)
+            run["pending"] = [question_facts(summarize_question(each)) for each in pending]
+        return run
+
+    def inbox() -> Mailing:
+        if not isinstance(store, Mailing):
+            raise UsageError(f"{type(store).__name__} has no inbox: use SqliteStore or PostgresStore")
+        return store
 
     async def continued(agent: BaseAgent, after: str, body: NewRun) -> tuple[list[Message], dict[str, Any]]:
         """The input and the state of a run that adds a message to an earlier one's conversation."""
@@ -103,15 +121,38 @@ def run_routes(workflows: Workflows, runs: Runs, store: Store, model: ModelLike 
         """The data of the run's report. It is for the page alone, and changes with it."""
         return await engine.in_thread(lambda: as_json(summarize(store, run_id)))
 
-    @router.post("/runs/{run_id:path}/answer", response_model=Run)
+    @router.get("/runs/{run_id:path}/pending", response_model=list[Question])
+    async def list_questions(run_id: str) -> Response:
+        """The questions that a run waits on, whichever process has it."""
+        return as_json((await describe_with_questions(run_id))["pending"])
+
+    @router.post("/runs/{run_id:path}/signal", status_code=202, response_model=Run, responses={200: {"model": Run}})
+    async def signal(run_id: str, body: Signal) -> Response:
+        """Send a signal, whichever process has the run. The status is 200 if its `key` was sent before."""
+        is_new = await engine.in_thread(inbox().signal, run_id, body.name, body.value, body.key)
+        waker.look_now()
+        return await reply(run_id, 202 if is_new else 200)
+
+    @router.post("/runs/{run_id:path}/answer", response_model=Run, responses={202: {"model": Run}})
     async def answer(run_id: str, body: Answer) -> Response:
-        """Answer a question. A paused run is resumed with the answer, and pauses again at any other."""
+        """Answer a question. A paused run is resumed with the answer, and pauses again at any other.
+
+        If the run is not this server's to resume, the answer goes to its inbox, and the status is 202.
+        """
         if (run := runs.waiting(run_id)) is not None:
             run.answer(body.id, body.value)
-        else:
+            return await reply(run_id)
+        info = await engine.in_thread(store.info, run_id)
+        if workflows.name_of(info) is not None or info.status not in ("paused", "running", "crashed"):
             resume = partial((await agent_of(run_id)).stream_resume, run_id, answers={body.id: body.value}, **services)
-            await require_accepted(await runs.begin(partial(resume, wait=False)))
-        return await reply(run_id)
+            try:
+                await require_accepted(await runs.begin(partial(resume, wait=False)))
+                return await reply(run_id)
+            except RunConflict:
+                if not isinstance(store, Mailing):
+                    raise
+        await engine.in_thread(inbox().answer, run_id, body.id, body.value)
+        return await reply(run_id, 202)
 
     @router.post("/runs/{run_id:path}/cancel", response_model=Run)
     async def cancel(run_id: str) -> Response:

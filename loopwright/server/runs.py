@@ -10,13 +10,15 @@ from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Any
+from weakref import WeakSet
 
 import anyio
 from anyio.abc import TaskGroup, TaskStatus
 from anyio.streams.memory import MemoryObjectSendStream
 
 from loopwright.core.api.agent import BaseAgent, source_of
-from loopwright.core.api.streaming import RunStream, has_ended, run_of
+from loopwright.core.api.streaming import RunStream, has_ended, put_off, run_of
+from loopwright.core.api.waking import agent_of
 from loopwright.core.base import events
 from loopwright.core.base.errors import InvalidAnswer, RunFailed, UsageError, hint
 from loopwright.core.execution.questions import summarize_question
@@ -24,7 +26,7 @@ from loopwright.core.execution.run import logger
 from loopwright.core.journal.store import RunInfo
 from loopwright.core.values.conversion import preview
 from loopwright.debugger.reading import shown
-from loopwright.debugger.summary import totals
+from loopwright.debugger.summary import question_facts, totals
 from loopwright.server.feed import Feed
 
 Start = Callable[..., AbstractAsyncContextManager[RunStream]]
@@ -57,8 +59,8 @@ class Workflows:
 
     def name_of(self, info: RunInfo) -> str | None:
         """The workflow that a run came from, if it is one of these."""
-        origin = info.details.get("file"), info.name
-        return next((name for name, each in self.by_name.items() if (source_of(each).file, each.name) == origin), None)
+        agent = agent_of(info, self.by_name.values())
+        return next((name for name, each in self.by_name.items() if each is agent), None)
 
     def of(self, info: RunInfo) -> BaseAgent:
         if (name := self.name_of(info)) is None:
@@ -74,6 +76,7 @@ class Runs:
     def __init__(self) -> None:
         self.feeds: dict[str, Feed] = {}
         self._live: dict[str, RunStream] = {}
+        self._attended: WeakSet[RunStream] = WeakSet()
 
     @contextlib.asynccontextmanager
     async def open(self) -> AsyncIterator[None]:
@@ -102,9 +105,10 @@ class Runs:
         run.cancel()
         return True
 
-    def cancel_all(self) -> None:
+    def cancel_all(self, *, goes_on_later: bool = False) -> None:
+        """`goes_on_later` leaves them due, except those with a client, which would start them anew."""
         for run in self._live.values():
-            run.cancel()
+            put_off(run) if goes_on_later and run not in self._attended else run.cancel()
 
     def waiting(self, run_id: str) -> RunStream | None:
         """The run, if it is running here and takes answers as it goes."""
@@ -115,7 +119,7 @@ class Runs:
         """What the store does not yet know of a run that is running here."""
         if (run := self._live.get(run_id)) is None:
             return {}
-        pending = [summarize_question(each.pending) for each in run_of(run).unanswered.values()]
+        pending = [question_facts(summarize_question(each.pending)) for each in run_of(run).unanswered.values()]
         return {"usage": totals(run.usage), "elapsed": run_of(run).clock.elapsed, "pending": pending}
 
     async def _carry_out(self, start: Start, copies: Copies | None, task_status: TaskStatus[RunStream]) -> None:
@@ -123,6 +127,8 @@ class Runs:
         try:
             async with start(only=set(events.Event.__subclasses__()) - _SKIPPED) as run:
                 feed = self._open_feed(run)
+                if copies is not None:
+                    self._attended.add(run)
                 task_status.started(run)
                 await _relay(run, feed, copies)
         except Exception as error:
@@ -168,7 +174,7 @@ async def _relay(run: RunStream, feed: Feed, copies: Copies | None) -> None:
 def _plain(event: events.Event) -> dict[str, Any]:
     fields = {field.name: getattr(event, field.name) for field in dataclasses.fields(event)}
     if isinstance(event, events.Question):
-        fields = summarize_question(event.pending)
+        fields = question_facts(summarize_question(event.pending))
     elif isinstance(event, events.RunFinished):
         result = fields.pop("result")
         fields |= {"status": result.status, "message": result.message, "output": shown(preview(result.output), 10**6)}

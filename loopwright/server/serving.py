@@ -19,12 +19,12 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 class Server(uvicorn.Server):
-    """Cancels the runs before it waits for connections to close, since an event stream lasts as long as its run."""
+    """Interrupts the runs before it waits for connections to close, since an event stream lasts as long as its run."""
 
     def __init__(self, app: FastAPI) -> None:
         super().__init__(uvicorn.Config(app, log_level="warning", ws="none", timeout_graceful_shutdown=5))
-        self._runs = app.state.runs
+        self._waker = app.state.waker
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        self._runs.cancel_all()
+        self._waker.close()
         await super().shutdown(sockets)

@@ -30,6 +30,14 @@ class Answer(Shape):
     value: Any
 
 
+class Signal(Shape):
+    """Signals with one `key` are delivered once, so a webhook may be sent again."""
+
+    name: str
+    value: Any = None
+    key: str | None = None
+
+
 class Fork(Shape):
     """`at` is the step or iteration to redo from, such as `refine/3`."""
 
@@ -68,13 +76,24 @@ class Usage(Shape):
 
 
 class Question(Shape):
-    """`input` is what it is about, as text."""
+    """`input` is what it is about, as text. `refused` is why the last answer from the inbox was not taken."""
 
     id: str
     path: str
     kind: str
     question: str
     input: str
+    expires_at: float | None
+    refused: str | None
+
+
+class Wait(Shape):
+    """A wait for a `signal`, a `deadline` or both. `refused` is why a signal did not end it."""
+
+    path: str
+    signal: str | None
+    deadline: float | None
+    refused: str | None
 
 
 class Origin(Shape):
@@ -101,6 +120,8 @@ class Run(Shape):
     usage: Usage | None
     output: str | None
     pending: list[Question]
+    waits: list[Wait]
+    wake_at: float | None
     forked_from: Origin | None
     created: float
     updated: float

@@ -57,8 +57,8 @@ class Mailing:
             return []
         questions = [asked for asked in map(self._asked_in, self.questions(run_id)) if "closed" not in asked]
         by_id = {asked["id"]: asked for asked in questions}
-        if info.status == "paused":  # the losers of a race leave their questions behind
-            questions = [by_id[each["id"]] for each in info.details.get("pending", ()) if each["id"] in by_id]
+        if info.status == "paused" and "pending" in info.details:  # the losers of a race leave their questions behind
+            questions = [by_id[each["id"]] for each in info.details["pending"] if each["id"] in by_id]
         return [pending_of(asked) for asked in questions]
 
     def _open_question(self: Any, run_id: str, id: str) -> dict[str, Any]:

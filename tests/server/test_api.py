@@ -180,13 +180,13 @@ def test_an_artifact_downloads_as_an_inert_file_whatever_its_title(client, store
     assert download.headers["x-content-type-options"] == "nosniff"
 
 
-def test_runs_caught_by_a_restart_resume(tmp_path):
+def test_runs_caught_by_a_restart_go_on(tmp_path):
     flow = "type: sequential\nsteps: [{type: function, call: steps.py:mark}, {type: human, question: Name}]"
     steps = "def mark(value):\n    with open('marks', 'a') as file:\n        file.write('x')"
     write(tmp_path, {"flow.yaml": flow, "steps.py": steps})
     command = [*COMMAND, "serve", "flow.yaml", "--port", "0"]
     run_id, tokens, last_event = None, set(), 0
-    for status, ending in ((None, signal.SIGKILL), ("crashed", signal.SIGINT), ("cancelled", signal.SIGTERM)):
+    for status, ending in ((None, signal.SIGKILL), ("crashed", signal.SIGINT), ("interrupted", signal.SIGTERM)):
         with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as server:
             try:
                 url, token = server.stdout.readline().strip().split("/#token=")
@@ -196,10 +196,11 @@ def test_runs_caught_by_a_restart_resume(tmp_path):
                     if run_id is None:
                         run_id = client.begin(workflow="flow")
                     else:
-                        assert client.run(run_id)["status"] == status
+                        eventually(lambda run_id=run_id, client=client: client.events(run_id))
+                        assert client.ended(run_id)["message"] == "Waiting for 1 answer."
                         client.begin(f"runs/{run_id}/resume")
                     question = client.question(run_id)
-                    if status == "cancelled":
+                    if status == "interrupted":
                         client.begin(f"runs/{run_id}/answer", id=question["id"], value="Loop")
                         assert client.ended(run_id)["output"] == "Loop"
                         assert [event["type"] for event in client.events(run_id, last_event)[:2]] == [

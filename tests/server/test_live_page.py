@@ -3,8 +3,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from playwright.sync_api import expect
 
+from loopwright import HumanAgent, SequentialAgent, WaitAgent
 from loopwright.tools import ArtifactStore
-from tests.support.views import MARKUP, TOKEN, chromium, watched_page
+from tests.support.views import MARKUP, TOKEN, chromium, served, watched_page
 
 
 @pytest.fixture(scope="module")
@@ -118,3 +119,20 @@ def test_a_run_that_paused_elsewhere_is_answered_and_artifacts_are_managed(page,
     press(page, "Delete")
     expect(page.get_by_role("region", name="Saved")).to_contain_text("None yet.")
     assert artifacts.list() == []
+
+
+def test_a_wait_is_shown_takes_a_signal_and_is_woken(browser, store):
+    steps = [WaitAgent(signal=MARKUP, duration="3d", output_type=int), HumanAgent("Ship it?", expires="1d")]
+    with served([SequentialAgent(steps, name="order")], store) as client, watched_page(browser, client.home) as page:
+        page.goto(f"{client.home}/#token={TOKEN}")
+        client.begin(workflow="order")
+        page.locator("#runs a").press("Enter")
+        expect(page.get_by_role("heading", name=f"Waiting for the signal “{MARKUP}” until")).to_be_visible()
+        for value, shown in (("lots", "Refused: a signal"), ("42", "Expires ")):
+            page.get_by_label("Value").fill(value)
+            press(page, "Send signal")
+            expect(page.locator("[aria-live]").get_by_text(shown)).to_be_visible()
+        expect(page.get_by_label("Waits and questions")).to_contain_text("got the signal")
+        page.get_by_label("Answer").fill("yes")
+        press(page, "Send answer")
+        status(page).to_have_text("completed")

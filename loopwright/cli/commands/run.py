@@ -6,13 +6,14 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
 from loopwright.cli import options
 from loopwright.cli.commands.runs import existing_store
 from loopwright.cli.commands.temporal import Server
 from loopwright.cli.options import DEFAULT_STORE
 from loopwright.cli.session import inputs
+from loopwright.cli.session.due import resume_due
 from loopwright.cli.session.invocation import Invocation
 from loopwright.core.api.agent import source_of
 from loopwright.core.base.errors import UsageError
@@ -50,7 +51,7 @@ def run(
     """Run a workflow file.
 
     The output goes to stdout, and all else to stderr. Exit codes: 0 completed, 1 failed, 2 bad usage or file,
-    3 stopped by a guard, 4 paused for an answer, 130 cancelled.
+    3 stopped by a guard, 4 paused, 130 cancelled.
     """
     if no_store and (compact or store != DEFAULT_STORE):
         raise UsageError("--no-store keeps nothing, so it cannot go with --store or --compact")
@@ -83,7 +84,11 @@ def run(
 
 
 def resume(
-    run_id: options.RunId,
+    targets: Annotated[
+        list[str] | None,
+        Argument(metavar="RUN_ID | --due [FILE]...", help="The run's id, or with --due the workflows."),
+    ] = None,
+    due: Annotated[bool, Option("--due", help="Wake each run that is due, has mail or crashed. For cron.")] = False,
     answer: Annotated[list[str] | None, Option(metavar="ID=VALUE", help="Answer a question. Repeatable.")] = None,
     retry_failed: Annotated[bool, Option("--retry-failed", help="Redo the items that the run passed over.")] = False,
     file: options.OtherFile = None,
@@ -99,7 +104,19 @@ def resume(
     task_queue: options.TaskQueue = None,
     payloads: options.Payloads = None,
 ) -> None:
-    """Go on with a run, repeating no finished step."""
+    """Go on with a run, repeating no finished step.
+
+    --due makes one pass over the runs of these files, or of any file. It exits with 1 if one fails or is refused.
+    """
+    if due:
+        if answer or retry_failed or override_model or verbose or temporal or namespace or task_queue or payloads:
+            raise UsageError("--due takes only files, --store, --model, --allow-import, --json and --quiet")
+        with existing_store(store) as opened:
+            files = [*map(Path, targets or ()), *filter(None, [file])]
+            resume_due(Invocation(store, model, allow_import or [], as_json, quiet=quiet), opened, files)
+    if not targets or len(targets) > 1:
+        raise UsageError("give one RUN_ID, as `loopwright runs` lists it, or --due to wake the runs that are due")
+    [run_id] = targets
     texts = inputs.pairs("--answer", "ID=VALUE", answer)
     local = {"store": store != DEFAULT_STORE, "retry_failed": retry_failed, "override_model": override_model}
     server = Server.of(temporal, namespace, task_queue, payloads, **local)

@@ -6,6 +6,7 @@ import collections
 import contextlib
 import math
 import time
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Any
@@ -20,14 +21,17 @@ from loopwright.cli.output.terminal import Terminal, counted, duration, harmless
 from loopwright.core.base.errors import RunConflict, UnknownRun, UsageError
 from loopwright.core.base.usage import Usage
 from loopwright.core.definitions.fields import parse_seconds
+from loopwright.core.execution.questions import summarize_question
 from loopwright.core.journal.addresses import path_of
 from loopwright.core.journal.store import RunInfo
 from loopwright.core.values.conversion import to_json
+from loopwright.debugger.waits import KINDS as WAIT_KINDS
+from loopwright.debugger.waits import describe_wait
 from loopwright.store import BaseStore, open_store
 from loopwright.store.locations import without_password
 from loopwright.store.sessions import log_id
 
-_STEP_KINDS = ("done", "failed", "passed_over", "unfinished", "question", "answer")
+_STEP_KINDS = ("done", "failed", "passed_over", "unfinished", *WAIT_KINDS)
 _STEPS_SHOWN = 20
 _CANCEL_WAIT = 5.0
 
@@ -51,7 +55,13 @@ def runs(store: options.StorePath = DEFAULT_STORE, as_json: options.AsJson = Fal
         terminal.say(f"There are no runs in {without_password(store)}.")
     else:
         rows = [
-            (info.run_id, one_line(info.name, 30), info.status, _when(info.updated), one_line(_message(info), 60))
+            (
+                info.run_id,
+                one_line(info.name, 30),
+                info.status,
+                _when(info.updated),
+                one_line(_message(info), 100 if info.status == "paused" else 60),
+            )
             for info in found
         ]
         terminal.output(table([("RUN", "WORKFLOW", "STATUS", "UPDATED", "MESSAGE"), *rows]))
@@ -66,7 +76,7 @@ def show(
     namespace: options.Namespace = None,
     payloads: options.Payloads = None,
 ) -> None:
-    """Describe a run, its questions and its steps."""
+    """Describe a run, what it waits for and its steps."""
     from loopwright.debugger.sparkline import loop_rows
 
     server = Server.of(temporal, namespace, None, payloads, store=store != DEFAULT_STORE)
@@ -77,24 +87,24 @@ def show(
         for record in opened.records(run_id):
             if record.kind in _STEP_KINDS:
                 steps.append({"path": path_of(record.address), "outcome": record.kind, "seconds": record.seconds})
+                if record.kind in WAIT_KINDS:
+                    steps[-1]["detail"] = describe_wait(record)
                 count += 1
+        if isinstance(opened, BaseStore) and not info.details.get("pending"):  # only a pause lists them
+            info.details["pending"] = [summarize_question(each) for each in opened.pending(run_id)]
     if as_json:
         return Terminal().output(to_json({**_facts(info), "step_count": count, "steps": steps}))
     sections = [table([*_overview(info), *main_loop])]
-    if pending := info.details.get("pending"):
-        questions = [summary.question(p["id"], p["path"], p["question"], _shown_input(p["input"])) for p in pending]
-        command = summary.resume_command(
-            run_id,
-            store,
-            *(server.flags if server else ()),
-            "--answer",
-            summary.sample_answer(pending[0]["id"], pending[0]["kind"]),
-        )
-        sections.append("\n".join(["Waiting for:", *questions, "Answer with:", f"  {command}"]))
+    if waiting := _waiting(info, store, server.flags if server else ()):
+        sections.append("\n".join(["Waiting for:", *waiting]))
     if steps:
         title = "Steps:" if count == len(steps) else f"The last {len(steps)} of {count:,} steps (--all lists them all):"
         rows = [
-            (f"  {s['path']}", s["outcome"].replace("_", " "), duration(s["seconds"]) * bool(s["seconds"]))
+            (
+                f"  {s['path']}",
+                s["outcome"].replace("_", " "),
+                s.get("detail") or duration(s["seconds"]) * bool(s["seconds"]),
+            )
             for s in steps
         ]
         sections.append(f"{title}\n{table(rows)}")
@@ -177,6 +187,27 @@ def copy(
         raise Exit(1)
 
 
+def _waiting(info: RunInfo, store: str, remote: Sequence[str]) -> list[str]:
+    """A run's questions and waits, and the commands that end them."""
+    pending, pause = info.details.get("pending", ()), info.details if info.status == "paused" else {}
+    lines, waits = [], pause.get("waits", ())
+    for p in pending:
+        expiry = datetime.fromisoformat(p["expires_at"]) if "expires_at" in p else None
+        lines.append(
+            summary.question(p["id"], p["path"], p["question"], _shown_input(p["input"]), expiry, p.get("refused"))
+        )
+    lines += summary.wait_lines(waits)
+    if (waits or pause.get("wake_at")) and not remote:
+        lines += summary.ways_to_wake(info.run_id, store, waits)
+    if pending:
+        answer = summary.sample_answer(pending[0]["id"], pending[0]["kind"])
+        command = summary.resume_command(info.run_id, store, *remote, "--answer", answer)
+        if info.status == "running" and not remote:  # its owner would refuse a resume
+            command = summary.command("answer", store, [info.run_id, *answer.split("=")])
+        lines += ["Answer with:", f"  {command}"]
+    return lines
+
+
 def _facts(info: RunInfo) -> dict[str, Any]:
     times = {name: datetime.fromtimestamp(getattr(info, name), UTC) for name in ("created", "updated")}
     return {"run_id": info.run_id, "name": info.name, "status": info.status, **times, **info.details}
@@ -185,6 +216,8 @@ def _facts(info: RunInfo) -> dict[str, Any]:
 def _message(info: RunInfo) -> str:
     if info.status == "crashed":  # its process had no chance to leave one
         return "Its process ended before the run did. It can be resumed."
+    if info.status == "cancelled":  # one that was paused still has the message of its wait
+        return "Cancelled."
     return str(info.details.get("message") or "")
 
 

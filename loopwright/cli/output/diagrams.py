@@ -7,12 +7,13 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from loopwright.cli.output.terminal import one_line
-from loopwright.core.api.agent import BaseAgent
+from loopwright.cli.output.terminal import duration, one_line
+from loopwright.core.api.agent import Approval, BaseAgent
 from loopwright.core.definitions.definition import Definition, flattened, positional_field
 from loopwright.llm.toolset import Toolset
 
 _SHOWN = ("select", "over", "while_", "until", "max_iterations", "guards", "needs_approval", "output_key")
+_OF_WAITS = ("signal", "duration", "at", "expires")
 _Part = BaseAgent | Toolset
 
 
@@ -66,7 +67,9 @@ def _inside(part: _Part) -> Iterator[tuple[str, _Part]]:
     for field in sorted(type(part).model_fields, key=lambda name: name == "fallback"):
         value = getattr(part, field)
         usual = "" if field in ("steps", "agents", "agent", "body") else "tool" if field == "tools" else field
-        if isinstance(value, Mapping):
+        if isinstance(value, Approval):
+            children: list[tuple[str, Any]] = [("on_denied", value.on_denied)]
+        elif isinstance(value, Mapping):
             children = [(one_line(str(key), 40), child) for key, child in value.items()]
         else:
             children = [(usual, child) for child in flattened(value)]
@@ -76,12 +79,23 @@ def _inside(part: _Part) -> Iterator[tuple[str, _Part]]:
 def _label(part: _Part) -> str:
     if isinstance(part, Toolset):
         return f"{part.type} (toolset)"
-    given = [(key, getattr(part, key)) for key in _SHOWN if key in part.model_fields_set]
-    facts = [f"{key.rstrip('_')}: {one_line(_brief(value), 80)}" for key, value in given if value is not None]
+    shown = (*_OF_WAITS, *_SHOWN) if part.type in ("wait", "human") else _SHOWN
+    given = [(key, getattr(part, key)) for key in shown if key in part.model_fields_set]
+    facts = [
+        f"{key.rstrip('_')}: {one_line(_span(value) if key in ('duration', 'expires') else _brief(value), 80)}"
+        for key, value in given
+        if value is not None
+    ]
     return f"{one_line(part.name)} ({'; '.join([part.type, *facts])})"
 
 
+def _span(value: Any) -> str:
+    return duration(value) if isinstance(value, int | float) else str(value)
+
+
 def _brief(value: Any) -> str:
+    if isinstance(value, Approval):
+        return _brief(value.when) + ("" if value.expires is None else f", expires in {_span(value.expires)}")
     if isinstance(value, list | tuple):
         return ", ".join(map(_brief, value))
     if not isinstance(value, Definition):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import typer
 
@@ -19,6 +19,7 @@ from loopwright.core.base.errors import InvalidAnswer, LoopwrightError, RunFaile
 from loopwright.core.base.results import Result
 from loopwright.core.values.conversion import JsonConverter, UnconvertibleValue
 from loopwright.declarative import load
+from loopwright.store import open_store
 
 EXIT_CODES = {"completed": 0, "failed": 1, "stopped": 3, "paused": 4, "cancelled": 130}
 
@@ -77,6 +78,12 @@ class Invocation:
                     raise typer.Exit(EXIT_CODES["failed"])
         raise typer.Exit(EXIT_CODES[result.status])
 
+    def _waits(self, result: Result) -> list[dict[str, Any]]:
+        if result.status != "paused" or self.store is None or self.remote:
+            return []
+        with open_store(self.store, create=False) as store:
+            return list(store.info(result.run_id).details.get("waits", ()))
+
     def _report(self, result: Result) -> bool:
         """Print the result, and return whether its output could be written whole."""
         gaps: list[UnconvertibleValue] = []
@@ -89,7 +96,9 @@ class Invocation:
         elif is_printed:
             self.terminal.output(converter.text(output))
         if result.status != "completed" or result.errors or not self.quiet:
-            summary.summarize(self.terminal, result, self.file, self.store, self.allow_import, self.remote)
+            summary.summarize(
+                self.terminal, result, self.file, self.store, self.allow_import, self.remote, self._waits(result)
+            )
         for stand_in, gap in {gap.stand_in: gap for gap in gaps}.items():
             self.terminal.say(f"What was printed has {stand_in} in place of data, since {gap}.", "red")
         return is_whole

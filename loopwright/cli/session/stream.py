@@ -8,8 +8,8 @@ import logging
 import os
 import signal
 import threading
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Awaitable, Callable, Iterator
+from typing import Any, TypeVar
 
 from loopwright.cli.output.live import Display
 from loopwright.cli.output.terminal import Terminal
@@ -21,6 +21,7 @@ from loopwright.core.base.results import Result
 from loopwright.core.execution.run import logger
 from loopwright.core.runtime import engine
 
+T = TypeVar("T")
 Start = Callable[..., Stream]
 """Starts a run, given `only` and `wait`."""
 
@@ -28,9 +29,25 @@ Start = Callable[..., Stream]
 def follow(start: Start, terminal: Terminal, *, verbose: bool, quiet: bool) -> Result:
     """Run to the end. A failure raises `RunFailed`."""
     display = Display(terminal, verbose=verbose, quiet=quiet)
+    return _run(lambda: _watch(start, display, terminal), display)
+
+
+def unless_interrupted(work: Callable[[], Awaitable[T]], terminal: Terminal) -> T | None:
+    """What `work` gives, or None if Ctrl-C or SIGTERM cancels it. Only warnings are shown."""
+    display = Display(terminal, verbose=False, quiet=True)
+
+    async def watch() -> T | None:
+        with engine.CancelScope() as scope, _cancelled_by_signals(scope.cancel, display, terminal):
+            return await work()
+        return None
+
+    return _run(watch, display)
+
+
+def _run(work: Callable[[], Awaitable[T]], display: Display) -> T:
     try:
         with contextlib.closing(display), _warnings_on(display):
-            return engine.run_blocking(lambda: _watch(start, display, terminal))
+            return engine.run_blocking(work)
     except (SystemExit, BaseExceptionGroup) as error:
         if isinstance(error, BaseExceptionGroup) and not error.subgroup(SystemExit):
             raise

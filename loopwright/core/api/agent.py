@@ -198,7 +198,8 @@ class BaseAgent(Definition):
         if self.timeout is not None and may_ask and (asker := self._endless_question()):
             warn_builder(
                 f"the timeout of {self.name} does not count the wait for a person, so {asker} can be answered however "
-                "late. To limit that wait, give Approval or HumanAgent an `expires`; to accept it, expires=None"
+                "late. To limit that wait, give the approval or the question an `expires`; to accept it, "
+                "expires=None, or in YAML `expires: null`"
             )
         if not self.leaf and not self._has_leaf_options() and (self.cache or not self.repeatable):
             raise ValueError("`cache` and `repeatable` are for leaves: set them on the steps inside")

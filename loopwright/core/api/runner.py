@@ -195,6 +195,7 @@ class Runner:
                 elif ending.pause.due is not None:
                     details["wake_at"] = ending.pause.due
                 if self._was_put_off(ending):
+                    del details["pending"]  # it never came to list them, so the journal has to be asked
                     journal.log.update("paused", {**details, "message": "Interrupted.", "wake_at": engine.wall_time()})
                 elif not self._lost_its_store(ending):
                     journal.log.update(

@@ -145,6 +145,13 @@ def has_ended(stream: RunStream) -> bool:
     return stream._runner.result is not None
 
 
+def put_off(stream: RunStream) -> None:
+    """Interrupt a stored run and leave it due, unless it is being cancelled."""
+    if not stream._runner.run.cancelled:
+        stream._runner.goes_on_later = True
+        stream._runner.cancel()
+
+
 def run_of(stream: RunStream) -> Run:
     """The engine's state of the run, for a host that serves it to others."""
     return stream._runner.run

@@ -42,19 +42,32 @@ async def wake(
         if not isinstance(opened, Inbox):
             raise UsageError(f"{type(opened).__name__} has no `Inbox`, so its runs cannot be woken: resume them by id")
         due = await engine.in_thread(opened.due, list(named), time.time(), abandon=False)
-        results: dict[str, Result] = {}
+        return await wake_runs([(run, named[run.name]) for run in due], opened, deps, model, concurrency)  # type: ignore[arg-type]
 
-        async def resume_all(runs: list[RunInfo], limit: int) -> None:
-            async def resume(index: int) -> None:
-                request = waking_request(run := runs[index], opened, deps, model)  # type: ignore[arg-type]
-                if (result := await _resumed(named[run.name], request, run)) is not None:
-                    results[run.run_id] = result
 
-            await engine.Branches(resume, len(runs), limit).run()
+async def wake_runs(
+    due: list[tuple[RunInfo, BaseAgent]],
+    store: Store,
+    deps: Any = None,
+    model: ModelLike | None = None,
+    concurrency: int = 20,
+) -> list[Result]:
+    """Resume these runs, each with its agent. One that another process has taken has no result."""
+    agents = {run.run_id: agent for run, agent in due}
+    results: dict[str, Result] = {}
 
-        await resume_all([run for run in due if not is_suspect(run)], concurrency)
-        await resume_all(sorted(filter(is_suspect, due), key=lambda run: run.details["crashes"]), 1)
-    return [results[run.run_id] for run in due if run.run_id in results]
+    async def resume_all(runs: list[RunInfo], limit: int) -> None:
+        async def resume(index: int) -> None:
+            request = waking_request(run := runs[index], store, deps, model)
+            if (result := await _resumed(agents[run.run_id], request, run)) is not None:
+                results[run.run_id] = result
+
+        await engine.Branches(resume, len(runs), limit).run()
+
+    ordered = in_waking_order(run for run, _ in due)
+    await resume_all([run for run in ordered if not is_suspect(run)], concurrency)
+    await resume_all([run for run in ordered if is_suspect(run)], 1)
+    return [results[run_id] for run_id in agents if run_id in results]
 
 
 def wake_sync(
@@ -82,6 +95,14 @@ def by_name(agents: BaseAgent | Iterable[BaseAgent]) -> dict[str, BaseAgent]:
     return named
 
 
+def agent_of(run: RunInfo, agents: Iterable[BaseAgent]) -> BaseAgent | None:
+    """The agent with the run's name and file. Since a deploy may move a file, else the only one given that name."""
+    alike = [agent for agent in agents if agent.name == run.name]
+    own = [agent for agent in alike if agent._source.file == run.details.get("file")]
+    found = own or [agent for agent in alike if "name" in agent.model_fields_set]
+    return found[0] if len(found) == 1 else None
+
+
 def waking_request(run: RunInfo, store: Store, deps: Any, model: ModelLike | None) -> Request:
     """A resume that raises `RunConflict` if the run has changed hands since it was listed as `run`."""
     model = None if "model" in run.details else model
@@ -93,6 +114,11 @@ def is_suspect(run: RunInfo) -> bool:
     return run.status == "crashed" and run.details.get("crashes", 0) >= 2
 
 
+def in_waking_order(due: Iterable[RunInfo]) -> list[RunInfo]:
+    """The suspects come last, and of those the most suspect."""
+    return sorted(due, key=lambda run: run.details["crashes"] if is_suspect(run) else 0)
+
+
 async def _resumed(agent: BaseAgent, request: Request, run: RunInfo) -> Result | None:
     try:
         return await agent._run(request)
@@ -101,5 +127,14 @@ async def _resumed(agent: BaseAgent, request: Request, run: RunInfo) -> Result |
     except (RunConflict, UnknownRun):  # another process was quicker
         return None
     except LoopwrightError as error:
-        message = f"Not woken: {type(error).__name__}: {error}"
-        return Result(run.run_id, "failed", None, message, None, 0, {}, NO_USAGE, [], [], {}, 0.0)
+        return refusal(run, error)
+
+
+def not_woken(error: Exception) -> str:
+    """The message for a run that `error` kept from waking."""
+    return f"Not woken: {type(error).__name__}: {error}"
+
+
+def refusal(run: RunInfo, error: Exception) -> Result:
+    """The result of a run that could not be woken. In the store it stays as it was."""
+    return Result(run.run_id, "failed", None, not_woken(error), None, 0, {}, NO_USAGE, [], [], {}, 0.0)

@@ -8,6 +8,7 @@ import re
 import traceback
 import warnings
 from collections.abc import Iterator, Mapping
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, ModelWrapValidatorHandler, ValidationError, ValidationInfo, model_validator
@@ -139,8 +140,14 @@ def positional_field(cls: type[Definition]) -> str | None:
     return cls._first_field()
 
 
+loader_warnings: ContextVar[list[str] | None] = ContextVar("loader_warnings", default=None)
+"""Where warnings go while a file's loader builds a definition, since it knows the line."""
+
+
 def warn_builder(message: str) -> None:
     """Warn at the line of the user's code that builds a definition."""
+    if (collected := loader_warnings.get()) is not None:
+        return collected.append(message)
     modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(inspect.currentframe()))
     ours = itertools.takewhile(lambda name: name.partition(".")[0] in ("loopwright", "pydantic"), modules)
     warnings.warn(message, stacklevel=1 + sum(1 for _ in ours))

@@ -46,6 +46,7 @@ export function paged(items, render) {
 }
 
 export const count = (value) => value.toLocaleString("en");
+export const moment = (time) => new Date(time * 1000).toLocaleString([], { dateStyle: "medium", timeStyle: "long" });
 export const plural = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
 
 export function dollars(usd) {

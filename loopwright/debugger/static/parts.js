@@ -1,6 +1,6 @@
 // The parts of a run that both the report and the live page show.
 
-import { badge, block, count, dollars, duration, fill, h, note } from "./dom.js";
+import { badge, block, count, dollars, duration, fill, h, moment, note } from "./dom.js";
 
 export function tiles({ usage, elapsed, iterations }) {
   const spends = usage && (usage.model_calls || usage.input_tokens || usage.usd);
@@ -20,6 +20,13 @@ export function heading(run, status = run.status) {
   return h("div.title", {}, h("h1", {}, run.name), badge(status), h("code.muted", {}, run.run_id),
     run.forked_from && h("span.muted", {}, `forked from ${run.forked_from.run_id} at ${run.forked_from.at}`));
 }
+
+/** When a question expires, and why an answer or a signal was refused. */
+export const caveats = ({ expires_at, refused }) =>
+  [expires_at && note(`Expires ${moment(expires_at)}.`), refused && h("p.warning", {}, `Refused: ${refused}`)];
+
+export const awaited = ({ signal, deadline }) =>
+  [signal && `for the signal “${signal}”`, deadline && `until ${moment(deadline)}`].filter(Boolean).join(" ");
 
 export const message = (role, text) => h("div.message", { "data-role": role }, text);
 export const reasoning = (text) => h("details.reasoning", {}, h("summary", {}, "Reasoning"), h("div.prose", {}, text));

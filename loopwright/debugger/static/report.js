@@ -3,13 +3,14 @@
 import { lineChart, timelineChart } from "./charts.js";
 import { block, card, count, dollars, duration, field, fill, h, note, paged, plural, table } from "./dom.js";
 import { loopCards } from "./loop.js";
-import { heading, tiles, turn } from "./parts.js";
+import { awaited, caveats, heading, tiles, turn } from "./parts.js";
 
 export function showReport(main, data) {
   const { run } = data;
   fill(main,
     h("header.stack", {}, heading(run), h("p.lead", {}, run.message), tiles(run)),
-    run.pending.map((question) => h("p.warning", {}, `${question.path} asks: ${question.question}`)),
+    run.pending.map((question) => [h("p.warning", {}, `${question.path} asks: ${question.question}`), caveats(question)]),
+    run.waits.slice(0, 20).map((wait) => [h("p.warning", {}, `${wait.path} waits ${awaited(wait)}`), caveats(wait)]),
     analysis(data),
     data.turn_count > 0 && card("Model turns", turns(data)),
     h("div.pair", {}, data.input !== "null" && card("Input", block(data.input)), output(run, run.output)));
@@ -43,6 +44,7 @@ export function analysis(data, choice = {}, fork = null) {
     data.loops.length > 0 && loops(data, choice, fork),
     h("div.aside", {}, card("Workflow", tree(data.tree)), card("Timeline", timeline(data))),
     resources.length > 0 && card("Over the run", h("div.charts", {}, resources)),
+    data.waits.length > 0 && card("Waits and questions", waits(data)),
     data.errors.length > 0 && card("Errors", note(`${count(data.errors.length)} in all, handled or not.`), errors(data.errors)),
     data.profile.length > 0 && card("Profile", profile(data.profile)),
   ];
@@ -75,6 +77,11 @@ function timeline({ timeline: { bars, count: all } }) {
   const byStart = [...bars].sort((a, b) => a[2] - b[2] || a[0].length - b[0].length);
   const agents = [...new Set(byStart.map(([agent]) => agent))];
   return [timelineChart(agents, bars), bars.length < all && note(`${count(bars.length)} of ${count(all)} are drawn, with the longest.`)];
+}
+
+function waits({ waits: rows, wait_count: all }) {
+  const lines = rows.map(([path, text]) => h("p", {}, h("code", {}, path), `: ${text}`));
+  return [h("div.scrolls", { tabindex: 0 }, lines), rows.length < all && note(`The last ${count(rows.length)} of ${count(all)}.`)];
 }
 
 function errors(rows) {

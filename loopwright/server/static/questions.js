@@ -1,11 +1,12 @@
-// A question that waits for a person.
+// A question that waits for a person, or a wait for a time or a signal.
 
 import { action, Typed } from "./api.js";
 import { block, button, field, h, note } from "./shared/dom.js";
+import { awaited, caveats } from "./shared/parts.js";
 
 const CHOICES = { approval: ["Approve", "Deny"], guard: ["Go on", "Stop here"], outcome: ["Run it again", "Count it as failed"] };
 
-export function questionCard({ path, kind, question, input }, answer) {
+export function questionCard({ path, kind, question, input, ...rest }, answer) {
   const shown = input === "None" || input === "null" ? "" : input;
   const choice = (label, value, style) => button(label, action(() => answer(value)), style);
   const body = kind === "question" ? [shown && block(shown), form("Answer", "", "Send answer", answer)] : [];
@@ -20,7 +21,13 @@ export function questionCard({ path, kind, question, input }, answer) {
     const buttons = h("div.row", {}, choice(yes, true, ".primary"), kind === "approval" && shown && button("Edit", edit), choice(no, false, ".danger"));
     body.push(original, editor, buttons);
   }
-  return h("section.card.question", { "aria-label": question }, h("h2.prose", {}, question), note(h("code", {}, path)), body);
+  return h("section.card.question", { "aria-label": question }, h("h2.prose", {}, question), note(h("code", {}, path)), caveats(rest), body);
+}
+
+export function waitCard(wait, send) {
+  const title = `Waiting ${awaited(wait)}`;
+  return h("section.card", { "aria-label": title }, h("h2.prose", {}, title), note(h("code", {}, wait.path)), caveats(wait),
+    wait.signal && form("Value, as JSON or text", "null", "Send signal", (text) => send(new Typed(text))));
 }
 
 /** A typed `true` must not pass for approval of the input as it was. */

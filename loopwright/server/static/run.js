@@ -2,7 +2,7 @@
 
 import { Activity } from "./activity.js";
 import { action, complain, follow, get, post, repeat, runPath } from "./api.js";
-import { questionCard } from "./questions.js";
+import { questionCard, waitCard } from "./questions.js";
 import { button, card, fill, h } from "./shared/dom.js";
 import { heading, message, tiles } from "./shared/parts.js";
 import { analysis, output, turns } from "./shared/report.js";
@@ -130,7 +130,7 @@ class RunView {
   }
 
   #drawQuestions() {
-    const pending = new Map(this.run.pending.map((question) => [JSON.stringify(question), question]));
+    const pending = new Map([...this.run.pending, ...this.run.waits.slice(0, 20)].map((question) => [JSON.stringify(question), question]));
     for (const [key, element] of this.#asked) {
       if (pending.has(key)) continue;
       element.remove();
@@ -138,7 +138,9 @@ class RunView {
     }
     for (const [key, question] of pending) {
       if (this.#asked.has(key)) continue;
-      const element = questionCard(question, (value) => this.#send("answer", { id: question.id, value }));
+      const element = question.id
+        ? questionCard(question, (value) => this.#send("answer", { id: question.id, value }))
+        : waitCard(question, (value) => this.#send("signal", { name: question.signal, value }));
       this.#asked.set(key, this.#cards.questions.appendChild(element));
     }
   }
