@@ -143,6 +143,22 @@ def server():
         assert "/api/runs" in app.openapi()["paths"]
 
 
+def postgres():
+    import socket
+
+    from loopwright import StoreError
+    from loopwright.store import PostgresStore
+
+    with socket.socket() as closed:  # bound and not listening, so libpq loads and is refused
+        closed.bind(("127.0.0.1", 0))
+        try:
+            PostgresStore(f"postgresql://127.0.0.1:{closed.getsockname()[1]}/runs")
+        except StoreError as error:
+            assert "cannot be reached" in str(error), error
+        else:
+            raise AssertionError("a store opened with no server")
+
+
 def temporal():
     from loopwright.temporal import Host
 
@@ -150,6 +166,6 @@ def temporal():
 
 
 if __name__ == "__main__":
-    extras = {use.__name__: use for use in (anthropic, browser, mcp, otlp, server, temporal)}
+    extras = {use.__name__: use for use in (anthropic, browser, mcp, otlp, postgres, server, temporal)}
     for use in [extras[name] for name in sys.argv[1:]] or [python_api, store_and_resume, yaml_and_report]:
         use()
