@@ -23,6 +23,7 @@ _GRACE = 0.5
 
 _COMMANDS = {
     "run": ("run", "resume", "fork"),
+    "chat": ("chat", "sessions"),
     "evaluation": ("eval", "tune"),
     "agent": ("agent",),
     "author": ("init", "validate", "graph", "schema"),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import math
 from collections import defaultdict
@@ -9,9 +10,11 @@ from datetime import datetime
 from itertools import accumulate, pairwise
 from typing import Any
 
+from loopwright.core.base.errors import LoopwrightError
 from loopwright.core.base.usage import NO_USAGE, Usage
 from loopwright.core.journal.addresses import path_of
 from loopwright.core.journal.records import usage_in
+from loopwright.core.journal.sessions import Exchange
 from loopwright.core.journal.store import Record, RunInfo, Store
 from loopwright.debugger.history import History, Step
 from loopwright.debugger.loops import describe_loop
@@ -80,7 +83,7 @@ def summarize(store: Store, run_id: str, records: list[Record] | None = None) ->
         "can_fork": not compact,
         "partial": history.is_partial,
         "input": shown(history.start.get("input")),
-        "conversation": _conversation(history.start.get("input")),
+        "conversation": _conversation(history.start.get("input"), _said_before(store, info)),
         "tree": [{"path": path, "type": kind} for path, kind, *_ in history.outline if not path.endswith("/")],
         "loops": [describe_loop(loop, (len(loop.by_number) / total + 1 / len(loops)) / 2, room) for loop in loops],
         "loop_count": len(history.loops),
@@ -208,9 +211,18 @@ def _turn(record: Record, turn: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _conversation(input: Any) -> list[dict[str, str]]:
-    """What was said before the run, if its input is a list of messages."""
+def _said_before(store: Store, info: RunInfo) -> list[dict[str, str]]:
+    """The messages of the run's session, if it has one that can be read here."""
+    with contextlib.suppress(LoopwrightError):
+        if exchange := Exchange.at(store, info.details.get("follows")):
+            return [{"role": message.role, "content": message.text} for message in exchange.past.messages]
+    return []
+
+
+def _conversation(input: Any, earlier: list[dict[str, str]]) -> list[dict[str, str]]:
+    """What was said before the run, in its session or in an input that is a list of messages."""
     if not isinstance(input, list) or not all(isinstance(item, dict) and "role" in item for item in input):
-        return []
+        input = [{"role": "user", "content": input}] if earlier else []
+    input = [*earlier, *input]
     said = [{"role": shown(m["role"]), "text": _said(m, "text") or shown(m.get("content", ""))} for m in input[-50:]]
     return [message for message in said if message["text"]]

@@ -23,9 +23,11 @@ from loopwright.server.gate import Gate
 from loopwright.server.protocols.host import Host
 from loopwright.server.routes import artifact_routes, run_routes
 from loopwright.server.runs import Runs, Workflows
+from loopwright.server.sessions import session_routes
 from loopwright.server.shapes import Refusal, as_json
 from loopwright.server.waker import Waker
 from loopwright.store import BaseStore
+from loopwright.store.sessions import SessionKeeping
 from loopwright.tools.artifact_store import ArtifactConflict, ArtifactStore, UnknownArtifact
 
 _STATIC = Path(__file__).with_name("static")
@@ -74,6 +76,8 @@ def create_app(
     }
     routes = run_routes(host.workflows, runs, waker, store, model, deps)
     app.include_router(routes, prefix="/api", **documented)
+    if isinstance(store, SessionKeeping):
+        app.include_router(session_routes(store), prefix="/api/sessions", **documented)
     artifacts = ArtifactStore.beside(getattr(store, "path", None))
     app.include_router(artifact_routes(artifacts), prefix="/api/artifacts", **documented)
     if mcp:

@@ -8,10 +8,12 @@ from fastapi import APIRouter, Header, Query, Response
 from fastapi.responses import StreamingResponse
 
 from loopwright.core.api.agent import BaseAgent, source_of
+from loopwright.core.api.sessions import takes_session
 from loopwright.core.base.errors import RunConflict, UsageError
 from loopwright.core.base.messages import Message
 from loopwright.core.base.model import ModelLike
 from loopwright.core.execution.questions import summarize_question
+from loopwright.core.journal.sessions import Sessions
 from loopwright.core.journal.store import RunInfo, Store
 from loopwright.core.runtime import engine
 from loopwright.core.values.conversion import preview
@@ -47,7 +49,7 @@ def run_routes(
 
     def describe(info: RunInfo) -> dict[str, Any]:
         live = runs.facts(info.run_id) if info.status == "running" else waker.facts(info)
-        return {**overview(info), "workflow": workflows.name_of(info), **live}
+        return {**overview(info), "workflow": workflows.name_of(info), "session": info.details.get("session"), **live}
 
     async def reply(run_id: str, status: int = 200) -> Response:
         return as_json(await describe_with_questions(run_id), status)
@@ -87,6 +89,7 @@ def run_routes(
                     "name": name,
                     "description": agent.description,
                     "chat": can_chat(agent),
+                    "sessions": isinstance(store, Sessions) and takes_session(agent),
                     "input": None if (input := source_of(agent).input) is None else preview(input),
                 }
                 for name, agent in workflows.by_name.items()
@@ -103,10 +106,12 @@ def run_routes(
         """Start a run."""
         agent, state = workflows.named(body.workflow), body.state
         given = [body.input] if "input" in body.model_fields_set else []
+        if body.after is not None and body.session is not None:
+            raise UsageError("a run goes on from `after` or from a `session`: give only one")
         if body.after is not None:
             messages, state = await continued(agent, body.after, body)
             given = [messages]
-        return await reply(await begin(agent.stream, *given, state=state), 201)
+        return await reply(await begin(agent.stream, *given, state=state, session=body.session), 201)
 
     @router.get("/runs/{run_id:path}/events", response_class=StreamingResponse)
     async def follow_run(run_id: str, last_event_id: Annotated[int, Header()] = 0) -> Response:

@@ -15,12 +15,13 @@ class Shape(BaseModel):
 
 
 class NewRun(Shape):
-    """Without `input`, the workflow's own is used. `after` is the completed run whose conversation it continues."""
+    """Without `input`, the workflow's own is used. It goes on from a `session`, or from the completed run `after`."""
 
     workflow: str
     input: Any = None
     state: dict[str, Any] | None = None
     after: str | None = None
+    session: str | None = None
 
 
 class Answer(Shape):
@@ -54,11 +55,12 @@ class Edit(Shape):
 
 
 class Workflow(Shape):
-    """`chat` says whether a run can continue another's conversation. `input` is its own, as text."""
+    """`chat` says whether a run can go on `after` another, and `sessions` whether in one. `input` is its own."""
 
     name: str
     description: str | None
     chat: bool
+    sessions: bool
     input: str | None
 
 
@@ -123,6 +125,7 @@ class Run(Shape):
     waits: list[Wait]
     wake_at: float | None
     forked_from: Origin | None
+    session: str | None
     created: float
     updated: float
 

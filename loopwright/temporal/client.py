@@ -75,9 +75,12 @@ class Remote:
         state: Mapping[str, Any] | None = None,
         model: str | None = None,
         run_id: str | None = None,
+        session: None = None,
     ) -> Result:
         """Run to the end, a stop or a pause. A failure raises `RunFailed`."""
-        async with self.stream(input, state=state, model=model, run_id=run_id, only=(), wait=False) as run:
+        async with self.stream(
+            input, state=state, model=model, run_id=run_id, session=session, only=(), wait=False
+        ) as run:
             return await run.wait()
 
     async def resume(
@@ -95,10 +98,13 @@ class Remote:
         state: Mapping[str, Any] | None = None,
         model: str | None = None,
         run_id: str | None = None,
+        session: None = None,
         only: Kinds = None,
         wait: bool = True,
     ) -> AsyncIterator[RemoteRun]:
         """`run` with events. With `wait`, a question waits for `run.answer`. Leaving the block leaves the run going."""
+        if session is not None:
+            raise UsageError("a `session` needs a store, and Temporal has none: give the earlier messages as the input")
         agent, kinds = self._catalog.agent, streaming.event_kinds(only)
         _check(Request(state=state, run_id=run_id), model)
         source, run_id = self._catalog.source, run_id or uuid.uuid4().hex[:12]

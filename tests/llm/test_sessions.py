@@ -208,7 +208,7 @@ def test_a_kill_at_any_commit_loses_and_repeats_nothing(tmp_path, then):
             result = agent.run_sync("next", store=kept, session="ann")
             wake_sync(agent, store=kept)
             assert kept.session("ann").messages == result.messages
-            assert "crashed" not in [run.status for run in kept.runs()] or commits == 0
+            assert "crashed" not in [run.status for run in kept.runs()]
         texts = said(result.messages)
         assert (texts[:2], texts[-2:]) == (["hi", "re hi"], ["next", "re next"])
         outcomes.add(middle := tuple(text.partition(",")[0].partition(":")[0] for text in texts[2:-2]))

@@ -5,7 +5,7 @@ import uuid
 import pytest
 from pydantic import BaseModel, Field
 
-from loopwright import LlmAgent, LoopAgent, SequentialAgent, events, tool
+from loopwright import LlmAgent, LoopAgent, SequentialAgent, UsageError, events, tool
 from loopwright.conditions import LlmJudge
 from loopwright.guards import Budget
 from loopwright.llm import Blocked
@@ -132,3 +132,13 @@ async def test_a_budget_holds_back_the_next_model_call(engine):
     async with engine(LoopAgent(writer, guards=[Budget(model_calls=2)])) as runner:
         result = await runner.run("text")
     assert (result.status, result.output, result.usage.model_calls) == ("stopped", "text++", 2)
+
+
+async def test_a_conversation_is_handed_over_and_back(engine):
+    billing = LlmAgent(name="billing", tools=[add], handoffs=["triage"], check_output=str.upper)
+    model = ScriptedModel([call("transfer_to_billing"), call("add", a=1, b=2), call("transfer_to_triage"), "It is 3."])
+    async with engine(LlmAgent(name="triage", handoffs=[billing]), model=model, deps=0) as runner:
+        result = await runner.run("How much?")
+        with pytest.raises(UsageError, match="session"):
+            await runner.run("And?", session=" ")
+    assert (result.output, result.state, len(result.messages)) == ("It is 3.", {"sums": [3]}, 8)

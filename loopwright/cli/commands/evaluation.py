@@ -13,6 +13,7 @@ from loopwright.cli import options
 from loopwright.cli.commands.runs import existing_store
 from loopwright.cli.options import DEFAULT_STORE
 from loopwright.cli.output import scores
+from loopwright.cli.output.live import Display
 from loopwright.cli.output.terminal import Terminal
 from loopwright.cli.session import inputs
 from loopwright.cli.session.invocation import EXIT_CODES, Invocation
@@ -101,7 +102,7 @@ def eval(
             require_comparable(evaluation.plan, other := load_report(against, store=opened))
     with exporting(terminal):
         try:
-            result = follow(evaluation.stream, terminal, verbose=verbose, quiet=quiet)
+            result = follow(evaluation.stream, terminal, Display(terminal, verbose=verbose, quiet=quiet))
         except RunFailed as failure:
             result = failure.result
     report = evaluation.report(result)

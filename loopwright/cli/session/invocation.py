@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 import typer
 
 from loopwright.cli.output import summary
+from loopwright.cli.output.live import Display
 from loopwright.cli.output.terminal import Terminal
 from loopwright.cli.output.tracebacks import own_traceback
 from loopwright.cli.session.otel import exporting
@@ -56,7 +57,7 @@ class Invocation:
         """Show a run as it goes, report its result, and exit. `start` is a `stream` method with its arguments."""
         with exporting(self.terminal):
             try:
-                result = follow(start, self.terminal, verbose=self.verbose, quiet=self.quiet)
+                result = follow(start, self.terminal, Display(self.terminal, verbose=self.verbose, quiet=self.quiet))
             except RunFailed as failure:
                 is_explained = isinstance(failure.__cause__, UsageError) and not self.verbose
                 if not is_explained and (frames := own_traceback(failure.__cause__, self.allow_import)):

@@ -26,9 +26,8 @@ Start = Callable[..., Stream]
 """Starts a run, given `only` and `wait`."""
 
 
-def follow(start: Start, terminal: Terminal, *, verbose: bool, quiet: bool) -> Result:
+def follow(start: Start, terminal: Terminal, display: Display) -> Result:
     """Run to the end. A failure raises `RunFailed`."""
-    display = Display(terminal, verbose=verbose, quiet=quiet)
     return _run(lambda: _watch(start, display, terminal), display)
 
 

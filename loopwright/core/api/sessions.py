@@ -33,6 +33,15 @@ def takes_session(agent: BaseAgent) -> bool:
     return agent._takes_session()
 
 
+def require_session_taker(agent: BaseAgent) -> None:
+    """Refuse an agent that would silently forget every message."""
+    if not takes_session(agent):
+        raise UsageError(
+            f"{agent.name} cannot go on from a session: that takes an LlmAgent that is not a tool, "
+            'and has neither `history` nor memory="state"'
+        )
+
+
 class SessionWriter:
     """A run's hold on its session."""
 
@@ -68,7 +77,9 @@ async def joined(store: Any, agent: BaseAgent, request: Request, run: Run) -> As
     """Set `run.session` if the run has one. Give a writer unless it only reads it, as a fork does."""
     name, info = request.session, None
     if name is not None:
-        _check(store, agent)
+        require_session_taker(agent)
+        if not isinstance(store, Sessions):
+            raise UsageError(f"{type(store).__name__} does not keep `Sessions`: use SqliteStore or PostgresStore")
     elif (earlier := request.fork or (request.resume and run.id)) and isinstance(store, Sessions):
         info = request.waking or await engine.in_thread(store.info, earlier)  # type: ignore[attr-defined]
         name = info.details.get("session") if request.resume else None
@@ -98,19 +109,11 @@ async def joined(store: Any, agent: BaseAgent, request: Request, run: Run) -> As
             log.close()
             yield None
         else:
+            if request.waking:
+                await engine.in_thread(store.cancel, run.id)  # or it would be due for ever
             raise RunConflict(
                 f"Session {name!r} has gone on since run {run.id!r}. Send a new message, or fork the run."
             )
-
-
-def _check(store: Any, agent: BaseAgent) -> None:
-    if not isinstance(store, Sessions):
-        raise UsageError(f"{type(store).__name__} does not keep `Sessions`: use SqliteStore or PostgresStore")
-    if not takes_session(agent):
-        raise UsageError(
-            f"{agent.name} cannot go on from a session: that takes an LlmAgent that is not a tool, "
-            'and has neither `history` nor memory="state"'
-        )
 
 
 async def _claim(store: Any, name: str) -> RunLog:

@@ -102,7 +102,9 @@ class RunView {
     this.#update(slots.recorded, [streamed, data?.turn_count], () => !streamed && data?.turn_count > 0 && turns(data));
     this.#update(cards.turns, [streamed, data?.turn_count], () => streamed && data?.turn_count > 0 &&
       h("details.card", {}, h("summary", {}, h("b", {}, "Recorded model turns")), h("div.stack", {}, turns(data))));
-    this.#update(slots.chat, run.status, () => chats && run.status === "completed" && chatForm(run.workflow, this.id));
+    const goesOn = run.session ? !["running", "paused"].includes(run.status) : run.status === "completed";
+    const earlier = run.session ? { session: run.session } : { after: this.id };
+    this.#update(slots.chat, run.status, () => chats && goesOn && chatForm(run.workflow, earlier));
     const isRepeat = chats && text === data?.turns.at(-1)?.text;
     this.#update(cards.output, [text, isRepeat, run.status], () => !isRepeat && output(run, text));
     this.#scroller.hidden = !this.#scroller.textContent;

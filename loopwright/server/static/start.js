@@ -10,7 +10,7 @@ export async function showStart(view) {
   const body = h("div.stack");
   const choose = () => {
     const workflow = workflows[picker.selectedIndex];
-    fill(body, workflow.description && note(workflow.description), workflow.chat ? chatForm(workflow.name) : runForm(workflow));
+    fill(body, workflow.description && note(workflow.description), workflow.chat ? chatForm(workflow.name, workflow.sessions && { session: newSession() }) : runForm(workflow));
   };
   const picker = h("select", { change: choose }, workflows.map(({ name }) => h("option", {}, name)));
   fill(view, h("h1", {}, "New run"), card("Start", field("Workflow", picker), body));
@@ -24,13 +24,16 @@ function runForm({ name, input }) {
     h("div.row", {}, h("button.primary", {}, "Run")));
 }
 
-export function chatForm(workflow, after) {
+const newSession = () => `chat-${crypto.getRandomValues(new BigUint64Array(1))[0].toString(36)}`;
+
+/** `earlier` is the `session` that the message goes to, or the run that it comes `after`. */
+export function chatForm(workflow, earlier) {
   const keydown = (event) => {
     if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
     event.preventDefault();
     box.form.requestSubmit();
   };
   const box = h("textarea", { rows: 2, required: true, keydown });
-  const submit = action(async () => open(await post("runs", { workflow, after, input: box.value })));
+  const submit = action(async () => open(await post("runs", { workflow, ...earlier, input: box.value })));
   return h("form.stack", { submit }, field("Message", box), h("div.row", {}, h("button.primary", {}, "Send")));
 }
