@@ -13,7 +13,6 @@ from loopwright.cli.commands.runs import existing_store
 from loopwright.cli.commands.temporal import Server
 from loopwright.cli.options import DEFAULT_STORE
 from loopwright.cli.session import inputs
-from loopwright.cli.session.due import resume_due
 from loopwright.cli.session.invocation import Invocation
 from loopwright.core.api.agent import source_of
 from loopwright.core.base.errors import UsageError
@@ -109,6 +108,8 @@ def resume(
     --due makes one pass over the runs of these files, or of any file. It exits with 1 if one fails or is refused.
     """
     if due:
+        from loopwright.cli.session.due import resume_due
+
         if answer or retry_failed or override_model or verbose or temporal or namespace or task_queue or payloads:
             raise UsageError("--due takes only files, --store, --model, --allow-import, --json and --quiet")
         with existing_store(store) as opened:

@@ -25,13 +25,11 @@ from loopwright.core.execution.questions import summarize_question
 from loopwright.core.journal.addresses import path_of
 from loopwright.core.journal.store import RunInfo
 from loopwright.core.values.conversion import to_json
-from loopwright.debugger.waits import KINDS as WAIT_KINDS
-from loopwright.debugger.waits import describe_wait
 from loopwright.store import BaseStore, open_store
 from loopwright.store.locations import without_password
 from loopwright.store.sessions import log_id
 
-_STEP_KINDS = ("done", "failed", "passed_over", "unfinished", *WAIT_KINDS)
+_STEP_KINDS = ("done", "failed", "passed_over", "unfinished")
 _STEPS_SHOWN = 20
 _CANCEL_WAIT = 5.0
 
@@ -77,6 +75,7 @@ def show(
     payloads: options.Payloads = None,
 ) -> None:
     """Describe a run, what it waits for and its steps."""
+    from loopwright.debugger import waits
     from loopwright.debugger.sparkline import loop_rows
 
     server = Server.of(temporal, namespace, None, payloads, store=store != DEFAULT_STORE)
@@ -85,10 +84,10 @@ def show(
         steps: collections.deque[dict[str, Any]] = collections.deque(maxlen=None if all_steps else _STEPS_SHOWN)
         count, main_loop = 0, [] if as_json else loop_rows(opened, run_id)
         for record in opened.records(run_id):
-            if record.kind in _STEP_KINDS:
+            if record.kind in _STEP_KINDS or record.kind in waits.KINDS:
                 steps.append({"path": path_of(record.address), "outcome": record.kind, "seconds": record.seconds})
-                if record.kind in WAIT_KINDS:
-                    steps[-1]["detail"] = describe_wait(record)
+                if record.kind in waits.KINDS:
+                    steps[-1]["detail"] = waits.describe_wait(record)
                 count += 1
         if isinstance(opened, BaseStore) and not info.details.get("pending"):  # only a pause lists them
             info.details["pending"] = [summarize_question(each) for each in opened.pending(run_id)]
