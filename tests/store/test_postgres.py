@@ -218,12 +218,14 @@ async def test_whatever_is_repeated_after_a_lost_acknowledgement_happens_once(ne
         assert (store.runs(), network.lose_reply_to) == ([], None)
 
 
-async def test_a_commit_that_arrives_after_later_ones_undoes_nothing(network):
+@pytest.mark.parametrize(("function", "puts"), [(b"loopwright.put", 1), (b"loopwright.apply", 2)])
+async def test_a_commit_that_arrives_after_later_ones_undoes_nothing(network, function, puts):
     with PostgresStore(network.url) as store:
         log = await store.create("r", "flow", {}, [])
         for data in "first", "old", "new":
-            network.delay = b"loopwright.apply" if data == "old" else None
-            log.put(record("a", data))
+            network.delay = function if data == "old" else None
+            for _ in range(puts):
+                log.put(record("a", data))
             await log.commit()
         network.deliver.set()
         assert network.delivered.wait(30)

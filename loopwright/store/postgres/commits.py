@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import threading
 from collections.abc import Collection, Iterator, Sequence, Sized
@@ -21,6 +22,7 @@ _STATEMENT_CHARACTERS = 2**23
 """How much data one statement carries, unless one record has more. PostgreSQL's JSON holds 256 MB."""
 
 _APPLY = "SELECT loopwright.apply(%s)"
+_PUT = f"SELECT loopwright.put({', '.join(['%s'] * 13)})"
 
 _to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
 
@@ -49,7 +51,7 @@ class Committing(Protocol):
 
 def apply(sql: Sql, commits: Sequence[Commit]) -> set[int]:
     """Make the changes, and return the owners that were refused. Doing it twice is harmless."""
-    return {owner for text in _statements(commits) for owner in json.loads(sql(_APPLY, text)[0][0])}
+    return {int(owner) for text in _statements(commits) for owner in sql(_APPLY, text)[0][0].split()}
 
 
 def _statements(commits: Sequence[Commit]) -> Iterator[bytes]:
@@ -148,8 +150,16 @@ class Writer(threading.local):
         return errors
 
     async def _send(self, commits: list[Commit]) -> Collection[int]:
-        first, *more = _statements(commits)
-        if more:
-            return await self._database.in_thread(self._database.transact, lambda sql: apply(sql, commits))
-        refused: list[int] = json.loads(await self._database.call(_APPLY, first, is_alone=len(self._open_logs) == 1))
-        return refused
+        arguments: Sequence[Any]
+        if len(commits) == len(changes := commits[0].changes) == 1 and type(only := changes[0]) is Put:
+            address, kind, agent, at, seconds, data = only.record
+            statement, arguments = (
+                _PUT,
+                (*commits[0][:-1], address, only.position, at, seconds, len(data), kind, agent, data),
+            )
+        else:
+            statement, arguments = _APPLY, list(itertools.islice(_statements(commits), 2))
+            if len(arguments) > 1:
+                return await self._database.in_thread(self._database.transact, lambda sql: apply(sql, commits))
+        refused = await self._database.call(statement, arguments, is_alone=len(self._open_logs) == 1)
+        return [int(owner) for owner in refused.split()]

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import select
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -99,7 +100,7 @@ class Database:
         """Run a statement that is safe to repeat, as a transaction of its own."""
         return self._retrying(lambda connection: _execute(connection, statement, values), timeout)
 
-    async def call(self, statement: str, argument: bytes, *, is_alone: bool) -> str | bytes:
+    async def call(self, statement: str, arguments: Sequence[Any], *, is_alone: bool) -> str | bytes:
         """The text that a statement gives, if it is safe to repeat. A thread would double what a commit costs.
 
         If the caller `is_alone` and the server has been quick, it waits in place for a moment, which costs less still.
@@ -108,7 +109,7 @@ class Database:
             result, started = None, time.monotonic()
             try:
                 with suppress(psycopg.Error, OSError):
-                    result = await _exchange(connection.pgconn, statement, argument, is_alone and self._is_quick)
+                    result = await _exchange(connection.pgconn, statement, arguments, is_alone and self._is_quick)
                 self._is_quick = time.monotonic() - started < _QUICK
             finally:
                 if result is None or self._pools[-1].closed:
@@ -120,7 +121,7 @@ class Database:
             if result is not None:
                 self.is_away = False
                 return result
-        return await self.in_thread(self._call_and_keep, statement, argument)
+        return await self.in_thread(self._call_and_keep, statement, arguments)
 
     def transact(self, work: Callable[[Sql], T]) -> T:
         """Run `work` in a transaction. It is run again if that fails, also if only the acknowledgement was lost."""
@@ -137,9 +138,9 @@ class Database:
         except IndexError:
             return None
 
-    def _call_and_keep(self, statement: str, argument: bytes) -> str:
+    def _call_and_keep(self, statement: str, arguments: Sequence[Any]) -> str:
         """The way that waits for the server and explains errors. It leaves a connection at hand for the next call."""
-        [(result,)] = self.query(statement, argument)
+        [(result,)] = self.query(statement, *arguments)
         if self._may_keep.acquire(blocking=False):
             try:
                 self._at_hand.append(self._pools[-1].getconn(_POOL_WAIT))
@@ -221,12 +222,18 @@ def _execute(connection: psycopg.Connection, statement: str, values: tuple[Any, 
     return [[unescape(value) if type(value) is str else value for value in row] for row in cursor.fetchall()]
 
 
-async def _exchange(connection: pq.abc.PGconn, statement: str, argument: bytes, in_place: bool) -> bytes | None:
+async def _exchange(
+    connection: pq.abc.PGconn, statement: str, arguments: Sequence[Any], in_place: bool
+) -> bytes | None:
     """Run a statement on the event loop, and give its one value, or None if it fails.
 
     psycopg's own async connections work only on asyncio, and only on the event loop that made them.
     """
-    connection.send_query_params(statement.replace("%s", "$1").encode(), [argument], param_formats=[pq.Format.BINARY])
+    if type(arguments[0]) is bytes:
+        connection.send_query_params(_numbered(statement), arguments, param_formats=[pq.Format.BINARY])
+    else:
+        texts = [(escape(value) if isinstance(value, str) else repr(value)).encode() for value in arguments]
+        connection.send_query_params(_numbered(statement), texts)
     while connection.flush():
         await anyio.wait_writable(connection.socket)
     with suppress(ValueError):  # `select` cannot watch a socket with a high number
@@ -243,6 +250,12 @@ async def _exchange(connection: pq.abc.PGconn, statement: str, argument: bytes, 
     # The commit comes after the rows, so its failure would be a second result.
     is_committed = [result.status for result in results] == [pq.ExecStatus.TUPLES_OK]
     return results[0].get_value(0, 0) if is_committed else None
+
+
+@functools.cache
+def _numbered(statement: str) -> bytes:
+    """The statement with its placeholders as libpq spells them."""
+    return (statement % tuple(f"${index + 1}" for index in range(statement.count("%s")))).encode()
 
 
 def _escaped(value: Any) -> Any:

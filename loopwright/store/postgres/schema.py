@@ -7,44 +7,68 @@ from loopwright.store.postgres.sql import HEAD, Sql
 
 _MIGRATION_LOCK = int.from_bytes(b"Loop")
 
-# A function, so that a commit is one round trip, and its plans are kept without prepared statements, which poolers
+# The row stays locked until the commit, so no claim can come in between. It takes the fields of a `Commit`.
+_FENCE = """
+    UPDATE loopwright.runs SET
+        changes_made = {2},
+        updated = greatest(updated, {3}),
+        lease = CASE WHEN lease IS NOT NULL THEN clock_timestamp() + make_interval(secs => {4}) END
+    WHERE number = {0} AND owner = {1} AND changes_made <= {2}
+"""
+_FENCE_TYPES = ("bigint", "bigint", "bigint", "float8", "float8")
+# It takes the run's number, and then the record's address, position, times, size, kind, agent and data.
+_INSERT = f"""
+    INSERT INTO loopwright.records VALUES (
+        {{0}}, {{2}}, {{3}}, {{4}}, {{5}}, left({{1}}, {HEAD}),
+        CASE WHEN length({{1}}) > {HEAD} THEN sha256(convert_to({{1}}, 'UTF8')) ELSE '' END, {{1}}, {{6}}, {{7}}, {{8}}
+    ) ON CONFLICT (run, head, digest) DO UPDATE SET
+        position = excluded.position, at = excluded.at, seconds = excluded.seconds, size = excluded.size,
+        kind = excluded.kind, agent = excluded.agent, data = excluded.data
+"""
+_RECORD_TYPES = ("text", "bigint", "float8", "float8", "integer", "text", "text", "text")
+
+
+def _from_json(types: tuple[str, ...]) -> list[str]:
+    return [f"(c ->> {index})::{kind}" for index, kind in enumerate(types, 1)]
+
+
+# Functions, so that a commit is one round trip, and its plans are kept without prepared statements, which poolers
 # lose. Those plans may be made while the tables are empty, and must still use the indexes once they are not.
+# `put` is `apply` for the usual commit, of one record, without the third of the server's time that JSON takes.
+_PUT = f"""
+    CREATE FUNCTION loopwright.put({", ".join(_FENCE_TYPES + _RECORD_TYPES)}) RETURNS text LANGUAGE plpgsql
+    SET enable_seqscan = off AS $$
+    BEGIN
+        {_FENCE.format(*(f"${index}" for index in range(1, 6)))};
+        IF NOT FOUND THEN
+            RETURN $2;
+        END IF;
+        {_INSERT.format("$1", *(f"${index}" for index in range(6, 14)))};
+        RETURN '';
+    END $$
+"""
 _APPLY = f"""
     CREATE FUNCTION loopwright.apply(given bytea) RETURNS text LANGUAGE plpgsql SET enable_seqscan = off AS $$
     DECLARE
         changes jsonb := convert_from(given, 'UTF8')::jsonb;
         c jsonb;
         this bigint;
-        term interval;
+        term float8;
         place text COLLATE "C";
-        refused jsonb := '[]';
+        refused text := '';
     BEGIN
         FOR i IN 0 .. jsonb_array_length(changes) - 1 LOOP
             c := changes -> i;
             IF c ->> 0 = 'run' THEN
-                -- The fence. The row stays locked until the commit, so no claim can come in between.
-                term := make_interval(secs => (c ->> 5)::float8);
-                UPDATE loopwright.runs SET
-                    changes_made = (c ->> 3)::bigint,
-                    updated = greatest(updated, (c ->> 4)::float8),
-                    lease = CASE WHEN lease IS NOT NULL THEN clock_timestamp() + term END
-                WHERE number = (c ->> 1)::bigint AND owner = (c ->> 2)::bigint AND changes_made <= (c ->> 3)::bigint
-                RETURNING number INTO this;
+                term := c ->> 5;
+                {_FENCE.format(*_from_json(_FENCE_TYPES))} RETURNING number INTO this;
                 IF this IS NULL THEN
-                    refused := refused || (c -> 2);
+                    refused := refused || ' ' || (c ->> 2);
                 END IF;
             ELSIF this IS NULL THEN
                 CONTINUE;
             ELSIF c ->> 0 = 'put' THEN
-                place := c ->> 1;
-                INSERT INTO loopwright.records VALUES (
-                    this, (c ->> 2)::bigint, (c ->> 3)::float8, (c ->> 4)::float8, (c ->> 5)::integer,
-                    left(place, {HEAD}),
-                    CASE WHEN length(place) > {HEAD} THEN sha256(convert_to(place, 'UTF8')) ELSE '' END,
-                    place, c ->> 6, c ->> 7, c ->> 8
-                ) ON CONFLICT (run, head, digest) DO UPDATE SET
-                    position = excluded.position, at = excluded.at, seconds = excluded.seconds, size = excluded.size,
-                    kind = excluded.kind, agent = excluded.agent, data = excluded.data;
+                {_INSERT.format("this", *_from_json(_RECORD_TYPES))};
             ELSIF c ->> 0 = 'drop' THEN
                 place := c ->> 1;
                 DELETE FROM loopwright.records WHERE run = this AND head = left(place, {HEAD}) AND address = place;
@@ -59,7 +83,7 @@ _APPLY = f"""
                 UPDATE loopwright.runs SET
                     status = c ->> 1,
                     details = c ->> 2,
-                    lease = CASE WHEN c ->> 1 = 'running' THEN clock_timestamp() + term END,
+                    lease = CASE WHEN c ->> 1 = 'running' THEN clock_timestamp() + make_interval(secs => term) END,
                     due = CASE WHEN EXISTS (
                         SELECT FROM loopwright.mail
                         WHERE run = this AND data IS NOT NULL AND mail.number > (c ->> 4)::bigint
@@ -67,7 +91,7 @@ _APPLY = f"""
                 WHERE number = this;
             END IF;
         END LOOP;
-        RETURN refused::text;
+        RETURN refused;
     END $$
 """
 
@@ -138,6 +162,7 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             PRIMARY KEY (holder, media)
         )""",
         "CREATE INDEX held ON loopwright.holders (media)",
+        _PUT,
         _APPLY,
     ),
 )
