@@ -125,7 +125,10 @@ def _root_agent(path: Path, run_code: bool, override_model: ModelLike | None) ->
     if type(app).__module__.startswith("google.adk.") and not isinstance(root, BaseAgent):
         root = app
     if root is None:
-        raise UsageError(f"{path} has no `root_agent`: give that name to the agent to run")
+        raise UsageError(
+            f"{path} has no `root_agent`. Give that name to the agent to run, "
+            f"or name its functions in a YAML workflow, as in {path.name}:step"
+        )
     return with_source(as_agent(root), Source(str(file), None, {}, None, references.modules.loaded, override_model))
 
 
