@@ -42,7 +42,7 @@ from loopwright.temporal.catalog import Catalog, different_definition
 from loopwright.temporal.payloads import Values, describe_error, pack, rebuild_error, unpack, within
 from loopwright.workflows.function import FunctionAgent, context_parameter_of
 
-_HEARTBEAT = 0.25
+_FIRST_HEARTBEAT = 0.5
 _CHUNK_ITEMS = 500
 _CHUNK_BYTES = 200_000
 _CHUNK_SECONDS = 0.1
@@ -110,7 +110,7 @@ async def run_step(host: HostedAgent, text: str) -> str:
         ctx, value = _rebuild_call(host, message)
     except LoopwrightError as error:
         return pack({"error": describe_error(error), "fatal": True})
-    heart = asyncio.create_task(_beat())
+    heart = asyncio.create_task(_beat(host.heartbeat_timeout.total_seconds() / 4))
     reply: dict[str, Any] = {}
     try:
         with anyio.move_on_after(message["timeout"]) as deadline, tracing.continuing(message["trace"]):
@@ -142,10 +142,11 @@ def _rebuild_call(host: HostedAgent, message: dict[str, Any]) -> tuple[Context, 
     return detached.rebuild(Context, run, catalog.find(work["leaf"]), message, work, sites), catalog.find(work["input"])
 
 
-async def _beat() -> None:
-    """Show that the worker lives. A cancellation arrives in the answer to a heartbeat."""
+async def _beat(slowest: float) -> None:
+    """Show that the worker lives. A cancellation arrives in the answer, but Temporal Cloud bills each, so they slow."""
+    interval = _FIRST_HEARTBEAT / 2
     while True:
-        await asyncio.sleep(_HEARTBEAT)
+        await asyncio.sleep(interval := min(interval * 2, slowest))
         activity.heartbeat()
 
 

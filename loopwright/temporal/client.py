@@ -40,7 +40,7 @@ from loopwright.core.journal.store import Store
 from loopwright.core.values.copying import MISSING
 from loopwright.temporal import runs, tracing
 from loopwright.temporal.catalog import Catalog
-from loopwright.temporal.payloads import PayloadTooLarge, Values, limit_of, pack, rebuild_error, unpack, within
+from loopwright.temporal.payloads import Values, limit_of, pack, rebuild_error, unpack, within
 from loopwright.temporal.store import MemoryStore
 from loopwright.temporal.worker import workflow_type
 
@@ -48,6 +48,7 @@ Kinds = Iterable[type[Event]] | None
 _MOST_EVENTS = 45_000
 """Temporal terminates a workflow at 51,200, and the running steps need room to end."""
 _POLL = 0.25
+_SLOWEST_POLL = 5.0
 _ANSWER_PATIENCE = 30.0
 """How long an answer waits for a new execution to reach its question again."""
 
@@ -89,6 +90,14 @@ class Remote:
         """Go on with a run, repeating no finished step. If it is still running, answer it and wait for it."""
         async with self.stream_resume(run_id, answers=answers, model=model, only=(), wait=False) as run:
             return await run.wait()
+
+    async def signal(self, run_id: str, name: str, value: Any = None, key: str | None = None) -> None:
+        """Send a signal, which is kept until a wait takes it. Of those with one `key`, only the first counts.
+
+        Raise `UnknownRun`, or `RunConflict` if the run has completed.
+        """
+        with runs.translate_errors(self._client):
+            await runs.signal(self._client, run_id, name, self._catalog.values.encode(value), key)
 
     @contextlib.asynccontextmanager
     async def stream(
@@ -135,23 +144,42 @@ class Remote:
             if last.workflow_type != workflow_type(self._catalog.agent):
                 name = last.workflow_type.removeprefix("loopwright-")
                 raise UsageError(f"run {run_id} is one of the workflow {name}, not of {self._catalog.agent.name}")
+            while is_unattended := runs.is_running(last) and bool({runs.ASLEEP, runs.WOKEN} & {*await last.memo()}):
+                if await runs.tell(self._client, last, "resume", self._resume(answers, model, wait)):
+                    break
+                last = await runs.describe(self._client, run_id)
             execution: str | None = last.run_id
-            if not (is_running := runs.is_running(last)):
-                log = await runs.journal_of(self._client, last)
-                if log.last() is None and log.info.status != "completed":
-                    raise PayloadTooLarge(
-                        f"the journal of run {run_id} is more than Temporal carries. Give the client and every "
-                        "worker a shared folder with --payloads, then resume it"
-                    )
+            joins = runs.is_running(last) and not is_unattended
+            if not runs.is_running(last):
+                log = await runs.resumable_journal(self._client, last)
                 if log.info.status != "completed" or answers:
                     question_ids.require_pending(cast(Store, MemoryStore(self._catalog.values)), log, answers)
                     execution = await self._start(log, self._task_queue or last.task_queue, answers, model, wait)
-            elif model is not None:
+            elif joins and model is not None:
                 raise UsageError(f"run {run_id} is still running, so its model cannot change: cancel it first")
-        async with self._following(run_id, execution, kinds, pauses=is_running and not wait) as run:
-            for identity, answer in answers.items() if is_running else ():
+        async with self._following(
+            run_id, execution, kinds, pauses=joins and not wait, has_answers=bool(answers)
+        ) as run:
+            for identity, answer in answers.items() if joins else ():
                 await run.answer(identity, answer)
             yield run
+
+    def _settings(self, model: str | None, wait: bool) -> dict[str, Any]:
+        return {
+            "definition": self._catalog.digests,
+            "model": model,
+            "wait": wait,
+            "wide_ids": True,
+            "limit": limit_of(self._client),
+            "history_events": self._history_events,
+            "trace": tracing.carrier(),
+        }
+
+    def _resume(self, answers: Mapping[str, Any], model: str | None, wait: bool) -> str:
+        """The request to resume a run whose execution is open."""
+        given = {"answers": self._catalog.values.encode(dict(answers)), "has_answers": bool(answers), "at": time.time()}
+        request = {**given, "settings": self._settings(model, wait), "task_queue": self._task_queue}
+        return within(limit_of(self._client), pack(request), "the answers")
 
     async def _start(
         self, log: MemoryLog, task_queue: str, answers: Mapping[str, Any] | None, model: str | None, wait: bool
@@ -160,15 +188,9 @@ class Remote:
         client, run_id = self._client, log.info.run_id
         limit = limit_of(client)
         request = {
+            **self._settings(model, wait),
             "journal": log.dump(),
-            "definition": self._catalog.digests,
             "answers": self._catalog.values.encode(dict(answers or {})),
-            "model": model,
-            "wait": wait,
-            "wide_ids": True,
-            "limit": limit,
-            "history_events": self._history_events,
-            "trace": tracing.carrier(),
             "events": "[]",
         }
         reuse = WorkflowIDReusePolicy.REJECT_DUPLICATE if answers is None else WorkflowIDReusePolicy.ALLOW_DUPLICATE
@@ -196,15 +218,20 @@ class Remote:
             if not (await self._client.workflow_service.describe_task_queue(request)).pollers:
                 logger.warning("no worker serves the task queue %s yet, and the run waits for one", task_queue)
 
-    def _following(self, run_id: str, execution: str | None, kinds: frozenset[type], pauses: bool = False) -> RemoteRun:
+    def _following(self, run_id: str, execution: str | None, kinds: frozenset[type], **manner: bool) -> RemoteRun:
         catalog = self._catalog
-        return RemoteRun(self._client, catalog.agent.name, run_id, execution, catalog.values, kinds, pauses)
+        return RemoteRun(self._client, catalog.agent.name, run_id, execution, catalog.values, kinds, **manner)
 
 
 def _check(request: Request, model: Any) -> None:
     check_request(request)
     if model is not None and not isinstance(model, str):
         raise UsageError("only one model's name can be sent: give a Model to the worker's Host, and a list too")
+
+
+def _poll_interval(since: float) -> float:
+    """Temporal Cloud bills each query, so they thin out as the time `since` a person last acted grows."""
+    return min(max((time.monotonic() - since) / 4, _POLL), _SLOWEST_POLL)
 
 
 class RemoteRun(streaming.BaseRunStream):
@@ -219,6 +246,7 @@ class RemoteRun(streaming.BaseRunStream):
         values: Values,
         kinds: frozenset[type],
         pauses: bool = False,
+        has_answers: bool = False,
     ) -> None:
         self.run_id = run_id
         self._client, self._name, self._values, self._kinds = client, name, values, kinds
@@ -228,10 +256,15 @@ class RemoteRun(streaming.BaseRunStream):
         self._requests: list[asyncio.Task[None]] = []
         self._backlog: collections.deque[events.Event] = collections.deque([events.RunStarted(name, run_id)])
         self._last_event = 0
+        self._acted_at = time.monotonic()
+        self._acted = self._loop.create_future()
+        """Cuts the wait for the next poll short."""
         self._pending: set[str] = set()
         self._warned: set[str] = set()
         self._pauses = pauses
         """Whether to make a run that waits for answers pause instead."""
+        self._has_answers = has_answers
+        """Whether it came with answers. If not, a refusal is of another client's."""
         self._has_ended = False
         self._result: Result | None = None
         self._error: Exception | None = None
@@ -250,27 +283,32 @@ class RemoteRun(streaming.BaseRunStream):
             encoded = self._values.encode(value)
         except UnstorableValue as error:
             raise InvalidAnswer(f"the answer to {id} was refused: {error}") from None
-        deadline = time.monotonic() + _ANSWER_PATIENCE
+        began, sent = time.monotonic(), time.time()
         with runs.translate_errors(self._client):
-            while verdict := await self._offer(id, encoded):
-                if not verdict["later"] or time.monotonic() > deadline:
+            while verdict := await self._offer(id, encoded, sent):
+                if not verdict["later"] or time.monotonic() > began + _ANSWER_PATIENCE:
                     raise InvalidAnswer(verdict["refused"])
-                await asyncio.sleep(_POLL)
+                await asyncio.sleep(_poll_interval(began))
+        self._poll_soon()
 
-    async def _offer(self, id: str, encoded: str) -> dict[str, Any]:
-        receipt, deadline = uuid.uuid4().hex, time.monotonic() + _ANSWER_PATIENCE
+    def _poll_soon(self) -> None:
+        self._acted.cancel()
+        self._acted_at, self._acted = time.monotonic(), self._loop.create_future()
+
+    async def _offer(self, id: str, encoded: str, sent: float) -> dict[str, Any]:
+        receipt, began = f"{uuid.uuid4().hex}@{sent}", time.monotonic()
         try:
             await self._handle.signal("answer", args=[receipt, id, encoded])
         except RPCError as error:
             if error.status != RPCStatusCode.NOT_FOUND:
                 raise
             raise InvalidAnswer(f"run {self.run_id} has ended: resume it with the answer") from None
-        while time.monotonic() < deadline:
+        while time.monotonic() < began + _ANSWER_PATIENCE:
             with contextlib.suppress(RPCError, WorkflowQueryFailedError):
                 verdict = await self._handle.query("verdict", receipt, rpc_timeout=runs.QUERY_TIMEOUT)
                 if verdict is not None:
                     return dict(verdict)
-            await asyncio.sleep(_POLL)
+            await asyncio.sleep(_poll_interval(began))
         raise LoopwrightError(f"the answer to {id} was sent, and waits for a worker to read it: start one")
 
     async def __anext__(self) -> events.Event:
@@ -295,6 +333,7 @@ class RemoteRun(streaming.BaseRunStream):
         async def send() -> None:
             try:
                 await call
+                self._poll_soon()
             except RPCError as error:
                 if error.status != RPCStatusCode.NOT_FOUND:  # it ended meanwhile
                     raise
@@ -302,7 +341,8 @@ class RemoteRun(streaming.BaseRunStream):
         self._loop.call_soon_threadsafe(lambda: self._requests.append(asyncio.create_task(send())))
 
     async def _catch_up(self) -> None:
-        await asyncio.wait([self._ending], timeout=_POLL)
+        interval = _poll_interval(self._acted_at)
+        await asyncio.wait([self._ending, self._acted], timeout=interval, return_when=asyncio.FIRST_COMPLETED)
         for done in [request for request in self._requests if request.done()]:
             self._requests.remove(done)
             done.result()
@@ -354,7 +394,7 @@ class RemoteRun(streaming.BaseRunStream):
         if "failed_at" in ending and result is not None:
             self._error = RunFailed(result, ending["failed_at"])
             self._error.__cause__ = cause
-        else:
+        elif self._has_answers or result is None or not isinstance(cause, InvalidAnswer):
             self._error = InvalidAnswer(str(cause), result) if isinstance(cause, InvalidAnswer) else cause
 
     async def __aenter__(self) -> RemoteRun:

@@ -16,10 +16,10 @@ from temporalio.common import RetryPolicy
 
 from loopwright.core.base import events
 from loopwright.core.base.errors import LoopwrightError
-from loopwright.core.base.interrupts import Fatal, Interrupt, Reason, Stopped
+from loopwright.core.base.interrupts import Fatal, Interrupt, Paused, Reason, Stopped
 from loopwright.core.base.model import ModelLike
 from loopwright.core.definitions.fields import Rate
-from loopwright.core.execution import detached, leaves, questions, tool_calls
+from loopwright.core.execution import detached, leaves, questions, signals, tool_calls
 from loopwright.core.execution.call import Call
 from loopwright.core.execution.executor import Executor
 from loopwright.core.execution.run import Run
@@ -69,6 +69,8 @@ class DispatchingRun(Run, Executor):
         self.next_starts: dict[str, float] = {}
         """The next start that each rate allows, by its interval, for the next execution."""
         self.inherited_starts: dict[str, float] = {}
+        self.handed_over = Paused([])
+        """The waits that a handover let go."""
         self._host = host
         self._limit: int | None = settings["limit"]
         self._history_events: int = settings["history_events"]
@@ -82,6 +84,15 @@ class DispatchingRun(Run, Executor):
     @property
     def is_handing_over(self) -> bool:
         return self.halt is HANDOVER
+
+    @property
+    def standing(self) -> Paused:
+        """All that waits in place."""
+        return Paused([question.pending for question in self.unanswered.values()], signals.standing(self.mailbox))
+
+    def note_wait(self) -> None:
+        self._has_progressed = True
+        self._hand_over_if_due()
 
     def stop(self, reason: Reason) -> Stopped:
         if self.halt is HANDOVER:  # a real stop must not be lost in a handover
@@ -139,10 +150,16 @@ class DispatchingRun(Run, Executor):
                 return await leaves.attempt(ctx, value, starts, functools.partial(self._run_activity, request))
             finally:
                 self._running -= 1
-                self._let_questions_go()
+                self._let_waits_go()
 
     def _require_room(self) -> None:
-        """Raise if no leaf may start. A long history halts the run, which the next execution resumes."""
+        """Raise if no leaf may start."""
+        self._hand_over_if_due()
+        if self.halt is not None:
+            raise Stopped(self.halt)
+
+    def _hand_over_if_due(self) -> None:
+        """A long history halts the run, which the next execution resumes."""
         info = workflow.info()
         length, size = info.get_current_history_length(), info.get_current_history_size()
         used = max(length / self._history_events, size / _HISTORY_BYTES)
@@ -152,15 +169,16 @@ class DispatchingRun(Run, Executor):
             self.halt = HANDOVER
             self.clock.hold()  # or the wait for a long leaf would count against the guards of the branches it holds up
             self._halted.set()
-            self._let_questions_go()
-        if self.halt is not None:
-            raise Stopped(self.halt)
+            self._let_waits_go()
 
-    def _let_questions_go(self) -> None:
-        """In a handover, questions can be answered until the last running leaf ends."""
+    def _let_waits_go(self) -> None:
+        """In a handover, answers and signals are taken until the last running leaf ends."""
         if self.halt is HANDOVER and not self._running:
+            self.mailbox.end_holds()  # or executions shorter than a hold would never let a wait win its race
+            self.handed_over = self.standing
             for question in (self.waiting or {}).values():
                 question.settled.set()
+            self.mailbox.release_all()
 
     async def _run_activity(self, request: str, ctx: Call, value: Any) -> leaves.Outcome:
         agent = detached.agent_of(ctx)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import dataclasses
+import json
+import time
 from collections.abc import Iterator
 from datetime import timedelta
 from typing import Any, cast
@@ -12,6 +14,7 @@ from typing import Any, cast
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import (
     Client,
+    WorkflowContinuedAsNewError,
     WorkflowExecutionDescription,
     WorkflowExecutionStatus,
     WorkflowFailureError,
@@ -21,14 +24,17 @@ from temporalio.exceptions import ApplicationError, TemporalError
 from temporalio.service import RPCError, RPCStatusCode
 
 from loopwright.core.base.errors import LoopwrightError, UnknownRun, UsageError
-from loopwright.core.journal.memory_log import MemoryLog
+from loopwright.core.execution.signals import signal_name
 from loopwright.core.journal.store import Store
-from loopwright.temporal.payloads import Values, limit_of, unpack
-from loopwright.temporal.store import MemoryStore
+from loopwright.store import refusals
+from loopwright.temporal.payloads import PayloadTooLarge, Values, limit_of, pack, unpack, within
+from loopwright.temporal.store import MailLog, MemoryStore
 
 _OUTAGE = (RPCStatusCode.UNAVAILABLE, RPCStatusCode.DEADLINE_EXCEEDED, RPCStatusCode.CANCELLED, RPCStatusCode.UNKNOWN)
 """The errors of a server that is restarting."""
 QUERY_TIMEOUT = timedelta(seconds=20)
+ASLEEP, WOKEN = "asleep", "woken"
+"""Keys in the memo of an execution that only sleeps, and of those after it in which no question waits live."""
 
 
 @contextlib.contextmanager
@@ -63,11 +69,20 @@ def is_running(execution: WorkflowExecutionDescription) -> bool:
     return execution.status in (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
 
 
-async def final_message(client: Client, run_id: str, execution: str | None) -> dict[str, Any] | None:
-    """Wait for the message that a run ends with. None if it was ended from outside, as by terminating it."""
+async def final_message(
+    client: Client, run_id: str, execution: str | None, *, or_sleep: bool = True
+) -> dict[str, Any] | None:
+    """Wait for the message that a run ends or falls asleep with. None if it was ended from outside."""
+    following: str | None = None
     while True:
         try:
-            return unpack(await client.get_workflow_handle(run_id, run_id=execution).result())
+            if following is not None:
+                if ASLEEP in await (await client.get_workflow_handle(run_id, run_id=following).describe()).memo():
+                    return dict((await _request_of(client, run_id, following))["ending"])
+                execution, following = following, None
+            return unpack(await client.get_workflow_handle(run_id, run_id=execution).result(follow_runs=not or_sleep))
+        except WorkflowContinuedAsNewError as continued:
+            following = continued.new_execution_run_id
         except WorkflowFailureError as failure:
             cause = failure.cause
             return unpack(cause.details[0]) if isinstance(cause, ApplicationError) and cause.details else None
@@ -77,10 +92,71 @@ async def final_message(client: Client, run_id: str, execution: str | None) -> d
             await asyncio.sleep(0.5)
 
 
-async def journal_of(client: Client, execution: WorkflowExecutionDescription) -> MemoryLog:
+async def _request_of(client: Client, run_id: str, execution: str) -> dict[str, Any]:
+    first = await anext(client.get_workflow_handle(run_id, run_id=execution).fetch_history_events(page_size=1))
+    [text] = await client.data_converter.decode(first.workflow_execution_started_event_attributes.input.payloads)
+    return unpack(text)
+
+
+async def tell(client: Client, execution: WorkflowExecutionDescription, name: str, *args: Any) -> bool:
+    """Send one of Temporal's signals to this very execution. False if it has ended."""
+    try:
+        await client.get_workflow_handle(execution.id, run_id=execution.run_id).signal(name, args=args)
+    except RPCError as error:
+        if error.status != RPCStatusCode.NOT_FOUND:
+            raise
+        return False
+    return True
+
+
+async def signal(client: Client, run_id: str, name: str, encoded: str, key: str | None) -> None:
+    """Send a run a signal. A run that has ended and can be resumed gets an execution that sleeps, to keep it."""
+    try:
+        signal_name(name)
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+    if key is not None and not isinstance(key, str):
+        raise UsageError(f"a signal's key is text, not {key!r}: write str(key)")
+    if (limit := limit_of(client)) is not None and len(json.dumps(encoded)) > limit:
+        raise PayloadTooLarge(
+            f"the signal's value passes Temporal's {limit / 1e6:g} MB: send a file's name in its place"
+        )
+    mail = name, encoded, key, time.time()
+    while is_running(last := await describe(client, run_id)):
+        if await tell(client, last, "mail", *mail):
+            return
+    log = await resumable_journal(client, last)
+    if key in log.keys:
+        return
+    if log.info.status == "completed":
+        raise refusals.completed(run_id, "signal")
+    request = await _request_of(client, run_id, last.run_id) | {"journal": log.dump(), "ending": {}}
+    await client.start_workflow(
+        last.workflow_type,
+        within(limit, pack(request), "the run's journal"),
+        id=run_id,
+        task_queue=last.task_queue,
+        memo={ASLEEP: "Keeping signals until the run is resumed."},
+        start_signal="mail",
+        start_signal_args=mail,
+    )
+
+
+async def resumable_journal(client: Client, execution: WorkflowExecutionDescription) -> MailLog:
+    """An ended run's journal, or raise if it is needed and cannot be had."""
+    log = await journal_of(client, execution)
+    if log.last() is None and log.info.status != "completed":
+        raise PayloadTooLarge(
+            f"the journal of run {execution.id} is more than Temporal carries. Give the client and every "
+            "worker a shared folder with --payloads, then resume it"
+        )
+    return log
+
+
+async def journal_of(client: Client, execution: WorkflowExecutionDescription) -> MailLog:
     """A run as it stands. It has no records if they are more than the client can carry."""
     ending = None if is_running(execution) else await final_message(client, execution.id, execution.run_id)
-    log = await _from_a_worker(client, execution) if ending is None else MemoryLog.load(ending["journal"])
+    log = await _from_a_worker(client, execution) if ending is None else MailLog.load(ending["journal"])
     if ending is None and not is_running(execution):
         log.update("crashed", log.info.details)
     elif log.last() is None and log.info.status == "failed" and limit_of(client) is None:
@@ -90,7 +166,7 @@ async def journal_of(client: Client, execution: WorkflowExecutionDescription) ->
     return log
 
 
-async def _from_a_worker(client: Client, execution: WorkflowExecutionDescription) -> MemoryLog:
+async def _from_a_worker(client: Client, execution: WorkflowExecutionDescription) -> MailLog:
     """A worker rebuilds the journal from the history, also that of an execution which ended without handing it on."""
     try:
         text = await client.get_workflow_handle(execution.id).query(
@@ -99,7 +175,7 @@ async def _from_a_worker(client: Client, execution: WorkflowExecutionDescription
     except (RPCError, WorkflowQueryFailedError) as error:
         problem = f"no worker on the task queue {execution.task_queue} gave the state of run {execution.id}"
         raise LoopwrightError(f"{problem}: start one with the run's definition and storage ({error})") from None
-    return MemoryLog.load(unpack(text))
+    return MailLog.load(unpack(text))
 
 
 async def as_store(client: Client, run_id: str) -> Store:
@@ -119,7 +195,7 @@ async def cancel(client: Client, run_id: str, patience: float) -> str:
         )
     await client.get_workflow_handle(run_id).cancel()
     try:
-        ending = await asyncio.wait_for(final_message(client, run_id, execution.run_id), patience)
+        ending = await asyncio.wait_for(final_message(client, run_id, execution.run_id, or_sleep=False), patience)
     except TimeoutError:
         return "running"
     return "crashed" if ending is None else str(ending["journal"]["info"]["status"])

@@ -23,6 +23,8 @@ T = TypeVar("T")
 WINDOW = 500
 """The most branches of one fork, and the most activities of one run, that are under way at once."""
 _BRANCHES_A_TASK = 250
+_LONGEST_TIMER = 50 * 365 * 86400
+"""Temporal refuses one of centuries. A wait that is woken early sets another."""
 
 
 class _Task:
@@ -120,7 +122,7 @@ class CancelScope:
 
 
 def _whole_milliseconds(seconds: float) -> float:
-    return math.ceil(seconds * 1000) / 1000
+    return math.ceil(min(seconds, _LONGEST_TIMER) * 1000) / 1000
 
 
 async def checkpoint() -> None:

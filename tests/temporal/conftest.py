@@ -75,7 +75,8 @@ class Replayed(Remote):
         for history in await histories(self.client, run_id):
             failures = [e.workflow_task_failed_event_attributes.failure.message for e in history.events]
             assert [text for text in failures if text and not any(word in text for word in HARMLESS)] == []
-            await self.replayer.replay_workflow(history)
+            if any(event.HasField("workflow_task_completed_event_attributes") for event in history.events):
+                await self.replayer.replay_workflow(history)  # it hangs on an execution that has yet to begin
 
     def stream(self, *input, **options):
         return self.replaying(super().stream(*input, **options))

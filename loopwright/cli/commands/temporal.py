@@ -90,6 +90,13 @@ class Server:
         said = {"running": f"Asked run {run_id} to cancel. It has not yet.", "cancelled": f"Cancelled run {run_id}."}
         Terminal().say(said.get(status, f"Run {run_id} ended first: {status}."))
 
+    def signal(self, run_id: str, name: str, value: Any, key: str | None) -> None:
+        """Send a run a signal."""
+        from loopwright.temporal import payloads, runs
+
+        self._ask(lambda client: runs.signal(client, run_id, name, payloads.Values().encode(value), key))
+        Terminal().say(f"Sent {name!r} to run {run_id}.")
+
     def _ask(self, question: Callable[[Client], Awaitable[T]]) -> T:
         from loopwright.temporal import runs
 

@@ -227,7 +227,7 @@ class Runner:
         elif ending.failure is not None:
             message = f"Failed at {ending.failure}"
         elif ending.status == "paused":
-            message = _waiting_for(ending.pause)
+            message = waiting_for(ending.pause)
         elif ending.status == "cancelled" or main is None:
             message = "Cancelled." if ending.status == "cancelled" else "Completed."
         else:
@@ -273,7 +273,8 @@ def _is_names(value: Any) -> bool:
     return isinstance(value, str) or (isinstance(value, list | tuple) and all(isinstance(v, str) for v in value))
 
 
-def _waiting_for(pause: Paused) -> str:
+def waiting_for(pause: Paused) -> str:
+    """What a run waits for, as a sentence."""
     signals = sorted({wait.signal for wait in pause.waits if wait.signal is not None})
     wanted = [f"{len(pause.pending)} answer{'s' * (len(pause.pending) > 1)}"] if pause.pending else []
     if signals:

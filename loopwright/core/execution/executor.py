@@ -18,8 +18,6 @@ class Executor:
 
     replays = False
     """Whether it may run the control flow again, with no journal entry for what was consulted the first time."""
-    pauses_on_waits = True
-    """Whether a long wait pauses a stored run. An engine with durable timers of its own waits in place."""
 
     def __init__(self) -> None:
         self.timeouts_used: dict[str, float] = {}
@@ -37,6 +35,9 @@ class Executor:
     def run_leaf(self, ctx: Call, value: Any, starts: int) -> Awaitable[leaves.Outcome]:
         """The outcome of a leaf that the guards have let in."""
         return leaves.attempt(ctx, value, starts)
+
+    def note_wait(self) -> None:
+        """Called when a wait has ended in place, which is progress with no leaf."""
 
     async def consult(self, ctx: Call, choose: Callable[[], Any]) -> Any:
         """What `choose`, sync or async, returns. A replay gets that answer without the call."""

@@ -28,6 +28,8 @@ class Mailbox:
         self.left: list[Wait] = []
         """The waits whose lines of work have paused."""
         self.opened_at = -math.inf
+        self.given_at: dict[str, float] = {}
+        """When the answers that came with the request to resume were sent, if that was before this stretch began."""
         self.last_status = ""
         """How the run stood before this stretch."""
         self.has_rivals = False
@@ -73,8 +75,17 @@ class Mailbox:
         for mail in arrived:
             self.has_rivals = True
             self.letters[mail.kind, mail.name][mail.number] = mail
+        if arrived:
+            self.expire_before(min(arrived[0].at, began))
         for topic in dict.fromkeys((mail.kind, mail.name) for mail in arrived):
             self.offer(topic)
+
+    def expire_before(self, moment: float) -> None:
+        """Let earlier deadlines act ahead of what came at `moment`. All mail until then must have been fetched."""
+        self._collected_at = max(self._collected_at, moment)
+        due = [wait for waits in self.waits.values() for wait in waits if (wait.deadline or math.inf) < moment]
+        for wait in sorted(due, key=lambda each: each.deadline or math.inf):
+            wait.look()
 
     def offer(self, topic: Topic) -> None:
         for wait in sorted(self.waits.get(topic, ()), key=lambda each: each.since):
@@ -102,6 +113,12 @@ class Mailbox:
     def pause_if_all_long(self) -> None:
         if all(wait.is_long for waits in self.waits.values() for wait in waits):
             self.release_all()
+
+    def end_holds(self) -> None:
+        """Where waits are held for their rivals, let the one with the earliest cause end now."""
+        for lines in dict.fromkeys(wait._held_in for waits in self.waits.values() for wait in waits):
+            if lines is not None and lines.held:
+                lines.release_first()
 
     def release_all(self) -> None:
         for wait in [wait for waits in self.waits.values() for wait in waits]:

@@ -22,6 +22,7 @@ from loopwright.core.values.copying import MISSING, copy_value
 
 if TYPE_CHECKING:
     from loopwright.core.execution.call import Call
+    from loopwright.core.execution.mailbox import Mailbox
     from loopwright.core.journal.store import Mail
 
 _LONG = 60.0
@@ -31,6 +32,11 @@ _LAST_MOMENT = datetime.datetime(9999, 1, 1, tzinfo=datetime.UTC).timestamp()
 
 class _ForSignal(Wait):
     refusal: str | None = None
+
+    @property
+    def suspension(self) -> Suspension:
+        signal = None if self.topic is None else self.topic[1]
+        return Suspension(self.ctx._address, self.ctx.path, signal, self.since, self.deadline, self.refusal)
 
     def refuse(self, mail: Mail, problem: str) -> None:
         self.refusal = f"a signal {mail.name!r} was invalid, and stays in the inbox: {problem}"
@@ -119,7 +125,7 @@ async def wait(ctx: Call, duration: Any, at: Any, signal: str | None, check: Che
 async def _stay_or_pause(ctx: Call, waiting: _ForSignal, facts: dict[str, Any], *, is_recorded: bool) -> None:
     run, journal, deadline = ctx._scope.run, ctx._scope.run.journal, waiting.deadline
     is_long = deadline is None or deadline - waiting.since > _LONG + 1e-3
-    waiting.is_long = is_long and journal is not None and run.executor.pauses_on_waits
+    waiting.is_long = is_long and journal is not None
     if journal is not None and not is_recorded:
         journal.write(ctx, "", WAIT, facts)
     if not (waiting.is_long and _blocks_others(ctx)):
@@ -128,8 +134,13 @@ async def _stay_or_pause(ctx: Call, waiting: _ForSignal, facts: dict[str, Any], 
         await waiting.stand()
     if not waiting.has_ended:
         run.mailbox.left.append(waiting)
-        suspension = Suspension(ctx._address, ctx.path, facts["signal"], waiting.since, deadline, waiting.refusal)
-        raise Paused([], [suspension]) if run.halt is None else Stopped(run.halt)
+        raise Paused([], [waiting.suspension]) if run.halt is None else Stopped(run.halt)
+    run.executor.note_wait()
+
+
+def standing(mailbox: Mailbox) -> list[Suspension]:
+    """The waits for a time or a signal that stand in place."""
+    return [wait.suspension for waits in mailbox.waits.values() for wait in waits if isinstance(wait, _ForSignal)]
 
 
 def _blocks_others(ctx: Call) -> bool:

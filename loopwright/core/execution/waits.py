@@ -139,8 +139,10 @@ class Wait:
             except (ValueError, LoopwrightError) as error:
                 self._invalid.add(mail.number)
                 self.refuse(mail, str(error))
-        if self.given is not MISSING and self._mailbox.opened_at <= deadline:
-            return self._mailbox.opened_at, None, self.given
+        if self.given is not MISSING and self.topic is not None:
+            given_at = self._mailbox.given_at.get(self.topic[1], self._mailbox.opened_at)
+            if given_at <= deadline:
+                return given_at, None, self.given
         is_over = now >= deadline and (self.topic is None or self._mailbox.has_all_until(deadline))
         return deadline if is_over else None, None, MISSING
 
