@@ -165,6 +165,16 @@ def test_show_cancel_and_resume(served):
     assert [place for _, place, _ in starts(file.parent)].count("review/map/0/square") == 1
 
 
+def test_a_signal_wakes_a_sleeping_run(tmp_path, server):
+    file = write(tmp_path, {"flow.yaml": "{name: order, type: wait, duration: 3d, signal: paid}"})
+    remote = "--temporal", server.address
+    with workers(1, file, server):
+        assert in_child("run", str(file), *remote, "--run-id", "order-1").code == 4
+        assert "the signal 'paid'" in in_child("show", "order-1", *remote).out
+        assert in_child("signal", "order-1", "paid", '{"cents": 5}', "--key", "k", *remote).code == 0
+        assert in_child("resume", "order-1", *remote, "--json").json["output"] == {"cents": 5}
+
+
 def test_a_question_is_answered_at_the_terminal(served):
     file, remote = served
     with OnTerminal("run", str(file), *remote, "--input-json", "[]") as terminal:

@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 from loopwright.cli import options
 from loopwright.cli.commands.runs import existing_store
+from loopwright.cli.commands.temporal import Server
 from loopwright.cli.options import DEFAULT_STORE
 from loopwright.cli.output import summary
 from loopwright.cli.output.terminal import Terminal
@@ -22,12 +23,17 @@ def signal(
     value: Annotated[str | None, Argument(metavar="[VALUE]", help="JSON, or else text. By default null.")] = None,
     key: Annotated[str | None, Option("--key", metavar="KEY", help="Signals with one key are delivered once.")] = None,
     store: options.StorePath = DEFAULT_STORE,
+    temporal: options.Temporal = None,
+    namespace: options.Namespace = None,
+    payloads: options.Payloads = None,
 ) -> None:
     """Send a run a signal, which is kept until a wait takes it."""
-    terminal = Terminal()
+    terminal, given = Terminal(), None if value is None else inputs.json_or_text(value)
+    if (server := Server.of(temporal, namespace, None, payloads, store=store != DEFAULT_STORE)) is not None:
+        return server.signal(run_id, name, given, key)
     with existing_store(store) as opened:
         info = opened.info(run_id)
-        if not opened.signal(run_id, name, None if value is None else inputs.json_or_text(value), key):
+        if not opened.signal(run_id, name, given, key):
             return terminal.say(f"Not sent again: run {run_id} has had a signal with the key {key!r}.")
     awaited = sorted({wait["signal"] for wait in info.details.get("waits", ())} - {None})
     if awaited and name not in awaited:
