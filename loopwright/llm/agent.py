@@ -135,6 +135,8 @@ class LlmAgent(BaseAgent):
         """The conversation as the outermost agent starts it, and who is to reply."""
         team, messages = Team.of(self), await self._opening(input, ctx)
         session = session_of(ctx) if self._takes_session() else None
+        if session is not None and self.check_input is not None:
+            session.first = []  # which this agent's check has not seen
         speaker = team.speaker_after([*(session.past.messages if session else ()), *messages])
         return Handover(input, messages, session is not None, speaker, team)
 

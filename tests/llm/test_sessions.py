@@ -341,6 +341,14 @@ def test_an_agent_at_any_depth_goes_on_but_not_one_that_is_a_tool_or_has_its_own
     assert said(local.session("ann").messages) == ["one", "helper", "saw 1", "ok"] * 2
 
 
+def test_of_several_agents_the_first_message_and_the_last_exchange_are_kept(local):
+    send(SequentialAgent([LlmAgent(), LlmAgent(prompt="Polish: ${input}")]), "one", local, "draft", "final")
+    assert said(local.session("ann").messages) == ["one", "Polish: draft", "final"]
+    redacting = LlmAgent(check_input=lambda text: text.replace("1234", "*"))
+    send(SequentialAgent([LlmAgent(), redacting]), "pin 1234", local, "it is 1234", "ok")
+    assert said(local.session("ann").messages)[3:] == ["it is *", "ok"]
+
+
 def test_only_what_the_checks_let_through_is_kept(local):
     agent = LlmAgent(
         check_input=lambda text: text.replace("1234", "*"), check_output=lambda text: text != "rude" and text.upper()

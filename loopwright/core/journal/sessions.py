@@ -75,6 +75,8 @@ class Exchange:
         """What a run keeps in place of the past. The digest tells a session from an earlier one of the same name."""
         entry = {} if own is None else store.decode(own.data)
         self.messages: list[Message] = entry.get("messages", [])
+        self.first = self.messages[:1]
+        """What the run's first agent was asked. A later one may be asked only about that one's output."""
         self.agent: str | None = entry.get("agent")
         self._calls = dict.fromkeys([*entry.get("other_calls", ()), *_calls_in(self.messages)])
         self._store = store
@@ -99,7 +101,8 @@ class Exchange:
 
     def keep(self, messages: list[Message], agent: str) -> None:
         """Replace what the run adds. Tools that ran in what is replaced, as in a failed attempt, are still noted."""
-        self.messages, self.agent = messages, agent
+        self.first = self.first or messages[:1]
+        self.messages, self.agent = messages if messages[:1] == self.first else [*self.first, *messages], agent
         self._calls |= dict.fromkeys(_calls_in(messages))
 
     def record(self, run_id: str, status: str) -> Record:
