@@ -9,11 +9,21 @@ import numpy
 import pydantic
 import pytest
 
-from loopwright import FunctionAgent, HumanAgent, LlmAgent, LoopAgent, SequentialAgent, Usage, UsageError, WaitAgent
+from loopwright import (
+    FunctionAgent,
+    HumanAgent,
+    LlmAgent,
+    LoopAgent,
+    ParallelAgent,
+    SequentialAgent,
+    Usage,
+    UsageError,
+    WaitAgent,
+)
 from loopwright.conditions import LlmJudge
 from loopwright.evaluation import compare, evaluate, evaluate_sync, load_report, match
 from loopwright.guards import Budget, Duration, MaxIterations
-from loopwright.testing import FunctionModel, RecordedModel
+from loopwright.testing import FunctionModel, RecordedModel, call
 
 CASES = [{"input": number, "expected": 2 * number} for number in range(10)]
 
@@ -56,6 +66,28 @@ def test_the_agents_own_budget_is_for_each_case():
     agent = LoopAgent(double, until="output > 20", guards=[Budget(tokens=30)])
     report = evaluate_sync(agent, [{"input": 1}, {"input": 8}, {"input": 4}], scorers=lambda output: True)
     assert [case.stop_reason for case in report.cases] == ["budget", "conditional", "conditional"]
+
+
+@pytest.mark.parametrize("stored", [False, True])
+def test_a_stop_ends_every_branch_of_its_case_and_no_other_case(stored, store):
+    async def linger(number):
+        await anyio.sleep(0.3)
+        return number
+
+    late, stopping = [], LoopAgent(double, until="output > 1", guards=[MaxIterations(1)])
+    agent = ParallelAgent([stopping, SequentialAgent([linger, lambda number: late.append(number)])])
+    report = evaluate_sync(agent, CASES[:2], scorers=lambda output: True, store=store if stored else None)
+    assert report.complete and late == [1]
+    assert [(it.index, it.status, it.stop_reason) for it in report.failures] == [(0, "stopped", "max_iterations")]
+
+
+def test_too_many_handoffs_stop_only_their_case():
+    def reply(request):
+        return "2" if request.messages[0].text == "1" else call(request.tools[0].name)
+
+    agent = LlmAgent(name="one", handoffs=[LlmAgent(name="two", handoffs=["one"])])
+    report = evaluate_sync(agent, CASES[:2], model=FunctionModel(reply), concurrency=1)
+    assert report.complete and [case.stop_reason for case in report.failures] == ["max_handoffs"]
 
 
 def test_a_budget_cuts_the_evaluation_short_and_the_same_id_resumes_it(tmp_path, caplog):

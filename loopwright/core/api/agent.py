@@ -313,7 +313,7 @@ class BaseAgent(Definition):
 
     def _denial(self, ctx: Context, *, expired: bool) -> BaseException:
         message = f"The approval of {ctx.path} expired." if expired else f"A person denied {ctx.path}."
-        return ctx._scope.stop(Reason("denied", message))
+        return ctx._scope.stop(ctx, Reason("denied", message))
 
     async def _on_question(self, ctx: Context, pending: Pending) -> None:
         """Called when the agent starts to wait for a person."""

@@ -42,6 +42,8 @@ async def subrun(ctx: Context, agent: BaseAgent, input: Any, repeat: int, record
             raise
         asked = (f"{question.path} asks: {question.question}" for question in paused.pending)
         status, reason = "paused", Reason("", next(asked, "It waits for a time or a signal."))
+    finally:
+        scope.run.subrun_halts.pop(inner, None)
     loop = min(reversed(scope.loops.values()), key=lambda loop: loop.depth, default=None)
     stop_reason, message = reason or ((loop.stop_reason, loop.message) if loop else ("", "Completed."))
     return {

@@ -26,18 +26,18 @@ class Admission:
 
     async def enter(self) -> None:
         """Wait for room in every budget, then let every guard check. Raise if the leaf may not start."""
-        ctx, watches, run = self._ctx, self._ctx._scope.watches, self._ctx._scope.run
+        ctx, watches = self._ctx, self._ctx._scope.watches
         # From the inside out, so that a leaf that waits for its own budget holds none of one that others share.
         for watch in reversed(watches):
             watch.count_what_is_recorded(ctx)
-            if run.halt is None and (claim := watch.guard._claim(watch, ctx._agent_path, self._need)) is not None:
+            if not ctx._halt() and (claim := watch.guard._claim(watch, ctx._agent_path, self._need)) is not None:
                 self._claims.append((watch, claim))
                 await watch.reservations.acquire(claim)
         for watch in watches:
-            if run.halt is None:
+            if not ctx._halt():
                 await watch.admit(ctx, self._need)
-        if run.halt is not None:
-            raise Stopped(run.halt)
+        if halt := ctx._halt():
+            raise Stopped(halt)
 
     def leave(self) -> None:
         """Count what the leaf has spent, and give back what it reserved."""

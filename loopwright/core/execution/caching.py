@@ -105,7 +105,7 @@ def key_of(ctx: Call, value: Any) -> Key | None:
     # Samples of one input must differ, so each has an entry of its own.
     samples = [loop.iteration for loop in ctx._scope.enclosing_loops() if loop._is_independent or loop._holds_a_vote]
     parts = (*parts, samples) if samples else parts
-    parts = (*parts, repeat) if (repeat := ctx._enclosing_repeat()) else parts
+    parts = (*parts, subrun._repeat) if (subrun := ctx._enclosing_subrun()) and subrun._repeat else parts
     current = tuple(part.by_format[2] if type(part) is CodeDigest else part for part in parts)
     return Key(strict_fingerprint(current), parts)
 

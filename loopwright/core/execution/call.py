@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
 from loopwright.core.base.errors import UsageError, hint
-from loopwright.core.base.interrupts import Fatal, StepFailed
+from loopwright.core.base.interrupts import Fatal, Reason, StepFailed, Stopped
 from loopwright.core.base.usage import NO_USAGE
 from loopwright.core.execution.evidence import note_writes
 from loopwright.core.execution.replay import write_failure
@@ -176,12 +176,22 @@ class Call:
             ctx._place = address, agent_path
         return address, agent_path
 
-    def _enclosing_repeat(self) -> int | None:
-        """The `_repeat` of the subrun that this call is in, if it is in one."""
+    def _enclosing_subrun(self) -> Call | None:
+        """The call above this one that stands for a run of its own, if there is one."""
         ctx: Call | None = self
         while ctx is not None and ctx._repeat is None:
             ctx = ctx._parent
-        return None if ctx is None else ctx._repeat
+        return ctx
+
+    def _stop(self, reason: Reason) -> Stopped:
+        """Let no further leaf of this run or subrun start, and return the signal to raise."""
+        run, subrun = self._scope.run, self._enclosing_subrun()
+        return run.stop(reason) if subrun is None else Stopped(run.subrun_halts.setdefault(subrun, reason))
+
+    def _halt(self) -> Reason | None:
+        """Why no leaf may start here, if none may."""
+        run = self._scope.run
+        return run.halt or (run.subrun_halts.get(self._enclosing_subrun()) if run.subrun_halts else None)
 
     def _find_loop(self, name: str | None) -> LoopFrame:
         names = []

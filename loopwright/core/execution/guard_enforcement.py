@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from loopwright.core.base.interrupts import Fatal, GuardExit, Paused, Reason, StepFailed, Stopped
+from loopwright.core.base.interrupts import Fatal, GuardExit, Paused, Reason, StepFailed
 from loopwright.core.base.usage import NO_USAGE, Usage, UsageEstimate, UsageMeter, greatest
 from loopwright.core.execution import questions
 from loopwright.core.journal.addresses import GUARD, LOOP_GUARD, STARTED
@@ -122,7 +122,7 @@ class GuardEnforcer(LeafWatch):
         run = self._ctx._scope.run
         if self.guard.clears_on_resume and self.guard.action == "stop" and run.journal is not None:
             run.journal.write(self._ctx, self._next_mark, "cleared", problem)
-        return run.stop(reason) if self._ctx._enclosing_repeat() is None else Stopped(reason)  # only the subrun stops
+        return self._ctx._stop(reason)
 
     async def act(self, problem: str) -> bool:
         """Deal with a trip. Return whether the limit was extended."""

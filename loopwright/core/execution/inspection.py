@@ -48,7 +48,7 @@ def session_of(ctx: Call) -> Exchange | None:
 
 def stop_run(ctx: Call, reason: Reason) -> Stopped:
     """What to raise so that the run stops, as it does when a guard trips."""
-    return ctx._scope.stop(reason)
+    return ctx._scope.stop(ctx, reason)
 
 
 def telemetry_of(ctx: Call) -> Telemetry:

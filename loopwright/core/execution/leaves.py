@@ -31,7 +31,7 @@ async def run_leaf(ctx: Call, value: Any) -> Any:
     if run.now() > run.yield_at:
         await run.take_turn()
     try:
-        if run.journal is not None or scope.watches or plan.cache:
+        if run.journal is not None or scope.watches or plan.cache or run.subrun_halts:
             output = await _replay_or_run(ctx, value)
         elif run.halt is not None:
             raise Stopped(run.halt)

@@ -52,6 +52,8 @@ class Run:
         """Whether each call makes a span or events."""
         self.halt: Reason | None = None
         """Once set, no leaf starts."""
+        self.subrun_halts: dict[object, Reason] = {}
+        """The same for each subrun that has been stopped, by its call."""
         self.cancelled = False
         self.answers: dict[str, Any] = {}
         self.has_short_ids = False

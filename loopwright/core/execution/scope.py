@@ -12,6 +12,7 @@ from loopwright.core.values.copying import Log
 
 if TYPE_CHECKING:
     from loopwright.core.base.results import LoopResult
+    from loopwright.core.execution.call import Call
     from loopwright.core.execution.guard_enforcement import GuardEnforcer
     from loopwright.core.execution.loop_frame import LoopFrame
     from loopwright.core.execution.run import Run
@@ -93,10 +94,10 @@ class Scope:
         for path, result in other.loops.items():
             self.note_loop(path, result)
 
-    def stop(self, reason: Reason) -> Stopped:
-        """`run.stop`. In a sample it only gives the signal, since the loop may end before that sample counts."""
+    def stop(self, ctx: Call, reason: Reason) -> Stopped:
+        """`ctx._stop`. In a sample it only gives the signal, since the loop may end before that sample counts."""
         is_sample = any(loop._is_independent for loop in self.enclosing_loops())
-        return Stopped(reason) if is_sample else self.run.stop(reason)
+        return Stopped(reason) if is_sample else ctx._stop(reason)
 
     def enclosing_loops(self) -> Iterator[LoopFrame]:
         """The loops that this work runs in, the nearest first."""

@@ -85,7 +85,7 @@ class Overlap:
             await self._finish_samples()
             raise Paused.merged(each.error for each in self._samples.values()) or sample.error
         if isinstance(sample.error, Stopped) and sample.error.reason.type == "denied":
-            sample.error = state.outer.stop(sample.error.reason)  # `Scope.stop` put it off until the sample counted
+            sample.error = state.outer.stop(state.ctx, sample.error.reason)  # put off until the sample counted
         del self._samples[index]
         scope, own = sample.ctx._scope, sample.ctx._scope.loop
         assert own is not None
