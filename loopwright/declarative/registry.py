@@ -19,7 +19,7 @@ _Entries = dict[tuple[Any, str], Any]
 """By family and name. What is not a type has the family None."""
 
 _RESERVED = ("input", "output", "state", "loop", "stop", "exit_loop")
-_ADDED_TYPES = ("sample", "consensus", "vote")
+_ADDED_TYPES = ("sample", "consensus", "vote", "wait")
 """Built in since users could first register types, so a user's own of such a name takes its place."""
 _everywhere: _Entries = {}
 _loading: ContextVar[_Entries] = ContextVar("loading")

@@ -14,7 +14,7 @@ from loopwright.core.execution.questions import check_by_kind, pending_of
 from loopwright.core.execution.signals import signal_name
 from loopwright.core.journal import question_ids
 from loopwright.core.journal.records import QUESTION
-from loopwright.core.journal.store import Record
+from loopwright.core.journal.store import Record, RunInfo
 from loopwright.core.values.conversion import to_json
 from loopwright.store.codec import plain
 
@@ -53,21 +53,26 @@ class Mailing:
     def pending(self: Any, run_id: str) -> list[Pending]:
         """The questions that a run waits on. One that `answer` has answered is listed until the run wakes."""
         info = self.info(run_id)
-        if info.status not in ("paused", "running", "crashed"):
-            return []
-        questions = [asked for asked in map(self._asked_in, self.questions(run_id)) if "closed" not in asked]
-        by_id = {asked["id"]: asked for asked in questions}
-        if info.status == "paused" and "pending" in info.details:  # the losers of a race leave their questions behind
-            questions = [by_id[each["id"]] for each in info.details["pending"] if each["id"] in by_id]
-        return [pending_of(asked) for asked in questions]
+        is_live = info.status in ("paused", "running", "crashed")
+        return [pending_of(asked) for _, asked in self._open_questions(info)] if is_live else []
+
+    def _open_questions(self: Any, info: RunInfo) -> list[tuple[str, dict[str, Any]]]:
+        """Each with its address."""
+        found = [(record.address, self._asked_in(record)) for record in self.questions(info.run_id)]
+        found = [(address, asked) for address, asked in found if "closed" not in asked]
+        if info.status != "paused" or "put_off" in info.details:
+            return found
+        # The losers of a race leave their questions behind.
+        places = {each["id"]: place for place, each in enumerate(info.details.get("pending", ()))}
+        return sorted((each for each in found if each[1]["id"] in places), key=lambda each: places[each[1]["id"]])
 
     def _open_question(self: Any, run_id: str, id: str) -> dict[str, Any]:
         known_run, addresses = self._addresses
         for is_fresh in (False, True):
             if is_fresh:
                 known_run, addresses = run_id, {}
-                for record in self.questions(run_id):
-                    addresses.setdefault(self._asked_in(record)["id"], []).append(record.address)
+                for address, each in self._open_questions(self.info(run_id)):
+                    addresses.setdefault(each["id"], []).append(address)
                 self._addresses = known_run, addresses
             found = addresses.get(id, []) if known_run == run_id else []
             if len(found) > 1 and is_fresh:

@@ -6,6 +6,7 @@ import time
 
 import anyio
 import pytest
+from pydantic import BaseModel, model_validator
 
 from loopwright import (
     BaseAgent,
@@ -13,6 +14,7 @@ from loopwright import (
     HumanAgent,
     LoopAgent,
     MapAgent,
+    Media,
     ParallelAgent,
     RunConflict,
     RunFailed,
@@ -132,6 +134,34 @@ def test_each_signal_ends_one_wait_oldest_first_and_a_key_counts_once(runs):
         runs.signal(run, "n", 4)
     with pytest.raises(UnknownRun):
         runs.signal("nobody", "n", 4)
+
+
+class Cents(BaseModel):
+    cents: int
+
+    @model_validator(mode="before")
+    @classmethod
+    def _unwrapped(cls, event):
+        return event["data"]
+
+
+def test_a_signal_that_breaks_a_validator_is_only_invalid(runs):
+    agent = WaitAgent(signal="paid", output_type=Cents, output_mapping="${output.cents}", name="flow")
+    run = agent.run_sync(store=runs).run_id
+    runs.signal(run, "paid", {})
+    assert "KeyError: 'data'" in wake_sync(agent, store=runs)[0].message
+    runs.signal(run, "paid", {"data": {"cents": 5}})
+    assert wake_sync(agent, store=runs)[0].output == 5
+
+
+def test_a_signal_carries_media_past_a_pause(runs):
+    scan = Media(b"\x89PNG\r\n\x1a\n" + bytes(5000))
+    agent = flow(WaitAgent(signal="scan"), WaitAgent(signal="end", output_mapping="${input}"))
+    run = agent.run_sync(store=runs).run_id
+    for name, value in [("scan", scan), ("end", None)]:
+        runs.signal(run, name, value)
+        [result] = wake_sync(agent, store=runs)
+    assert result.output == scan
 
 
 def test_the_oldest_wait_gets_the_signal(runs):

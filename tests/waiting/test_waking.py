@@ -1,13 +1,14 @@
 """`wake`, as cron or a service runs it."""
 
+import base64
 import subprocess
 import sys
 
 import anyio
 import pytest
 
-from loopwright import FunctionAgent, LlmAgent, SequentialAgent, WaitAgent, wake, wake_sync
-from loopwright.store import SqliteStore
+from loopwright import FunctionAgent, HumanAgent, LlmAgent, SequentialAgent, WaitAgent, wake, wake_sync
+from loopwright.store import RunLog, SqliteStore
 from loopwright.testing import ScriptedModel
 
 
@@ -81,6 +82,43 @@ def test_a_run_keeps_the_model_that_it_began_with(runs):
     signalled(agent, runs, "hello")
     named, unnamed = wake_sync([agent], store=runs, model=ScriptedModel(["hi"]))
     assert ("nobody" in named.message, unnamed.output) == (True, "hi")
+
+
+class Sealed(SqliteStore):
+    def encode(self, value):
+        return base64.b64encode(super().encode(value).encode()).decode()
+
+    def decode(self, data):
+        if "unreadable" in (text := base64.b64decode(data).decode()):
+            raise LookupError("its key was lost")
+        return super().decode(text)
+
+
+def test_mail_goes_through_a_stores_own_encoding_and_one_unreadable_run_ends_no_pass(store):
+    agent = after_signal(HumanAgent("Is ${input} right?", output_mapping="${[input, output]}"))
+    with Sealed(store) as runs:
+        signalled(agent, runs, 1, state={"note": "unreadable"})
+        run = signalled(agent, runs, "secret signal")
+        lost, paused = wake_sync(agent, store=runs)
+        assert (lost.status, "its key was lost" in lost.message) == ("failed", True)
+        runs.answer(run, paused.pending[0].id, "secret answer")
+        assert "secret" not in repr(runs.export_run(run).mail)
+        assert wake_sync(agent, store=runs)[1].output == ["secret signal", "secret answer"]
+
+
+def test_a_subclass_whose_logs_take_no_mail_still_resumes(store):
+    class Log:
+        def __init__(self, log):
+            released = [name for name in vars(RunLog) if not name.startswith("_")]
+            vars(self).update({name: getattr(log, name) for name in ["info", *released]})
+
+    class Audited(SqliteStore):
+        async def claim(self, run_id):
+            return Log(await super().claim(run_id))
+
+    with Audited(store) as runs:
+        paused = HumanAgent("Well?").run_sync(store=runs)
+        assert HumanAgent("Well?").resume_sync(paused.run_id, store=runs, answers={paused.pending[0].id: 1}).output == 1
 
 
 POISON = """

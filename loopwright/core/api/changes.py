@@ -103,7 +103,9 @@ def _require_comparable(shapes: Shapes, rewired: dict[str, list[str]], info: Run
         if path not in shapes.old or path not in shapes.new:
             continue
         is_inside = shapes.is_compacted(key.rpartition("/")[0])
-        hidden = {*options} if is_inside else {"code"} & {*options} if path in shapes.compacted else set()
+        hidden = (
+            {*options} - {wiring.GATE} if is_inside else {"code"} & {*options} if path in shapes.compacted else set()
+        )
         if ending.startswith(f"Failed at {path}:"):
             hidden -= {*wiring.CODE, *(wiring.MAPPINGS if f"{path}: ExpressionError:" in ending else ())}
         if hidden:

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from loopwright.core.execution.run import Run
 
 StoreLike = Store | str | os.PathLike[str]
-_OF_ONE_STRETCH = ("stop_reason", "iterations", "errors", "usage", "output", "wake_at", "waits")
+_OF_ONE_STRETCH = ("stop_reason", "iterations", "errors", "usage", "output", "wake_at", "waits", "put_off", "unfit")
 """Details that say how the run last ended, and are out of date once it goes on."""
 CRASH_COUNT = ("crashes", "crashed_after")
 """Details that count a run's crashes since it last got further."""
@@ -99,7 +99,7 @@ async def resume(
         if retry_failed:
             _require_history(details, "retry_failed")
         now, outdated = description(agent, with_wiring=log.get(WIRING) is not None), []
-        if has_changed(store, log, now):
+        if "unfit" in log.info.details or has_changed(store, log, now):
             copy = MemoryLog(log.info, log.records())
             if retry_failed:
                 _forget_failures(store, agent, copy)

@@ -13,7 +13,14 @@ from typing import TYPE_CHECKING, Any
 from loopwright.core.api import opening, sessions
 from loopwright.core.api.context import Context
 from loopwright.core.api.options import Request, check_request
-from loopwright.core.base.errors import InvalidAnswer, LoopwrightError, RunFailed, StoreError, UsageError
+from loopwright.core.base.errors import (
+    InvalidAnswer,
+    LoopwrightError,
+    RunFailed,
+    StoreError,
+    UsageError,
+    WorkflowChanged,
+)
 from loopwright.core.base.interrupts import Fatal, Paused, Reason, StepFailed, Stopped
 from loopwright.core.base.results import Result, Status, moment_of, moment_text
 from loopwright.core.base.usage import NO_USAGE, Usage
@@ -45,6 +52,8 @@ class Ending:
     reason: Reason | None = None
     failure: StepFailed | None = None
     pause: Paused = field(default_factory=lambda: Paused([]))
+    is_refusal: bool = False
+    """Whether the replay found that the workflow does not fit the records."""
 
 
 class Runner:
@@ -93,7 +102,8 @@ class Runner:
                 stack.callback(self.run.journal.log.close)
                 await self.run.journal.read_ahead()
                 log: Any = self.run.journal.log
-                await self.run.mailbox.open(log if isinstance(store, Inbox) else None, log.info, resuming=not is_new)
+                has_inbox = isinstance(store, Inbox) and hasattr(log, "mail")  # a subclass may give logs of its own
+                await self.run.mailbox.open(log if has_inbox else None, log.info, resuming=not is_new)
                 if self._session is not None:
                     await self._session.begin()
             self.run.model = self.run.model or self._details.get("model") or source.model
@@ -160,7 +170,8 @@ class Runner:
         except StepFailed as failure:
             return Ending("failed", failure=failure), MISSING
         except Fatal as fatal:
-            return Ending("failed", failure=fatal.failure), MISSING
+            is_refusal = isinstance(fatal.failure.__cause__, WorkflowChanged)
+            return Ending("failed", failure=fatal.failure, is_refusal=is_refusal), MISSING
         except Stopped as stopped:
             return Ending("stopped", reason=stopped.reason), MISSING
         except Paused as paused:
@@ -194,9 +205,12 @@ class Runner:
                     details["wake_at"] = engine.wall_time()
                 elif ending.pause.due is not None:
                     details["wake_at"] = ending.pause.due
+                still_due = {"put_off": True, "wake_at": engine.wall_time()}
                 if self._was_put_off(ending):
                     del details["pending"]  # it never came to list them, so the journal has to be asked
-                    journal.log.update("paused", {**details, "message": "Interrupted.", "wake_at": engine.wall_time()})
+                    journal.log.update("paused", {**details, **still_due, "message": "Interrupted."})
+                elif ending.is_refusal and self._request.waking:  # `unfit` has later passes rehearse, and run nothing
+                    journal.log.update("paused", {**journal.log.info.details, **still_due, "unfit": True})
                 elif not self._lost_its_store(ending):
                     journal.log.update(
                         result.status, {k: v for k, v in details.items() if k not in opening.CRASH_COUNT}

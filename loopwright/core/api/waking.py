@@ -11,7 +11,7 @@ from typing import Any
 from loopwright.core.api import opening
 from loopwright.core.api.agent import BaseAgent, blocking
 from loopwright.core.api.options import Request, check_request
-from loopwright.core.base.errors import LoopwrightError, RunConflict, RunFailed, UnknownRun, UsageError
+from loopwright.core.base.errors import RunConflict, RunFailed, UnknownRun, UsageError
 from loopwright.core.base.model import ModelLike
 from loopwright.core.base.results import Result
 from loopwright.core.base.usage import NO_USAGE
@@ -126,7 +126,7 @@ async def _resumed(agent: BaseAgent, request: Request, run: RunInfo) -> Result |
         return failure.result
     except (RunConflict, UnknownRun):  # another process was quicker
         return None
-    except LoopwrightError as error:
+    except Exception as error:  # a store's own `decode` may raise anything, and one run must not end the pass
         return refusal(run, error)
 
 

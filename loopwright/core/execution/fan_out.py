@@ -148,7 +148,7 @@ class FanOut:
     async def _end_trial(self) -> None:
         if (refusals := self._refusals) is None or (refusal := refusals.first_live()) is None:
             return
-        if self._gave_up or (len(refusals.by_item) == len(self._calls) and not await refusals.trial.passes()):
+        if self._gave_up or (len(refusals.by_item) == len(self._calls) and not await refusals.trial.passes(self.ctx)):
             refusals.take_back()
             raise refusals.failure_of_all(refusal) from refusal.__cause__
 
@@ -163,7 +163,8 @@ class FanOut:
             return  # begun now, it would start its clocks, or win a race against a branch that stands still
         if (refusals := self._refusals) is not None:
             trial = refusals.trial
-            if index and trial.is_due and not (_may_have_begun(ctx) or await trial.passes()) and refusals.first_live():
+            is_held = index and trial.is_due and not _may_have_begun(ctx)
+            if is_held and not await trial.passes(ctx) and refusals.first_live():
                 self._gave_up = True
                 return self._cancel()
             trial.start()

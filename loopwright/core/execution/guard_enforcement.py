@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from loopwright.core.base.interrupts import Fatal, GuardExit, Paused, Reason, StepFailed
 from loopwright.core.base.usage import NO_USAGE, Usage, UsageEstimate, UsageMeter, greatest
 from loopwright.core.execution import questions
-from loopwright.core.journal.addresses import GUARD, LOOP_GUARD, STARTED
+from loopwright.core.journal.addresses import CLOCK, GUARD, LOOP_GUARD, STARTED
 from loopwright.core.runtime import engine
 from loopwright.core.runtime.timer import Timer
 from loopwright.core.strategies.guard import Guard, LeafWatch
@@ -198,10 +198,21 @@ def elapsed_before(ctx: Call) -> float:
     run = ctx._scope.run
     if run.journal is None:
         return 0.0
-    if (entry := run.journal.read(ctx, STARTED)) is not None:
-        return max(0.0, run.clock.elapsed - float(entry.value))
-    run.journal.write(ctx, STARTED, "started", run.clock.elapsed)
-    return 0.0
+    if (entry := run.journal.read(ctx, STARTED)) is None:
+        run.journal.write(ctx, STARTED, "started", run.clock.elapsed)
+        return 0.0
+    clock = own.value if (own := run.journal.read(ctx, CLOCK)) else {"started": entry.value}
+    if "elapsed" in clock:
+        clock = {"started": run.clock.elapsed - clock["elapsed"]}
+        run.journal.write(ctx, CLOCK, "clock", clock)
+    return max(0.0, run.clock.elapsed - float(clock["started"]))
+
+
+def _stop_clock(ctx: Call, watches: Sequence[GuardEnforcer]) -> None:
+    """Record how long a timed branch has run, since the run's own clock goes on while other branches work."""
+    run, timed = ctx._scope.run, next((watch for watch in watches if watch.guard._time_limit()), None)
+    if run.journal is not None and run.forks and timed is not None:
+        run.journal.write(ctx, CLOCK, "clock", {"elapsed": timed.elapsed})
 
 
 def start_watches(ctx: Call, guards: Sequence[Guard], elapsed: float, loop: Loop | None = None) -> list[GuardEnforcer]:
@@ -227,7 +238,12 @@ def deadlines(ctx: Call, watches: Sequence[GuardEnforcer]) -> Iterator[None]:
             stack.enter_context(deadline)
             if journal is None or not journal.resuming:
                 watch.arm()
-        yield
+        try:
+            yield
+        except BaseException as error:
+            if isinstance(error, Paused) or engine.is_cancellation(error):
+                _stop_clock(ctx, watches)
+            raise
         return
     watch = next(watch for watch, deadline in timed if deadline.cancelled_caught)
     raise watch.trip(watch.guard.check(watch) or f"Ran for {watch.elapsed:.3g} s, which is the limit.")

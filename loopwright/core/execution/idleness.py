@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -66,10 +67,36 @@ def forks_above(ctx: Call) -> Iterator[tuple[Call, Call]]:
         ctx = above
 
 
+def blocks_others(ctx: Call) -> bool:
+    """Whether the call takes up a place that a branch or a sample could start in, or keeps a case from its end."""
+    if ctx._enclosing_subrun() is not None or any(loop._is_independent for loop in ctx._scope.enclosing_loops()):
+        return True
+    return any(fork._branches and fork._branches.has_queue for fork, _ in forks_above(ctx))
+
+
+def may_hold_a_lock(ctx: Call) -> bool:
+    """Whether a user's composite stands between the call and a fan-out. Only a pause would free what it holds."""
+    while (above := ctx._parent) is not None:
+        if above._plan.is_user_composite:
+            return any(forks_above(above))
+        ctx = above
+    return False
+
+
 def lines_of(fork: Call) -> Lines:
     """A fan-out's lines, which only one that holds a wait needs."""
     fork._lines = fork._lines or Lines(fork)
     return fork._lines
+
+
+@contextlib.contextmanager
+def standing_by(ctx: Call) -> Iterator[None]:
+    """For a line of work that waits for other lines, and so must not keep their waits from pausing."""
+    set_idle(ctx, True)
+    try:
+        yield
+    finally:
+        set_idle(ctx, False)
 
 
 def set_idle(ctx: Call, is_idle: bool) -> None:

@@ -32,6 +32,8 @@ class Mailbox:
         """When the answers that came with the request to resume were sent, if that was before this stretch began."""
         self.last_status = ""
         """How the run stood before this stretch."""
+        self.was_cut_off = False
+        """Whether the last stretch was kept from its end, so that a denial or an expiry may have yet to act."""
         self.has_rivals = False
         """Whether any mail or deadline may have come before an answer that was given on resuming."""
         self._expected: defaultdict[str, dict[str, float]] = defaultdict(dict)
@@ -41,6 +43,7 @@ class Mailbox:
 
     async def open(self, log: InboxLog | None, earlier: RunInfo, *, resuming: bool) -> None:
         self.log, self.opened_at, self.last_status = log, engine.wall_time(), earlier.status
+        self.was_cut_off = earlier.status in ("running", "crashed") or "put_off" in earlier.details
         self.has_rivals = earlier.details.get("wake_at") is not None
         waits: list[dict[str, Any]] = earlier.details.get("waits", [])
         for wait in sorted(waits, key=lambda each: each["since"]):

@@ -10,6 +10,7 @@ from loopwright.core.base import events
 from loopwright.core.base.errors import InvalidAnswer, LoopwrightError, UnstorableValue
 from loopwright.core.base.interrupts import Paused, Stopped
 from loopwright.core.base.results import Pending, moment_of
+from loopwright.core.execution.idleness import blocks_others, forks_above, may_hold_a_lock
 from loopwright.core.execution.waits import Check, Wait, kept_deadline, starts_over
 from loopwright.core.expressions.templates import expression
 from loopwright.core.journal import question_ids
@@ -110,6 +111,9 @@ async def ask(
     )
     if entry and unchanged and entry.kind == ANSWER:
         return earlier.get("answer", MISSING)
+    was_denied = unchanged and earlier.get("closed") == "denied" and earlier["id"] not in run.answers
+    if was_denied and run.mailbox.was_cut_off and not is_final(False):
+        return False  # the denial has yet to end the run
     if starts_over(ctx, earlier):  # under a new id, so that a late answer to the old one approves nothing
         identity, unchanged = question_ids.new_id(run.id, earlier["id"], journal and (input, template)), False
     elif unchanged:
@@ -161,26 +165,43 @@ async def _wait(ctx: Call, question: LiveQuestion) -> None:
     if run.halt is not None:
         raise Stopped(run.halt)
     await ctx._plan.agent._on_question(ctx, pending)
-    if run.waiting is None:
-        run.mailbox.left.append(question)
+    if run.waiting is not None:
+        await _wait_for_reader(ctx, question, run.waiting)
+    else:
         await run.emit(events.Question(pending.path, pending))
-        raise Paused([pending])
+        if not _listens(ctx, question):
+            run.mailbox.left.append(question)
+            raise Paused([pending])
+        question.is_long = True
+        await question.stand()
+    if not question.has_ended:
+        run.mailbox.left.append(question)
+        raise Paused([question.pending]) if run.halt is None else Stopped(run.halt)
+
+
+def _listens(ctx: Call, question: LiveQuestion) -> bool:
+    """Whether the question stays in place while other branches go on, so that mail or its expiry can act on time."""
+    run = ctx._scope.run
+    if run.mailbox.log is None or run.executor.replays or not question.takes_turns:
+        return False
+    return any(forks_above(ctx)) and not blocks_others(ctx) and not may_hold_a_lock(ctx)
+
+
+async def _wait_for_reader(ctx: Call, question: LiveQuestion, waiting: dict[str, LiveQuestion]) -> None:
+    run, pending = ctx._scope.run, question.pending
     if run.journal is not None:
         await run.journal.commit(ctx)
-    question.shares_id = pending.id in run.waiting
-    run.waiting[pending.id] = question
+    question.shares_id = pending.id in waiting
+    waiting[pending.id] = question
     for timer in ctx._scope.timers:
         timer.hold()
     try:
         await run.emit(events.Question(pending.path, pending))
         await question.stand()
     finally:
-        run.waiting.pop(pending.id, None)
+        waiting.pop(pending.id, None)
         for timer in ctx._scope.timers:
             timer.release()
-    if not question.has_ended:
-        run.mailbox.left.append(question)
-        raise Paused([question.pending]) if run.halt is None else Stopped(run.halt)
 
 
 async def approval(ctx: Call, value: Any) -> Any:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from loopwright.core.base.interrupts import Fatal, Paused
 from loopwright.core.expressions.templates import render
 from loopwright.core.journal import wiring
+from loopwright.core.journal.addresses import APPROVAL
 from loopwright.core.journal.shape_check import Shapes, changed
 from loopwright.core.journal.unread import Unread
 from loopwright.core.values.copying import MISSING, same
@@ -38,6 +39,8 @@ class Rehearsal:
     def begin(self, ctx: Call, value: Any) -> None:
         """Before any call."""
         self.unread.enter(address := ctx._address)
+        if wiring.GATE in self._changes(ctx):
+            self._require_approved(ctx)
         if not self.unread.holds(address):
             later = self.stop_unless_followed(ctx)
             if ctx._agent_path in self._shapes.new and ctx._agent_path not in self._shapes.old:
@@ -82,6 +85,13 @@ class Rehearsal:
         """`maker`'s code now gives another value for `what`. Refuse that if a recorded step is its `user`."""
         code = "code" if maker._plan.is_user_composite else "reducer" if what == "state" else "accumulator"
         self._require_unused(maker, f"its {code} gives another {what}", user)
+
+    def _require_approved(self, ctx: Call) -> None:
+        """With its gate gone, a step would run although it was denied, or a denial is on its way."""
+        journal = ctx._scope.run.journal
+        if (asked := journal and journal.read(ctx, APPROVAL)) and asked.value.get("answer") is not True:
+            how = "it was not approved as it is, and has lost its `needs_approval` (to stop asking, use `when=False`)"
+            raise self._refusal(ctx, how)
 
     def _require_unused(self, ctx: Call, how: str, user: str | None) -> None:
         if user is not None:

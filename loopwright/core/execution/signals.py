@@ -6,13 +6,13 @@ import datetime
 import math
 from typing import TYPE_CHECKING, Any
 
-from loopwright.core.base.errors import UsageError
-from loopwright.core.base.interrupts import Paused, Stopped, Suspension
+from loopwright.core.base.errors import UsageError, WorkflowChanged
+from loopwright.core.base.interrupts import Fatal, Paused, Stopped, Suspension
 from loopwright.core.base.results import moment_text
 from loopwright.core.base.usage import NO_USAGE
 from loopwright.core.definitions.fields import parse_seconds
 from loopwright.core.execution import invocation
-from loopwright.core.execution.idleness import forks_above
+from loopwright.core.execution.idleness import blocks_others
 from loopwright.core.execution.replay import replay_failure
 from loopwright.core.execution.run import logger
 from loopwright.core.execution.waits import Check, Wait, kept_deadline, starts_over
@@ -80,7 +80,10 @@ async def wait(ctx: Call, duration: Any, at: Any, signal: str | None, check: Che
     if journal and entry and entry.kind != WAIT:
         replay_failure(journal, ctx, entry)
         journal.order.require(ctx, entry.at, is_step=True)
-        return _outcome(entry.value, default)
+        if (signal is None) != (entry.value["signal"] is None):
+            problem = f"it had ended, and has {'lost' if signal is None else 'gained'} its `signal` since. Restore it"
+            raise Fatal(ctx.path, WorkflowChanged(f"{problem}, or fork the run from this step"))
+        return entry.value["value"]
     if run.rehearsal is not None:
         run.rehearsal.stop_at_leaf(ctx)
     deadline = deadline_of(duration, at, now)
@@ -113,13 +116,15 @@ async def wait(ctx: Call, duration: Any, at: Any, signal: str | None, check: Che
         failure = invocation.failure_at(ctx, TimeoutError(problem))
         failure._origins.append((ctx, NO_USAGE))
         raise failure
-    if not waiting.expired:
+    if waiting.expired:  # later steps rest on this default, whatever a deploy makes of it
+        facts |= {"expired": True, "value": None if default is MISSING else copy_value(default)}
+    else:
         facts["value"] = waiting.value
     if journal is not None:
         journal.write(ctx, "", WAITED, facts)
         if waiting.mail is not None:
             run.mailbox.take(waiting.mail)
-    return _outcome(facts, default)
+    return facts["value"]
 
 
 async def _stay_or_pause(ctx: Call, waiting: _ForSignal, facts: dict[str, Any], *, is_recorded: bool) -> None:
@@ -128,7 +133,7 @@ async def _stay_or_pause(ctx: Call, waiting: _ForSignal, facts: dict[str, Any], 
     waiting.is_long = is_long and journal is not None
     if journal is not None and not is_recorded:
         journal.write(ctx, "", WAIT, facts)
-    if not (waiting.is_long and _blocks_others(ctx)):
+    if not (waiting.is_long and blocks_others(ctx)):
         if journal is not None and not is_recorded:
             await journal.commit(ctx)
         await waiting.stand()
@@ -141,13 +146,3 @@ async def _stay_or_pause(ctx: Call, waiting: _ForSignal, facts: dict[str, Any], 
 def standing(mailbox: Mailbox) -> list[Suspension]:
     """The waits for a time or a signal that stand in place."""
     return [wait.suspension for waits in mailbox.waits.values() for wait in waits if isinstance(wait, _ForSignal)]
-
-
-def _blocks_others(ctx: Call) -> bool:
-    """Whether the call takes up a place that a branch or a sample could start in."""
-    is_sample = any(loop._is_independent for loop in ctx._scope.enclosing_loops())
-    return is_sample or any(fork._branches and fork._branches.has_queue for fork, _ in forks_above(ctx))
-
-
-def _outcome(facts: dict[str, Any], default: Any) -> Any:
-    return facts["value"] if "value" in facts else None if default is MISSING else copy_value(default)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from loopwright.core.base.interrupts import StepFailed
 from loopwright.core.base.model import ModelError, ModelUnusable
+from loopwright.core.execution.idleness import standing_by
 from loopwright.core.journal.addresses import numbers_in
 from loopwright.core.journal.records import LEAF_KINDS, PASSED_OVER, undo
 from loopwright.core.runtime import engine
@@ -49,11 +50,12 @@ class Trial:
         self.passed = True
         self._settle()
 
-    async def passes(self) -> bool:
+    async def passes(self, ctx: Call) -> bool:
         """Whether any item has succeeded, once those that are running have had their chance."""
         if self._running and not self.passed:
-            self._settled = self._settled or engine.Event()
-            await self._settled.wait()
+            settled = self._settled = self._settled or engine.Event()
+            with standing_by(ctx):
+                await settled.wait()
         return self.passed
 
     def _settle(self) -> None:
@@ -107,7 +109,7 @@ class Refusals:
             return
         self.trial.end()
         try:
-            if await self.trial.passes():
+            if await self.trial.passes(self._ctx):
                 return
         finally:
             self.trial.start()

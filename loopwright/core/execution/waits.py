@@ -136,9 +136,10 @@ class Wait:
             assert journal is not None
             try:
                 return mail.at, mail, self.check(journal.store.decode(mail.data))
-            except (ValueError, LoopwrightError) as error:
+            except Exception as error:  # a validator may raise anything, and the same mail would fail every resume
                 self._invalid.add(mail.number)
-                self.refuse(mail, str(error))
+                is_plain = isinstance(error, ValueError | LoopwrightError)
+                self.refuse(mail, str(error) if is_plain else f"{type(error).__name__}: {error}")
         if self.given is not MISSING and self.topic is not None:
             given_at = self._mailbox.given_at.get(self.topic[1], self._mailbox.opened_at)
             if given_at <= deadline:
@@ -195,7 +196,7 @@ class Wait:
 
 def starts_over(ctx: Call, recorded: dict[str, Any]) -> bool:
     """Whether a wait's expiry ended the run, so that resuming waits again. After a crash, the expiry has yet to act."""
-    return recorded.get("closed") == "expired" and ctx._scope.run.mailbox.last_status not in ("running", "crashed")
+    return recorded.get("closed") == "expired" and not ctx._scope.run.mailbox.was_cut_off
 
 
 def kept_deadline(recorded: dict[str, Any], wanted: float | None) -> float | None:

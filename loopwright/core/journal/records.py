@@ -50,7 +50,8 @@ def is_step(record: Record) -> bool:
     """Whether a record that is replayed also rests on what came before it, as the note of a start does not."""
     if record.kind == DECISION:
         return not is_of_a_key(record.address)
-    return record.kind not in ("started", "items", "cleared", EVIDENCE) and not record.address.endswith(PASSED)
+    is_note = record.kind in ("started", "clock", "items", "cleared", EVIDENCE)
+    return not is_note and not record.address.endswith(PASSED)
 
 
 def undo(store: Store, log: RunLog, record: Record, facts: dict[str, Any]) -> None:

@@ -27,6 +27,7 @@ Wires = dict[str, Any]
 """One agent's, by option. `code` is that of its accumulator, its reducers or its own class, which has `fields`."""
 MAPPINGS = ("input_mapping", "output_mapping")
 CODE = ("code", "fields")
+GATE = "needs_approval"
 _MOST_PARTS = 2000
 _known: WeakKeyDictionary[Any, Wires] = WeakKeyDictionary()
 """By plan. They are taken once, before running can change what the code refers to."""
@@ -56,6 +57,8 @@ def rewired(old: dict[str, Wires], new: dict[str, Wires]) -> dict[str, list[str]
 
 
 def _differs(option: str, was: Any, now: Any) -> bool:
+    if option == GATE:  # adding one makes no other data
+        return now is None
     if option not in CODE or was is None or now is None:
         return bool(was != now)
     if was["syntax"] and now["syntax"]:
@@ -75,6 +78,8 @@ def _wires(agent: Any) -> Wires:
     wires = {name: _outline(mapping) for name in MAPPINGS if (mapping := getattr(agent, name)) is not None}
     if agent.output_key is not None:
         wires["output_key"] = agent.output_key
+    if agent.needs_approval:
+        wires[GATE] = True
     own = {} if agent.leaf else vars(agent)
     code = [own.get("accumulator"), own.get("reducers") or None]
     if plan.is_user_composite:
