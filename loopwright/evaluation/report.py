@@ -17,6 +17,7 @@ from loopwright.core.values.conversion import to_text
 from loopwright.core.values.copying import MISSING
 from loopwright.evaluation import tuning
 from loopwright.evaluation.intervals import Score, mean_difference, mean_score
+from loopwright.evaluation.scorers import kind_of
 from loopwright.evaluation.tunable import TunableLoop
 
 _LISTED = 10
@@ -211,7 +212,9 @@ def build_report(
         "scores": dict.fromkeys(plan["scorers"], 0.0),
     }
     whole = [blank | rows.get(slot, {}) for slot in range(len(cases) * plan["repeat"])]
-    whole = [row if "scores" in row else row | zeros for row in whole]
+    # Scoring again by a changed scorer goes from the first case on, and may have been cut short.
+    plan = plan | {"versions": next((row["versions"] for row in whole if "versions" in row), plan["versions"])}
+    whole = [row if row.get("versions") == plan["versions"] else row | zeros for row in whole]
     for slot, row in enumerate(whole):
         repeat, index = divmod(slot, len(cases))
         case, path = cases[index], f"{plan['name']}/{slot}"
@@ -244,8 +247,7 @@ def build_report(
 def compare(report: EvaluationReport, other: EvaluationReport, scorer: str | None = None) -> Comparison:
     """Whether `report` is better than `other` on the same cases, by `scorer` or else the first that they share."""
     _require_complete(report)
-    require_comparable(report.plan, other)
-    name = _chosen(scorer, [name for name in report.scores if name in other.scores])
+    name = _chosen(scorer, comparable_scorers(report.plan, other))
     ours, theirs = (
         _by_case([case.scores[name] for case in each.cases], each.plan)[
             numpy.argsort(each.plan["cases"], kind="stable")
@@ -257,17 +259,23 @@ def compare(report: EvaluationReport, other: EvaluationReport, scorer: str | Non
     return Comparison(name, found.mean, found.interval, "better" if low > 0 else "worse" if high < 0 else "unclear")
 
 
-def require_comparable(plan: dict[str, Any], other: EvaluationReport) -> None:
-    """Raise `UsageError` unless the two share a scorer and their cases pair up, in any order."""
+def comparable_scorers(plan: dict[str, Any], other: EvaluationReport) -> list[str]:
+    """The scorers that the two share. Raises `UsageError` if there is none, or if the cases do not pair up."""
     _require_complete(other)
-    if not other.scores.keys() & plan["scorers"]:
+    if not (named := [name for name in plan["scorers"] if name in other.scores]):
         raise UsageError(f"evaluation {other.run_id} has none of these scorers: it has {', '.join(other.scores)}")
+    if not (shared := [name for name in named if plan["versions"][name] == other.plan["versions"][name]]):
+        raise UsageError(
+            f"the scorer {named[0]!r} of evaluation {other.run_id} had other code, or another question or model. Score "
+            "both alike, and give a judge a `model` of its own. Repeating an evaluation with its id scores it again"
+        )
     ours, theirs = Counter(plan["cases"]), Counter(other.plan["cases"])
     if ours != theirs:
         raise UsageError(
             f"a comparison is case by case, but only {(ours & theirs).total():,} of these {ours.total():,} cases are "
             f"among the {theirs.total():,} of evaluation {other.run_id}. Evaluate both on the same cases"
         )
+    return shared
 
 
 def _require_complete(report: EvaluationReport) -> None:
@@ -304,7 +312,7 @@ def _doubts(cases: list[CaseResult]) -> list[str]:
         problem = f"In {len(odd):,} of the cases that scored 0, only type, spacing or capitals differ"
     elif odd := [case for case in missed if _GAP.fullmatch(_loosely(case.expected))]:
         problem = f"In {len(odd):,} of the cases that scored 0, `expected` looks like a gap in the data"
-    elif len(odd := [case for case in missed if _kind(case.output) != _kind(case.expected)]) == len(judged) > 0:
+    elif len(odd := [case for case in missed if kind_of(case.output) != kind_of(case.expected)]) == len(judged) > 0:
         problem = "Every case scored 0, and no output is the same kind of value as `expected`"
     else:
         return []
@@ -313,7 +321,3 @@ def _doubts(cases: list[CaseResult]) -> list[str]:
 
 def _loosely(value: Any) -> str:
     return " ".join(to_text(value, None).casefold().split()).removesuffix(".0")
-
-
-def _kind(value: Any) -> type:
-    return float if isinstance(value, int) else type(value)

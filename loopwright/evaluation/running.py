@@ -34,11 +34,21 @@ from loopwright.evaluation.cases import Cases, read_cases
 from loopwright.evaluation.report import EvaluationReport, build_report
 from loopwright.evaluation.scorers import Scorer, Scorers, scorers_from
 from loopwright.evaluation.tunable import TunableLoop
+from loopwright.evaluation.versions import version_of
 from loopwright.store import open_store
 from loopwright.store.codec import plain
 
 _ROW = re.compile(r"eval/@fork/(\d+)/case/@record=(outcome|scores)")
-_PARTS = {"cases": "cases", "repeat": "`repeat`", "scorers": "scorers", "loop": "stopping rule or `by_iteration`"}
+_PARTS = {
+    "cases": "other cases",
+    "repeat": "another `repeat`",
+    "scorers": "other scorers",
+    "loop": "another stopping rule or `by_iteration`",
+    "model": "another model",
+    "state": "another state",
+    "version": "other prompts, options or code in its agent",
+}
+"""What may not change when an evaluation resumes, since its scores would then be those of no one agent."""
 
 
 class EvaluateOptions(TypedDict, total=False):
@@ -130,20 +140,27 @@ class Evaluation:
             no_loop = str(error)
         if self._loop is not None and not tracers:
             self._loop, no_loop = None, "its iterations were not scored. Set by_iteration=True (--by-iteration)"
+        source = source_of(agent)
+        model = options.get("model") or source.model or os.environ.get("LOOPWRIGHT_MODEL")
+        versions = {each.name: each.version(model, source.override_model) for each in scorers}
         self.plan = {
             "name": "eval",
             "agent": agent.name,
             "cases": [fingerprint((case["input"], case.get("expected"))) for case in listed],
             "repeat": repeat,
-            "scorers": [each.name for each in scorers],
+            "model": version_of(source.override_model or model),
+            "state": version_of({**source.state, **(options.get("state") or {})}),
+            "version": version_of(agent, ignoring=("concurrency", "rate", "checkpoint_interval")),
+            "scorers": list(versions),
+            "versions": versions,
             "loop": self._loop and {**self._loop.describe(), "scorers": [each.name for each in tracers]},
             "no_loop": no_loop,
         }
         self._options, self._start = options, {"evaluation": self.plan, "cases": listed}
-        self._work = _Work(listed, scorers, tracers, self._loop)
+        self._work = _Work(listed, scorers, versions, tracers, self._loop)
         case = _Case(name="case", agent=agent, work=self._work)
         root = _Cases(name="eval", case=case, concurrency=concurrency, guards=options.get("guards", ()))
-        self._root = with_source(root, source_of(agent))
+        self._root = with_source(root, source)
 
     @contextlib.asynccontextmanager
     async def stream(self, *, only: Iterable[Any], wait: bool = False) -> AsyncIterator[RunStream]:
@@ -175,7 +192,7 @@ class Evaluation:
         except UnknownRun:
             return False
         if changed := next((words for key, words in _PARTS.items() if before[key] != self.plan[key]), None):
-            raise UsageError(f"evaluation {run_id} began with other {changed}. Restore that, or give a new run id")
+            raise UsageError(f"evaluation {run_id} began with {changed}. Restore that, or give a new run id")
         if store.info(run_id).status == "completed":
             logger.warning(
                 "evaluation %s had already run, so no case runs again. For new scores, give a new id", run_id
@@ -187,6 +204,7 @@ class Evaluation:
 class _Work:
     cases: list[dict[str, Any]]
     scorers: list[Scorer]
+    versions: dict[str, str]
     tracers: list[Scorer]
     """The scorers of a loop's every iteration."""
     loop: TunableLoop | None
@@ -232,23 +250,30 @@ class _Case(BaseAgent):
             ctx.records.put("outcome", outcome)
         work.rows[input] = row = dict(outcome)
         (meter := start_meter(ctx)).add(scored.get("scoring_usage", NO_USAGE))
-        if not scored or scored["status"] == "unscored" or scored.get("trace_error"):
+        if scored.get("versions") != work.versions or scored["status"] == "unscored" or scored.get("trace_error"):
             try:
-                scored = await self._score(outcome, input, scored.get("tries", 0), ctx, meter)
+                scored = await self._score(outcome, input, scored, ctx, meter)
             finally:
                 row["scoring_usage"] = meter.total
             ctx.records.put("scores", scored)
         row |= scored
 
-    async def _score(self, outcome: dict[str, Any], slot: int, tries: int, ctx: Context, meter: UsageMeter) -> Any:
+    async def _score(self, outcome: dict[str, Any], slot: int, before: Any, ctx: Context, meter: UsageMeter) -> Any:
         work: _Work = self.work
         case, known, numbers = work.cases[slot % len(work.cases)], dict[Any, float](), itertools.count()
-        scored = {key: outcome[key] for key in ("status", "message", "usage")} | {"tries": tries + 1}
+        tries = before.get("tries", 0)
+        scored = {key: outcome[key] for key in ("status", "message", "usage")}
+        scored |= {"tries": tries + 1, "versions": work.versions}
+        for name, version in work.versions.items() if before.get("status") == "completed" else ():
+            if before["versions"][name] == version:  # so a change to another scorer does not ask a judge again
+                known[name, fingerprint(outcome["output"])] = before["scores"][name]
 
         async def score(scorer: Scorer, output: Any) -> float:
             if (key := (scorer.name, fingerprint(output))) not in known:
-                try:  # a judge's failure is recorded, so a later try has keys of its own
-                    known[key] = await scorer.score(output, case, ctx, f"score{next(numbers)}{'+' * tries}")
+                # A judge's reply or failure is recorded, so a changed judge and a later try have keys of their own.
+                place = f"score{next(numbers)}-{work.versions[scorer.name][:6]}{'+' * tries}"
+                try:
+                    known[key] = await scorer.score(output, case, ctx, place)
                 except (Exception, SystemExit) as error:
                     cause = error.summary if isinstance(error, StepFailed) else f"{type(error).__name__}: {error}"
                     raise _Unscored(f"the scorer {scorer.name!r} failed on {output!r:.80}: {cause}") from error

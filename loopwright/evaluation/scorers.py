@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
+import enum
 import functools
 import inspect
 import json
 import numbers
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from typing import Any
 
 import numpy
+from pydantic import BaseModel
 
 from loopwright.conditions import LlmJudge
 from loopwright.core.api.context import Context
@@ -20,6 +23,7 @@ from loopwright.core.runtime import engine
 from loopwright.core.strategies.loop import Loop
 from loopwright.core.values.conversion import JsonConverter, preview
 from loopwright.core.values.copying import copy_value
+from loopwright.evaluation.versions import version_of
 
 ScorerLike = Callable[..., Any] | LlmJudge
 Scorers = Mapping[str, ScorerLike] | Sequence[ScorerLike] | ScorerLike
@@ -28,15 +32,47 @@ Scorers = Mapping[str, ScorerLike] | Sequence[ScorerLike] | ScorerLike
 def match(output: Any, expected: Any) -> bool:
     """Whether the two are equal as data, since a file of cases cannot say what type a value has.
 
-    So a model or a dataclass equals the dict of its fields, and the text "42" equals the number 42.
+    So a model or a dataclass equals the dict of its fields, and the text "42" equals the number 42. True is not 1, and
+    NaN equals nothing.
     """
-    if type(equal := output == expected) is bool and equal:
-        return True
+    return _equal(output, expected, may_parse=True)
+
+
+def _equal(left: Any, right: Any, *, may_parse: bool = False) -> bool:
+    if isinstance(left, list | tuple) and isinstance(right, list | tuple):
+        return len(left) == len(right) and all(map(_equal, left, right))
+    if isinstance(left, Mapping) and isinstance(right, Mapping):
+        if left.keys() == right.keys():
+            return all(_equal(item, right[key]) for key, item in left.items())
+    elif isinstance(left, Set) and isinstance(right, list):  # a file has no sets
+        return len(left) == len(right) and all(any(_equal(item, other) for other in right) for item in left)
+    else:
+        with contextlib.suppress(ValueError):  # from comparing arrays
+            if (equal := left == right) is True or (equal is False and type(left) is type(right)):
+                return equal and isinstance(left, bool) == isinstance(right, bool)
+    if _is_record(left) and _is_record(right) and type(left).__name__ != type(right).__name__:
+        return False
     gaps: list[Any] = []
-    left, right = (JsonConverter(gaps=gaps).data(value) for value in (output, expected))
-    if isinstance(left, str) != isinstance(right, str):
-        left, right = _parsed(left), _parsed(right)
-    return not gaps and bool(left == right)
+    ours, theirs = (_Data(gaps=gaps).data(value) for value in (left, right))
+    if may_parse and isinstance(ours, str) != isinstance(theirs, str):
+        ours, theirs = _parsed(ours), _parsed(theirs)
+    if gaps or kind_of(ours) is not kind_of(theirs) or (isinstance(ours, dict) and ours.keys() != theirs.keys()):
+        return False
+    return _equal(ours, theirs) if isinstance(ours, list | dict) else bool(ours == theirs)
+
+
+class _Data(JsonConverter):
+    def _float(self, value: float) -> float:
+        return float(value)
+
+
+def _is_record(value: Any) -> bool:
+    return isinstance(value, BaseModel | enum.Enum) or dataclasses.is_dataclass(value)
+
+
+def kind_of(value: Any) -> type:
+    """A value's type, where numbers are all of one, and so are texts."""
+    return next((kind for kind in (bool, str, numbers.Real) if isinstance(value, kind)), type(value))
 
 
 def _parsed(value: Any) -> Any:
@@ -65,6 +101,11 @@ class Scorer:
             raise UsageError(
                 f"the scorer {name!r} must be an LlmJudge, or a function of (output, expected), and `input` if need be"
             ) from None
+
+    def version(self, model: Any, override: Any) -> str:
+        """It differs if the scorer does, or the model that a judge would ask in a run with these."""
+        asked = (override or self._call.model or model) if self.is_judge else None
+        return version_of([self._call, asked], ignoring=("model", "retries", "timeout"))
 
     async def score(self, output: Any, case: Mapping[str, Any], ctx: Context, key: str) -> float:
         """The score of one output. A judge's call is recorded under `key`."""

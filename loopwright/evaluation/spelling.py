@@ -31,7 +31,8 @@ def as_python(value: Any, source: Source) -> str:
     if isinstance(value, Definition):
         first = positional_field(type(value))
         is_positional = first is not None and type(value).model_fields[first].kw_only is False
-        given = (f"{name}=" * (name != first or not is_positional) + as_python(v, source) for name, v in _fields(value))
+        fields = given_fields(value)
+        given = (f"{name}=" * (name != first or not is_positional) + as_python(v, source) for name, v in fields)
         return f"{type(value).__name__}({', '.join(given)})"
     if isinstance(value, list | tuple):
         return f"[{', '.join(as_python(item, source) for item in value)}]"
@@ -43,7 +44,7 @@ def as_python(value: Any, source: Source) -> str:
 def _data(value: Any, source: Source) -> Any:
     if isinstance(value, Definition):
         kind = value.type if type(value).__module__.startswith("loopwright.") else _reference(type(value), source)
-        return {"type": kind, **{name: _data(item, source) for name, item in _fields(value)}}
+        return {"type": kind, **{name: _data(item, source) for name, item in given_fields(value)}}
     if isinstance(value, list | tuple):
         return [_data(item, source) for item in value]
     if isinstance(value, dict):
@@ -51,7 +52,8 @@ def _data(value: Any, source: Source) -> Any:
     return value if isinstance(value, str | int | float | None) else _reference(value, source)
 
 
-def _fields(value: Definition) -> list[tuple[str, Any]]:
+def given_fields(value: Definition) -> list[tuple[str, Any]]:
+    """The fields that were set, other than to their defaults."""
     given = [name for name in type(value).model_fields if name in value.model_fields_set]
     return [
         (name, item) for name in given if (item := getattr(value, name)) is not type(value).model_fields[name].default

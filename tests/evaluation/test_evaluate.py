@@ -1,4 +1,5 @@
 import dataclasses
+import decimal
 import json
 import logging
 import math
@@ -90,14 +91,14 @@ def test_too_many_handoffs_stop_only_their_case():
     assert report.complete and [case.stop_reason for case in report.failures] == ["max_handoffs"]
 
 
-def test_a_budget_cuts_the_evaluation_short_and_the_same_id_resumes_it(tmp_path, caplog):
+def test_a_budget_cuts_the_evaluation_short_and_the_same_id_resumes_it(location, caplog):
     calls = []
 
     async def counted(number, ctx):
         calls.append(number)
         return await double(number, ctx)
 
-    options = {"store": tmp_path / "runs.db", "run_id": "first"}
+    options = {"store": location, "run_id": "first"}
     agent = FunctionAgent(counted, spends=Usage(output_tokens=10))
     short = evaluate_sync(agent, CASES, guards=[Budget(tokens=40)], **options)
     for each in short, load_report("first", store=options["store"]):
@@ -121,6 +122,52 @@ def test_a_budget_cuts_the_evaluation_short_and_the_same_id_resumes_it(tmp_path,
     agent.run_sync(1, store=options["store"], run_id="plain")
     with pytest.raises(UsageError, match="not an evaluation"):
         evaluate_sync(agent, CASES, store=options["store"], run_id="plain")
+
+
+@pytest.mark.parametrize(
+    ("change", "problem"),
+    [
+        ({"agent": SequentialAgent([LlmAgent(prompt="Say ${input}"), lambda text: text])}, "other prompts"),
+        ({"agent": SequentialAgent([LlmAgent(), lambda text: text * 2])}, "other prompts, options or code"),
+        ({"model": [FunctionModel(lambda request: "0")] * 2}, "another model"),
+        ({"state": {"tone": "dry"}}, "another state"),
+    ],
+)
+def test_a_changed_agent_is_not_given_the_old_ones_scores(change, problem, store):
+    def first():
+        agent, model = SequentialAgent([LlmAgent(), lambda text: text]), FunctionModel(lambda request: "0")
+        return {"agent": agent, "cases": CASES, "model": model, "store": store, "run_id": "first"}
+
+    assert evaluate_sync(**first()).cases == evaluate_sync(**first()).cases
+    with pytest.raises(UsageError, match=f"began with {problem}"):
+        evaluate_sync(**first() | change)
+
+
+def test_a_changed_scorer_scores_every_case_again_and_asks_no_other_judge_again(location):
+    def scored(size, question, **more):
+        judge = LlmJudge(question, model=FunctionModel(lambda request: verdict("Yes?" in request.messages[0].text)))
+        scorers = {"size": size, "judge": judge}
+        report = evaluate_sync(double, CASES, scorers=scorers, store=location, run_id="first", concurrency=1, **more)
+        assert load_report("first", store=location).scores == report.scores
+        return report.complete, [score.mean for score in report.scores.values()], report.scoring_usage.model_calls
+
+    def small(output):
+        return output < 9
+
+    assert scored(lambda output: output < 3, "No?") == (True, [0.2, 0], 10)
+    assert scored(small, "No?") == (True, [0.5, 0], 10)
+    assert scored(small, "Yes?", guards=[Budget(model_calls=13)])[:2] == (False, [0.3, 0.3])
+    assert scored(small, "Yes?") == (True, [0.5, 1], 20)
+
+
+def test_scores_by_different_scorers_of_one_name_are_not_compared():
+    yes = FunctionModel(lambda request: verdict(True))
+    twins = [lambda output: output > 1, lambda output: output > 9], [LlmJudge(it, model=yes) for it in ("A?", "B?")]
+    for twin in twins:
+        one, other = (evaluate_sync(double, CASES, scorers=[scorer, match]) for scorer in twin)
+        assert compare(one, other).scorer == "match"
+        with pytest.raises(UsageError, match="had other code, or another question"):
+            compare(one, evaluate_sync(double, CASES, scorers=twin[1]))
 
 
 @pytest.mark.parametrize("guard", [Budget(tokens=20, action="ask"), Duration(0.05)])
@@ -259,6 +306,12 @@ def test_match_is_equality_as_data():
 
     equal = [("42", 42), (42.0, "42"), (Answer(value=1), {"value": 1}), ((1, 2), [1, 2]), (numpy.ones(2), [1, 1])]
     unequal = [("42", "42.0"), ("a", "A"), (43, "42"), (None, ""), (object(), object()), ("007", 7), (math.nan, None)]
+    Other, arrays = dataclasses.make_dataclass("Other", ["value"]), dataclasses.make_dataclass("Arrays", ["value"])
+    equal += [("1.10", 1.1), (decimal.Decimal("1.10"), 1.1), ({1, 2}, [2, 1]), ({1: 2}, {"1": 2}), ("True", True)]
+    equal += [(numpy.True_, True), (numpy.float32(2), 2), (arrays(numpy.ones(2)), arrays(numpy.ones(2)))]
+    unequal += [(True, 1), ("1", True), ({"a": [0]}, {"a": [False]}), (Answer(value=1), {"value": True})]
+    unequal += [(math.nan, math.nan), ([math.nan], [math.nan]), ("NaN", math.nan), (numpy.float64("nan"), math.nan)]
+    unequal += [(Answer(value=1), Other(1)), (numpy.ones(2), [1, 1, 1]), ("1.10", "1.1"), ({"a": 1}, {"b": 1})]
     assert [match(*pair) for pair in equal + unequal] == [True] * len(equal) + [False] * len(unequal)
 
 

@@ -27,7 +27,7 @@ from loopwright.declarative import load, read_data
 from loopwright.declarative.code.references import References
 from loopwright.declarative.yaml.document import Document
 from loopwright.evaluation import compare, load_report, match
-from loopwright.evaluation.report import require_comparable
+from loopwright.evaluation.report import comparable_scorers
 from loopwright.evaluation.running import Evaluation
 from loopwright.evaluation.tunable import problem_in
 from loopwright.guards import Budget
@@ -96,18 +96,17 @@ def eval(
         store=store,
         run_id=run_id,
     )
-    other = None
+    other, shared = None, []
     if against is not None:  # before anything is spent
         with existing_store(store) as opened:
-            require_comparable(evaluation.plan, other := load_report(against, store=opened))
+            shared = comparable_scorers(evaluation.plan, other := load_report(against, store=opened))
     with exporting(terminal):
         try:
             result = follow(evaluation.stream, terminal, Display(terminal, verbose=verbose, quiet=quiet))
         except RunFailed as failure:
             result = failure.result
     report = evaluation.report(result)
-    shared = [name for name in report.scores if other is not None and name in other.scores and report.complete]
-    compared = [compare(report, other, name) for name in shared if other is not None]
+    compared = [compare(report, other, name) for name in shared if other is not None and report.complete]
     terminal.output(_json(scores.whole(report, compared)) if as_json else scores.tables(report, compared))
     if not (quiet and report.complete):
         terminal.say(scores.next_steps(report, store), "dim" if report.complete else "yellow")
