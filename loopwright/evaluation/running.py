@@ -126,6 +126,12 @@ class Evaluation:
         repeat, concurrency = options.get("repeat", 1), options.get("concurrency", 8)
         if not all(type(number) is int and number > 0 for number in (repeat, concurrency)):
             raise UsageError(f"`repeat` and `concurrency` are whole numbers from 1, not {repeat!r} and {concurrency!r}")
+        guards = options.get("guards", ())
+        if any(isinstance(each, Guard) and (each.per_iteration or each.action == "exit") for each in guards):
+            raise UsageError(
+                "`guards` limit the whole evaluation, which is no loop. Put a guard on iterations, or one with the "
+                "action `exit`, on the agent"
+            )
         agent, scorers = BaseAgent.model_validate(agent), scorers_from(options.get("scorers"))
         needs, takes = any(each.needs_expected for each in scorers), any(each.takes_expected for each in scorers)
         listed = read_cases(cases, read, needs_expected=needs, takes_expected=takes)
@@ -159,7 +165,7 @@ class Evaluation:
         self._options, self._start = options, {"evaluation": self.plan, "cases": listed}
         self._work = _Work(listed, scorers, versions, tracers, self._loop)
         case = _Case(name="case", agent=agent, work=self._work)
-        root = _Cases(name="eval", case=case, concurrency=concurrency, guards=options.get("guards", ()))
+        root = _Cases(name="eval", case=case, concurrency=concurrency, guards=guards)
         self._root = with_source(root, source)
 
     @contextlib.asynccontextmanager
@@ -194,9 +200,7 @@ class Evaluation:
         if changed := next((words for key, words in _PARTS.items() if before[key] != self.plan[key]), None):
             raise UsageError(f"evaluation {run_id} began with {changed}. Restore that, or give a new run id")
         if store.info(run_id).status == "completed":
-            logger.warning(
-                "evaluation %s had already run, so no case runs again. For new scores, give a new id", run_id
-            )
+            logger.warning("evaluation %s had already run, so no case runs again. To run them, give a new id", run_id)
         return True
 
 

@@ -286,6 +286,12 @@ def test_bad_options_are_refused(options):
         evaluate_sync(double, CASES, **options)
 
 
+@pytest.mark.parametrize("guard", [Budget(tokens=20, action="exit"), MaxIterations(2)])
+def test_a_limit_on_the_whole_does_not_become_one_on_each_cases_loop(guard):
+    with pytest.raises(UsageError, match="limit the whole evaluation"):
+        evaluate_sync(LoopAgent(double, max_iterations=3), CASES, guards=[guard])
+
+
 def test_a_tables_text_and_numbers_do_not_give_a_false_score(tmp_path):
     (file := tmp_path / "cases.csv").write_text("Input,EXPECTED\n21,42\n1,two\n")
     assert evaluate_sync(double, file).scores["match"].mean == 0.5
