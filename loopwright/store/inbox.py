@@ -7,6 +7,8 @@ import json
 import time
 from typing import Any
 
+from pydantic_core import to_jsonable_python
+
 from loopwright.core.base.errors import InvalidAnswer, StoreError, UsageError, hint
 from loopwright.core.base.results import Pending, moment_text
 from loopwright.core.definitions.output_types import type_from_schema, validated
@@ -98,7 +100,9 @@ def _check(asked: dict[str, Any], value: Any) -> None:
     if asked["kind"] != "question":
         check_by_kind(asked["kind"], asked["input"], value)
     elif "schema" in asked:
-        validated(_type_of(json.dumps(asked["schema"])), json.loads(to_json(value)))
+        # The schema knows a model's fields by their aliases.
+        data = to_jsonable_python(value, by_alias=True, bytes_mode="base64", fallback=lambda v: json.loads(to_json(v)))
+        validated(_type_of(json.dumps(asked["schema"])), data)
 
 
 @functools.lru_cache(64)

@@ -7,7 +7,7 @@ import warnings
 
 import anyio
 import pytest
-from pydantic import BaseModel, field_validator
+from pydantic import BaseModel, Field, field_validator
 
 from loopwright import (
     Approval,
@@ -79,6 +79,17 @@ def test_the_sender_is_refused_what_fails_the_schema_and_the_run_the_rest(runs):
     assert wake_sync([agent], store=runs) == []
     runs.answer(run, id, Even(number=4))
     assert wake_sync([agent], store=runs)[0].output == Even(number=4)
+
+
+class Line(BaseModel):
+    unit_price: int = Field(alias="unitPrice")
+
+
+def test_an_answer_may_be_a_model_whose_fields_have_aliases(runs):
+    agent = HumanAgent("Which?", output_type=list[Line], name="flow")
+    paused = agent.run_sync(store=runs)
+    runs.answer(paused.run_id, paused.pending[0].id, [Line(unitPrice=4)])
+    assert wake_sync([agent], store=runs)[0].output == [Line(unitPrice=4)]
 
 
 def test_the_first_answer_stands_and_a_word_is_no_approval(runs):
