@@ -6,13 +6,14 @@ import contextlib
 import dataclasses
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, Unpack, overload
 
 from pydantic import AfterValidator, BaseModel, Field, PlainValidator, ValidationError, ValidationInfo, model_validator
 
 from loopwright.core.api.agent import BaseAgent
 from loopwright.core.api.context import Context
 from loopwright.core.base.errors import UsageError, hint
+from loopwright.core.base.generic import Output
 from loopwright.core.base.interrupts import Reason
 from loopwright.core.base.media import labelled, media_in, warn_of_lost_media
 from loopwright.core.base.messages import Message, content_of, user_message
@@ -39,6 +40,9 @@ from loopwright.models.resolve import ModelChoice
 from loopwright.models.structured import Structured
 from loopwright.workflows.loop import Until
 
+if TYPE_CHECKING:
+    from loopwright.llm.keywords import AnyLlmKeywords, LlmKeywords
+
 
 def _agent_or_name(value: Any, info: ValidationInfo) -> Any:
     agent = value if isinstance(value, str) else BaseAgent.model_validate(value, context=info.context)
@@ -55,7 +59,7 @@ else:
     Handoff = Annotated[BaseAgent, PlainValidator(_agent_or_name)]
 
 
-class LlmAgent(BaseAgent):
+class LlmAgent(BaseAgent[Output]):
     """Asks a model, runs the tools that it calls, and gives its final answer: text, or a value of `output_type`.
 
     `instructions` and `prompt` are templates, and `history` is a list of messages or an expression that gives one.
@@ -102,6 +106,16 @@ class LlmAgent(BaseAgent):
     check_output: Function | None = None
     before_tool: Function | None = None
     after_tool: Function | None = None
+
+    if TYPE_CHECKING:
+
+        @overload
+        def __init__(
+            self, model: ModelChoice = None, *, output_type: type[Output], **options: Unpack[LlmKeywords]
+        ) -> None: ...
+        @overload
+        def __init__(self: LlmAgent, model: ModelChoice = None, **options: Unpack[AnyLlmKeywords]) -> None: ...
+        def __init__(self, *args: Any, **options: Any) -> None: ...
 
     @model_validator(mode="after")
     def _options_fit(self) -> Self:

@@ -6,13 +6,14 @@ import functools
 import inspect
 import re
 from collections.abc import Awaitable, Callable
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Never, Unpack, overload
 
 from pydantic import Field
 
 from loopwright.core.api.agent import BaseAgent
 from loopwright.core.api.context import Context
 from loopwright.core.api.context_parameter import is_context
+from loopwright.core.base.generic import Input, Output
 from loopwright.core.base.usage import NO_USAGE, UsageEstimate, declared_need
 from loopwright.core.definitions.added_members import added_option
 from loopwright.core.definitions.definition import may_read
@@ -24,8 +25,20 @@ from loopwright.core.execution.loop_frame import is_loop_body
 from loopwright.core.runtime import engine
 from loopwright.core.values.conversion import read_all, read_all_async
 
+if TYPE_CHECKING:
+    from loopwright.core.api.keywords import T
+    from loopwright.workflows.keywords import (
+        AnyFunctionKeywords,
+        Ctx,
+        First,
+        FunctionKeywords,
+        NoInput,
+        Polymorphic,
+        Takes,
+    )
 
-class FunctionAgent(BaseAgent):
+
+class FunctionAgent(BaseAgent[Output, Input]):
     """Calls `call(input)` or `call(input, ctx)`. A sync function runs in a thread, unless `inline`.
 
     `spends` is the most that one call reports with `ctx.add_usage`. A budget reserves it before the call.
@@ -36,6 +49,24 @@ class FunctionAgent(BaseAgent):
     call: Function = Field(kw_only=False)
     inline: bool = False
     spends: Spends = None
+
+    if TYPE_CHECKING:
+
+        @overload
+        def __init__(self: FunctionAgent, call: Polymorphic, **options: Unpack[AnyFunctionKeywords]) -> None: ...
+        @overload
+        def __init__(self: FunctionAgent[T], call: Takes[Ctx, T], **options: Unpack[FunctionKeywords]) -> None: ...
+        @overload
+        def __init__(
+            self: FunctionAgent[T, First], call: Takes[First, T], **options: Unpack[FunctionKeywords[Never, None]]
+        ) -> None: ...
+        @overload
+        def __init__(self: FunctionAgent, call: Takes[First, T], **options: Unpack[AnyFunctionKeywords]) -> None: ...
+        @overload
+        def __init__(self: FunctionAgent[T], call: NoInput[T], **options: Unpack[FunctionKeywords]) -> None: ...
+        @overload
+        def __init__(self: FunctionAgent, call: NoInput[T], **options: Unpack[AnyFunctionKeywords]) -> None: ...
+        def __init__(self, *args: Any, **options: Any) -> None: ...
 
     def model_post_init(self, context: Any, /) -> None:
         super().model_post_init(context)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self, Unpack, overload
 
 from pydantic import Field, model_validator
 
 from loopwright.core.api.agent import BaseAgent
 from loopwright.core.api.context import Context
+from loopwright.core.base.generic import Output
 from loopwright.core.definitions.added_members import added_option, is_added_option
 from loopwright.core.definitions.fields import Seconds
 from loopwright.core.definitions.output_types import OutputType, adapter_for, validated
@@ -17,8 +18,11 @@ from loopwright.core.expressions.templates import TextTemplate
 from loopwright.core.values.conversion import as_text
 from loopwright.core.values.copying import MISSING, copy_value
 
+if TYPE_CHECKING:
+    from loopwright.workflows.keywords import AnyHumanKeywords, HumanKeywords
 
-class HumanAgent(BaseAgent):
+
+class HumanAgent(BaseAgent[Output]):
     """Pauses the run on `question`, a template, and gives the answer, checked against `output_type` if there is one."""
 
     leaf: ClassVar[bool] = True
@@ -29,6 +33,14 @@ class HumanAgent(BaseAgent):
     """How long a person has to answer."""
     default: Any = None
     """The output at expiry. None counts as given, and with no `default` the step fails."""
+
+    if TYPE_CHECKING:
+
+        @overload
+        def __init__(self, question: str, *, output_type: type[Output], **options: Unpack[HumanKeywords]) -> None: ...
+        @overload
+        def __init__(self: HumanAgent, question: str, **options: Unpack[AnyHumanKeywords]) -> None: ...
+        def __init__(self, *args: Any, **options: Any) -> None: ...
 
     @model_validator(mode="after")
     def _options_fit(self) -> Self:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self, Unpack, overload
 
 from pydantic import AliasChoices, BeforeValidator, Field, model_validator
 
@@ -12,6 +12,7 @@ from loopwright.accumulators import Accumulator, Best
 from loopwright.conditions import Condition, Consensus, Convergence, Fixed, Plateau
 from loopwright.core.api.agent import AgentLike, BaseAgent
 from loopwright.core.api.context import Context
+from loopwright.core.base.generic import Output
 from loopwright.core.definitions.added_members import added_option
 from loopwright.core.definitions.definition import flattened, may_read
 from loopwright.core.definitions.fields import Count, Function, Positive
@@ -29,6 +30,9 @@ def _not_a_list(value: Any) -> Any:
 
 
 if TYPE_CHECKING:
+    from loopwright.core.api.keywords import Step, T
+    from loopwright.workflows.keywords import AnyLoopKeywords, LoopKeywords, Polymorphic
+
     Until = ConditionLike | Sequence[ConditionLike] | None
     While = ConditionLike | None
     Accumulators = Accumulator | Mapping[str, Accumulator] | None
@@ -38,7 +42,7 @@ else:
     Accumulators = Accumulator | None
 
 
-class LoopAgent(BaseAgent):
+class LoopAgent(BaseAgent[Output]):
     """Runs `body` again and again, feeding each output back in, or taking the items of `over` one by one.
 
     `until` is tested after each iteration and `while_` before each. The output is the `accumulator`'s, by default the
@@ -61,6 +65,16 @@ class LoopAgent(BaseAgent):
     adapt: Function | None = None
     params: dict[str, Any] = Field(default_factory=dict)
     accelerate: bool = False
+
+    if TYPE_CHECKING:
+
+        @overload
+        def __init__(self: LoopAgent, body: Polymorphic, **options: Unpack[AnyLoopKeywords]) -> None: ...
+        @overload
+        def __init__(self, body: Step[Output], **options: Unpack[LoopKeywords]) -> None: ...
+        @overload
+        def __init__(self: LoopAgent, body: Step[T], **options: Unpack[AnyLoopKeywords]) -> None: ...
+        def __init__(self, *args: Any, **options: Any) -> None: ...
 
     @model_validator(mode="after")
     def _options_fit(self) -> Self:

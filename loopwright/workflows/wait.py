@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import datetime
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self, Unpack, overload
 
 from pydantic import Field, model_validator
 
 from loopwright.core.api.agent import BaseAgent
 from loopwright.core.api.context import Context
+from loopwright.core.base.generic import Output
 from loopwright.core.definitions.output_types import OutputType
 from loopwright.core.execution.signals import deadline_of, signal_name
 from loopwright.core.expressions.templates import Template, TextTemplate
 from loopwright.core.values.conversion import as_text
 
+if TYPE_CHECKING:
+    from loopwright.workflows.keywords import AnyWaitKeywords, WaitKeywords
 
-class WaitAgent(BaseAgent):
+
+class WaitAgent(BaseAgent[Output]):
     """Waits for a time or a `signal`, whichever comes first. `duration`, `at` and `signal` may be templates.
 
     With no `signal`, it gives its input. With one, it gives the signal's value, checked against `output_type`. At
@@ -31,6 +35,16 @@ class WaitAgent(BaseAgent):
     output_type: OutputType = None
     default: Any = None
     """The output if no signal comes in time. None counts as given."""
+
+    if TYPE_CHECKING:
+
+        @overload
+        def __init__(
+            self, duration: Any = None, *, output_type: type[Output], **options: Unpack[WaitKeywords]
+        ) -> None: ...
+        @overload
+        def __init__(self: WaitAgent, duration: Any = None, **options: Unpack[AnyWaitKeywords]) -> None: ...
+        def __init__(self, *args: Any, **options: Any) -> None: ...
 
     @model_validator(mode="after")
     def _options_fit(self) -> Self:

@@ -9,7 +9,7 @@ import tomllib
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-BROUGHT_BY = {"pydantic_core": "pydantic"}
+BROUGHT_BY = {"pydantic_core": "pydantic", "typing_extensions": "pydantic"}
 GIVEN_TO_AS_AGENT = {"google", "langchain_core"}
 """Whoever has one of their agents has them installed, so only `interop` may import them."""
 

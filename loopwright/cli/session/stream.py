@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 from loopwright.cli.output.live import Display
 from loopwright.cli.output.terminal import Terminal
 from loopwright.cli.session.prompts import Asker
-from loopwright.core.api.agent import Stream
+from loopwright.core.api.streaming import RunStream
 from loopwright.core.base import events
 from loopwright.core.base.errors import LoopwrightError
 from loopwright.core.base.results import Result
@@ -22,7 +22,7 @@ from loopwright.core.execution.run import logger
 from loopwright.core.runtime import engine
 
 T = TypeVar("T")
-Start = Callable[..., Stream]
+Start = Callable[..., contextlib.AbstractAsyncContextManager[RunStream]]
 """Starts a run, given `only` and `wait`."""
 
 

@@ -19,6 +19,7 @@ from loopwright.core.api.options import ForkOptions, Request, ResumeOptions, Run
 from loopwright.core.api.runner import Runner
 from loopwright.core.base.errors import UsageError
 from loopwright.core.base.events import Event
+from loopwright.core.base.generic import Input, Output, StaticGeneric
 from loopwright.core.base.interrupts import Reason
 from loopwright.core.base.results import Pending, Result
 from loopwright.core.base.usage import UsageEstimate
@@ -33,7 +34,6 @@ from loopwright.core.strategies.guard import Guard
 from loopwright.core.values.copying import MISSING
 
 T = TypeVar("T")
-Stream = AbstractAsyncContextManager[streaming.RunStream]
 
 
 def _gate(value: Any, info: ValidationInfo) -> Any:
@@ -75,8 +75,8 @@ class Approval(Definition):
         return value if isinstance(value, dict) else {"when": value}
 
 
-class BaseAgent(Definition):
-    """Turns an input into an output.
+class BaseAgent(StaticGeneric[Output, Input], Definition):
+    """Turns an input into an output. To a type checker it is `BaseAgent[Output, Input]`, and both default to `Any`.
 
     To write a composite, subclass this, declare its children as fields, and write a deterministic `execute` that
     reaches them through `ctx.call` and `ctx.gather`. Side effects belong in leaves, such as functions.
@@ -112,38 +112,38 @@ class BaseAgent(Definition):
         """Do the agent's own work. Callers use `run` or `ctx.call`, which apply the options."""
         raise NotImplementedError
 
-    async def run(self, input: Any = MISSING, **options: Unpack[RunOptions]) -> Result:
+    async def run(self, input: Input = MISSING, **options: Unpack[RunOptions]) -> Result[Output]:  # type: ignore[misc]
         """Run to the end, a stop or a pause. A failure raises `RunFailed`. With a `store`, the run can be resumed."""
         return await self._run(request_of(RunOptions, options, input=input))
 
-    def run_sync(self, input: Any = MISSING, **options: Unpack[RunOptions]) -> Result:
+    def run_sync(self, input: Input = MISSING, **options: Unpack[RunOptions]) -> Result[Output]:  # type: ignore[misc]
         """`run`, for code with no event loop."""
         return blocking("agent.run", lambda: self.run(input, **options))
 
-    async def resume(self, run_id: str, *, store: StoreLike, **options: Unpack[ResumeOptions]) -> Result:
+    async def resume(self, run_id: str, *, store: StoreLike, **options: Unpack[ResumeOptions]) -> Result[Output]:
         """Continue a stored run, repeating no finished step. `retry_failed` redoes the failures that it passed over."""
         return await self._run(request_of(ResumeOptions, options, resume=True, run_id=run_id, store=store))
 
-    def resume_sync(self, run_id: str, *, store: StoreLike, **options: Unpack[ResumeOptions]) -> Result:
+    def resume_sync(self, run_id: str, *, store: StoreLike, **options: Unpack[ResumeOptions]) -> Result[Output]:
         """`resume`, for code with no event loop."""
         return blocking("agent.resume", lambda: self.resume(run_id, store=store, **options))
 
-    async def fork(self, source: str, *, at: str, store: StoreLike, **options: Unpack[ForkOptions]) -> Result:
+    async def fork(self, source: str, *, at: str, store: StoreLike, **options: Unpack[ForkOptions]) -> Result[Output]:
         """Start a new run from the step or iteration `at` of the run `source`. `state` changes keys at that point."""
         return await self._run(request_of(ForkOptions, options, fork=source, at=at, store=store))
 
-    def fork_sync(self, source: str, *, at: str, store: StoreLike, **options: Unpack[ForkOptions]) -> Result:
+    def fork_sync(self, source: str, *, at: str, store: StoreLike, **options: Unpack[ForkOptions]) -> Result[Output]:
         """`fork`, for code with no event loop."""
         return blocking("agent.fork", lambda: self.fork(source, at=at, store=store, **options))
 
     def stream(
         self,
-        input: Any = MISSING,
+        input: Input = MISSING,  # type: ignore[misc]
         *,
         only: Iterable[type[Event]] | None = None,
         wait: bool | None = None,
         **options: Unpack[RunOptions],
-    ) -> Stream:
+    ) -> AbstractAsyncContextManager[streaming.RunStream[Output]]:
         """`run` with events: `async with agent.stream(x) as run: async for event in run: ...`.
 
         Leaving the block early cancels the run. `only` picks the kinds of event. With `wait`, a question waits for
@@ -159,7 +159,7 @@ class BaseAgent(Definition):
         only: Iterable[type[Event]] | None = None,
         wait: bool = False,
         **options: Unpack[ResumeOptions],
-    ) -> Stream:
+    ) -> AbstractAsyncContextManager[streaming.RunStream[Output]]:
         """`resume` with events."""
         request = request_of(ResumeOptions, options, resume=True, run_id=run_id, store=store)
         return streaming.stream(self, request, only, wait)
@@ -173,7 +173,7 @@ class BaseAgent(Definition):
         only: Iterable[type[Event]] | None = None,
         wait: bool = False,
         **options: Unpack[ForkOptions],
-    ) -> Stream:
+    ) -> AbstractAsyncContextManager[streaming.RunStream[Output]]:
         """`fork` with events."""
         return streaming.stream(self, request_of(ForkOptions, options, fork=source, at=at, store=store), only, wait)
 

@@ -11,6 +11,7 @@ from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, Unpack
 
 from loopwright.core.base.errors import UsageError
+from loopwright.core.base.generic import Deps, StaticGeneric
 from loopwright.core.base.interrupts import StepFailed
 from loopwright.core.base.usage import NO_USAGE, Usage
 from loopwright.core.definitions.fields import maybe_await
@@ -36,8 +37,8 @@ if TYPE_CHECKING:
     from loopwright.core.state.layers import Reducer
 
 
-class Context(Call):
-    """What a step or a composite is given beside its input."""
+class Context(Call, StaticGeneric[Deps]):
+    """What a step or a composite is given beside its input. `Context[Deps]` gives `deps` a type."""
 
     @property
     def state(self) -> State:
@@ -48,9 +49,9 @@ class Context(Call):
         return state
 
     @property
-    def deps(self) -> Any:
+    def deps(self) -> Deps:
         """What was passed as `deps`. It is shared, and never copied or stored."""
-        return self._scope.run.deps
+        return self._scope.run.deps  # type: ignore[no-any-return]
 
     @property
     def loop(self) -> Loop:

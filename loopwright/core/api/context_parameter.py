@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import re
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -20,7 +21,7 @@ def is_context(parameter: inspect.Parameter, function: Callable[..., Any] | None
     """Whether a parameter is called `ctx` or typed `Context`. A hint in quotes is looked up where `function` is."""
     hint = parameter.annotation
     if isinstance(hint, str):
-        first, *rest = hint.strip("'\"").split(".")
+        first, *rest = re.sub(r"(?s)\[.*\]$", "", hint.strip("'\"")).split(".")  # `Context[Deps]` is `Context`
         if function is not None and first in (names := hint_namespace(function)):
             hint = functools.reduce(lambda owner, name: getattr(owner, name, None), rest, names[first])
         elif [first, *rest] in (["Context"], ["loopwright", "Context"]):  # imported only for type checkers

@@ -12,6 +12,7 @@ from loopwright.core.api.options import Request
 from loopwright.core.api.runner import Runner
 from loopwright.core.base import events
 from loopwright.core.base.errors import InvalidAnswer, LoopwrightError, UsageError, hint
+from loopwright.core.base.generic import Output, StaticGeneric
 from loopwright.core.base.results import Result
 from loopwright.core.base.usage import Usage
 from loopwright.core.execution.reporting import AGENT_EVENTS
@@ -25,27 +26,27 @@ _BACKLOG = 256
 """How many events may wait for the reader before the run waits too."""
 
 
-class BaseRunStream(AsyncIterator[events.Event]):
+class BaseRunStream(StaticGeneric[Output], AsyncIterator[events.Event]):
     """What the streams of local and remote runs share."""
 
     @abstractmethod
     def _result_if_ended(self) -> Result | None: ...
 
     @property
-    def result(self) -> Result:
+    def result(self) -> Result[Output]:
         """How the run ended."""
         if (result := self._result_if_ended()) is None:
             raise UsageError("the run has not ended: read its events to the end, or `await run.wait()`")
         return result
 
-    async def wait(self) -> Result:
+    async def wait(self) -> Result[Output]:
         """Drop the remaining events, and return the result."""
         async for _ in self:
             pass
         return self.result
 
 
-class RunStream(BaseRunStream):
+class RunStream(BaseRunStream[Output]):
     """Iterate it for the run's events. If the run fails, the iteration ends by raising `RunFailed`."""
 
     def __init__(self, runner: Runner) -> None:

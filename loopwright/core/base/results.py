@@ -6,6 +6,7 @@ import datetime
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from loopwright.core.base.generic import Output, StaticGeneric
 from loopwright.core.base.messages import Message
 from loopwright.core.base.usage import NO_USAGE, Usage
 
@@ -71,7 +72,7 @@ class LoopResult:
 
 
 @dataclass(frozen=True, slots=True)
-class Result:
+class Result(StaticGeneric[Output]):
     """How a run ended, and its work so far.
 
     `iterations` and `stop_reason` describe the outermost loop, the last in declared order, unless a guard or a
@@ -80,7 +81,7 @@ class Result:
 
     run_id: str
     status: Status
-    output: Any
+    output: Output
     message: str
     stop_reason: str | None
     iterations: int
