@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from loopwright.core.base.errors import RunConflict, UnknownRun
-from loopwright.core.journal.sessions import Session, read_session
+from loopwright.core.journal.sessions import Session, read_session, run_of
 from loopwright.core.journal.store import Record, RunLog
 from loopwright.core.runtime import engine
 from loopwright.store.whole_run import WholeRun
@@ -27,9 +27,10 @@ class SessionKeeping:
 
     def session(self: Any, name: str) -> Session:
         """A session as its last run left it. One that has had no message is empty."""
-        session = read_session(self, name, self.session_records(name))
+        session = read_session(self, name, records := self.session_records(name))
         with suppress(UnknownRun):
-            return dataclasses.replace(session, pending=self.pending(session.run_id) if session.run_id else [])
+            pending = self.pending(run_of(self, name, records[-1]).run_id) if records else []
+            return dataclasses.replace(session, pending=pending)
         return session
 
     def sessions(self: Any) -> list[str]:
@@ -40,8 +41,7 @@ class SessionKeeping:
         """Delete a session and its runs, and say whether there was one. Raise `RunConflict` if a message is running."""
         for record in reversed(self.session_records(name)):
             with suppress(UnknownRun):
-                if self.info(record.agent).details.get("session") == name:  # a pruned run's id may be another's now
-                    self.delete(record.agent)
+                self.delete(run_of(self, name, record).run_id)
         try:
             self.delete(log_id(name))
         except UnknownRun:

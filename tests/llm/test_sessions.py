@@ -387,3 +387,73 @@ def test_a_store_without_sessions_refuses_only_them(local):
     with pytest.raises(UsageError, match="does not keep `Sessions`"):
         send(LlmAgent(), "one", plain)
     assert LlmAgent(echo).run_sync("one", store=plain).output == "re one"
+
+
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_a_run_that_took_the_id_of_a_deleted_one_is_no_part_of_its_session(local, is_killed):
+    agent = LlmAgent(tools=[refund, note])
+    send(agent, "one", local, call("refund", order="A"), run_id="1")
+    local.cancel("1")
+    local.delete("1")
+    if is_killed:
+
+        async def reopen():
+            log = await local.claim_session("ann")
+            log.put(local.session_records("ann")[-1]._replace(kind="running"))
+            await log.commit()
+            log.close()
+
+        anyio.run(reopen)
+    model = ScriptedModel([call("note", text="Bob's secret"), call("refund", order="B")])
+    bobs = agent.run_sync("bob", store=local, session="bob", run_id="1", model=model)
+    assert local.session("ann").pending == []
+    assert "secret" not in str(send(agent, "two", local).messages)
+    assert (local.info("1").status, local.session("bob").pending) == ("paused", bobs.pending)
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_tool_that_sends_to_its_own_session_is_refused(local, store, is_async):
+    def ask(session: str) -> str:
+        return LlmAgent().run_sync("inner", store=store, session=session, model=echo).output
+
+    async def ask_async(session: str) -> str:
+        return (await LlmAgent().run("inner", store=store, session=session, model=echo)).output
+
+    agent = LlmAgent(tools=[tool(ask_async if is_async else ask, name="ask")], timeout=30)
+    texts = said(send(agent, "one", local, call("ask", session="ann"), call("ask", session="bob"), "ok").messages)
+    assert "cannot send a message to it" in texts[2]
+    assert texts[4:] == ["re inner", "ok"]
+
+
+def test_a_refused_message_is_left_out_when_a_fallback_answers(local):
+    agent = LlmAgent(fallback=lambda _: "Sorry.")
+    assert send(agent, "refused", local, ModelError("no")).output == "Sorry."
+    assert said(send(agent, "two", local).messages) == ["two", "re two"]
+
+
+def test_a_message_that_one_agent_answered_is_kept_when_the_next_fails(local):
+    agent = SequentialAgent([LlmAgent(name="clerk", tools=[note]), LlmAgent(name="editor")])
+    with pytest.raises(RunFailed):
+        send(agent, "one", local, call("note", text="a"), "draft", ModelError("no"))
+    calls, message = said(local.session("ann").messages)
+    assert ("gave: noted" in calls, message) == (True, "one")
+
+
+def test_a_killed_process_gives_up_its_session_on_postgres_when_its_lease_ends(postgres_url):
+    code = """
+        from loopwright.store import PostgresStore
+        def note(text: str, ctx) -> str:
+            ctx.state.append("notes", text)
+            return "noted" if text == "a" else os.kill(os.getpid(), 9)
+        model = ScriptedModel([call("note", text="a"), call("note", text="b")])
+        LlmAgent(tools=[note]).run_sync("one", store=PostgresStore(sys.argv[1], lease=1), session="ann", model=model)
+    """
+    with child(code, postgres_url) as killed:
+        assert killed.wait(120) == -9
+    with open_store(postgres_url) as store:
+        result = send(LlmAgent(tools=[note]), "two", store)
+        texts = said(result.messages)
+        assert (texts[:4], texts[5:]) == (["one", "note", "noted", "note"], ["two", "re two"])
+        assert "may or may not" in texts[4]
+        assert result.state == {"notes": ["a"]}
+        assert [run.status for run in store.runs()] == ["completed", "cancelled"]

@@ -143,14 +143,17 @@ class Runner:
             with self._cancelling:
                 async with contextlib.AsyncExitStack() as stack:
                     await stack.enter_async_context(own_resources())
+                    if self._session is not None:
+                        stack.enter_context(self._session.at_work())
                     if self.run.journal is not None:
                         await stack.enter_async_context(engine.alongside(self._heed_cancel_requests))
                     ending, output = await self._work(root)
         finally:
             with engine.CancelScope(shield=True):
                 ending = await self._finish(root, ending, output)
-            if self._session is not None:
-                self._session.close()  # now, since a stream's block may send the next message
+            if self._session is not None and self.run.journal is not None:
+                self.run.journal.log.close()  # now, since a stream's block may send the next message
+                self._session.close()
         assert self.result is not None
         if ending.failure is not None:
             raise RunFailed(self.result, ending.failure.path) from ending.failure.__cause__

@@ -7,7 +7,8 @@ leaves at worst an open record, which the next message completes from that run's
 from __future__ import annotations
 
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 from loopwright.core.api.changes import require_fit
@@ -15,7 +16,7 @@ from loopwright.core.api.options import Request
 from loopwright.core.base.errors import RunConflict, UnknownRun, UnstorableValue, UsageError
 from loopwright.core.base.messages import Message
 from loopwright.core.execution.run import Run, logger
-from loopwright.core.journal.sessions import OPEN, Exchange, Sessions
+from loopwright.core.journal.sessions import OPEN, Exchange, Sessions, run_of
 from loopwright.core.journal.store import Record, RunLog
 from loopwright.core.runtime import engine
 
@@ -26,6 +27,8 @@ _POLL = 0.025
 _POLLS_PER_LOOK = 20
 """How often a message that waits looks whether the run ahead of it is waiting for a person."""
 _LOST = "(The reply to an earlier message was cut off here, and its record is lost. Tools may have run for it.)"
+_within: ContextVar[tuple[tuple[str, str], ...]] = ContextVar("loopwright_sessions", default=())
+"""The session and the id of each run that the current code is a part of."""
 
 
 def takes_session(agent: BaseAgent) -> bool:
@@ -54,6 +57,15 @@ class SessionWriter:
         self._log.put(self._own._replace(kind=OPEN) if self._own else self._exchange.record(self._run_id, OPEN))
         await self._log.commit()
 
+    @contextlib.contextmanager
+    def at_work(self) -> Iterator[None]:
+        """Surround the run's steps, so that none of them waits for the session that it holds."""
+        token = _within.set((*_within.get(), (self._exchange.past.name, self._run_id)))
+        try:
+            yield
+        finally:
+            _within.reset(token)
+
     async def save(self, status: str) -> None:
         """Store what the run has added."""
         # A resume that broke off may not have replayed all that is known. Its record then stays open.
@@ -67,8 +79,8 @@ class SessionWriter:
 
 
 def _final_record(exchange: Exchange, run_id: str, status: str) -> Record:
-    if status in ("failed", "crashed") and all(message.role == "user" for message in exchange.messages):
-        exchange.messages = []  # it may be one that the model refuses, and would then fail every later message
+    if status in ("failed", "crashed", "completed"):  # a fallback completes what failed
+        exchange.drop_unanswered()
     return exchange.record(run_id, status)
 
 
@@ -124,12 +136,17 @@ async def _claim(store: Any, name: str) -> RunLog:
                 return log
             await engine.sleep(_POLL)
         if records := await engine.in_thread(store.session_records, name):
-            await engine.in_thread(_require_not_waiting, store, name, records[-1].agent)
+            if records[-1].kind == OPEN and (name, records[-1].agent) in _within.get():
+                raise UsageError(
+                    f"a step of session {name!r} cannot send a message to it, which would wait for that very step: "
+                    "use another session, or send the message once the run has ended"
+                )
+            await engine.in_thread(_require_not_waiting, store, name, records[-1])
 
 
-def _require_not_waiting(store: Any, name: str, run_id: str) -> None:
+def _require_not_waiting(store: Any, name: str, record: Record) -> None:
     with contextlib.suppress(UnknownRun):
-        info = store.info(run_id)
+        info, run_id = run_of(store, name, record), record.agent
         if store.pending(run_id) or (info.status == "paused" and info.details.get("waits")):
             raise RunConflict(
                 f"Session {name!r} takes no message while its run {run_id!r} waits for an answer, a signal or a time. "
@@ -137,20 +154,28 @@ def _require_not_waiting(store: Any, name: str, run_id: str) -> None:
             )
 
 
+def _cancel(store: Any, name: str, record: Record) -> str:
+    """Cancel a record's run, which would otherwise be woken. Give the status that it had."""
+    info = run_of(store, name, record)
+    store.cancel(info.run_id)
+    return info.status
+
+
 async def _closed(store: Any, agent: BaseAgent, run: Run, name: str, log: RunLog, records: list[Record]) -> Record:
     """The session's last record, once its run is over and the record has all that the run did."""
     *earlier, last = records
     if last.kind == "completed":
         return last
-    await engine.in_thread(_require_not_waiting, store, name, last.agent)
+    await engine.in_thread(_require_not_waiting, store, name, last)
     with contextlib.suppress(UnknownRun):
-        await engine.in_thread(store.cancel, last.agent)  # or it would be woken
+        while await engine.in_thread(_cancel, store, name, last) == "running":  # its lease may outlast the session's
+            await engine.sleep(_POLL * _POLLS_PER_LOOK)
     if last.kind != OPEN:
         return last
     replay = Run(last.agent, run.deps, run.model)
     replay.session = await engine.in_thread(Exchange, store, name, earlier, last)
     try:
-        info, journal = await engine.in_thread(lambda: (store.info(replay.id), list(store.records(replay.id))))
+        info, journal = await engine.in_thread(lambda: (run_of(store, name, last), list(store.records(replay.id))))
         await require_fit(store, agent, info, journal, replay)
         closed = _final_record(replay.session, replay.id, "crashed")
     except (UsageError, UnstorableValue) as error:  # the run was deleted, or the workflow has changed

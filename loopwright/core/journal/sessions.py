@@ -8,10 +8,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, runtime_checkable
 
-from loopwright.core.base.errors import UsageError
+from loopwright.core.base.errors import UnknownRun, UsageError
 from loopwright.core.base.messages import Message
 from loopwright.core.base.results import Pending
-from loopwright.core.journal.store import Record, RunLog, Store, encode_entry
+from loopwright.core.journal.store import Record, RunInfo, RunLog, Store, encode_entry
 from loopwright.core.state.layers import Layer
 from loopwright.core.values.copying import copy_value, same
 
@@ -65,6 +65,14 @@ def read_session(store: Store, name: str, records: Sequence[Record]) -> Session:
     return Session(name, messages, state.to_dict(), agent, run_id, updated=updated)
 
 
+def run_of(store: Store, name: str, record: Record) -> RunInfo:
+    """The run that wrote a session's record. Raise `UnknownRun` if it is deleted, even if another now has its id."""
+    info = store.info(record.agent)
+    if info.details.get("session") != name or str(info.details["follows"][1]) != record.address:
+        raise UnknownRun(f"the run {record.agent!r} was deleted")
+    return info
+
+
 class Exchange:
     """One run's part in a session: what came before it, and what it adds."""
 
@@ -77,6 +85,7 @@ class Exchange:
         self.messages: list[Message] = entry.get("messages", [])
         self.first = self.messages[:1]
         """What the run's first agent was asked. A later one may be asked only about that one's output."""
+        self._was_answered = _has_reply(self.messages)
         self.agent: str | None = entry.get("agent")
         self._calls = dict.fromkeys([*entry.get("other_calls", ()), *_calls_in(self.messages)])
         self._store = store
@@ -104,6 +113,12 @@ class Exchange:
         self.first = self.first or messages[:1]
         self.messages, self.agent = messages if messages[:1] == self.first else [*self.first, *messages], agent
         self._calls |= dict.fromkeys(_calls_in(messages))
+        self._was_answered |= _has_reply(messages)
+
+    def drop_unanswered(self) -> None:
+        """Forget what no model replied to. It may be something that is refused, and would fail every later message."""
+        if not _has_reply(self.messages):
+            self.messages = self.first if self._was_answered else []
 
     def record(self, run_id: str, status: str) -> Record:
         """The session's record of the run."""
@@ -120,6 +135,10 @@ class Exchange:
 def first_state(exchange: Exchange | None, given: dict[str, Any]) -> Layer:
     """The state that a run starts with, in a session or not."""
     return Layer(written=given) if exchange is None else exchange.begin(given)
+
+
+def _has_reply(messages: Sequence[Message]) -> bool:
+    return any(message.role != "user" for message in messages)
 
 
 def _calls_in(messages: Sequence[Message]) -> list[str]:
