@@ -21,6 +21,7 @@ from loopwright.declarative.includes import DEFAULTS, Broken
 from loopwright.declarative.registry import own_registry
 from loopwright.declarative.yaml.document import TOO_DEEP, Document, Place
 from loopwright.interop import as_agent
+from loopwright.llm.agent import check_handoff_names
 from loopwright.models.resolve import resolve_model
 
 
@@ -66,7 +67,8 @@ def check(
 ) -> Checked:
     """Read a workflow, or raise all its mistakes."""
     if path.suffix == ".py":
-        return Checked(_root_agent(path, run_code, override_model), [])
+        check_handoff_names(agent := _root_agent(path, run_code, override_model))
+        return Checked(agent, [])
     document = Document(path)
     if not isinstance(document.top.value, dict):
         document.top.report("a workflow file is a mapping with a `type`, such as `type: sequential`")
@@ -105,6 +107,11 @@ def check(
     documents = builder.files.documents
     if mistakes := [mistake for each in documents for mistake in each.mistakes()]:
         raise UsageError("\n".join(mistakes))
+    if run_code:  # or a member may be unread
+        try:
+            check_handoff_names(agent)
+        except UsageError as error:
+            raise UsageError(f"{path}: {error}") from None
     for name, place in builder.files.unused():
         place.document.warn(place.key, f"nothing has `use: {name}`, so this definition is not checked")
     source = Source(str(file), document.top.value.get("input"), state, model, references.modules.loaded, override_model)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, Unpac
 
 from pydantic import AfterValidator, BaseModel, Field, PlainValidator, ValidationError, ValidationInfo, model_validator
 
-from loopwright.core.api.agent import BaseAgent
+from loopwright.core.api.agent import BaseAgent, children_of
 from loopwright.core.api.context import Context
 from loopwright.core.base.errors import UsageError, hint
 from loopwright.core.base.generic import Output
@@ -259,6 +259,15 @@ class LlmAgent(BaseAgent[Output]):
 
     def _span(self, ctx: Context, input: Any) -> telemetry.SpanSpec:
         return telemetry.agent_span(self.name)
+
+
+def check_handoff_names(agent: BaseAgent, *, is_member: bool = False) -> None:
+    """Raise `UsageError` if a team in the whole workflow `agent` hands off to a name that it lacks."""
+    members = members_of(agent) if isinstance(agent, LlmAgent) else []
+    if isinstance(agent, LlmAgent) and not is_member:
+        Team.of(agent)
+    for child in children_of(agent):
+        check_handoff_names(child, is_member=any(child is member for member in members))
 
 
 def _text_so_far(ctx: Context) -> Any:

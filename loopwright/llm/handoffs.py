@@ -17,6 +17,7 @@ from loopwright.core.api.context import Context
 from loopwright.core.base.errors import UsageError, hint
 from loopwright.core.base.messages import Message, user_message
 from loopwright.core.definitions.added_members import added_option
+from loopwright.core.execution.reporting import Envelope
 from loopwright.llm.tools import BaseTool
 from loopwright.llm.turns import Observation
 
@@ -59,7 +60,7 @@ def quoted(author: str, message: Message, said: str) -> Message:
 
 
 @dataclass(frozen=True, slots=True)
-class Handover:
+class Handover(Envelope):
     """A conversation on its way between agents. `speaker` is None once one of them has given its `output`."""
 
     input: Any

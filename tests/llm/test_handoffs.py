@@ -6,8 +6,9 @@ import yaml
 from pydantic import ValidationError
 
 import loopwright
-from loopwright import LlmAgent, RunFailed, SequentialAgent, tool
+from loopwright import LlmAgent, RunFailed, SequentialAgent, UsageError, tool
 from loopwright.declarative.schema.json_schema import workflow_schema
+from loopwright.events import AgentFinished
 from loopwright.guards import Budget, MaxIterations
 from loopwright.models import Message
 from loopwright.store import SqliteStore
@@ -176,3 +177,21 @@ def test_a_subclass_keeps_its_own_field_of_that_name():
         handoffs: tuple[int, ...] = (1,)
 
     assert Mine().run_sync("?", model=ScriptedModel(["ok"])).output == "ok"
+
+
+def test_a_mistyped_name_is_refused_on_loading(tmp_path):
+    text = """
+        type: sequential
+        steps:
+          - {type: llm, name: triage, handoffs: [{type: llm, name: billing, handoffs: [traige]}]}
+    """
+    (file := tmp_path / "team.yaml").write_text(text)
+    with pytest.raises(UsageError, match=r"team\.yaml: billing hands off to 'traige'.*Did you mean 'triage'"):
+        loopwright.load(file)
+
+
+@pytest.mark.anyio
+async def test_a_member_finishes_with_its_answer_or_with_none_if_it_hands_over():
+    async with team().stream("?", model=ScriptedModel([TO_BILLING, TO_TRIAGE, TO_BILLING, "Done."])) as events:
+        outputs = [e.output async for e in events if isinstance(e, AgentFinished) and e.path.endswith("/billing")]
+    assert outputs == [None, "Done."]
