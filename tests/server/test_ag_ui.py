@@ -240,3 +240,15 @@ def test_the_route_is_behind_the_gate(server):
     refusals = [{"authorization": "Bearer wrong"}, {"host": "other.example"}, {"origin": "http://other.example"}]
     assert [server.post("/ag-ui/ask", json=request(), headers=each).status_code for each in refusals] == [401, 403, 403]
     assert "Did you mean 'ask'" in server.post("/ag-ui/asks", json=request()).json()["detail"]
+
+
+def test_an_answer_sent_with_the_first_message_again_starts_no_second_run(store):
+    done = []
+    steps = [FunctionAgent(done.append, name="charge"), FunctionAgent(str, name="ship", needs_approval=True)]
+    agents = [SequentialAgent(steps, name="order"), WaitAgent(signal="paid", name="bill")]
+    with served(agents, store, ag_ui=True) as server:
+        resume = answering(post(server, "order", "Go."), APPROVE)
+        assert post(server, "order", "Go.", resume=resume)[-1]["outcome"]["type"] == "success"
+        assert "was not used" in post(server, "order", "Go.", resume=resume)[-1]["message"]
+        post(server, "bill", "Go.", resume=answering(post(server, "bill", "Go."), {"status": "resolved"}))
+        assert (done, len(server.get("/api/runs").json())) == (["Go."], 2)

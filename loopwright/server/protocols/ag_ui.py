@@ -79,8 +79,10 @@ async def _attending(host: Host, agent: BaseAgent, body: ag.RunAgentInput) -> At
             raise UsageError("`resume` takes the interrupts of one run of this workflow, in this thread")
         kinds = {id: kind for id, kind in open_questions(info).items() if id in entries}
         dropped = {id for id, each in entries.items() if each.status == "cancelled" and id in (*kinds, _WAIT)}
-        # A pause ends with a notice, so a last message from the user is a new one.
-        moves_on = bool(body.messages) and body.messages[-1].role == "user" and kinds.keys() <= dropped
+        # A pause ends with a notice, so a last message from the user is a new one, unless the client keeps no notices.
+        is_over = info.status in ("failed", "stopped", "cancelled")
+        gives_up = is_over or all(each.status == "cancelled" for each in body.resume)
+        moves_on = gives_up and bool(body.messages) and body.messages[-1].role == "user"
         can_deny = not moves_on and all(kinds.get(id) in ("approval", "guard") for id in dropped)
         if info.status == "paused" and dropped and not can_deny:
             await engine.in_thread(host.store.cancel, info.run_id)
