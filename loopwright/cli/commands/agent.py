@@ -17,7 +17,7 @@ from loopwright.cli import options
 from loopwright.cli.commands import agent_steps
 from loopwright.cli.options import DEFAULT_STORE
 from loopwright.cli.output.terminal import Terminal
-from loopwright.cli.session.invocation import Invocation
+from loopwright.cli.running.invocation import Invocation
 from loopwright.core.api.context import Context
 from loopwright.core.base.errors import RunFailed, UsageError
 from loopwright.core.base.extras import install_command

@@ -13,7 +13,7 @@ from loopwright.cli import options
 from loopwright.cli.commands.runs import existing_store
 from loopwright.cli.output import diagrams
 from loopwright.cli.output.terminal import Terminal, counted
-from loopwright.cli.session import inputs
+from loopwright.cli.running import inputs
 from loopwright.core.api import opening
 from loopwright.core.api.agent import BaseAgent, source_of
 from loopwright.core.base.errors import LoopwrightError, UnknownRun, UsageError

@@ -17,10 +17,10 @@ from loopwright.cli.options import DEFAULT_STORE
 from loopwright.cli.output import summary
 from loopwright.cli.output.live import Display
 from loopwright.cli.output.terminal import Terminal, counted, harmless
-from loopwright.cli.session import inputs
-from loopwright.cli.session.invocation import EXIT_CODES, Invocation
-from loopwright.cli.session.otel import exporting
-from loopwright.cli.session.stream import Start, follow
+from loopwright.cli.running import inputs
+from loopwright.cli.running.invocation import EXIT_CODES, Invocation
+from loopwright.cli.running.otel import exporting
+from loopwright.cli.running.stream import Start, follow
 from loopwright.core.api.sessions import require_session_taker
 from loopwright.core.base import events
 from loopwright.core.base.errors import RunFailed, UsageError, hint

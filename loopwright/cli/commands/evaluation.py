@@ -15,10 +15,10 @@ from loopwright.cli.options import DEFAULT_STORE
 from loopwright.cli.output import scores
 from loopwright.cli.output.live import Display
 from loopwright.cli.output.terminal import Terminal
-from loopwright.cli.session import inputs
-from loopwright.cli.session.invocation import EXIT_CODES, Invocation
-from loopwright.cli.session.otel import exporting
-from loopwright.cli.session.stream import follow
+from loopwright.cli.running import inputs
+from loopwright.cli.running.invocation import EXIT_CODES, Invocation
+from loopwright.cli.running.otel import exporting
+from loopwright.cli.running.stream import follow
 from loopwright.conditions import Condition, LlmJudge
 from loopwright.core.api.agent import BaseAgent, source_of
 from loopwright.core.base.errors import RunFailed, UsageError

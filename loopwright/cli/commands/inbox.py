@@ -12,7 +12,7 @@ from loopwright.cli.commands.temporal import Server
 from loopwright.cli.options import DEFAULT_STORE
 from loopwright.cli.output import summary
 from loopwright.cli.output.terminal import Terminal
-from loopwright.cli.session import inputs
+from loopwright.cli.running import inputs
 from loopwright.core.journal.store import RunInfo
 from loopwright.store.codec import plain
 

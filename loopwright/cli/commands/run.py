@@ -12,8 +12,8 @@ from loopwright.cli import options
 from loopwright.cli.commands.runs import existing_store
 from loopwright.cli.commands.temporal import Server
 from loopwright.cli.options import DEFAULT_STORE
-from loopwright.cli.session import inputs
-from loopwright.cli.session.invocation import Invocation
+from loopwright.cli.running import inputs
+from loopwright.cli.running.invocation import Invocation
 from loopwright.core.api.agent import source_of
 from loopwright.core.base.errors import UsageError
 from loopwright.core.journal.store import Store
@@ -108,7 +108,7 @@ def resume(
     --due makes one pass over the runs of these files, or of any file. It exits with 1 if one fails or is refused.
     """
     if due:
-        from loopwright.cli.session.due import resume_due
+        from loopwright.cli.running.due import resume_due
 
         if answer or retry_failed or override_model or verbose or temporal or namespace or task_queue or payloads:
             raise UsageError("--due takes only files, --store, --model, --allow-import, --json and --quiet")

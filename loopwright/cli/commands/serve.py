@@ -16,7 +16,7 @@ from typer import Argument, Option
 from loopwright.cli import options
 from loopwright.cli.options import DEFAULT_STORE
 from loopwright.cli.output.terminal import Terminal
-from loopwright.cli.session.otel import exporting
+from loopwright.cli.running.otel import exporting
 from loopwright.core.api.agent import BaseAgent
 from loopwright.core.base import extras
 from loopwright.core.base.errors import UsageError

@@ -16,8 +16,8 @@ from typer import Option
 
 from loopwright.cli import options
 from loopwright.cli.output.terminal import Terminal
-from loopwright.cli.session.invocation import Invocation
-from loopwright.cli.session.otel import exporting
+from loopwright.cli.running.invocation import Invocation
+from loopwright.cli.running.otel import exporting
 from loopwright.core.api.agent import BaseAgent
 from loopwright.core.base.errors import UsageError
 from loopwright.core.journal.store import Store

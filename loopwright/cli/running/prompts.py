@@ -11,7 +11,7 @@ from typing import Any
 from loopwright.cli.output import summary
 from loopwright.cli.output.live import Display
 from loopwright.cli.output.terminal import Terminal
-from loopwright.cli.session.inputs import YES_OR_NO, json_or_text
+from loopwright.cli.running.inputs import YES_OR_NO, json_or_text
 from loopwright.core.api.streaming import RunStream
 from loopwright.core.base.errors import InvalidAnswer
 from loopwright.core.base.results import Pending

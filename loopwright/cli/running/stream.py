@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 from loopwright.cli.output.live import Display
 from loopwright.cli.output.terminal import Terminal
-from loopwright.cli.session.prompts import Asker
+from loopwright.cli.running.prompts import Asker
 from loopwright.core.api.streaming import RunStream
 from loopwright.core.base import events
 from loopwright.core.base.errors import LoopwrightError

@@ -12,9 +12,9 @@ import typer
 
 from loopwright.cli.output import summary
 from loopwright.cli.output.terminal import one_line, table
-from loopwright.cli.session.invocation import EXIT_CODES, Invocation
-from loopwright.cli.session.otel import exporting
-from loopwright.cli.session.stream import unless_interrupted
+from loopwright.cli.running.invocation import EXIT_CODES, Invocation
+from loopwright.cli.running.otel import exporting
+from loopwright.cli.running.stream import unless_interrupted
 from loopwright.core.api import waking
 from loopwright.core.api.agent import BaseAgent
 from loopwright.core.base.errors import UsageError

@@ -13,8 +13,8 @@ from loopwright.cli.output import summary
 from loopwright.cli.output.live import Display
 from loopwright.cli.output.terminal import Terminal
 from loopwright.cli.output.tracebacks import own_traceback
-from loopwright.cli.session.otel import exporting
-from loopwright.cli.session.stream import Start, follow
+from loopwright.cli.running.otel import exporting
+from loopwright.cli.running.stream import Start, follow
 from loopwright.core.api.agent import BaseAgent
 from loopwright.core.base.errors import InvalidAnswer, LoopwrightError, RunFailed, UnstorableValue, UsageError
 from loopwright.core.base.results import Result
