@@ -9,7 +9,7 @@ import contextlib
 import ipaddress
 import socket
 from collections.abc import AsyncIterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 import anyio
@@ -78,9 +78,16 @@ class Gate:
         """Listen on loopback, and give the port."""
         async with (
             await anyio.create_tcp_listener(local_host="127.0.0.1") as listener,
-            engine.alongside(lambda: listener.serve(self._serve)),
+            engine.alongside(lambda: self._accept_all(*listener.listeners)),
         ):
             yield listener.extra(SocketAttribute.local_port)
+
+    async def _accept_all(self, listener: Any) -> None:
+        async with anyio.create_task_group() as group:
+            while True:
+                # asyncio's own wait in `accept` raises in the event loop if it is cancelled just as a client connects.
+                await anyio.wait_readable(listener.extra(SocketAttribute.raw_socket))
+                group.start_soon(self._serve, await listener.accept())
 
     async def _serve(self, client: SocketStream) -> None:
         with contextlib.suppress(Exception):  # one broken connection must not end the others
