@@ -140,9 +140,12 @@ class LlmAgent(BaseAgent[Output]):
         report_as_one_step(ctx)
         if isinstance(input, Handover):
             return handover
-        if handover.in_session and handover.team.checks_output and (session := session_of(ctx)):
-            said = [] if handover.output is None else [Message.assistant(labelled(as_content(handover.output)))]
-            session.keep([*handover.messages, *said], session.agent or self.name)
+        if handover.in_session and (session := session_of(ctx)):
+            messages, speaker = handover.messages, session.agent or self.name
+            if handover.team.checks_output:
+                said = [] if handover.output is None else [Message.assistant(labelled(as_content(handover.output)))]
+                session.keep(messages := [*messages, *said], speaker)
+            session.offer(handover.output, messages, speaker)
         return handover.output
 
     async def _take_up(self, input: Any, ctx: Context) -> Handover:

@@ -16,12 +16,15 @@ from loopwright import (
     Media,
     RunConflict,
     RunFailed,
+    SampleAgent,
     SequentialAgent,
     UsageError,
     WaitAgent,
     tool,
     wake_sync,
 )
+from loopwright.accumulators import Vote
+from loopwright.conditions import Fixed
 from loopwright.events import Question, ToolCallUpdate
 from loopwright.guards import Budget
 from loopwright.models import ModelError
@@ -457,3 +460,11 @@ def test_a_killed_process_gives_up_its_session_on_postgres_when_its_lease_ends(p
         assert "may or may not" in texts[4]
         assert result.state == {"notes": ["a"]}
         assert [run.status for run in store.runs()] == ["completed", "cancelled"]
+
+
+@pytest.mark.parametrize("concurrency", [1, 3])
+def test_the_session_keeps_the_answer_that_was_returned(local, concurrency):
+    voters = SampleAgent(LlmAgent(), until=Fixed(3), accumulator=Vote(), concurrency=concurrency)
+    result = voters.run_sync("Which?", store=local, session="ann", model=ScriptedModel(["A", "A", "B"]))
+    assert result.output == "A"
+    assert [message.text for message in local.session("ann").messages] == ["Which?", "A"]

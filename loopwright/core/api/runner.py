@@ -200,7 +200,7 @@ class Runner:
         if (journal := self.run.journal) is not None:
             try:
                 if self._session is not None:
-                    await self._session.save(result.status)
+                    await self._session.save(result.status, result.output)
                 details = {**self._details, **self._summary(result)}
                 if ending.pause.waits:
                     details["waits"] = [wait._asdict() for wait in ending.pause.waits]

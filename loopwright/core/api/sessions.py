@@ -66,8 +66,10 @@ class SessionWriter:
         finally:
             _within.reset(token)
 
-    async def save(self, status: str) -> None:
+    async def save(self, status: str, output: Any) -> None:
         """Store what the run has added."""
+        if status == "completed":
+            self._exchange.choose(output)
         # A resume that broke off may not have replayed all that is known. Its record then stays open.
         if self._own is None or status in ("completed", "paused") or len(self._exchange.messages) > self._known:
             self._log.put(_final_record(self._exchange, self._run_id, status))

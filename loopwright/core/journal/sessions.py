@@ -13,7 +13,7 @@ from loopwright.core.base.messages import Message
 from loopwright.core.base.results import Pending
 from loopwright.core.journal.store import Record, RunInfo, RunLog, Store, encode_entry
 from loopwright.core.state.layers import Layer
-from loopwright.core.values.copying import copy_value, same
+from loopwright.core.values.copying import copy_if_possible, copy_value, same
 
 OPEN = "running"
 """The kind of a record that may lack some of what its run did. Any other kind is the status that the run ended with."""
@@ -88,6 +88,7 @@ class Exchange:
         self._was_answered = _has_reply(self.messages)
         self.agent: str | None = entry.get("agent")
         self._calls = dict.fromkeys([*entry.get("other_calls", ()), *_calls_in(self.messages)])
+        self._offers: list[tuple[Any, list[Message], str]] = []
         self._store = store
         self._state = Layer(written=dict(self.past.state))
         self._state.apply(entry.get("state", {}))
@@ -114,6 +115,16 @@ class Exchange:
         self.messages, self.agent = messages if messages[:1] == self.first else [*self.first, *messages], agent
         self._calls |= dict.fromkeys(_calls_in(messages))
         self._was_answered |= _has_reply(messages)
+
+    def offer(self, output: Any, messages: list[Message], agent: str) -> None:
+        """Remember a finished exchange, in case the run returns its `output` and not a later one."""
+        self._offers.append((copy_if_possible(output), messages, agent))
+
+    def choose(self, output: Any) -> None:
+        """Go back to the exchange that gave the run's output, as when a vote or `Best` picks an earlier one."""
+        matches = [offer for offer in self._offers if output is not None and same(offer[0], output)]
+        if matches and matches[-1] is not self._offers[-1]:
+            self.keep(*matches[-1][1:])
 
     def drop_unanswered(self) -> None:
         """Forget what no model replied to. It may be something that is refused, and would fail every later message."""
