@@ -46,14 +46,14 @@ def pydantic_agent(asked, *, endless=False):
 
 
 def chat_model(asked, *, endless=False):
-    def replies():
-        for number in itertools.count(1):
-            asked.append(number)
-            calls = [{"name": "look", "args": {}, "id": f"c{number}"}] * endless
-            usage = {"input_tokens": 100, "output_tokens": 10, "total_tokens": 110}
-            yield AIMessage(f"draft {number}", tool_calls=calls, usage_metadata=usage)
+    def reply(number):
+        asked.append(number)
+        calls = [{"name": "look", "args": {}, "id": f"c{number}"}] * endless
+        usage = {"input_tokens": 100, "output_tokens": 10, "total_tokens": 110}
+        return AIMessage(f"draft {number}", tool_calls=calls, usage_metadata=usage)
 
-    return GenericFakeChatModel(messages=replies())
+    # Parallel nodes ask from several threads at once, which a generator refuses.
+    return GenericFakeChatModel(messages=map(reply, itertools.count(1)))
 
 
 def one_node(node, state=MessagesState, **options):
