@@ -1,17 +1,9 @@
-from concurrent.futures import ThreadPoolExecutor
-
 import pytest
 from playwright.sync_api import expect
 
 from loopwright import HumanAgent, SequentialAgent, WaitAgent
 from loopwright.tools import ArtifactStore
-from tests.support.views import MARKUP, TOKEN, chromium, served, watched_page
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
+from tests.support.views import MARKUP, TOKEN, in_thread, press, served, watched_page
 
 
 @pytest.fixture
@@ -19,10 +11,6 @@ def page(browser, client):
     with watched_page(browser, client.home) as page:
         page.goto(f"{client.home}/#token={TOKEN}")
         yield page
-
-
-def press(page, name):
-    page.get_by_role("button", name=name, exact=True).press("Enter")
 
 
 def say(page, text):
@@ -94,8 +82,7 @@ def test_a_typed_number_arrives_as_it_was_typed(page, typed, output):
 
 
 def test_a_run_that_paused_elsewhere_is_answered_and_artifacts_are_managed(page, world, store):
-    with ThreadPoolExecutor() as pool:  # Playwright holds this thread's event loop
-        pool.submit(world.workflows()[2].run_sync, store=store).result()
+    in_thread(world.workflows()[2].run_sync, store=store)
     page.locator("#runs a").press("Enter")
     press(page, "Stop")
     status(page).to_have_text("cancelled")

@@ -4,6 +4,7 @@ import contextlib
 import json
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 import anyio
@@ -42,8 +43,11 @@ def chromium():
 
 
 @contextlib.contextmanager
-def watched_page(browser, home, **options):
-    """A page that must log no error, ask for nothing outside `home`, and take no text for markup."""
+def watched_page(browser, home, refused=(), **options):
+    """A page that must log no error, ask for nothing outside `home`, and take no text for markup.
+
+    `refused` are the HTTP statuses that the test expects, which the browser logs as errors.
+    """
     with browser.new_context(**options) as context:
         page, faults = context.new_page(), []
         page.set_default_timeout(PATIENCE * 1000)
@@ -51,9 +55,19 @@ def watched_page(browser, home, **options):
         page.on("pageerror", lambda error: faults.append(str(error)))
         page.on("request", lambda sent: sent.url.startswith((home, "data:", "blob:")) or faults.append(sent.url))
         yield page
-        assert faults == []
+        assert [fault for fault in faults if not any(f"status of {status}" in fault for status in refused)] == []
         assert page.locator("#alert .error").all_inner_texts() == []
         assert page.locator("img, a[*|href='/markup']").count() == 0
+
+
+def in_thread(function, *arguments, **options):
+    """Call what needs a thread with no event loop, as `run_sync` does. Playwright holds the test's own."""
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(function, *arguments, **options).result()
+
+
+def press(page, name):
+    page.get_by_role("button", name=name, exact=True).press("Enter")
 
 
 def eventually(look):

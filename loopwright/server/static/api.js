@@ -5,10 +5,11 @@ import { button, fill, h } from "./shared/dom.js";
 const UNREACHABLE = "The server cannot be reached.";
 
 export function takeToken() {
-  const token = new URLSearchParams(location.hash.slice(1)).get("token");
-  if (!token) return;
-  sessionStorage.token = token;
-  history.replaceState(null, "", location.pathname);
+  const place = new URLSearchParams(location.hash.slice(1));
+  if (!place.get("token")) return;
+  sessionStorage.token = place.get("token");
+  place.delete("token");
+  history.replaceState(null, "", location.pathname + (place.size ? `#${place}` : ""));
 }
 
 export const hasToken = () => Boolean(sessionStorage.token);

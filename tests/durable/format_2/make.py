@@ -4,8 +4,8 @@ from pathlib import Path
 
 from loopwright import Approval, FunctionAgent, LlmAgent, LoopAgent, MapAgent, SequentialAgent, WaitAgent, tool
 from loopwright.accumulators import Collect
-from loopwright.store import SqliteStore
 from loopwright.conditions import Fixed
+from loopwright.store import SqliteStore
 from loopwright.testing import ScriptedModel, call
 from tests.support.media import image
 
