@@ -56,7 +56,8 @@ def overview(info: RunInfo) -> dict[str, Any]:
 def question_facts(summary: dict[str, Any]) -> dict[str, Any]:
     """A question's summary with every field, and its expiry as a Unix time like the run's other times."""
     expiry = summary.get("expires_at")
-    return {"refused": None, **summary, "expires_at": expiry and datetime.fromisoformat(expiry).timestamp()}
+    absent = {"refused": None, "answer_schema": None}
+    return {**absent, **summary, "expires_at": expiry and datetime.fromisoformat(expiry).timestamp()}
 
 
 def totals(usage: Usage) -> dict[str, Any]:

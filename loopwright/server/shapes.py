@@ -87,6 +87,7 @@ class Question(Shape):
     input: str
     expires_at: float | None
     refused: str | None
+    answer_schema: dict[str, Any] | None
 
 
 class Wait(Shape):

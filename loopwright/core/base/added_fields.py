@@ -19,7 +19,7 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
     "LlmJudge": {"thinking": None},
     "LoopResult": {"evidence": {}},
     "Result": {"evidence": {}, "wake_at": None},
-    "Pending": {"expires_at": None, "refused": None},
+    "Pending": {"expires_at": None, "refused": None, "answer_schema": None},
     "HumanAgent": {"expires": None, "default": None},
     "Progress": {"replayed": False, "evidence": {}},
     "GuardWarning": {"replayed": False},

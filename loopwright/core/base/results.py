@@ -50,6 +50,8 @@ class Pending:
     """When it expires, if it does."""
     refused: str | None = None
     """Why the last answer from the inbox was found invalid."""
+    answer_schema: dict[str, Any] | None = field(default=None, repr=False, compare=False)
+    """The JSON Schema of the answer, if the question has an `output_type`."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -17,7 +17,7 @@ from loopwright.core.journal import question_ids
 from loopwright.core.journal.addresses import APPROVAL, OUTCOME
 from loopwright.core.journal.records import ANSWER, QUESTION
 from loopwright.core.runtime import engine
-from loopwright.core.values.conversion import preview
+from loopwright.core.values.conversion import JsonConverter, preview
 from loopwright.core.values.copying import MISSING, copy_if_possible, copy_value, same
 
 if TYPE_CHECKING:
@@ -73,13 +73,14 @@ class LiveQuestion(Wait):
 def pending_of(asked: dict[str, Any]) -> Pending:
     """The question that a record's value describes."""
     shown = asked["id"], asked["path"], asked["question"], copy_if_possible(asked["input"]), asked["kind"]
-    return Pending(*shown, moment_of(asked.get("deadline")), asked.get("refused"))
+    return Pending(*shown, moment_of(asked.get("deadline")), asked.get("refused"), copy_value(asked.get("schema")))
 
 
 def summarize_question(pending: Pending) -> dict[str, Any]:
     """A question as plain JSON, with its input as text."""
     facts = {name: getattr(pending, name) for name in ("id", "path", "kind", "question")}
     extras = {"expires_at": pending.expires_at and pending.expires_at.isoformat(), "refused": pending.refused}
+    extras["answer_schema"] = JsonConverter(gaps=[]).data(pending.answer_schema)  # a default may be infinite
     return {**facts, "input": preview(pending.input), **{name: value for name, value in extras.items() if value}}
 
 

@@ -2,7 +2,7 @@
 
 import { Activity } from "./activity.js";
 import { action, complain, follow, get, post, repeat, runPath } from "./api.js";
-import { questionCard, waitCard } from "./questions.js";
+import { questionList } from "./questions.js";
 import { button, card, fill, h } from "./shared/dom.js";
 import { heading, message, tiles } from "./shared/parts.js";
 import { analysis, output, turns } from "./shared/report.js";
@@ -20,12 +20,12 @@ export async function showRun(element, id, signal) {
 
 class RunView {
   #slots = Object.fromEntries(["header", "usage", "before", "recorded", "chat"].map((name) => [name, h("div.stack")]));
-  #cards = Object.fromEntries(["questions", "output", "report", "turns"].map((name) => [name, h("div.cards")]));
+  #cards = Object.fromEntries(["output", "report", "turns"].map((name) => [name, h("div.cards")]));
   #activity = new Activity();
   #scroller = h("div.stack.transcript", { tabindex: 0 }, this.#slots.before, this.#slots.recorded, this.#activity.transcript);
   #talk = card("Activity", this.#activity.progress, this.#scroller, this.#slots.chat);
   #drawn = new Map();
-  #asked = new Map();
+  #questions;
   #cursor = { id: "0" };
   #choice = {};
   #live = {};
@@ -36,9 +36,9 @@ class RunView {
 
   constructor(id, workflows, signal) {
     Object.assign(this, { id, workflows, signal });
-    const { questions, output, report, turns } = this.#cards;
-    this.#cards.questions.setAttribute("aria-live", "polite");
-    this.parts = [this.#slots.header, this.#slots.usage, this.#activity.warnings, this.#talk, questions, output, report, turns];
+    const { output, report, turns } = this.#cards;
+    this.#questions = questionList(id, () => this.refresh());
+    this.parts = [this.#slots.header, this.#slots.usage, this.#activity.warnings, this.#talk, this.#questions.element, output, report, turns];
   }
 
   async refresh() {
@@ -109,7 +109,7 @@ class RunView {
     this.#update(cards.output, [text, isRepeat, run.status], () => !isRepeat && output(run, text));
     this.#scroller.hidden = !this.#scroller.textContent;
     this.#talk.hidden = this.#scroller.hidden && !this.#activity.progress.hasChildNodes() && !slots.chat.hasChildNodes();
-    this.#drawQuestions();
+    this.#questions.update(run);
   }
 
   /** Redraw a part only when its facts change, so that focus and half-written text survive. */
@@ -131,24 +131,8 @@ class RunView {
     ];
   }
 
-  #drawQuestions() {
-    const pending = new Map([...this.run.pending, ...this.run.waits.slice(0, 20)].map((question) => [JSON.stringify(question), question]));
-    for (const [key, element] of this.#asked) {
-      if (pending.has(key)) continue;
-      element.remove();
-      this.#asked.delete(key);
-    }
-    for (const [key, question] of pending) {
-      if (this.#asked.has(key)) continue;
-      const element = question.id
-        ? questionCard(question, (value) => this.#send("answer", { id: question.id, value }))
-        : waitCard(question, (value) => this.#send("signal", { name: question.signal, value }));
-      this.#asked.set(key, this.#cards.questions.appendChild(element));
-    }
-  }
-
-  async #send(verb, body) {
-    await post(`${runPath(this.id)}/${verb}`, body);
+  async #send(verb) {
+    await post(`${runPath(this.id)}/${verb}`);
     await this.refresh();
   }
 }
