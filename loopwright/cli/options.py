@@ -77,6 +77,10 @@ Payloads = Annotated[
     Path | None, Option("--payloads", metavar="FOLDER", help="A shared folder for values too large for Temporal.")
 ]
 Output = Annotated[Path | None, Option("--output", "-o", metavar="FILE", help="The file to write.")]
+RowsFile = Annotated[
+    Path | None,
+    Option("--output", "-o", metavar="FILE", help="Write each item's result to this .csv or .jsonl file, as it comes."),
+]
 Yes = Annotated[bool, Option("--yes", "-y", help="Go ahead without asking.")]
 AsJson = Annotated[bool, Option("--json", help="Print everything as JSON.")]
 Verbose = Annotated[bool, Option("--verbose", "-v", help="Show each step, retry, tool call and streamed reply.")]

@@ -16,6 +16,7 @@ from loopwright.core.base.errors import UsageError
 from loopwright.core.base.model import ModelLike
 from loopwright.declarative.build import AGENT, MODEL, Builder, TooLarge
 from loopwright.declarative.code.references import References
+from loopwright.declarative.data.row_file import RowFile
 from loopwright.declarative.diagnostics.warnings import doubt_data, doubt_given_key
 from loopwright.declarative.includes import DEFAULTS, Broken
 from loopwright.declarative.registry import own_registry
@@ -115,6 +116,7 @@ def check(
     for name, place in builder.files.unused():
         place.document.warn(place.key, f"nothing has `use: {name}`, so this definition is not checked")
     source = Source(str(file), document.top.value.get("input"), state, model, references.modules.loaded, override_model)
+    source = source._replace(open_output=RowFile)
     return Checked(with_source(agent, source), [warning for each in documents for warning in each.warnings()])
 
 
@@ -136,7 +138,8 @@ def _root_agent(path: Path, run_code: bool, override_model: ModelLike | None) ->
             f"{path} has no `root_agent`. Give that name to the agent to run, "
             f"or name its functions in a YAML workflow, as in {path.name}:step"
         )
-    return with_source(as_agent(root), Source(str(file), None, {}, None, references.modules.loaded, override_model))
+    source = Source(str(file), None, {}, None, references.modules.loaded, override_model, open_output=RowFile)
+    return with_source(as_agent(root), source)
 
 
 def is_adk_config(data: Any) -> bool:

@@ -31,6 +31,7 @@ def run(
         Option(metavar="FILE", help="The input, from a JSON, YAML, CSV, text, image or PDF file; - is stdin."),
     ] = None,
     decimal: Annotated[str | None, Option(metavar="MARK", help="The CSV file's decimal mark, if in doubt.")] = None,
+    output: options.RowsFile = None,
     state: options.State = None,
     model: options.ModelName = None,
     override_model: options.OverrideModel = None,
@@ -60,12 +61,13 @@ def run(
         "no_store": no_store,
         "compact": compact,
         "override_model": override_model,
+        "output": output,
     }
     server = Server.of(temporal, namespace, task_queue, payloads, **local)
     invocation = Invocation(
         None if no_store else store, None if server else model, allow_import or [], as_json, verbose, quiet
     )
-    agent = invocation.load(file, keys, override_model)
+    agent = invocation.writing_rows(invocation.load(file, keys, override_model), output, compact=compact)
     if input is not None and type(inputs.json_or_text(input)) in _STRUCTURED:
         advice = "--input gave text. For a number, a list or an object, run again with --input-json."
         if type(source_of(agent).input) in _STRUCTURED:  # the file's input is no text, and "3" * 2 would not fail
@@ -90,6 +92,7 @@ def resume(
     due: Annotated[bool, Option("--due", help="Wake each run that is due, has mail or crashed. For cron.")] = False,
     answer: Annotated[list[str] | None, Option(metavar="ID=VALUE", help="Answer a question. Repeatable.")] = None,
     retry_failed: Annotated[bool, Option("--retry-failed", help="Redo the items that the run passed over.")] = False,
+    output: options.RowsFile = None,
     file: options.OtherFile = None,
     model: options.ModelName = None,
     override_model: options.OverrideModel = None,
@@ -110,7 +113,7 @@ def resume(
     if due:
         from loopwright.cli.running.due import resume_due
 
-        if answer or retry_failed or override_model or verbose or temporal or namespace or task_queue or payloads:
+        if any([answer, retry_failed, output, override_model, verbose, temporal, namespace, task_queue, payloads]):
             raise UsageError("--due takes only files, --store, --model, --allow-import, --json and --quiet")
         with existing_store(store) as opened:
             files = [*map(Path, targets or ()), *filter(None, [file])]
@@ -120,15 +123,19 @@ def resume(
     [run_id] = targets
     texts = inputs.pairs("--answer", "ID=VALUE", answer)
     local = {"store": store != DEFAULT_STORE, "retry_failed": retry_failed, "override_model": override_model}
-    server = Server.of(temporal, namespace, task_queue, payloads, **local)
+    server = Server.of(temporal, namespace, task_queue, payloads, output=output, **local)
     invocation = Invocation(store, None if server else model, allow_import or [], as_json, verbose, quiet)
     if server is not None:
         invocation.remote, remote = server.flags, server.store(run_id)
         agent, answers = invocation.load(_workflow_of(remote, run_id, file)), _answers(remote, run_id, texts)
         invocation.follow(partial(server.stream, agent, "stream_resume", run_id, answers=answers, model=model))
     with existing_store(store) as opened:
-        override_model = override_model or opened.info(run_id).details.get("override_model")
+        details = opened.info(run_id).details
+        override_model = override_model or details.get("override_model")
         agent = invocation.load(_workflow_of(opened, run_id, file), override_model=override_model)
+        if output is None and "output_file" in details:
+            output = Path(details["output_file"])
+        agent = invocation.writing_rows(agent, output, compact=details["compact"])
         answers = _answers(opened, run_id, texts)
         invocation.follow(
             partial(agent.stream_resume, run_id, store=opened, answers=answers, retry_failed=retry_failed, model=model)
@@ -139,6 +146,7 @@ def fork(
     source: options.RunId,
     at: Annotated[str, Option(metavar="PATH", help="The step or iteration to redo from, as `show` lists it.")],
     state: options.State = None,
+    output: options.RowsFile = None,
     file: options.OtherFile = None,
     model: options.ModelName = None,
     override_model: options.OverrideModel = None,
@@ -155,6 +163,7 @@ def fork(
     with existing_store(store) as opened:
         override_model = override_model or opened.info(source).details.get("override_model")
         agent = invocation.load(_workflow_of(opened, source, file), override_model=override_model)
+        agent = invocation.writing_rows(agent, output)
         invocation.follow(
             partial(agent.stream_fork, source, at=at, store=opened, state=keys, model=model, run_id=run_id)
         )

@@ -15,11 +15,12 @@ from loopwright.cli.output.terminal import Terminal
 from loopwright.cli.output.tracebacks import own_traceback
 from loopwright.cli.running.otel import exporting
 from loopwright.cli.running.stream import Start, follow
-from loopwright.core.api.agent import BaseAgent
+from loopwright.core.api.agent import BaseAgent, source_of, with_source
 from loopwright.core.base.errors import InvalidAnswer, LoopwrightError, RunFailed, UnstorableValue, UsageError
 from loopwright.core.base.results import Result
 from loopwright.core.values.conversion import JsonConverter, UnconvertibleValue
 from loopwright.declarative import load
+from loopwright.declarative.data.row_file import check_file, source_of_rows
 from loopwright.store import open_store
 
 EXIT_CODES = {"completed": 0, "failed": 1, "stopped": 3, "paused": 4, "cancelled": 130}
@@ -52,6 +53,18 @@ class Invocation:
         """The workflow in `file`. A new run names the keys of the state that it gives."""
         self.file = file
         return load(file, allow_import=self.allow_import, state_keys=state_keys, override_model=override_model)
+
+    def writing_rows(self, agent: BaseAgent, output: Path | None, *, compact: bool = False) -> BaseAgent:
+        """The workflow, with `output` as its run's output file."""
+        if output is None:
+            return agent
+        if compact:
+            raise UsageError("--output rebuilds its file from the run's history, which --compact does not keep")
+        check_file(output)
+        source = source_of_rows(agent)
+        if not self.quiet:
+            self.terminal.say(f"Writing the results of {source.name} to {output}", "dim")
+        return with_source(agent, source_of(agent)._replace(output_file=str(output.resolve())))
 
     def follow(self, start: Start) -> NoReturn:
         """Show a run as it goes, report its result, and exit. `start` is a `stream` method with its arguments."""

@@ -338,6 +338,11 @@ def has_loop(agent: BaseAgent) -> bool:
     return agent._has_loop()
 
 
+def repeats(agent: BaseAgent) -> bool:
+    """Whether the agent may call a child many times, as a loop or a map does."""
+    return agent._plan.repeats
+
+
 def default_name_of(agent: BaseAgent) -> str:
     """The name that the agent takes when it is given none."""
     return agent._default_name()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any, NamedTuple, TypedDict
@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypedDict
 from loopwright.core.api.opening import StoreLike
 from loopwright.core.base.errors import UsageError
 from loopwright.core.base.model import Model, ModelLike, is_pydantic_ai_model
+from loopwright.core.execution.item_listener import ItemListener
 from loopwright.core.journal.store import RunInfo, Store
 from loopwright.core.values.copying import MISSING
 
@@ -25,6 +26,9 @@ class Source(NamedTuple):
     modules: Mapping[str, ModuleType] = {}
     """The file's own Python modules, where a store looks first for their classes."""
     override_model: ModelLike | None = None
+    output_file: str | None = None
+    open_output: Callable[[Any, str, bool], ItemListener] | None = None
+    """Given the workflow, the output file that a run has or remembers, and whether the run is new."""
 
 
 class _Services(TypedDict, total=False):

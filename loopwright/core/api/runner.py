@@ -108,11 +108,14 @@ class Runner:
                     await self._session.begin()
             self.run.model = self.run.model or self._details.get("model") or source.model
             self.run.override_model = source.override_model or self._details.get("override_model")
+            if source.open_output and (file := source.output_file or self._details.get("output_file")):
+                self.run.item_listener = source.open_output(self._agent, file, not request.resume)
             yield
 
     async def _open(self, store: Store) -> None:
         agent, request, run = self._agent, self._request, self.run
         given = {"file": agent._source.file, "model": request.model, "override_model": agent._source.override_model}
+        given["output_file"] = agent._source.output_file
         details: dict[str, Any] = {name: value for name, value in given.items() if _is_names(value)}
         if run.session is not None and not request.resume:
             details["follows"] = run.session.place

@@ -12,6 +12,7 @@ from loopwright.core.base.interrupts import Fatal, GuardExit, Interrupt, LoopExi
 from loopwright.core.base.results import PassedError
 from loopwright.core.execution import evidence, invocation, reporting
 from loopwright.core.execution.guard_enforcement import ItemGuards
+from loopwright.core.execution.item_listener import tell
 from loopwright.core.execution.plan import Plan
 from loopwright.core.execution.replay import replay_failure, settle_usage
 from loopwright.core.execution.scope import Lane, Scope
@@ -49,6 +50,7 @@ class FanOut:
         self._item_guards = ItemGuards(self.ctx) if counts_items else None
         self._began: float | None = None
         """When it began, if its progress is reported."""
+        self._listener = parent._scope.run.listener_to(parent._plan.agent)
         self._plan_of = plan_of
         self._parent = parent
         self._calls = calls
@@ -81,6 +83,8 @@ class FanOut:
         parent._active = self.ctx
         self.ctx._so_far = lambda: shape(self._outputs_so_far())
         self._began = engine.now() if progress and Progress in run.wanted else None
+        if self._listener is not None:
+            tell(parent.path, self._listener.begin)
         run.forks += 1
         try:
             await self._run_or_replay()
@@ -104,6 +108,8 @@ class FanOut:
         if self._reducers and run.journal is not None:
             evidence.note_join(self.ctx, [layer for _, layer in self._layers.values()], self._reducers)
         output = parent._last = shape(self._outputs)
+        if self._listener is not None:
+            tell(parent.path, self._listener.end)
         signals = sorted(self._signals.items())
         if exits := [signal for index, signal in signals if isinstance(signal, LoopExit) and index in self._outputs]:
             outermost = min(exits, key=lambda leaving: leaving.loop._depth)
@@ -188,6 +194,8 @@ class FanOut:
                 trial.end()
         if output is not MISSING and not (self._failed or self._won):
             self._outputs[index] = output
+            if self._listener is not None:
+                tell(ctx.path, self._listener.add, index, output)
             if refusals is not None:
                 trial.succeed()
             if self._won:

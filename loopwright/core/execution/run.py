@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from loopwright.core.base import events
 from loopwright.core.base.interrupts import Reason, Stopped
 from loopwright.core.execution.executor import Executor
+from loopwright.core.execution.item_listener import ItemListener
 from loopwright.core.execution.mailbox import Mailbox
 from loopwright.core.execution.reporting import AGENT_EVENTS, Reports
 from loopwright.core.execution.telemetry import Telemetry
@@ -42,6 +43,7 @@ class Run:
         self.journal: Journal | None = None
         self.session: Exchange | None = None
         self.rehearsal: Rehearsal | None = None
+        self.item_listener: ItemListener | None = None
         self.runtime = engine.runtime.get()
         self.now = self.runtime.now
         self.executor = Executor()
@@ -78,6 +80,10 @@ class Run:
     def listen(self, send: Callable[[events.Event], Awaitable[None]], wanted: frozenset[type[events.Event]]) -> None:
         self._send, self.wanted = send, wanted
         self.observed = self.observed or bool(wanted & AGENT_EVENTS)
+
+    def listener_to(self, agent: object) -> ItemListener | None:
+        """Who wants the results of this agent's items, if anyone."""
+        return listener if (listener := self.item_listener) is not None and listener.agent is agent else None
 
     async def emit(self, event: events.Event) -> None:
         """Hand an event to the listener, waiting if it has fallen behind."""

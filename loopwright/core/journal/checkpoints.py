@@ -40,11 +40,12 @@ class Checkpoints:
         self._due: float = 0
         self._start_counting()
 
-    async def load(self, shape: Callable[[], Any]) -> dict[str, Any] | None:
-        """The last snapshot, if all of it is there and it has the digest of this `shape`."""
+    async def load(self, shape: Callable[[], Any] | None) -> dict[str, Any] | None:
+        """The last snapshot, if all of it is there and it has the digest of this `shape`. Without a shape, none."""
         if (entry := await self._read(CHECKPOINT)) is None:
             return None
-        snapshot = await self._assemble(entry.value) if matches(entry.value["snapshot"]["shape"], shape()) else None
+        fits = shape is not None and matches(entry.value["snapshot"]["shape"], shape())
+        snapshot = await self._assemble(entry.value) if fits else None
         if snapshot is None and self._journal.compact:
             problem = (
                 "this run kept only the loop's checkpoint, which does not fit its conditions, accumulator or guards"

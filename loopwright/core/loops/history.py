@@ -144,10 +144,10 @@ class LoopHistory:
         shape = makers, _settings(state.rules.accumulator), [watch._mark for watch in state.counters]
         return (*shape, self._memory_keys) if self._memory_keys else shape
 
-    async def restore(self) -> None:
+    async def restore(self, *, must_replay: bool) -> None:
         """Skip to the last checkpoint, if it fits this definition. Without it, the same state is reached by replay."""
         state, loop, scope = self._state, self._state.loop, self._state.scope
-        saved = await self._checkpoints.load(self._shape) if self._journal.resuming else None
+        saved = await self._checkpoints.load(None if must_replay else self._shape) if self._journal.resuming else None
         if saved is None:
             return
         if state.items is not None:

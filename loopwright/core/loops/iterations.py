@@ -14,6 +14,7 @@ from loopwright.core.base.results import PassedError
 from loopwright.core.execution import guard_enforcement, invocation
 from loopwright.core.execution.call import Call
 from loopwright.core.execution.guard_enforcement import GuardEnforcer
+from loopwright.core.execution.item_listener import tell
 from loopwright.core.execution.items import Items
 from loopwright.core.execution.plan import Plan
 from loopwright.core.execution.trial import Refusals
@@ -52,6 +53,7 @@ class Iterations:
         self._notes = None if run.journal is None or run.journal.compact else LoopNotes(state, run.journal)
         width, length = options.get("concurrency"), None if self._history is None else self._history.recorded_length
         self._overlap = None if width is None else Overlap(state, width, length)
+        self._listener = run.listener_to(caller._plan.agent)
         self._refusals: Refusals | None = None
         self._reason: Reason | None = None
         self._is_open = False
@@ -202,6 +204,8 @@ class Iterations:
             raise
         finally:
             self.result = self._finish(reason, state.provisional() if output is MISSING else output)
+        if self._listener is not None:
+            tell(caller.path, self._listener.end)
         if leaving is not None and leaving.loop is not state.loop:
             leaving.output = self.result if leaving.output is not None else None
             raise leaving
@@ -214,10 +218,12 @@ class Iterations:
         if state.items is not None:
             ahead = state.options.get("prefetch", 0) * (state.options.get("batch_size") or 1)
             await stack.enter_async_context(state.items.reading(ahead))
+        if self._listener is not None:
+            tell(state.ctx.path, self._listener.begin)
         if self._overlap is not None:
             await stack.enter_async_context(self._overlap.running())
         elif self._history is not None:
-            await self._history.restore()
+            await self._history.restore(must_replay=self._listener is not None)
         if state.has_output:  # from a checkpoint
             trials.pass_beneath(state.ctx)
         if state.options.get("continue_on_error") and (refusals := trials.of(state.ctx)) is not None:
@@ -293,11 +299,15 @@ class Iterations:
             work = self._notes.observe(body, work)
         # As in a map, one item's context variables must not reach the next.
         iteration = work if state.items is None else engine.in_own_context(work)
-        if self._is_timed and not self._is_replaying():
-            with state.scope.run.telemetry.iteration(loop.name, loop.iteration):
+        try:
+            if self._is_timed and not self._is_replaying():
+                with state.scope.run.telemetry.iteration(loop.name, loop.iteration):
+                    await iteration
+            else:
                 await iteration
-        else:
-            await iteration
+        finally:  # an item that exits the loop has an output too
+            if self._listener is not None and not loop._before:
+                tell(state.ctx.path, self._listener.add, loop.iteration - 1, loop.output)
 
     async def _iterate(self, body: Plan, keep: Callable[[Any], bool] | None = None) -> bool:
         """Run the body once, and see whether that ends the loop."""

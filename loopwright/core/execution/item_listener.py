@@ -1,0 +1,32 @@
+"""Hearing of each result of one map, or one loop over items."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from loopwright.core.base.errors import LoopwrightError
+from loopwright.core.base.interrupts import Fatal
+
+
+class ItemListener(Protocol):
+    """A resumed run tells it of the recorded items too, so it needs no memory of earlier stretches."""
+
+    agent: object
+
+    def begin(self) -> None:
+        """The agent starts on its items. A retry does so again."""
+
+    def add(self, index: int, output: Any) -> None:
+        """An item has its output."""
+
+    def end(self) -> None:
+        """There are no more."""
+
+
+def tell(path: str, method: Callable[..., None], *arguments: Any) -> None:
+    """Call a listener's method. Its failure is not the item's, so no retry or `continue_on_error` handles it."""
+    try:
+        method(*arguments)
+    except LoopwrightError as error:
+        raise Fatal(path, error) from None
