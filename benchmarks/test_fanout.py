@@ -1,4 +1,4 @@
-"""What 1,000 parallel branches cost, when each sleeps for 10 ms."""
+"""What 1,000 parallel branches cost, when each sleeps for 10 ms or calls a scripted model."""
 
 import pytest
 
@@ -14,3 +14,9 @@ def test_fanout_is_ahead_of_every_peer_and_at_most_1_5_times_a_task_group(compar
     compare(floor, *other_floors, ours, *peers, slow=slow, rounds=15)
     assert all(ours.us_per_step < peer.us_per_step for peer in peers + slow)
     assert ours.us_per_step / floor.us_per_step <= 1.5
+
+
+def test_a_token_budget_at_most_doubles_the_time_of_parallel_model_calls(compare):
+    free, budgeted = (Case("loopwright", workload, 1000) for workload in ("model_calls", "budgeted_model_calls"))
+    compare(free, budgeted, rounds=7)
+    assert budgeted.us_per_step / free.us_per_step <= 2

@@ -14,6 +14,15 @@ def test_loop_is_10_times_as_fast_as_the_fastest_peer(compare):
     assert min(peer.us_per_step for peer in peers + slow) / ours.us_per_step >= 10
 
 
+def test_a_plain_def_loop_is_3_times_as_fast_as_the_fastest_peer_and_ahead_with_conditions(compare):
+    ours, *peers = cases("sync_loop", 10_000, "loopwright", "agno", "burr")
+    converging = Case("loopwright", "sync_converging", 10_000)
+    compare(ours, *peers, converging, Case("loopwright", "sync_with_predicate", 10_000), rounds=7)
+    fastest = min(peer.us_per_step for peer in peers)
+    assert fastest / ours.us_per_step >= 3
+    assert converging.us_per_step < fastest
+
+
 def test_a_traced_iteration_takes_at_most_1_3_times_a_bare_span(compare):
     ours, floor, peer = cases("loop_traced", 10_000, "loopwright", "floor", "burr")
     compare(floor, ours, peer, rounds=15)
@@ -36,5 +45,5 @@ def test_memory_stays_flat(report):
 
 def test_other_kinds_of_loop(compare):
     """For information: there is no target. Each workload's result is still checked."""
-    kinds = ("loop", "dict_output", "expression", "inline_sync_step", "sync_step")
+    kinds = ("loop", "dict_output", "expression", "inline_sync_step")
     compare(*(Case("loopwright", kind, 10_000) for kind in kinds))

@@ -7,15 +7,32 @@ from benchmarks.workloads.common import pause
 NAME, PACKAGE = "Agno", "agno"
 
 
-async def loop(steps, measured):
-    async def step(step_input, run_context):
-        run_context.session_state["count"] += 1
-        return StepOutput(content=run_context.session_state["count"])
+async def count(step_input, run_context):
+    run_context.session_state["count"] += 1
+    return StepOutput(content=run_context.session_state["count"])
 
+
+def count_sync(step_input, run_context):
+    run_context.session_state["count"] += 1
+    return StepOutput(content=run_context.session_state["count"])
+
+
+def counter(step, steps):
     body = Loop(steps=[Step(name="step", executor=step)], max_iterations=steps)
-    flow = Workflow(name="loop", steps=[body], session_state={"count": 0}, telemetry=False)
+    return Workflow(name="loop", steps=[body], session_state={"count": 0}, telemetry=False)
+
+
+async def loop(steps, measured):
+    flow = counter(count, steps)
     with measured:
         result = await flow.arun("go")
+    return result.step_results[0].steps[-1].content
+
+
+async def sync_loop(steps, measured):
+    flow = counter(count_sync, steps)
+    with measured:
+        result = flow.run("go")
     return result.step_results[0].steps[-1].content
 
 

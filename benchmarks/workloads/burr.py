@@ -20,7 +20,17 @@ async def done(state: State) -> State:
     return state
 
 
-def counter(steps):
+@action(reads=["count"], writes=["count"])
+def sync_step(state: State) -> State:
+    return state.update(count=state["count"] + 1)
+
+
+@action(reads=[], writes=[])
+def sync_done(state: State) -> State:
+    return state
+
+
+def counter(steps, step=step, done=done):
     more = Condition.lmda(lambda state: state["count"] < steps, ["count"])
     return (
         ApplicationBuilder()
@@ -40,6 +50,13 @@ async def run_counter(app, measured):
 
 async def loop(steps, measured):
     return await run_counter(await counter(steps).abuild(), measured)
+
+
+async def sync_loop(steps, measured):
+    app = counter(steps, sync_step, sync_done).build()
+    with measured:
+        _, _, state = app.run(halt_after=["done"])
+    return state["count"]
 
 
 async def loop_traced(steps, measured):

@@ -1,8 +1,11 @@
 """Loopwright. A workload does the same work as the peers' of that name."""
 
+import asyncio
+
 from benchmarks.workloads.common import DATABASE, check_notes, kilobyte, pause
 from loopwright import FunctionAgent, LlmAgent, LoopAgent, MapAgent
-from loopwright.conditions import Fixed
+from loopwright.conditions import Convergence, Fixed
+from loopwright.guards import Budget
 from loopwright.testing import FunctionModel, call
 
 NAME, PACKAGE = "Loopwright", "loopwright"
@@ -59,8 +62,46 @@ async def fanout(steps, measured):
     return len(set(result.output))
 
 
-async def sync_step(steps, measured):
+async def model_calls(steps, measured, guards=()):
+    async def reply(request):
+        await asyncio.sleep(0)
+        return "x"
+
+    agent = MapAgent(LlmAgent(FunctionModel(reply)), concurrency=None, guards=guards)
+    with measured:
+        result = await agent.run(["x"] * steps)
+    assert result.status == "completed", result.message
+    return result.output.count("x")
+
+
+async def budgeted_model_calls(steps, measured):
+    """A reply may be longer than the whole budget, so all calls but one are queued."""
+    return await model_calls(steps, measured, [Budget(tokens=20 * steps + 100)])
+
+
+async def sync_loop(steps, measured):
     return await run_counter(LoopAgent(count_sync, until=Fixed(steps)), measured)
+
+
+async def sync_converging(steps, measured):
+    """The loss never settles, so both conditions are tested after every iteration."""
+
+    def step(last):
+        count = last["count"] + 1
+        return {"count": count, "loss": 1 / count, "weights": [1.0, 2.0, 3.0]}
+
+    until = Convergence("loss", tolerance=1e-12) | f"output.count >= {steps}"
+    agent = LoopAgent(step, until=until, max_iterations=steps + 1)
+    with measured:
+        result = await agent.run({"count": 0})
+    assert result.stop_reason == "conditional", result.message
+    return result.output["count"]
+
+
+async def sync_with_predicate(steps, measured):
+    """A predicate runs on the event loop, so each iteration goes to the step's thread and back."""
+    agent = LoopAgent(count_sync, until=lambda loop: loop.iteration >= steps, max_iterations=steps + 1)
+    return await run_counter(agent, measured)
 
 
 async def inline_sync_step(steps, measured):

@@ -6,7 +6,7 @@ import itertools
 import math
 from fractions import Fraction
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -45,6 +45,8 @@ class Convergence(Condition):
 
     An array's change is the norm of the difference. A text's runs from 0 (the same) to 1 (nothing in common).
     """
+
+    _only_computes: ClassVar[bool] = True
 
     metric: Selector = Field(default="output", kw_only=False)
     tolerance: float = Field(default=1e-6, ge=0, allow_inf_nan=False)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, ClassVar
 
 from pydantic import Field
 
@@ -13,6 +13,8 @@ from loopwright.core.strategies.loop import Loop
 
 class Fixed(Condition):
     """True once this many iterations have finished, failed ones included."""
+
+    _only_computes: ClassVar[bool] = True
 
     iterations: Count = Field(kw_only=False)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
@@ -17,6 +17,8 @@ class Plateau(Condition):
 
     Lower is better, unless `mode` is `max`.
     """
+
+    _only_computes: ClassVar[bool] = True
 
     metric: Selector = Field(default="output", kw_only=False)
     patience: Positive = 5

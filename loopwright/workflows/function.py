@@ -24,6 +24,7 @@ from loopwright.core.execution.inspection import spent_by
 from loopwright.core.execution.loop_frame import is_loop_body
 from loopwright.core.runtime import engine
 from loopwright.core.values.conversion import read_all, read_all_async
+from loopwright.core.values.copying import ATOMS
 
 if TYPE_CHECKING:
     from loopwright.core.api.keywords import T
@@ -85,9 +86,7 @@ class FunctionAgent(BaseAgent[Output, Input]):
         async def inline(input: Any, ctx: Context) -> Any:
             return await maybe_await(step(input, ctx))
 
-        async def threaded(input: Any, ctx: Context) -> Any:
-            return await maybe_await(await engine.in_thread(step, input, ctx))
-
+        threaded = functools.partial(_call_in_thread, step)
         awaitable = step if is_async(self.call) else inline if self.inline else threaded
 
         async def charged(input: Any, ctx: Context) -> Any:
@@ -116,6 +115,9 @@ class FunctionAgent(BaseAgent[Output, Input]):
         options = (self.input_mapping, self.output_mapping, self.fallback, self.needs_approval, self.guards)
         return context_parameter_of(self.call, self.name) is not None or may_read(options, word)
 
+    def _is_thread_neutral(self) -> bool:
+        return getattr(self._plan.execute, "func", None) is _call_in_thread and not self._needs_event_loop()
+
     def _span(self, ctx: Context, input: Any) -> telemetry.SpanSpec | None:
         return None if is_loop_body(ctx) else telemetry.agent_span(self.name)  # the iteration's span says it all
 
@@ -124,6 +126,14 @@ class FunctionAgent(BaseAgent[Output, Input]):
 
     def _cache_key(self, input: Any, ctx: Context) -> Any:
         return self.__dict__["_definition"], self.version, input
+
+
+async def _call_in_thread(step: Callable[[Any, Context], Any], input: Any, ctx: Context) -> Any:
+    output = await engine.step_in_thread(step, input, ctx)
+    if type(output) in ATOMS or not hasattr(type(output), "__await__"):
+        return output
+    await engine.return_to_event_loop()
+    return await output
 
 
 def _wraps_generator(function: Callable[..., Any]) -> bool:

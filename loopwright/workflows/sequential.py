@@ -10,6 +10,7 @@ from pydantic import AfterValidator, Field
 from loopwright.core.api.agent import AgentLike, BaseAgent
 from loopwright.core.api.context import Context
 from loopwright.core.base.generic import Output
+from loopwright.core.definitions.definition import is_thread_neutral
 
 if TYPE_CHECKING:
     from loopwright.core.api.keywords import Keywords, Step
@@ -38,6 +39,9 @@ class SequentialAgent(BaseAgent[Output]):
 
     def _last_step(self) -> Any:
         return self.steps[-1] if type(self) is SequentialAgent else None
+
+    def _is_thread_neutral(self) -> bool:
+        return type(self) is SequentialAgent and not self._needs_event_loop() and is_thread_neutral(self.steps)
 
     def _is_anonymous_sequence(self) -> bool:
         return "name" not in self.model_fields_set

@@ -10,7 +10,7 @@ import anyio
 import pytest
 
 from loopwright.core.loops import notes as loop_samples
-from loopwright.core.runtime import engine
+from loopwright.core.runtime import engine, threads
 from loopwright.store import PostgresStore, SqliteStore
 from loopwright.store.locations import is_url
 
@@ -41,7 +41,11 @@ def run_in_virtual_time(work, *args):
         return _in_no_time(real(*args, **options))
 
     # Notes for reports go by the real clock, which would make the number of records differ from run to run.
-    with mock.patch.object(loop_samples, "_PERIOD", math.inf), mock.patch.object(engine, "in_thread", in_thread):
+    with (
+        mock.patch.object(loop_samples, "_PERIOD", math.inf),
+        mock.patch.object(engine, "in_thread", in_thread),
+        mock.patch.object(threads, "_STREAK", math.inf),  # the clock does not know of waits for a borrowed thread
+    ):
         return anyio.run(work, *args, backend_options={"loop_factory": _VirtualTime})
 
 

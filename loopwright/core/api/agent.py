@@ -295,6 +295,10 @@ class BaseAgent(StaticGeneric[Output, Input], Definition):
     def _is_anonymous_sequence(self) -> bool:
         return False
 
+    def _needs_event_loop(self) -> bool:
+        """Whether it has options besides mappings and `output_key`."""
+        return self._plan.has_controls or self.cache
+
     def _span(self, ctx: Context, input: Any) -> telemetry.SpanSpec | None:
         if ctx._name is None:
             return None

@@ -66,6 +66,8 @@ class Definition(_Model):
     """The name in YAML: by default the class's, in snake case."""
     _family: ClassVar[Any] = None
     _members: ClassVar[dict[str, Any]]
+    _only_computes: ClassVar[bool] = False
+    """Whether its own code never waits, and never touches the event loop."""
 
     def __init_subclass__(cls, *, listed: bool = True, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -122,6 +124,11 @@ class Definition(_Model):
         return not type(self).__module__.startswith("loopwright.") or may_read(
             [getattr(self, field) for field in type(self).model_fields if field not in _INERT], word
         )
+
+    def _is_thread_neutral(self) -> bool:
+        """Whether the engine may work through it in any thread. Users' code may depend on the event loop's."""
+        is_ours = type(self).__module__.startswith("loopwright.")
+        return is_ours and self._only_computes and is_thread_neutral(list(self._values()))
 
 
 def family_of(cls: type[Definition]) -> type[Definition]:
@@ -195,6 +202,12 @@ def may_read(value: Any, word: str) -> bool:
         elif text_reads(item, word) if isinstance(item, str) else callable(item):
             return True
     return False
+
+
+def is_thread_neutral(value: Any) -> bool:
+    """Whether the engine may work through a field's value in any thread. It errs toward no."""
+    items = flattened(value)
+    return all(item._is_thread_neutral() if isinstance(item, Definition) else not callable(item) for item in items)
 
 
 def flattened(value: Any) -> Iterator[Any]:

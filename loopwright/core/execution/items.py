@@ -114,6 +114,8 @@ class Items:
         elif is_table(source):  # left to itself, it gives its columns
             source = Rows(source)
         self.size = len(source) if isinstance(source, Sized) else None
+        self.is_in_memory = type(source) in (list, tuple, range)
+        """Whether reading it runs no code of a user's."""
         self.taken = 0
         self._ctx = ctx
         self._is_async = isinstance(source, AsyncIterable)

@@ -31,4 +31,5 @@ class Plan:
         self.output_reads_input = may_read(agent.output_mapping, "input")
         templates = (agent.input_mapping, agent.output_mapping, agent.output_key)
         others = (agent.timeout, agent.retry, agent.fallback, agent.rate, agent.guards, agent.needs_approval)
-        self.has_options = any(option is not None for option in templates) or any(others)
+        self.has_controls = any(others)
+        self.has_options = self.has_controls or any(option is not None for option in templates)

@@ -289,6 +289,7 @@ class Iterations:
     async def _consult(self, watches: list[GuardEnforcer]) -> None:
         for watch in watches:
             if watch.guard.check(watch):
+                await engine.return_to_event_loop()
                 await watch.between_iterations(self._is_replaying)
 
     async def _iterate_observed(self, body: Plan, keep: Callable[[Any], bool] | None = None) -> None:
@@ -406,6 +407,28 @@ class Iterations:
 
     def _count(self) -> str:
         return f"{self.loop.iteration:,} iteration{'s' * (self.loop.iteration != 1)}"
+
+
+def repeat_in_relay(iterations: Iterations, body: Any) -> Awaitable[None]:
+    """Step to the end of a loop whose parts are thread-neutral: in a relay, unless the run or the items rule it out."""
+
+    async def repeat() -> None:
+        while await iterations.step(body):
+            pass
+
+    state = iterations._state
+    scope, run = state.scope, state.scope.run
+    needs_event_loop = (
+        run.journal is not None
+        or run.wanted
+        or run.telemetry.tracer is not None
+        or scope.watches
+        or any(type(watch.guard) is not MaxIterations for watch in state.counters)
+        or state.options.get("continue_on_error")
+        or state.options.get("prefetch")
+        or (state.items is not None and not state.items.is_in_memory)
+    )
+    return repeat() if needs_event_loop else engine.relay(repeat())
 
 
 def iterate(

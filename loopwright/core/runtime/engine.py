@@ -16,15 +16,15 @@ import anyio
 import anyio.from_thread
 import anyio.lowlevel
 
+from loopwright.core.runtime import threads
 from loopwright.core.runtime.primitives import Runtime
+from loopwright.core.runtime.threads import TIME_SLICE, call_soon_from_any_thread
 
-__all__ = ["CancelScope", "Event", "Lock", "Semaphore"]
+__all__ = ["TIME_SLICE", "CancelScope", "Event", "Lock", "Semaphore", "call_soon_from_any_thread"]
 
 T = TypeVar("T")
 
 LoopClosed = anyio.RunFinishedError
-TIME_SLICE = 0.001
-"""How long work that never waits may hold the event loop."""
 _LOCAL = Runtime()
 runtime: ContextVar[Runtime] = ContextVar("runtime", default=_LOCAL)
 """Set it in the task that starts a run, to choose that run's runtime."""
@@ -82,10 +82,23 @@ def from_any_thread() -> Callable[[Callable[[], T]], T]:
     return lambda call: call() if threading.get_ident() == home else anyio.from_thread.run_sync(call, token=token)
 
 
-def call_soon_from_any_thread() -> Callable[[Callable[[], None]], object]:
-    """A way to schedule a call on the current event loop, from this thread or another, without waiting for it."""
-    loop: Any = anyio.lowlevel.current_token().native_token
-    return loop.call_soon_threadsafe if isinstance(loop, asyncio.AbstractEventLoop) else loop.run_sync_soon
+def relay(work: Awaitable[None]) -> Awaitable[None]:
+    """Await `work`, letting it go on in the thread of a `step_in_thread` for as long as the steps are quick.
+
+    It must be thread-neutral: it reaches the event loop only by `checkpoint`, or after `return_to_event_loop`.
+    """
+    return threads.current.get().relay(work)
+
+
+def step_in_thread(step: Callable[..., T], *args: Any) -> Awaitable[T]:
+    """`in_thread`, for a caller that is thread-neutral."""
+    is_relayed = threads.current.get().relaying_in == threading.get_ident()
+    return threads.Job(step, args) if is_relayed else in_thread(step, *args)
+
+
+def return_to_event_loop() -> Awaitable[None]:
+    """Within a `relay`, go on in the event loop's thread."""
+    return threads.current.get().return_to_event_loop()
 
 
 def is_stray_cancellation(error: BaseException) -> bool:
@@ -119,6 +132,7 @@ async def on_fresh_stack(work: Callable[[], Awaitable[T]]) -> T:
     async def keep(_: int) -> None:
         outcome.append(await work())
 
+    await return_to_event_loop()
     await Branches(keep, 1, None).run()
     return outcome[0]
 

@@ -13,7 +13,8 @@ from typing import Any, TypeVar
 
 import anyio
 import anyio.lowlevel
-import anyio.to_thread
+
+from loopwright.core.runtime import threads
 
 T = TypeVar("T")
 Branch = Callable[[int], Awaitable[None]]
@@ -41,6 +42,7 @@ class Runtime:
         A thread asks for the interpreter's lock only once that has been held for a whole switch interval, and each turn
         of the event loop drops it too briefly to be caught. A busy run would starve threads, such as a span exporter.
         """
+        await threads.current.get().return_to_event_loop()
         if time.perf_counter() > self._threads_due and threading.active_count() > 1:
             time.sleep(0.00002)
             self._threads_due = time.perf_counter() + sys.getswitchinterval()
@@ -48,11 +50,7 @@ class Runtime:
 
     async def in_thread(self, function: Callable[..., T], *args: Any, abandon: bool = True) -> T:
         """Call `function` in a worker thread. A thread cannot be interrupted, so cancelling abandons it or waits."""
-        # Composites bound concurrency themselves; anyio's shared limit of 40 threads would silently undercut theirs.
-        limiter = anyio.CapacityLimiter(1)
-        # In a list, because trio refuses a coroutine as a result, and a decorated async function returns one.
-        boxed = await anyio.to_thread.run_sync(lambda: [function(*args)], abandon_on_cancel=abandon, limiter=limiter)
-        return boxed[0]
+        return await threads.current.get().call(function, args, abandon)
 
     def is_cancellation(self, error: BaseException) -> bool:
         """Whether `error` cancels this task, rather than leaking from some other task that it awaited."""

@@ -8,7 +8,7 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcon
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
-from loopwright.core.runtime import engine
+from loopwright.core.runtime import engine, threads
 
 T = TypeVar("T")
 C = TypeVar("C", bound=AbstractAsyncContextManager[Any])
@@ -59,12 +59,18 @@ _current: ContextVar[Resources | None] = ContextVar("loopwright_resources", defa
 async def own_resources() -> AsyncIterator[Resources]:
     """New resources for the work inside the block, closed when it ends."""
     resources, outer = Resources(), _current.get()
+    own_threads, outer_threads = threads.Threads(), threads.current.get()
     _current.set(resources)
+    threads.current.set(own_threads)
     try:
         yield resources
     finally:
         _current.set(outer)
-        await resources.close()
+        threads.current.set(outer_threads)
+        try:
+            await own_threads.close()
+        finally:
+            await resources.close()
 
 
 def current_resources() -> AbstractAsyncContextManager[Resources]:

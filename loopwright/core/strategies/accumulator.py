@@ -15,6 +15,7 @@ class Accumulator(Definition):
     """Folds a loop's outputs into its result. The running `total` should be storable data, for checkpoints."""
 
     _changes_output: ClassVar[bool] = True
+    _only_computes: ClassVar[bool] = True
 
     def initialize(self) -> Any:
         """The total before any iteration."""

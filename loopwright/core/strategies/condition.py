@@ -128,6 +128,8 @@ else:
 class Conditional(Condition):
     """True when `test` is: an expression, or a function of `loop`, which may be async."""
 
+    _only_computes: ClassVar[bool] = True
+
     test: Computed = Field(kw_only=False)
 
     async def holds(self, memory: Any, loop: Loop) -> bool:
@@ -151,6 +153,7 @@ class _Composite(Condition):
     """Tests its members left to right until one gives `_decisive`, and names the member that decided."""
 
     _decisive: ClassVar[bool]
+    _only_computes: ClassVar[bool] = True
 
     @cached_property
     def _inner(self) -> tuple[Condition, ...]:
