@@ -37,6 +37,13 @@ def store(postgres_url):
         yield store
 
 
+@pytest.fixture
+def patient(monkeypatch):
+    """However busy the machine, a lone run's record is committed in place."""
+    for module in "line", "database":
+        monkeypatch.setattr(f"loopwright.store.postgres.{module}.QUICK", 60)
+
+
 def record(address, data="0"):
     return Record(address, "leaf", "step", 0.1, 1 / 3, data)
 
@@ -218,18 +225,86 @@ async def test_whatever_is_repeated_after_a_lost_acknowledgement_happens_once(ne
         assert (store.runs(), network.lose_reply_to) == ([], None)
 
 
-@pytest.mark.parametrize(("function", "puts"), [(b"loopwright.put", 1), (b"loopwright.apply", 2)])
-async def test_a_commit_that_arrives_after_later_ones_undoes_nothing(network, function, puts):
+@pytest.mark.parametrize("later", ["put", "drop"])
+@pytest.mark.parametrize("late", ["put", "drop and put"])
+async def test_a_commit_that_arrives_after_later_ones_undoes_nothing(network, late, later, patient):
     with PostgresStore(network.url) as store:
         log = await store.create("r", "flow", {}, [])
-        for data in "first", "old", "new":
-            network.delay = function if data == "old" else None
-            for _ in range(puts):
-                log.put(record("a", data))
-            await log.commit()
+        log.put(record("first"))
+        await log.commit()
+        network.delay = b"outdated"
+        if late != "put":
+            log.drop("a")
+        log.put(record("a", "outdated"))
+        await log.commit()
+        log.put(record("b"))
+        await log.commit()
+        log.put(record("a", "new")) if later == "put" else log.drop("a")
+        await log.commit()
         network.deliver.set()
         assert network.delivered.wait(30)
-        assert list(store.records("r")) == [record("a", "new")]
+        assert list(store.records("r")) == [record("first"), record("b"), *[record("a", "new")] * (later == "put")]
+
+
+async def test_a_lone_record_leaves_the_runs_row_alone_until_its_lease_needs_renewing(postgres_url, patient):
+    def row():
+        return run_sql(postgres_url, "SELECT xmin::text, lease > now() + '50 min' FROM loopwright.runs")[0]
+
+    async def commit(address):
+        log.put(record(address))
+        await log.commit()
+
+    with PostgresStore(postgres_url, lease=3600) as store:
+        log = await store.create("r", "flow", {}, [])
+        await commit("a")
+        before, updated = row(), store.info("r").updated
+        await commit("b")
+        assert row() == before
+        assert store.info("r").updated > updated
+        run_sql(postgres_url, "UPDATE loopwright.runs SET lease = now() + '1 min'")
+        await commit("c")
+        assert row()[1]
+        run_sql(postgres_url, "UPDATE loopwright.runs SET owner = 1")
+        with pytest.raises(RunConflict):
+            await commit("late")
+        assert [each.address for each in store.records("r")] == ["a", "b", "c"]
+
+
+async def test_a_lone_record_that_waits_behind_a_claim_is_refused(store, postgres_url, patient):
+    log = await store.create("r", "flow", {}, [])
+    log.put(record("a"))
+    await log.commit()
+    log.put(record("late"))
+    with psycopg.connect(postgres_url) as claimant, ThreadPoolExecutor() as threads:
+        claimant.execute("UPDATE loopwright.runs SET owner = 1")
+        commit = threads.submit(anyio.run, log.commit)
+        wait_until(lambda: run_sql(postgres_url, "SELECT 1 FROM pg_locks WHERE NOT granted"))
+        claimant.commit()
+        assert isinstance(commit.exception(), RunConflict)
+    assert list(store.records("r")) == [record("a")]
+
+
+def test_a_server_that_refuses_new_connections_is_quoted_and_nothing_is_logged(postgres, postgres_url, caplog):
+    name = postgres_url.rpartition("/")[2]
+    with PostgresStore(postgres_url, timeout=0.1) as store:
+
+        def is_quoted():
+            with pytest.raises(StoreError) as raised:
+                store.runs()
+            return "not currently accepting connections" in str(raised.value)
+
+        wait_until(lambda: _answers(store))
+        run_sql(postgres.url(), f"ALTER DATABASE {name} ALLOW_CONNECTIONS false")
+        run_sql(
+            postgres.url(), "SELECT pg_terminate_backend(pid, 30000) FROM pg_stat_activity WHERE datname = %s", name
+        )
+        wait_until(is_quoted)
+    assert caplog.messages == []
+
+
+def _answers(store):
+    with suppress(StoreError):
+        return store.runs() == []
 
 
 @pytest.mark.parametrize("crash", [True, False])

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 from loopwright.core.base.errors import RunConflict
 from loopwright.core.runtime import engine
 from loopwright.store.buffer import Change, Drop, Put, Take, Update
-from loopwright.store.postgres.sql import Sql, Unreachable
+from loopwright.store.postgres.sql import APPLY, Sql, Unreachable
 from loopwright.store.postgres.text import escape
 
 if TYPE_CHECKING:
@@ -21,9 +21,10 @@ if TYPE_CHECKING:
 _STATEMENT_CHARACTERS = 2**23
 """How much data one statement carries, unless one record has more. PostgreSQL's JSON holds 256 MB."""
 
-_APPLY = "SELECT loopwright.apply(%s)"
-_PUT = f"SELECT loopwright.put({', '.join(['%s'] * 13)})"
+_QUICK_CHARACTERS = 2**16
+"""A record with more is not tried in place, where a slow reply would have it sent twice."""
 
+_FIELDS = "\0".join(["%s"] * 12)
 _to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
 
 
@@ -51,7 +52,7 @@ class Committing(Protocol):
 
 def apply(sql: Sql, commits: Sequence[Commit]) -> set[int]:
     """Make the changes, and return the owners that were refused. Doing it twice is harmless."""
-    return {int(owner) for text in _statements(commits) for owner in sql(_APPLY, text)[0][0].split()}
+    return {int(owner) for text in _statements(commits) for owner in sql(APPLY, text)[0][0].split()}
 
 
 def _statements(commits: Sequence[Commit]) -> Iterator[bytes]:
@@ -59,11 +60,12 @@ def _statements(commits: Sequence[Commit]) -> Iterator[bytes]:
     rows: list[Any] = []
     size = 0
     for commit in commits:
-        rows.append(fence := ("run", *commit[:-1]))
-        for change in commit.changes:
+        rows.append(fence := ["run", *commit[:-1]])
+        for index, change in enumerate(commit.changes):
             if size > _STATEMENT_CHARACTERS:
+                fence[3] = commit.changes_made - len(commit.changes) + index  # only those that have come so far
                 yield _to_json(rows).encode()
-                rows, size = [fence], 0
+                rows, size = [fence := ["run", *commit[:-1]]], 0
             rows.append(_row(change))
             size += _size(change)
     yield _to_json(rows).encode()
@@ -73,10 +75,15 @@ def _size(change: Change) -> int:
     return len(change.record.data) + len(change.record.address) + 100 if isinstance(change, Put) else 100
 
 
+def _fields(put: Put) -> tuple[Any, ...]:
+    position, written, (address, kind, agent, at, seconds, data) = put
+    return escape(address), position, written, at, seconds, len(data), escape(kind), escape(agent), escape(data)
+
+
 def _row(change: Change) -> tuple[Any, ...]:
     match change:
-        case Put(position, _, (address, kind, agent, at, seconds, data)):
-            return "put", escape(address), position, at, seconds, len(data), escape(kind), escape(agent), escape(data)
+        case Put():
+            return "put", *_fields(change)
         case Drop(address, beneath):
             return "drop", escape(address), beneath
         case Take(number):
@@ -102,6 +109,17 @@ class Writer(threading.local):
         self._requests: list[_Request] = []
         self._is_busy = False
         self._free: engine.Event | None = None
+
+    def put_if_quick(self, run: int, owner: int, changes_made: int, change: Change) -> bool:
+        """Whether a lone run's one record was committed in place. If not, `commit` must follow, and may repeat it."""
+        if self._requests or len(self._open_logs) > 1 or type(change) is not Put:
+            return False
+        if len(change.record.data) > _QUICK_CHARACTERS:
+            return False
+        # No field holds a NUL, once it is escaped.
+        return self._database.insert_if_quick(
+            (_FIELDS % (run, owner, changes_made, *_fields(change))).encode().split(b"\0")
+        )
 
     async def commit(self, log: Committing, wanted: int) -> None:
         """Return once `wanted` of the log's changes are durable."""
@@ -150,16 +168,7 @@ class Writer(threading.local):
         return errors
 
     async def _send(self, commits: list[Commit]) -> Collection[int]:
-        arguments: Sequence[Any]
-        if len(commits) == len(changes := commits[0].changes) == 1 and type(only := changes[0]) is Put:
-            address, kind, agent, at, seconds, data = only.record
-            statement, arguments = (
-                _PUT,
-                (*commits[0][:-1], address, only.position, at, seconds, len(data), kind, agent, data),
-            )
-        else:
-            statement, arguments = _APPLY, list(itertools.islice(_statements(commits), 2))
-            if len(arguments) > 1:
-                return await self._database.in_thread(self._database.transact, lambda sql: apply(sql, commits))
-        refused = await self._database.call(statement, arguments, is_alone=len(self._open_logs) == 1)
-        return [int(owner) for owner in refused.split()]
+        first, *more = itertools.islice(_statements(commits), 2)
+        if more:
+            return await self._database.in_thread(self._database.transact, lambda sql: apply(sql, commits))
+        return [int(owner) for owner in (await self._database.apply(first)).split()]

@@ -2,26 +2,23 @@
 
 from __future__ import annotations
 
-import functools
 import math
-import select
 import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
-import anyio
 import psycopg
-from psycopg import pq
 from psycopg.conninfo import conninfo_to_dict
-from psycopg_pool import ConnectionPool
 
 from loopwright.core.base.errors import StoreError
 from loopwright.core.runtime import engine
 from loopwright.store.locations import bad_url, without_password
 from loopwright.store.postgres import schema
-from loopwright.store.postgres.sql import Sql, Unreachable
+from loopwright.store.postgres.line import QUICK, Line
+from loopwright.store.postgres.pool import Pool
+from loopwright.store.postgres.sql import APPLY, Sql, Unreachable
 from loopwright.store.postgres.text import escape, unescape
 from loopwright.store.turns import turn
 
@@ -36,14 +33,10 @@ _CURES = {
     "54000": "Write a value this large to a file, and pass its path on.",
 }
 _OTHERWISE = "If another program changed the schema `loopwright`, restore it from a backup."
-_QUICK = 0.002
-"""Seconds for which a reply may be awaited without letting the event loop turn."""
-_POOL_WAIT = 0.5
-"""The pool's own attempts to connect back off for minutes. Cut short, they begin again with each request."""
 
 
 class Database:
-    """One store's connections. They keep no state between transactions, so a pooler may swap them."""
+    """One store's connections. Behind a pooler, they keep no state between transactions."""
 
     def __init__(self, url: str, *, create: bool, connections: int, timeout: float, lease: float) -> None:
         self.url = without_password(url)
@@ -52,8 +45,9 @@ class Database:
         self._size = connections
         self._is_quick = True
         self._timeout = timeout
+        self._lease = lease
         self._settings = _settings(url, timeout)
-        self._pools: list[ConnectionPool] = []
+        self._pools: list[Pool] = []
         """The last is in use. Any others are a parent process's, which this one must neither use nor close."""
         # A process that is frozen or cut off in a transaction must not keep its locks for longer than its runs.
         self._begin = (
@@ -70,18 +64,10 @@ class Database:
 
     def start_afresh(self) -> None:
         """Use new connections from now on, as a forked process must."""
-        pool: ConnectionPool = ConnectionPool(
-            kwargs=self._settings,
-            min_size=0,
-            max_size=self._size,
-            open=False,
-            name="loopwright",
-            reconnect_timeout=_POOL_WAIT,
-        )
-        self._pools.append(pool)
+        self._pools.append(Pool(self._settings, self._size))
         self._is_started = False
-        self._at_hand: list[psycopg.Connection] = []
-        """A connection kept out of the pool for `call`, unless that is using it. Taking one from the pool may block."""
+        self._at_hand: list[Line] = []
+        """A connection kept out of the pool for commits, unless one is using it. Taking one from the pool may block."""
         self._may_keep = threading.Lock()
 
     def close(self) -> None:
@@ -89,7 +75,7 @@ class Database:
         self._is_started = True
         self._pools[-1].close()
         while self._at_hand:
-            self._at_hand.pop().close()
+            self._at_hand.pop().connection.close()
 
     def check_open(self) -> None:
         """Refuse to go on after `close`."""
@@ -100,28 +86,27 @@ class Database:
         """Run a statement that is safe to repeat, as a transaction of its own."""
         return self._retrying(lambda connection: _execute(connection, statement, values), timeout)
 
-    async def call(self, statement: str, arguments: Sequence[Any], *, is_alone: bool) -> str | bytes:
-        """The text that a statement gives, if it is safe to repeat. A thread would double what a commit costs.
+    def insert_if_quick(self, arguments: Sequence[bytes]) -> bool:
+        """Whether `Line.insert_if_quick` succeeded. It is tried only if the server was quick last time."""
+        if not self._is_quick or (line := self._take_at_hand()) is None:
+            return False
+        try:
+            return line.insert_if_quick(arguments)
+        finally:
+            self._put_back(line, is_sound=True)
 
-        If the caller `is_alone` and the server has been quick, it waits in place for a moment, which costs less still.
-        """
-        if (connection := self._take_at_hand()) is not None:
+    async def apply(self, changes: bytes) -> str | bytes:
+        """What `loopwright.apply` gives. It runs on the event loop, unless that fails."""
+        if (line := self._take_at_hand()) is not None:
             result, started = None, time.monotonic()
             try:
-                with suppress(psycopg.Error, OSError):
-                    result = await _exchange(connection.pgconn, statement, arguments, is_alone and self._is_quick)
-                self._is_quick = time.monotonic() - started < _QUICK
+                result = await line.apply(changes)
             finally:
-                if result is None or self._pools[-1].closed:
-                    connection.close()
-                    self._pools[-1].putconn(connection)
-                    self._may_keep.release()
-                else:
-                    self._at_hand.append(connection)
+                self._put_back(line, is_sound=result is not None)
             if result is not None:
-                self.is_away = False
+                self._is_quick, self.is_away = time.monotonic() - started < QUICK, False
                 return result
-        return await self.in_thread(self._call_and_keep, statement, arguments)
+        return await self.in_thread(self._apply_and_keep, changes)
 
     def transact(self, work: Callable[[Sql], T]) -> T:
         """Run `work` in a transaction. It is run again if that fails, also if only the acknowledgement was lost."""
@@ -132,20 +117,32 @@ class Database:
         async with turn(self, self._size):
             return await engine.in_thread(function, *arguments, abandon=False)
 
-    def _take_at_hand(self) -> psycopg.Connection | None:
+    def _take_at_hand(self) -> Line | None:
         try:
             return self._at_hand.pop()
         except IndexError:
             return None
 
-    def _call_and_keep(self, statement: str, arguments: Sequence[Any]) -> str:
-        """The way that waits for the server and explains errors. It leaves a connection at hand for the next call."""
-        [(result,)] = self.query(statement, *arguments)
+    def _put_back(self, line: Line, *, is_sound: bool) -> None:
+        if is_sound and not self._pools[-1].closed:
+            self._at_hand.append(line)
+        else:
+            self._discard(line.connection)
+
+    def _discard(self, kept: Any) -> None:
+        kept.close()
+        self._pools[-1].putconn(kept)
+        self._may_keep.release()
+
+    def _apply_and_keep(self, changes: bytes) -> str:
+        """The way that waits for the server and explains errors. It leaves a connection at hand for the next commit."""
+        [(result,)] = self.query(APPLY, changes)
         if self._may_keep.acquire(blocking=False):
+            connection = None
             try:
-                self._at_hand.append(self._pools[-1].getconn(_POOL_WAIT))
+                self._put_back(Line(connection := self._pools[-1].take(), self._lease), is_sound=True)
             except psycopg.Error:
-                self._may_keep.release()
+                self._may_keep.release() if connection is None else self._discard(connection)
         return str(result)
 
     def _in_transaction(self, connection: psycopg.Connection, work: Callable[[Sql], T]) -> T:
@@ -168,7 +165,7 @@ class Database:
                 pool.open()
                 self._is_started = True
             try:
-                connection = pool.getconn(_POOL_WAIT)
+                connection = pool.take()
                 try:
                     result = use(connection)
                 finally:
@@ -220,42 +217,6 @@ def _execute(connection: psycopg.Connection, statement: str, values: tuple[Any, 
     if cursor.rownumber is None:
         return []
     return [[unescape(value) if type(value) is str else value for value in row] for row in cursor.fetchall()]
-
-
-async def _exchange(
-    connection: pq.abc.PGconn, statement: str, arguments: Sequence[Any], in_place: bool
-) -> bytes | None:
-    """Run a statement on the event loop, and give its one value, or None if it fails.
-
-    psycopg's own async connections work only on asyncio, and only on the event loop that made them.
-    """
-    if type(arguments[0]) is bytes:
-        connection.send_query_params(_numbered(statement), arguments, param_formats=[pq.Format.BINARY])
-    else:
-        texts = [(escape(value) if isinstance(value, str) else repr(value)).encode() for value in arguments]
-        connection.send_query_params(_numbered(statement), texts)
-    while connection.flush():
-        await anyio.wait_writable(connection.socket)
-    with suppress(ValueError):  # `select` cannot watch a socket with a high number
-        if in_place and select.select([connection.socket], [], [], _QUICK)[0]:
-            connection.consume_input()
-    results = []
-    while True:
-        while connection.is_busy():
-            await anyio.wait_readable(connection.socket)
-            connection.consume_input()
-        if (result := connection.get_result()) is None:
-            break
-        results.append(result)
-    # The commit comes after the rows, so its failure would be a second result.
-    is_committed = [result.status for result in results] == [pq.ExecStatus.TUPLES_OK]
-    return results[0].get_value(0, 0) if is_committed else None
-
-
-@functools.cache
-def _numbered(statement: str) -> bytes:
-    """The statement with its placeholders as libpq spells them."""
-    return (statement % tuple(f"${index + 1}" for index in range(statement.count("%s")))).encode()
 
 
 def _escaped(value: Any) -> Any:

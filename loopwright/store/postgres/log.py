@@ -165,7 +165,12 @@ class PostgresLog(BufferedLog):
             await self._database.in_thread(self._database.transact, lambda sql: self._keep(sql, due))
             self._media_held.update(due)
             self._media_due = {key: each for key, each in self._media_due.items() if key not in due}
-        await self._writer.commit(self, self._buffered)
+        if len(self._changes) == 1 and self._writer.put_if_quick(
+            self._number, self._owner, self._buffered, self._changes[0]
+        ):
+            self._mark_committed(1)
+        else:
+            await self._writer.commit(self, self._buffered)
 
     def _keep(self, sql: Sql, wanted: dict[str, Media]) -> None:
         fence = "SELECT 1 FROM loopwright.runs WHERE number = %s AND owner = %s FOR KEY SHARE"
@@ -204,9 +209,10 @@ def new_owner() -> int:
 def add_run(sql: Sql, url: str, run: WholeRun, owner: int, lease: float) -> tuple[int, bool]:
     """Add a run's row and records. Return its number, and False if an earlier attempt by `owner` had added them."""
     for (number,) in sql(
-        "INSERT INTO loopwright.runs (id, name, status, created, updated, details, due, owner, lease, last_mail)"
-        " VALUES (%s, %s, %s, %s, %s, %s, %s, %s, clock_timestamp(), %s) ON CONFLICT DO NOTHING RETURNING number",
-        *(*run[:7], owner, len(run.mail)),
+        "INSERT INTO loopwright.runs (id, name, status, created, updated, details, due, owner, lease, last_mail,"
+        " changes_made) VALUES (%s, %s, %s, %s, %s, %s, %s, %s, clock_timestamp(), %s, %s)"
+        " ON CONFLICT DO NOTHING RETURNING number",
+        *(*run[:7], owner, len(run.mail), -1 - len(run.records)),  # the owner's own count starts after these
     ):
         apply(sql, [Commit(number, owner, 0, run.updated, lease, puts_of(run.records, run.updated))])
         return number, True

@@ -7,46 +7,37 @@ from loopwright.store.postgres.sql import HEAD, Sql
 
 _MIGRATION_LOCK = int.from_bytes(b"Loop")
 
-# The row stays locked until the commit, so no claim can come in between. It takes the fields of a `Commit`.
-_FENCE = """
-    UPDATE loopwright.runs SET
-        changes_made = {2},
-        updated = greatest(updated, {3}),
-        lease = CASE WHEN lease IS NOT NULL THEN clock_timestamp() + make_interval(secs => {4}) END
-    WHERE number = {0} AND owner = {1} AND changes_made <= {2}
-"""
-_FENCE_TYPES = ("bigint", "bigint", "bigint", "float8", "float8")
-# It takes the run's number, and then the record's address, position, times, size, kind, agent and data.
+# Its arguments are what `commits._fields` gives. The guard keeps a late attempt from undoing a newer record.
 _INSERT = f"""
-    INSERT INTO loopwright.records VALUES (
-        {{0}}, {{2}}, {{3}}, {{4}}, {{5}}, left({{1}}, {HEAD}),
-        CASE WHEN length({{1}}) > {HEAD} THEN sha256(convert_to({{1}}, 'UTF8')) ELSE '' END, {{1}}, {{6}}, {{7}}, {{8}}
-    ) ON CONFLICT (run, head, digest) DO UPDATE SET
-        position = excluded.position, at = excluded.at, seconds = excluded.seconds, size = excluded.size,
-        kind = excluded.kind, agent = excluded.agent, data = excluded.data
+    INSERT INTO loopwright.records SELECT
+        {{run}}, {{1}}, {{2}}, {{3}}, {{4}}, {{5}}, left({{0}}, {HEAD}),
+        CASE WHEN length({{0}}) > {HEAD} THEN sha256(convert_to({{0}}, 'UTF8')) ELSE '' END, {{0}}, {{6}}, {{7}}, {{8}}
+    {{source}} ON CONFLICT (run, head, digest) DO UPDATE SET
+        position = excluded.position, written = excluded.written, at = excluded.at, seconds = excluded.seconds,
+        size = excluded.size, kind = excluded.kind, agent = excluded.agent, data = excluded.data
+    WHERE records.position < excluded.position
 """
-_RECORD_TYPES = ("text", "bigint", "float8", "float8", "integer", "text", "text", "text")
+_RECORD_TYPES = ("text", "bigint", "float8", "float8", "float8", "integer", "text", "text", "text")
 
 
-def _from_json(types: tuple[str, ...]) -> list[str]:
-    return [f"(c ->> {index})::{kind}" for index, kind in enumerate(types, 1)]
+def prepare_insert(lease: float) -> str:
+    """What gives a connection `put`, the commit of one record with no other write. It takes a fence, and the record.
+
+    It adds no row if `apply` has more to do: to refuse, or to renew a lease that the lock here kept from being renewed.
+    """
+    fence = f"""
+        FROM loopwright.runs WHERE number = $1 AND owner = $2 AND changes_made < $3
+            AND lease > now() + make_interval(secs => {lease * 0.7!r}) FOR SHARE
+    """
+    record = [f"${index}::{kind}" for index, kind in enumerate(_RECORD_TYPES, 4)]
+    return f"SET enable_seqscan = off; PREPARE put AS {_INSERT.format(*record, run='number', source=fence)}"
 
 
-# Functions, so that a commit is one round trip, and its plans are kept without prepared statements, which poolers
+_FROM_JSON = [f"(c ->> {index})::{kind}" for index, kind in enumerate(_RECORD_TYPES, 1)]
+# A function, so that a commit is one statement, and its plans are kept without prepared statements, which poolers
 # lose. Those plans may be made while the tables are empty, and must still use the indexes once they are not.
-# `put` is `apply` for the usual commit, of one record, without the third of the server's time that JSON takes.
-_PUT = f"""
-    CREATE FUNCTION loopwright.put({", ".join(_FENCE_TYPES + _RECORD_TYPES)}) RETURNS text LANGUAGE plpgsql
-    SET enable_seqscan = off AS $$
-    BEGIN
-        {_FENCE.format(*(f"${index}" for index in range(1, 6)))};
-        IF NOT FOUND THEN
-            RETURN $2;
-        END IF;
-        {_INSERT.format("$1", *(f"${index}" for index in range(6, 14)))};
-        RETURN '';
-    END $$
-"""
+# A run's row stays locked until the commit, so no claim can come in between. Changes that were made already are
+# skipped, but still with a write, so that the answer waits for any synchronous replica.
 _APPLY = f"""
     CREATE FUNCTION loopwright.apply(given bytea) RETURNS text LANGUAGE plpgsql SET enable_seqscan = off AS $$
     DECLARE
@@ -61,14 +52,21 @@ _APPLY = f"""
             c := changes -> i;
             IF c ->> 0 = 'run' THEN
                 term := c ->> 5;
-                {_FENCE.format(*_from_json(_FENCE_TYPES))} RETURNING number INTO this;
-                IF this IS NULL THEN
+                UPDATE loopwright.runs SET
+                    changes_made = (c ->> 3)::bigint,
+                    updated = greatest(updated, (c ->> 4)::float8),
+                    lease = CASE WHEN lease IS NOT NULL THEN clock_timestamp() + make_interval(secs => term) END
+                WHERE number = (c ->> 1)::bigint AND owner = (c ->> 2)::bigint AND changes_made < (c ->> 3)::bigint
+                RETURNING number INTO this;
+                CONTINUE WHEN FOUND;
+                UPDATE loopwright.runs SET owner = owner WHERE number = (c ->> 1)::bigint AND owner = (c ->> 2)::bigint;
+                IF NOT FOUND THEN
                     refused := refused || ' ' || (c ->> 2);
                 END IF;
             ELSIF this IS NULL THEN
                 CONTINUE;
             ELSIF c ->> 0 = 'put' THEN
-                {_INSERT.format("this", *_from_json(_RECORD_TYPES))};
+                {_INSERT.format(*_FROM_JSON, run="this", source="")};
             ELSIF c ->> 0 = 'drop' THEN
                 place := c ->> 1;
                 DELETE FROM loopwright.records WHERE run = this AND head = left(place, {HEAD}) AND address = place;
@@ -119,6 +117,7 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         """CREATE TABLE loopwright.records (
             run bigint NOT NULL,
             position bigint NOT NULL,
+            written float8 NOT NULL,
             at float8 NOT NULL,
             seconds float8 NOT NULL,
             size integer NOT NULL,
@@ -162,7 +161,6 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             PRIMARY KEY (holder, media)
         )""",
         "CREATE INDEX held ON loopwright.holders (media)",
-        _PUT,
         _APPLY,
     ),
 )

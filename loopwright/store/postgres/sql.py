@@ -12,7 +12,14 @@ from loopwright.store import refusals
 HEAD = 500
 """How many characters of an address are indexed. An entry of an index holds at most 2,700 bytes."""
 IS_OWNED = "coalesce(lease > clock_timestamp(), false)"
-SELECT_RUNS = f"SELECT number, owner, {IS_OWNED}, id, name, status, created, updated, details, due FROM loopwright.runs"
+UPDATED = """greatest(updated, (
+    SELECT written FROM loopwright.records WHERE run = runs.number ORDER BY position DESC LIMIT 1
+))"""
+"""It counts the last record, so that a commit need not write the run's row."""
+SELECT_RUNS = f"""
+    SELECT number, owner, {IS_OWNED}, id, name, status, created, {UPDATED} AS updated, details, due FROM loopwright.runs
+"""
+APPLY = "SELECT loopwright.apply(%s)"
 RECORD = "address, kind, agent, at, seconds, data"
 
 

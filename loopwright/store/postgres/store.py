@@ -23,6 +23,7 @@ from loopwright.store.postgres.log import PostgresLog, add_run, new_owner
 from loopwright.store.postgres.sql import (
     IS_OWNED,
     SELECT_RUNS,
+    UPDATED,
     Run,
     Sql,
     find_run,
@@ -87,21 +88,20 @@ class PostgresStore(BaseStore):
         return f"PostgresStore({self.url!r})"
 
     def info(self, run_id: str) -> RunInfo:
-        return self._find(run_id).describe()
+        return find_run(self._database.query, self.url, run_id).describe()
 
     def _listed(self, *, sessions: bool) -> list[RunInfo]:
         listed = f"{SELECT_RUNS} WHERE (status = %s) = %s ORDER BY number DESC"
         return [Run(*row).describe() for row in self._database.query(listed, SESSION, sessions)]
 
     def records(self, run_id: str) -> Iterator[Record]:
-        return iter(select_records(self._database.query, self._find(run_id).number, "ORDER BY position"))
+        return iter(select_records(self._database.query, self._number_of(run_id), "ORDER BY position"))
 
     def questions(self, run_id: str) -> list[Record]:
-        return questions_of(self._database.query, self._find(run_id).number)
+        return questions_of(self._database.query, self._number_of(run_id))
 
     def record(self, run_id: str, address: str) -> Record | None:
-        number, _ = find_status(self._database.query, self.url, run_id)
-        return record_at(self._database.query, number, address)
+        return record_at(self._database.query, self._number_of(run_id), address)
 
     def post(self, run_id: str, kind: str, name: str, data: str, key: str | None = None) -> bool:
         receipt, arrivals = _receipt(kind, key), []
@@ -143,7 +143,7 @@ class PostgresStore(BaseStore):
         return self._database.transact(request)
 
     def delete(self, run_id: str) -> None:
-        number = self._find(run_id).number
+        number = self._number_of(run_id)
 
         def remove(sql: Sql) -> None:
             for row in sql(f"{SELECT_RUNS} WHERE number = %s FOR UPDATE", number):
@@ -192,8 +192,8 @@ class PostgresStore(BaseStore):
 
         await self._database.in_thread(self._database.transact, put)
 
-    def _find(self, run_id: str) -> Run:
-        return find_run(self._database.query, self.url, run_id)
+    def _number_of(self, run_id: str) -> int:
+        return find_status(self._database.query, self.url, run_id)[0]
 
     def _log_of(self, run_id: str) -> PostgresLog:
         return PostgresLog(self._database, self._writer, self._leases, self._references, run_id, self._logs.discard)
@@ -202,7 +202,7 @@ class PostgresStore(BaseStore):
         return [Run(*row).describe() for row in self._database.query(_DUE, [*names], now, [*names])]
 
     def _delete_old(self, older_than: float, statuses: set[str]) -> list[str]:
-        old = f"SELECT number, id FROM loopwright.runs WHERE status = ANY(%s) AND updated <= %s AND NOT {IS_OWNED}"
+        old = f"SELECT number, id FROM loopwright.runs WHERE status = ANY(%s) AND {UPDATED} <= %s AND NOT {IS_OWNED}"
         cutoff = time.time() - older_than
         deleted: dict[int, str] = {}
 
