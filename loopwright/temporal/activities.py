@@ -22,6 +22,7 @@ from loopwright.core.api.context_parameter import is_context
 from loopwright.core.base.errors import LoopwrightError, UnstorableValue
 from loopwright.core.base.interrupts import Fatal
 from loopwright.core.base.model import ModelLike
+from loopwright.core.base.stand_ins import describe_error, rebuild_error
 from loopwright.core.definitions.callee import Callee
 from loopwright.core.definitions.fields import maybe_await
 from loopwright.core.execution import detached, leaves, tool_calls
@@ -39,7 +40,7 @@ from loopwright.llm.tools import CallSite, Tool
 from loopwright.models.call import ModelLeaf
 from loopwright.temporal import tracing
 from loopwright.temporal.catalog import Catalog, different_definition
-from loopwright.temporal.payloads import Values, describe_error, pack, rebuild_error, unpack, within
+from loopwright.temporal.payloads import Values, pack, unpack, within
 from loopwright.workflows.function import FunctionAgent, context_parameter_of
 
 _FIRST_HEARTBEAT = 0.5

@@ -15,6 +15,7 @@ from loopwright.core.api.agent import BaseAgent, source_of
 from loopwright.core.base.added_fields import unused_fields
 from loopwright.core.base.errors import UnstorableValue, UsageError, WorkflowChanged
 from loopwright.core.base.model import Model, is_pydantic_ai_model
+from loopwright.core.definitions.added_members import is_added_option
 from loopwright.core.definitions.definition import Definition
 from loopwright.core.definitions.fields import is_async
 from loopwright.core.execution import detached
@@ -30,6 +31,7 @@ from loopwright.llm.toolset import Toolset
 from loopwright.models.call import Ask, ModelLeaf, model_call
 from loopwright.temporal.payloads import Values
 from loopwright.tools.base import BuiltInToolset
+from loopwright.workflows.function import FunctionAgent
 
 _OWN_MODULES = ("dispatch", "hooks", "memory", "toolbox", "turn_taking")
 """The modules of `loopwright.llm` whose functions travel by name. A message can name no other code."""
@@ -107,6 +109,8 @@ class Catalog:
         kind = type(part)
         code = part.type if kind.__module__.startswith("loopwright.") else _source(kind)
         unused = [name for base in kind.__mro__ for name in unused_fields(part, base)]
+        if isinstance(part, FunctionAgent) and is_added_option(part, "process"):
+            unused.append("process")  # it changes where the step runs, and nothing that a history holds
         content = (
             code,
             [(name, self._enter(getattr(part, name), path)) for name in kind.model_fields if name not in unused],

@@ -33,6 +33,7 @@ from loopwright.core.base.errors import (
 )
 from loopwright.core.base.events import Event
 from loopwright.core.base.results import Result
+from loopwright.core.base.stand_ins import rebuild_error
 from loopwright.core.execution.run import logger
 from loopwright.core.journal import question_ids
 from loopwright.core.journal.memory_log import MemoryLog
@@ -40,7 +41,7 @@ from loopwright.core.journal.store import Store
 from loopwright.core.values.copying import MISSING
 from loopwright.temporal import runs, tracing
 from loopwright.temporal.catalog import Catalog
-from loopwright.temporal.payloads import Values, limit_of, pack, rebuild_error, unpack, within
+from loopwright.temporal.payloads import Values, limit_of, pack, unpack, within
 from loopwright.temporal.store import MemoryStore
 from loopwright.temporal.worker import workflow_type
 

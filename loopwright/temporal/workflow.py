@@ -24,6 +24,7 @@ from loopwright.core.base import events
 from loopwright.core.base.errors import InvalidAnswer, LoopwrightError, RunFailed, WorkflowChanged, hint
 from loopwright.core.base.interrupts import Paused
 from loopwright.core.base.results import Result, moment_text
+from loopwright.core.base.stand_ins import describe_error
 from loopwright.core.execution.questions import LiveQuestion, summarize_question
 from loopwright.core.journal import question_ids
 from loopwright.core.journal.addresses import path_of
@@ -33,7 +34,7 @@ from loopwright.core.runtime import engine
 from loopwright.temporal import tracing
 from loopwright.temporal.activities import HostedAgent
 from loopwright.temporal.executor import HANDOVER, DispatchingRun
-from loopwright.temporal.payloads import PayloadTooLarge, describe_error, pack, unpack, within
+from loopwright.temporal.payloads import PayloadTooLarge, pack, unpack, within
 from loopwright.temporal.runs import ASLEEP, WOKEN
 from loopwright.temporal.runtime import CancelScope, Event, WorkflowRuntime
 from loopwright.temporal.store import MailLog, MemoryStore

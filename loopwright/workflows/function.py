@@ -43,6 +43,7 @@ class FunctionAgent(BaseAgent[Output, Input]):
     """Calls `call(input)` or `call(input, ctx)`. A sync function runs in a thread, unless `inline`.
 
     `spends` is the most that one call reports with `ctx.add_usage`. A budget reserves it before the call.
+    With `process`, the call is made in a worker process, which a timeout or a cancel ends.
     """
 
     leaf: ClassVar[bool] = True
@@ -50,6 +51,7 @@ class FunctionAgent(BaseAgent[Output, Input]):
     call: Function = Field(kw_only=False)
     inline: bool = False
     spends: Spends = None
+    process: bool = False
 
     if TYPE_CHECKING:
 
@@ -73,6 +75,8 @@ class FunctionAgent(BaseAgent[Output, Input]):
         super().model_post_init(context)
         if inspect.isasyncgenfunction(self.call) or inspect.isgeneratorfunction(self.call):
             raise ValueError(f"{self.name} is a generator, so its body would not run: return a value, or use `over=`")
+        if self.inline and added_option(self, "process"):
+            raise ValueError(f"{self.name} cannot run both on the event loop and in a process: drop `inline`")
         step = _with_both(self.call, self.name)
         self.__dict__["_step"] = _running_generators(step) if _wraps_generator(self.call) else step
         self.__dict__["_definition"] = CodeDigest(self.call) if self.cache else None
@@ -88,6 +92,10 @@ class FunctionAgent(BaseAgent[Output, Input]):
 
         threaded = functools.partial(_call_in_thread, step)
         awaitable = step if is_async(self.call) else inline if self.inline else threaded
+        if added_option(self, "process"):
+            from loopwright.core.processes.step import in_process
+
+            awaitable = functools.partial(in_process, step)
 
         async def charged(input: Any, ctx: Context) -> Any:
             """If it is cancelled before it reports, it is taken to have cost what it declares: its call has begun."""

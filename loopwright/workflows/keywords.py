@@ -57,6 +57,7 @@ class AnyKeywords(Keywords[Approval, Any], OutputKeywords): ...
 class FunctionKeywords(Keywords[LongApproval, InputMapping], total=False):
     inline: bool
     spends: Spends
+    process: bool
 
 
 class AnyFunctionKeywords(FunctionKeywords[Approval, Any], OutputKeywords): ...

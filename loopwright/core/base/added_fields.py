@@ -13,7 +13,7 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
     "ModelRequest": {"thinking": None},
     "ModelResponse": {"model": None, "id": None, "cost": None},
     "Usage": {"by_model": {}},
-    "FunctionAgent": {"spends": None},
+    "FunctionAgent": {"spends": None, "process": False},
     "LoopAgent": {"accelerate": False},
     "LlmAgent": {"thinking": None, "handoffs": (), "max_handoffs": 10},
     "LlmJudge": {"thinking": None},

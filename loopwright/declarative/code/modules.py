@@ -3,18 +3,24 @@
 from __future__ import annotations
 
 import builtins
+import collections
 import importlib.util
 import sys
 import threading
+import uuid
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from loopwright.core.base import private_modules
+
 PACKAGE = "loopwright_workflow"
 """Every folder's files go by this package name, so stored classes are found again wherever the folder is."""
 
 _importing = threading.RLock()
+_unpickled: collections.deque[FolderModules] = collections.deque(maxlen=32)
+"""Keeps a worker process from running a folder's files again for each call."""
 
 
 class FolderModules:
@@ -24,10 +30,25 @@ class FolderModules:
     and two folders may use the same file names. They are compiled from source, as a bytecode cache can miss an edit.
     """
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, key: str | None = None) -> None:
         self.folder = folder
         self.loaded: dict[str, ModuleType] = {}
         self._builtins = {**vars(builtins), "__import__": self._import}
+        self._key = key or uuid.uuid4().hex
+        self._sources: dict[Path, bytes] = {}
+        private_modules.in_use[self._key] = self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """With the sources, so that a worker process runs what was loaded even if a file has been edited since."""
+        return _same_load, (self.folder, self._key, dict(self._sources))
+
+    def named(self, name: str, file: str | None) -> ModuleType:
+        """The module with this `__name__` and `__file__`."""
+        return self.module(name.split(".")[1:], Path(file) if file else None)
+
+    def remember(self, sources: Mapping[Path, bytes]) -> None:
+        """Use these in place of what the files now hold."""
+        self._sources = {**sources, **self._sources}
 
     def module(self, parts: Sequence[str], file: Path | None = None) -> ModuleType:
         """The module at `parts` beneath the folder, run on first use."""
@@ -58,12 +79,14 @@ class FolderModules:
             module.__path__ = [str(home)]
         self.loaded[name] = module
         sys.modules.update(self.loaded)  # dataclasses, pydantic and pickle look a class's module up there
-        if path.is_file():
+        if path in self._sources or path.is_file():
             module.__file__ = str(path)
             try:
-                exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
+                source = self._sources[path] = self._sources.get(path) or path.read_bytes()
+                exec(compile(source, path, "exec", dont_inherit=True), vars(module))
             except BaseException:
                 del self.loaded[name]
+                self._sources.pop(path, None)
                 sys.modules.pop(name, None)
                 raise
 
@@ -103,6 +126,14 @@ class FolderModules:
             if path and str(path) != importer and (path.is_file() or not _is_installed(name)):
                 return list(base)
         return None
+
+
+def _same_load(folder: Path, key: str, sources: Mapping[Path, bytes]) -> FolderModules:
+    modules = private_modules.in_use.get(key)
+    if not isinstance(modules, FolderModules):
+        _unpickled.append(modules := FolderModules(folder, key))
+    modules.remember(sources)
+    return modules
 
 
 def _is_elsewhere(name: str, folder: Path) -> bool:

@@ -1,0 +1,1 @@
+"""Running a function step in a worker process, for `FunctionAgent(process=True)`."""
