@@ -116,7 +116,7 @@ def check(
     for name, place in builder.files.unused():
         place.document.warn(place.key, f"nothing has `use: {name}`, so this definition is not checked")
     source = Source(str(file), document.top.value.get("input"), state, model, references.modules.loaded, override_model)
-    source = source._replace(open_output=RowFile)
+    source = source._replace(open_output=RowFile, files=tuple(map(str, references.named)))
     return Checked(with_source(agent, source), [warning for each in documents for warning in each.warnings()])
 
 

@@ -96,7 +96,7 @@ class Dispatcher:
         text = _cut(labelled(content), self._agent.max_result_chars)
         self._observed[index] = Observation(site.call, outcome, text, self._loop.elapsed - started, media_in(content))
         if not self._quiet:
-            await announce(ctx, "done" if outcome == "done" else "failed", text)
+            await announce(ctx, "done" if outcome == "done" else "failed", text, denied=outcome == "denied")
 
     async def _attempt(self, site: CallSite, ctx: Context) -> tuple[Outcome, str | Content]:
         agent, name = self._agent, site.call.name

@@ -22,10 +22,11 @@ from loopwright.debugger import page
 from loopwright.server.gate import Gate
 from loopwright.server.protocols.host import Host
 from loopwright.server.routes import artifact_routes, run_routes
-from loopwright.server.runs import Runs, Workflows
+from loopwright.server.runs import Runs
 from loopwright.server.sessions import session_routes
 from loopwright.server.shapes import Refusal, as_json
 from loopwright.server.waker import Waker
+from loopwright.server.workflows import Load, Workflows
 from loopwright.store import BaseStore
 from loopwright.store.sessions import SessionKeeping
 from loopwright.tools.artifact_store import ArtifactConflict, ArtifactStore, UnknownArtifact
@@ -46,16 +47,18 @@ def create_app(
     mcp: bool = False,
     model_answers: Collection[str] = (),
     ag_ui: bool = False,
+    max_upload_bytes: int = 30_000_000,
+    reload: Load | None = None,
 ) -> FastAPI:
     """An app that runs `workflows` for whoever has `token`. It answers to the loopback names, and to `hosts`.
 
     `mcp` adds the route `/mcp`, whose callers may answer only the kinds of question in `model_answers`. `ag_ui` adds
-    `/ag-ui/WORKFLOW`.
+    `/ag-ui/WORKFLOW`. `reload`, such as `load`, lets a client have a workflow's changed files read again.
     """
     if not re.fullmatch(r"[!-~]{16,}", token):
         raise UsageError("the token must be at least 16 printable ASCII characters, with no spaces")
     runs, charts = Runs(), page.chart_library()
-    host = Host(Workflows(workflows), runs, store, {"model": model, "deps": deps})
+    host = Host(Workflows(workflows, reload), runs, store, {"model": model, "deps": deps})
     waker = Waker(host.workflows, runs, store, model, deps)
     mcp_sessions = None
 
@@ -67,11 +70,11 @@ def create_app(
     # FastAPI's own documentation pages load their scripts from a CDN.
     app = FastAPI(title="Loopwright", lifespan=lifespan, docs_url=None, redoc_url=None)
     app.state.runs, app.state.waker = runs, waker
-    app.add_middleware(Gate, token=token, hosts=hosts, max_bytes=max_request_bytes)
+    app.add_middleware(Gate, token=token, hosts=hosts, max_bytes=max_request_bytes, max_upload_bytes=max_upload_bytes)
     app.add_exception_handler(LoopwrightError, _explain)
     app.add_exception_handler(RequestValidationError, _explain_fields)
     documented: dict[str, Any] = {
-        "dependencies": [Depends(HTTPBearer(auto_error=False))],  # the gate does the checking
+        "dependencies": [Depends(HTTPBearer(auto_error=False)), Depends(_refuse_unused)],  # the gate does the checking
         "responses": {"4XX": {"model": Refusal}},
     }
     routes = run_routes(host.workflows, runs, waker, store, model, deps)
@@ -95,6 +98,16 @@ def create_app(
     app.mount("/static/shared", StaticFiles(directory=page.STATIC))
     app.mount("/static", StaticFiles(directory=_STATIC))
     return app
+
+
+async def _refuse_unused(request: Request) -> None:
+    """FastAPI would pass over a query parameter or a body that the route does not take."""
+    route = request.scope["route"]
+    known = [parameter.alias for parameter in route.dependant.query_params]
+    if unknown := sorted(request.query_params.keys() - set(known)):
+        raise UsageError(f"this route has no query parameter {unknown[0]!r}. It takes {', '.join(known) or 'none'}")
+    if not route.dependant.body_params and b"".join((await request.body()).split()) not in (b"", b"{}", b"null"):
+        raise UsageError("this route takes no body: send none")
 
 
 async def _explain(request: Request, error: Exception) -> Response:

@@ -26,11 +26,11 @@ _HEADERS = [
 class Gate:
     """Checks the Host, the Origin, the token and the size. Only the page's own files, which hold no data, are open."""
 
-    def __init__(self, app: ASGIApp, token: str, hosts: Collection[str], max_bytes: int) -> None:
+    def __init__(self, app: ASGIApp, token: str, hosts: Collection[str], max_bytes: int, max_upload_bytes: int) -> None:
         self._app = app
         self._authorization = f"Bearer {token}".encode()
         self._hosts = {host.lower().strip("[]") for host in (*LOOPBACK, *hosts)}
-        self._max_bytes = max_bytes
+        self._max_bytes, self._max_upload_bytes = max_bytes, max_upload_bytes
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -42,13 +42,15 @@ class Gate:
             await send(message)
 
         refusal, body, more = self._refusal(scope), bytearray(), True
+        is_upload = (scope["method"], scope["path"]) == ("POST", "/api/runs/from-file")
+        most = self._max_upload_bytes if is_upload else self._max_bytes
         while more and refusal is None:
             if (message := await receive())["type"] == "http.disconnect":
                 return
             body += message.get("body", b"")
             more = message.get("more_body", False)
-            if len(body) > self._max_bytes:
-                refusal = 413, f"The request is over {self._max_bytes:,} bytes. Send less."
+            if len(body) > most:
+                refusal = 413, f"The request is over {most:,} bytes. Send less."
         if refusal is not None:
             status, detail = refusal
             challenge = {"www-authenticate": "Bearer"} if status == 401 else None

@@ -1,5 +1,6 @@
 """The API's routes, for workflows, runs and artifacts."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Annotated, Any
 from urllib.parse import quote
@@ -19,10 +20,27 @@ from loopwright.core.runtime import engine
 from loopwright.core.values.conversion import preview
 from loopwright.debugger.summary import overview, question_facts, summarize
 from loopwright.llm import LlmAgent
-from loopwright.server.runs import Runs, Workflows, require_accepted
-from loopwright.server.shapes import Answer, Edit, Fork, NewRun, Question, Run, Signal, Workflow, as_json
+from loopwright.server.advice import advise
+from loopwright.server.inputs import given_to, read_upload
+from loopwright.server.runs import Runs, require_accepted
+from loopwright.server.shapes import (
+    Answer,
+    Edit,
+    Fork,
+    Given,
+    NewRun,
+    NewRunFromFile,
+    Question,
+    Resume,
+    Run,
+    Signal,
+    Workflow,
+    as_json,
+)
 from loopwright.server.waker import Waker
+from loopwright.server.workflows import Workflows
 from loopwright.store.inbox import Mailing
+from loopwright.store.search import RunQuery, find_runs
 from loopwright.tools.artifact_store import Artifact, ArtifactInfo, ArtifactStore
 
 
@@ -41,21 +59,45 @@ def run_routes(
     services: dict[str, Any] = {"store": store, "model": model, "deps": deps}
 
     async def begin(method: Any, *arguments: Any, **options: Any) -> str:
-        return (await runs.begin(partial(method, *arguments, wait=True, **services, **options))).run_id
+        return (await runs.begin(partial(method, *arguments, wait=True, **services | options))).run_id
+
+    async def at_rest(run_id: str) -> RunInfo:
+        await runs.released(run_id)
+        return await engine.in_thread(store.info, run_id)
 
     async def agent_of(run_id: str) -> BaseAgent:
-        await runs.released(run_id)
-        return workflows.of(await engine.in_thread(store.info, run_id))
+        return workflows.of(await at_rest(run_id))
 
     def describe(info: RunInfo) -> dict[str, Any]:
-        live = runs.facts(info.run_id) if info.status == "running" else waker.facts(info)
-        return {**overview(info), "workflow": workflows.name_of(info), "session": info.details.get("session"), **live}
+        details, name = info.details, workflows.name_of(info)
+        own_model = details.get("override_model") or details.get("model")
+        return {
+            **overview(info),
+            "workflow": name,
+            "session": details.get("session"),
+            "model": ", ".join(own_model) if isinstance(own_model, list) else own_model,
+            "passed_over": details.get("errors", 0),
+            "advice": advise(workflows, info),
+            **(runs.facts(info.run_id) if info.status == "running" else waker.facts(info)),
+        }
+
+    def describe_workflow(name: str) -> dict[str, Any]:
+        source = source_of(agent := workflows.named(name))
+        return {
+            "name": name,
+            "description": agent.description,
+            "chat": can_chat(agent),
+            "sessions": isinstance(store, Sessions) and takes_session(agent),
+            "input": None if source.input is None else preview(source.input),
+            "changed": workflows.changed(name),
+            "reloads": workflows.load is not None and source.file is not None,
+        }
 
     async def reply(run_id: str, status: int = 200) -> Response:
-        return as_json(await describe_with_questions(run_id), status)
+        return as_json(await describe_with_questions(await engine.in_thread(store.info, run_id)), status)
 
-    async def describe_with_questions(run_id: str) -> dict[str, Any]:
-        run = describe(info := await engine.in_thread(store.info, run_id))
+    async def describe_with_questions(info: RunInfo) -> dict[str, Any]:
+        run, run_id = describe(info), info.run_id
         is_unlisted = info.status in ("running", "crashed") or "pending" not in info.details
         if isinstance(store, Mailing) and is_unlisted and not runs.facts(run_id):
             pending = await engine.in_thread(store.pending, run_id)
@@ -83,23 +125,30 @@ def run_routes(
     @router.get("/workflows", response_model=list[Workflow])
     async def list_workflows() -> Response:
         """The workflows that this server runs."""
-        return as_json(
-            [
-                {
-                    "name": name,
-                    "description": agent.description,
-                    "chat": can_chat(agent),
-                    "sessions": isinstance(store, Sessions) and takes_session(agent),
-                    "input": None if (input := source_of(agent).input) is None else preview(input),
-                }
-                for name, agent in workflows.by_name.items()
-            ]
-        )
+        return as_json([describe_workflow(name) for name in workflows.by_name])
+
+    @router.post("/workflows/{name:path}/reload", response_model=Workflow)
+    async def reload_workflow(name: str) -> Response:
+        """Load a workflow's files again, if they have changed. Runs that are running keep the old code."""
+        await engine.in_thread(workflows.reload, name)
+        return as_json(describe_workflow(name))
 
     @router.get("/runs", response_model=list[Run])
-    async def list_runs(limit: Annotated[int, Query(ge=1)] = 200, offset: Annotated[int, Query(ge=0)] = 0) -> Response:
-        """The store's runs, newest first, whichever process started them."""
-        return as_json([describe(info) for info in (await engine.in_thread(store.runs))[offset : offset + limit]])
+    async def list_runs(
+        limit: Annotated[int, Query(ge=1)] = 200,
+        offset: Annotated[int, Query(ge=0)] = 0,
+        search: str = "",
+        status: Annotated[list[str] | None, Query()] = None,
+        name: str | None = None,
+        waiting: bool = False,
+    ) -> Response:
+        """The store's runs, newest first, whichever process started them. `waiting` keeps those with questions."""
+        query = RunQuery(search, tuple(status or ()), name, waiting, limit, offset)
+        if waiting and not isinstance(store, Mailing):  # only this server knows what its live runs ask
+            every = await engine.in_thread(find_runs, store, replace(query, waiting=False, limit=None, offset=0))
+            return as_json([run for run in map(describe, every) if run["pending"]][offset:][:limit])
+        found = await engine.in_thread(find_runs, store, query)
+        return as_json([await describe_with_questions(info) if waiting else describe(info) for info in found])
 
     @router.post("/runs", status_code=201, response_model=Run)
     async def start_run(body: NewRun) -> Response:
@@ -112,6 +161,21 @@ def run_routes(
             messages, state = await continued(agent, body.after, body)
             given = [messages]
         return await reply(await begin(agent.stream, *given, state=state, session=body.session), 201)
+
+    @router.post("/runs/from-file", status_code=201, response_model=Run)
+    async def start_run_from_file(body: NewRunFromFile) -> Response:
+        """Start a run on a data file, an image or a PDF. The reply's `advice` holds any warnings about the file."""
+        agent = workflows.named(body.workflow)
+        input, warnings = await engine.in_thread(read_upload, body.file)
+        run = describe(
+            await engine.in_thread(store.info, await begin(agent.stream, input, state=body.state, session=body.session))
+        )
+        return as_json(run | {"advice": "\n".join(warnings) or None}, 201)
+
+    @router.get("/runs/{run_id:path}/input", response_model=Given)
+    async def read_input(run_id: str) -> Response:
+        """The input and the state that a run began with."""
+        return as_json(await engine.in_thread(given_to, store, run_id))
 
     @router.get("/runs/{run_id:path}/events", response_class=StreamingResponse)
     async def follow_run(run_id: str, last_event_id: Annotated[int, Header()] = 0) -> Response:
@@ -129,7 +193,7 @@ def run_routes(
     @router.get("/runs/{run_id:path}/pending", response_model=list[Question])
     async def list_questions(run_id: str) -> Response:
         """The questions that a run waits on, whichever process has it."""
-        return as_json((await describe_with_questions(run_id))["pending"])
+        return as_json((await describe_with_questions(await engine.in_thread(store.info, run_id)))["pending"])
 
     @router.post("/runs/{run_id:path}/signal", status_code=202, response_model=Run, responses={200: {"model": Run}})
     async def signal(run_id: str, body: Signal) -> Response:
@@ -151,7 +215,9 @@ def run_routes(
         if workflows.name_of(info) is not None or info.status not in ("paused", "running", "crashed"):
             resume = partial((await agent_of(run_id)).stream_resume, run_id, answers={body.id: body.value}, **services)
             try:
-                await require_accepted(await runs.begin(partial(resume, wait=False)))
+                await require_accepted(
+                    await runs.begin(partial(resume, model=workflows.model_for(info, model), wait=False))
+                )
                 return await reply(run_id)
             except RunConflict:
                 if not isinstance(store, Mailing):
@@ -167,15 +233,19 @@ def run_routes(
         return await reply(run_id)
 
     @router.post("/runs/{run_id:path}/resume", response_model=Run)
-    async def resume(run_id: str) -> Response:
+    async def resume(run_id: str, body: Resume | None = None) -> Response:
         """Go on with a run, repeating no finished step."""
-        return await reply(await begin((await agent_of(run_id)).stream_resume, run_id))
+        agent, retry_failed = workflows.of(info := await at_rest(run_id)), body is not None and body.retry_failed
+        if retry_failed and info.status == "completed" and not info.details.get("errors"):
+            raise UsageError(f"run {run_id} passed over no failure, so `retry_failed` has nothing to redo")
+        own = workflows.model_for(info, model)
+        return await reply(await begin(agent.stream_resume, run_id, retry_failed=retry_failed, model=own))
 
     @router.post("/runs/{run_id:path}/fork", status_code=201, response_model=Run)
     async def fork(run_id: str, body: Fork) -> Response:
         """Start a new run from a step of this one."""
-        agent = await agent_of(run_id)
-        return await reply(await begin(agent.stream_fork, run_id, at=body.at, state=body.state), 201)
+        agent, own = workflows.of(info := await at_rest(run_id)), workflows.model_for(info, model)
+        return await reply(await begin(agent.stream_fork, run_id, at=body.at, state=body.state, model=own), 201)
 
     @router.get("/runs/{run_id:path}", response_model=Run)
     async def read_run(run_id: str) -> Response:

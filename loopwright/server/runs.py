@@ -6,9 +6,8 @@ import contextlib
 import dataclasses
 import math
 import re
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager
-from pathlib import Path
 from typing import Any
 from weakref import WeakSet
 
@@ -16,14 +15,11 @@ import anyio
 from anyio.abc import TaskGroup, TaskStatus
 from anyio.streams.memory import MemoryObjectSendStream
 
-from loopwright.core.api.agent import BaseAgent, source_of
 from loopwright.core.api.streaming import RunStream, has_ended, put_off, run_of
-from loopwright.core.api.waking import agent_of
 from loopwright.core.base import events
-from loopwright.core.base.errors import InvalidAnswer, RunFailed, UsageError, hint
+from loopwright.core.base.errors import InvalidAnswer, RunFailed
 from loopwright.core.execution.questions import summarize_question
 from loopwright.core.execution.run import logger
-from loopwright.core.journal.store import RunInfo
 from loopwright.core.values.conversion import preview
 from loopwright.debugger.reading import shown
 from loopwright.debugger.summary import question_facts, totals
@@ -36,36 +32,6 @@ _SKIPPED = {events.AgentStarted, events.AgentFinished, events.AgentFailed}
 """A fast loop would make these by the million, and the report has the same facts."""
 _FEEDS_KEPT = 200
 _POLL = 0.01
-
-
-class Workflows:
-    """The only agents that a server runs, by their files' names or else their own."""
-
-    def __init__(self, agents: Iterable[BaseAgent]) -> None:
-        self.by_name: dict[str, BaseAgent] = {}
-        files = [(agent, Path(path) if (path := source_of(agent).file) else None) for agent in agents]
-        stems = [file.stem for _, file in files if file]
-        for agent, file in files:
-            name = file.stem if file else agent.name
-            if file and stems.count(name) > 1:
-                name = f"{file.parent.name}/{name}"
-            if self.by_name.setdefault(name, agent) is not agent:
-                raise UsageError(f"two workflows are called {name!r}: rename one")
-
-    def named(self, name: str) -> BaseAgent:
-        if name not in self.by_name:
-            raise UsageError(f"this server has no workflow {name!r}.{hint(name, self.by_name)}")
-        return self.by_name[name]
-
-    def name_of(self, info: RunInfo) -> str | None:
-        """The workflow that a run came from, if it is one of these."""
-        agent = agent_of(info, self.by_name.values())
-        return next((name for name, each in self.by_name.items() if each is agent), None)
-
-    def of(self, info: RunInfo) -> BaseAgent:
-        if (name := self.name_of(info)) is None:
-            raise UsageError(f"run {info.run_id} is of a workflow that this server was not started with")
-        return self.by_name[name]
 
 
 class Runs:

@@ -24,6 +24,29 @@ class NewRun(Shape):
     session: str | None = None
 
 
+class Upload(Shape):
+    """The suffix of `name` says how the file is read. `decimal` is a table's decimal mark, if that is in doubt."""
+
+    name: str
+    base64: str
+    decimal: Literal[".", ","] | None = None
+
+
+class NewRunFromFile(Shape):
+    """The content of `file` is the input."""
+
+    workflow: str
+    file: Upload
+    state: dict[str, Any] | None = None
+    session: str | None = None
+
+
+class Resume(Shape):
+    """`retry_failed` redoes the items that the run passed over, and all that follows from them."""
+
+    retry_failed: bool = False
+
+
 class Answer(Shape):
     """For an approval, `value` is true, false or an edited input."""
 
@@ -55,13 +78,18 @@ class Edit(Shape):
 
 
 class Workflow(Shape):
-    """`chat` says whether a run can go on `after` another, and `sessions` whether in one. `input` is its own."""
+    """`chat` says whether a run can go on `after` another, and `sessions` whether in one. `input` is its own.
+
+    `changed` names its files that differ from what the server runs, and `reloads` says whether it can load them.
+    """
 
     name: str
     description: str | None
     chat: bool
     sessions: bool
     input: str | None
+    changed: list[str]
+    reloads: bool
 
 
 class Usage(Shape):
@@ -127,8 +155,26 @@ class Run(Shape):
     wake_at: float | None
     forked_from: Origin | None
     session: str | None
+    model: str | None
+    passed_over: int
+    advice: str | None
     created: float
     updated: float
+
+
+class StateChange(Shape):
+    """What a fork set in the state, as text."""
+
+    at: str
+    state: str
+
+
+class Given(Shape):
+    """What a run began with, as text of up to a million characters, or null for none."""
+
+    input: str | None
+    state: str | None
+    changes: list[StateChange]
 
 
 class Refusal(Shape):

@@ -19,7 +19,8 @@ from loopwright.core.base.model import ModelLike
 from loopwright.core.execution.run import logger
 from loopwright.core.journal.store import Inbox, RunInfo, Store
 from loopwright.core.runtime import engine
-from loopwright.server.runs import Runs, Workflows
+from loopwright.server.runs import Runs
+from loopwright.server.workflows import Workflows
 
 _POLL = 1.0
 _AT_ONCE = 100
@@ -38,7 +39,8 @@ class Waker:
 
     def __init__(self, workflows: Workflows, runs: Runs, store: Store, model: ModelLike | None, deps: Any) -> None:
         self._workflows, self._runs, self._store = workflows, runs, store
-        self._request = partial(waking_request, store=store, deps=deps, model=model)
+        self._request = partial(waking_request, store=store, deps=deps)
+        self._model = model
         self._woken: dict[RunStream, RunInfo] = {}
         self._setbacks: dict[str, _Setback] = {}
         self._nap: anyio.CancelScope | None = None
@@ -70,9 +72,9 @@ class Waker:
         return {"message": setback.message} if setback and setback.updated == info.updated else {}
 
     async def _watch(self, store: Inbox) -> None:
-        names, is_down = {agent.name for agent in self._workflows.by_name.values()}, False
+        is_down = False
         while True:
-            began = time.monotonic()
+            names, began = {agent.name for agent in self._workflows.by_name.values()}, time.monotonic()
             try:
                 due = await engine.in_thread(store.due, names, time.time(), abandon=False)
             except Exception as error:
@@ -110,5 +112,6 @@ class Waker:
             agent = self._workflows.named(name)
             if source_of(agent).file is None:
                 by_name(agent)  # refuses a default name, which any program's run may have
-            start = partial(streaming.stream, agent, self._request(run), wait=False)
+            request = self._request(run, model=self._workflows.model_for(run, self._model))
+            start = partial(streaming.stream, agent, request, wait=False)
             self._woken[await self._runs.begin(start)] = run

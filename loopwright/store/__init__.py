@@ -7,6 +7,7 @@ from loopwright.core.journal.sessions import Session, Sessions
 from loopwright.core.journal.store import BatchReads, Inbox, InboxLog, Mail, Record, RunInfo, RunLog, Store
 from loopwright.store.base import BaseStore
 from loopwright.store.opening import open_store
+from loopwright.store.search import RunQuery, RunSearch
 from loopwright.store.sqlite import SqliteStore
 
 if TYPE_CHECKING:
@@ -24,6 +25,8 @@ __all__ = [
     "Record",
     "RunInfo",
     "RunLog",
+    "RunQuery",
+    "RunSearch",
     "Session",
     "Sessions",
     "SqliteStore",

@@ -4,19 +4,23 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, Self
 
-from loopwright.core.base.errors import UsageError
+from loopwright.core.base.errors import UnknownRun, UsageError
 from loopwright.core.journal.store import Record, RunInfo, RunLog
+from loopwright.store import search
 from loopwright.store.buffer import BufferedLog
 from loopwright.store.codec import Codec
 from loopwright.store.inbox import Mailing
 from loopwright.store.references import References
+from loopwright.store.search import Candidate, RunQuery
 from loopwright.store.sessions import SessionKeeping
 from loopwright.store.whole_run import WholeRun
 
 _STATUSES = ("completed", "stopped", "paused", "cancelled", "failed", "crashed")
+_BATCH = 500
+_LAST = 2**62
 
 
 class BaseStore(Mailing, SessionKeeping):
@@ -76,6 +80,22 @@ class BaseStore(Mailing, SessionKeeping):
         """Describe every run, newest first."""
         return self._listed(sessions=False)
 
+    def search_runs(self, query: RunQuery) -> list[RunInfo]:
+        """Describe the runs that `query` selects, newest first. The database narrows them, a batch at a time."""
+        skipped = min(query.offset, _LAST) if search.is_settled_by_columns(query) else 0
+        passed = query.offset - skipped
+        wanted = _LAST if query.limit is None else passed + query.limit
+        found: list[RunInfo] = []
+        before, count = _LAST, min(wanted, _BATCH)
+        while len(found) < wanted and (batch := self._candidates(query, before, skipped, count)):
+            for _, info, start in batch:
+                with suppress(UnknownRun):
+                    found += [info] if info is not None and search.matches(self, query, info, start or "") else []
+            if len(batch) < count:
+                break
+            before, skipped, count = batch[-1][0], 0, min(2 * count, _BATCH)
+        return found[passed:wanted]
+
     def due(self, names: Iterable[str], now: float) -> list[RunInfo]:
         """The unowned runs with one of these names that are paused and due by `now`, or crashed. Soonest first."""
         return self._find_due(_as_set(names), now)
@@ -134,6 +154,10 @@ class BaseStore(Mailing, SessionKeeping):
     @abstractmethod
     def _listed(self, *, sessions: bool) -> list[RunInfo]:
         """The runs that hold sessions, or else the others, newest first."""
+
+    @abstractmethod
+    def _candidates(self, query: RunQuery, before: int, offset: int, count: int) -> list[Candidate]:
+        """Rows that may match, newest first, from among those numbered below `before`."""
 
     @abstractmethod
     def _find_due(self, names: set[str], now: float) -> list[RunInfo]: ...

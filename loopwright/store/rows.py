@@ -7,11 +7,14 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 from zlib import crc32
 
+from loopwright.core.base.errors import UnknownRun
+from loopwright.core.journal.addresses import START
 from loopwright.core.journal.store import Record, RunInfo
-from loopwright.store import failures, refusals
+from loopwright.store import failures, refusals, search
 from loopwright.store.connections import utf8
 from loopwright.store.database import Database, Take
 from loopwright.store.schema import POSITION_BITS
+from loopwright.store.search import Candidate, RunQuery
 
 
 def keys_of(number: str) -> str:
@@ -24,11 +27,16 @@ def questions_of(number: str) -> str:
     return f"INDEXED BY questions WHERE run = {number} AND kind = 'question' ORDER BY key"
 
 
-_SELECT_RUNS = f"""
-    SELECT number, owner, id, name, status, created, max(updated, coalesce((
+_RUN = f"""
+    number, owner, id, name, status, created, max(updated, coalesce((
         SELECT written FROM records WHERE {keys_of("number")} ORDER BY key DESC LIMIT 1
-    ), 0)), details, due FROM runs
+    ), 0)), details, due
 """
+_START = f"(SELECT substr(data, 1, {search.START_SEARCHED}) FROM records WHERE run = number AND address = '{START}')"
+_HAS_QUESTION = """number IN (
+    SELECT number FROM runs INDEXED BY sleeping WHERE status = 'paused'
+    UNION ALL SELECT number FROM runs INDEXED BY running WHERE status = 'running'
+) AND EXISTS (SELECT 1 FROM records INDEXED BY questions WHERE run = number AND kind = 'question')"""
 
 
 class Run(NamedTuple):
@@ -48,7 +56,32 @@ class Run(NamedTuple):
 
 def select_runs(database: Database, clause: str, values: Sequence[Any] = ()) -> list[Run]:
     """The runs that an SQL clause selects."""
-    return [Run(*row) for row in database.read(_SELECT_RUNS + clause, values)]
+    return [Run(*row) for row in database.read(f"SELECT {_RUN} FROM runs {clause}", values)]
+
+
+def select_candidates(database: Database, query: RunQuery, before: int, offset: int, count: int) -> list[Candidate]:
+    """The runs that may match `query`, newest first."""
+    statuses = search.stored_statuses(query)
+    tests: list[tuple[str, list[Any]]] = [
+        ("number < ?", [before]),
+        (f"status IN ({', '.join('?' * len(statuses))})", statuses),
+    ]
+    tests += [("name = CAST(? AS TEXT)", [query.name])] * (query.name is not None) + [
+        (_HAS_QUESTION, [])
+    ] * query.waiting
+    holds = f"(instr(lower(id || ' ' || name || ' ' || details), ?) OR instr(lower({_START}), ?))"
+    tests += [(holds, [piece, piece]) for piece in search.fragments(query)]
+    found: list[Candidate] = []
+    for start, *row in database.read(
+        f"SELECT {_START if query.text else 'NULL'}, {_RUN} FROM runs WHERE {' AND '.join(sql for sql, _ in tests)}"
+        " ORDER BY number DESC LIMIT ? OFFSET ?",
+        [*(value for _, values in tests for value in values), count, offset],
+    ):
+        try:
+            found.append((row[0], describe(database, Run(*row)), start))
+        except UnknownRun:
+            found.append((row[0], None, None))
+    return found
 
 
 def find_run(database: Database, run_id: str) -> Run:

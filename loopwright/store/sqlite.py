@@ -22,6 +22,7 @@ from loopwright.store.log import SqliteLog, add_run, unowned_run
 from loopwright.store.media import MediaTable, hold, release
 from loopwright.store.references import Copies
 from loopwright.store.schema import version_of
+from loopwright.store.search import Candidate, RunQuery
 from loopwright.store.sessions import SESSION
 from loopwright.store.whole_run import StoredMail, WholeRun
 
@@ -78,6 +79,9 @@ class SqliteStore(BaseStore):
             with suppress(UnknownRun):
                 described.append(rows.describe(self._database, run))
         return described
+
+    def _candidates(self, query: RunQuery, before: int, offset: int, count: int) -> list[Candidate]:
+        return rows.select_candidates(self._database, query, before, offset, count)
 
     def records(self, run_id: str) -> Iterator[Record]:
         return self._select(run_id, f"WHERE {rows.keys_of(_NUMBER)} ORDER BY key")

@@ -69,6 +69,7 @@ def test_a_run_is_stopped_resumed_and_forked(page, world):
     expect(page.get_by_label("Iteration", exact=True)).to_have_value("5")
     page.get_by_role("slider").press("ArrowLeft")
     press(page, "Fork from here")
+    press(page, "Start the fork")
     expect(page.locator(".title")).to_contain_text("at count/4")
     expect(page.locator("#runs .badge")).to_have_text(["completed", "completed"])
 

@@ -25,7 +25,7 @@ from loopwright.core.execution.questions import summarize_question
 from loopwright.core.journal.addresses import path_of
 from loopwright.core.journal.store import RunInfo
 from loopwright.core.values.conversion import to_json
-from loopwright.store import BaseStore, open_store
+from loopwright.store import BaseStore, RunQuery, open_store
 from loopwright.store.locations import without_password
 from loopwright.store.sessions import log_id
 
@@ -41,16 +41,25 @@ def existing_store(store: str) -> BaseStore:
     return open_store(store, create=False)
 
 
-def runs(store: options.StorePath = DEFAULT_STORE, as_json: options.AsJson = False) -> None:
+def runs(
+    store: options.StorePath = DEFAULT_STORE,
+    as_json: options.AsJson = False,
+    search: Annotated[str, Option(metavar="WORDS", help="In the id, name, session, input, output or message.")] = "",
+    status: Annotated[list[str] | None, Option("--status", metavar="STATUS", help="Only these. Repeatable.")] = None,
+    name: Annotated[str | None, Option("--name", metavar="NAME", help="Only this workflow's runs.")] = None,
+    waiting: Annotated[bool, Option("--waiting", help="Only those with a question for a person.")] = False,
+    limit: Annotated[int | None, Option(metavar="N", min=1, help="At most this many.")] = None,
+    offset: Annotated[int, Option(metavar="N", min=0, help="Leave out this many of the newest.")] = 0,
+) -> None:
     """List the stored runs, newest first."""
-    terminal, found = Terminal(), []
+    terminal, found, query = Terminal(), [], RunQuery(search, tuple(status or ()), name, waiting, limit, offset)
     if store != DEFAULT_STORE or Path(store).exists():
         with existing_store(store) as opened:
-            found = opened.runs()
+            found = opened.search_runs(query)
     if as_json:
         terminal.output(to_json([_facts(info) for info in found]))
     elif not found:
-        terminal.say(f"There are no runs in {without_password(store)}.")
+        terminal.say(f"There are no {'such ' * (query != RunQuery(limit=limit))}runs in {without_password(store)}.")
     else:
         rows = [
             (

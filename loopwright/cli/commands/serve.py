@@ -6,6 +6,7 @@ import contextlib
 import os
 import secrets
 import signal
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import quote
@@ -64,14 +65,15 @@ def serve(
     if stdio:
         wire = os.dup(1)
         terminal.reserve_stdout()  # before the files' modules are imported, since they may print
-    workflows = [load(file, allow_import=allow_import or []) for file in files]
+    read = partial(load, allow_import=allow_import or [])
+    workflows = [read(file) for file in files]
     if stdio:
         with open_store(store) as opened, exporting(terminal):
             return _serve_stdio(workflows, opened, model, model_answers or [], wire)
     with serving.listen(host, port) as listener, open_store(store) as opened, exporting(terminal):
         protocols: dict[str, Any] = {"mcp": mcp, "model_answers": model_answers or [], "ag_ui": ag_ui}
         hosts = [host, *(allow_host or [])]
-        app = create_app(workflows, store=opened, token=token, model=model, hosts=hosts, **protocols)
+        app = create_app(workflows, store=opened, token=token, model=model, hosts=hosts, reload=read, **protocols)
         if host not in LOOPBACK:
             terminal.say("Other machines can reach this server, and its traffic is not encrypted.", "yellow")
         name = f"[{host}]" if ":" in host else host
@@ -91,7 +93,8 @@ def _serve_stdio(
     extras.require("mcp", "mcp")
     from loopwright.server.protocols.host import Host
     from loopwright.server.protocols.mcp import serve_stdio
-    from loopwright.server.runs import Runs, Workflows
+    from loopwright.server.runs import Runs
+    from loopwright.server.workflows import Workflows
 
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # else Ctrl-C would wait for the thread that reads stdin
     with open(wire, "w", encoding="utf-8", newline="\n") as stdout:

@@ -133,7 +133,7 @@ class Display:
         call = event.path, event.index
         if self._tool_states.get(call) != event.state:  # arguments arrive in many pieces
             detail = "..." if event.state == "arguments" else one_line(event.text)
-            state = event.state.replace("_", " ")
+            state = "denied" if event.denied else event.state.replace("_", " ")
             text = f"{event.path}: tool {one_line(event.name)} #{event.index + 1} {state}: {detail}"
             self.line(text.removesuffix(": "), _TOOL_STYLES.get(event.state, "dim"))
             self._tool_lines_left -= 1

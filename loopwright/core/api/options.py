@@ -29,6 +29,8 @@ class Source(NamedTuple):
     output_file: str | None = None
     open_output: Callable[[Any, str, bool], ItemListener] | None = None
     """Given the workflow, the output file that a run has or remembers, and whether the run is new."""
+    files: tuple[str, ...] = ()
+    """The other files that it names."""
 
 
 class _Services(TypedDict, total=False):

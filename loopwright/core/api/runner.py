@@ -116,6 +116,8 @@ class Runner:
         agent, request, run = self._agent, self._request, self.run
         given = {"file": agent._source.file, "model": request.model, "override_model": agent._source.override_model}
         given["output_file"] = agent._source.output_file
+        if request.model is None and agent._source.model is None and not run.executor.replays:
+            given["environment_model"] = os.environ.get("LOOPWRIGHT_MODEL") or None  # a server has another environment
         details: dict[str, Any] = {name: value for name, value in given.items() if _is_names(value)}
         if run.session is not None and not request.resume:
             details["follows"] = run.session.place

@@ -23,6 +23,7 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
     "HumanAgent": {"expires": None, "default": None},
     "Progress": {"replayed": False, "evidence": {}},
     "GuardWarning": {"replayed": False},
+    "ToolCallUpdate": {"denied": False},
     "Retrying": {"replayed": False},
 }
 ADDED_METHODS = {"evidence": ["memory"]}

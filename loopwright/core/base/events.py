@@ -115,9 +115,13 @@ class ThinkingDelta(Event):
 
 @dataclass(frozen=True, slots=True)
 class ToolCallUpdate(Event):
-    """Call number `index` of a turn changed state. `text` is some or all of its arguments, or its result."""
+    """Call number `index` of a turn changed state. `text` is some or all of its arguments, or its result.
+
+    `denied` marks the last update of a call that did not run because its approval was denied or expired.
+    """
 
     index: int
     name: str
     state: Literal["arguments", "awaiting_approval", "running", "done", "failed"]
     text: str
+    denied: bool = field(default=False, kw_only=True)

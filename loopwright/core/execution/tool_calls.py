@@ -88,7 +88,7 @@ def count_call(leaf: Call, agent_path: str) -> None:
     leaf._spent += ONE_CALL._by(agent_path)
 
 
-async def announce(ctx: Call, state: Any, text: Any) -> None:
+async def announce(ctx: Call, state: Any, text: Any, *, denied: bool = False) -> None:
     """Note a tool call's new state, and send its event."""
     if site := site_of(ctx):
         site.began = site.began or state == "running"
@@ -96,7 +96,9 @@ async def announce(ctx: Call, state: Any, text: Any) -> None:
             path = ctx.path if ctx._plan.name == site.call.name else f"{ctx.path}/{escape(site.call.name)}"
             # A call that was refused for its name or its arguments leaves no record.
             replayed = is_retracing(ctx) if state == "failed" else state != "awaiting_approval" and is_replay(ctx)
-            update = ToolCallUpdate(path, site.index, site.call.name, state, preview(text), replayed=replayed)
+            update = ToolCallUpdate(
+                path, site.index, site.call.name, state, preview(text), replayed=replayed, denied=denied
+            )
             await ctx._scope.run.emit(update)
 
 

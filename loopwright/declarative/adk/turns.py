@@ -134,7 +134,9 @@ class Turns:
         try:
             result = await engine.in_own_context(run.run(arguments))
         except Denied:
-            result = {"error": "A person denied this call, so it was not run. Do not repeat it."}
+            outcome = Outcome.of({"error": "A person denied this call, so it was not run. Do not repeat it."})
+            await announce(run.ctx, "done", outcome.response, denied=True)
+            return outcome
         outcome = result if isinstance(result, Outcome) else Outcome.of(result)  # a person may stand in for a tool
         await announce(run.ctx, "done", outcome.response)
         return outcome

@@ -24,7 +24,7 @@ class References:
         self._folder = folder
         self._allowed = tuple(allowed)
         self._failures: dict[str, str] = {}
-        self._named: set[Path] = set()
+        self.named: set[Path] = set()
 
     def module(self, where: str, beside: Path | None = None, name: str = "") -> ModuleType:
         """The file or installed module `where`. A file's path starts at `beside`, by default the folder."""
@@ -65,7 +65,7 @@ class References:
         """Whether any of the folder's Python files that were named or run has `word` in it."""
         run = [Path(file) for module in self.modules.loaded.values() if (file := vars(module).get("__file__"))]
         pattern = re.compile(rf"(?<!\w){re.escape(word)}(?!\w)")
-        sources = (file for file in {*self._named, *run} if file.suffix == ".py" and os.access(file, os.R_OK))
+        sources = (file for file in {*self.named, *run} if file.suffix == ".py" and os.access(file, os.R_OK))
         return any(pattern.search(file.read_text("utf-8", "replace")) for file in sources)
 
     def file(self, where: str, beside: Path | None = None) -> Path:
@@ -84,7 +84,7 @@ class References:
             siblings = path.parent.iterdir() if path != self._folder and path.parent.is_dir() else ()
             nearby = (Path(os.path.relpath(f, beside)).as_posix() for f in siblings if f.suffix == path.suffix)
             raise ValueError(f"there is no {where} in {beside}.{hint(where, nearby)}")
-        self._named.add(path)
+        self.named.add(path)
         return path
 
     def _require_allowed(self, module: str, name: str) -> None:

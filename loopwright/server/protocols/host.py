@@ -23,7 +23,8 @@ from loopwright.core.runtime import engine
 from loopwright.core.values.conversion import JsonConverter, UnconvertibleValue, preview
 from loopwright.guards import MaxIterations
 from loopwright.llm.agent_tool import AgentTool
-from loopwright.server.runs import Runs, Start, Workflows
+from loopwright.server.runs import Runs, Start
+from loopwright.server.workflows import Workflows
 
 _ERRORS_SHOWN = 5
 _BACKLOG = 256
@@ -93,7 +94,7 @@ class Host:
 
     def start(self, agent: BaseAgent, *input: Any, **options: Any) -> Attending:
         """A new run, which pauses at a question. Leaving the block early cancels it."""
-        return self._attend(agent, partial(agent.stream, *input, **options))
+        return self._attend(agent, partial(agent.stream, *input, **{**self.services, **options}))
 
     def resume(self, info: RunInfo, answers: Mapping[str, Any]) -> Attending:
         """Go on with a paused run, or replay a completed one for its output."""
@@ -105,14 +106,16 @@ class Host:
             raise UsageError(f"Run {info.run_id} ({info.status}): {why}")
         agent, asked = self.workflows.of(info), open_questions(info)
         timely = {id: answer for id, answer in answers.items() if id in asked}
-        return self._attend(agent, partial(agent.stream_resume, info.run_id, answers=timely), answers.keys() - asked)
+        model = self.workflows.model_for(info, self.services.get("model"))
+        resume = partial(agent.stream_resume, info.run_id, **{**self.services, "model": model}, answers=timely)
+        return self._attend(agent, resume, answers.keys() - asked)
 
     @contextlib.asynccontextmanager
     async def _attend(self, agent: BaseAgent, start: Start, late: Collection[str] = ()) -> AsyncIterator[Attended]:
         send, events = anyio.create_memory_object_stream[Event](_BACKLOG)
         with events:
             with anyio.CancelScope(shield=True):  # or a run might begin, and have nobody to cancel it
-                run = await self.runs.begin(partial(start, store=self.store, wait=False, **self.services), send)
+                run = await self.runs.begin(partial(start, store=self.store, wait=False), send)
             try:
                 yield Attended(agent, run, events, late)
             finally:

@@ -27,7 +27,7 @@ export class Activity {
     fill(this.progress);
     this.#bars.clear();
     for (const { call, element } of this.#open.values()) {
-      const ended = call?.state === "done" || call?.state === "failed";
+      const ended = ["done", "failed", "denied"].includes(call?.state);
       if (call && !ended && status !== "paused") toolCall(Object.assign(call, { state: "interrupted" }), element);
     }
   }
@@ -56,7 +56,7 @@ export class Activity {
     this.#part(`${path}/ thinking`, reasoning).element.lastChild.append(text);
   }
 
-  onToolCallUpdate({ path, index, name, state, text }) {
+  onToolCallUpdate({ path, index, name, state, text, denied }) {
     // Arguments come from TURN/model, and all else from TURN/INDEX/TOOL.
     const streams = state === "arguments";
     const turn = path.split("/").slice(0, streams ? -1 : -2).join("/");
@@ -66,7 +66,7 @@ export class Activity {
     if (state === "done" || state === "failed") call.result = text;
     else call.arguments = streams ? call.arguments + text : text;
     part.source = streams ? path : null;
-    toolCall(Object.assign(call, { name: name || call.name, state }), part.element);
+    toolCall(Object.assign(call, { name: name || call.name, state: denied ? "denied" : state }), part.element);
   }
 
   onRetrying({ path, attempt, error }) {

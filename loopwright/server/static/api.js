@@ -1,18 +1,15 @@
-// Talking to the server. The token comes in the address's fragment, which a browser never sends, and lasts for the tab.
+// Talking to the server, and telling of what goes wrong.
 
 import { button, fill, h } from "./shared/dom.js";
+import { judgeToken, token } from "./token.js";
 
-const UNREACHABLE = "The server cannot be reached.";
+const alertBox = document.getElementById("alert");
+let complaint = null;
 
-export function takeToken() {
-  const place = new URLSearchParams(location.hash.slice(1));
-  if (!place.get("token")) return;
-  sessionStorage.token = place.get("token");
-  place.delete("token");
-  history.replaceState(null, "", location.pathname + (place.size ? `#${place}` : ""));
-}
+/** A failure that any later reply of the server's shows to be over. */
+const passing = (text) => Object.assign(new Error(text), { mayPass: true });
+const unreachable = (error) => Promise.reject(error.name === "AbortError" ? error : passing("The server cannot be reached."));
 
-export const hasToken = () => Boolean(sessionStorage.token);
 export const runPath = (id) => `runs/${encodeURIComponent(id)}`;
 export const runLink = (id) => `#${new URLSearchParams({ run: id })}`;
 export const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
@@ -34,19 +31,22 @@ function serialized(body) {
   return `{${given.map(([key, value]) => `"${key}":${value instanceof Typed ? value.json : JSON.stringify(value)}`)}}`;
 }
 
-export async function request(path, { method = "GET", body, headers, signal } = {}) {
-  const response = await fetch(`api/${path}`, {
+export async function request(path, options = {}, mayRetry = true) {
+  const [{ method = "GET", body, headers, signal }, tried] = [options, token()];
+  const response = tried && await fetch(`api/${path}`, {
     method,
     signal,
     body: body && serialized(body),
-    headers: { authorization: `Bearer ${sessionStorage.token}`, "content-type": "application/json", ...headers },
-  });
-  const box = document.getElementById("alert");
-  if (box.textContent.startsWith(UNREACHABLE)) fill(box);
+    headers: { authorization: `Bearer ${tried}`, "content-type": "application/json", ...headers },
+  }).catch(unreachable);
+  const isLetIn = Boolean(response) && response.status !== 401;
+  await judgeToken(tried, isLetIn);
+  if (!isLetIn && mayRetry && token() !== tried) return request(path, options, false);
+  if (!isLetIn) throw passing(`${tried ? "The token is out of date" : "A token is needed"}. Open the address that the server printed.`);
+  if (complaint?.error.mayPass) clearAlert();
   if (response.ok) return response;
-  if (response.status === 401) throw new Error("The token is out of date. Open the address that the server printed.");
   const { detail = response.statusText } = await response.json().catch(() => ({}));
-  throw new Error(detail);
+  throw Object.assign(new Error(detail), { status: response.status });
 }
 
 export const get = async (path, signal) => (await request(path, { signal })).json();
@@ -57,7 +57,7 @@ export async function follow(id, cursor, signal, handle) {
   const response = await request(`${runPath(id)}/events`, { headers: { "last-event-id": cursor.id }, signal });
   if (response.status === 204) return;
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-  for (let rest = "", chunk; !(chunk = await reader.read()).done; ) {
+  for (let rest = "", chunk; !(chunk = await reader.read().catch(unreachable)).done; ) {
     const frames = (rest + chunk.value).split("\n\n");
     rest = frames.pop();
     for (const frame of frames.filter((frame) => frame.startsWith("id: "))) {
@@ -68,22 +68,31 @@ export async function follow(id, cursor, signal, handle) {
   }
 }
 
-export function complain(error) {
-  if (error.name === "AbortError") return;
-  const box = document.getElementById("alert");
-  const text = error instanceof TypeError && /fetch|network|load/i.test(error.message) ? UNREACHABLE : error.message;
-  if (box.firstChild?.firstChild.data !== text) fill(box, h("p.error", {}, text, button("Dismiss", () => fill(box))));
+export function clearAlert() {
+  complaint = null;
+  fill(alertBox);
 }
 
-/** An event handler that shows its failure, and ignores a second press while it works. */
+/** Show a failure until it is dismissed, or `source`, the work that failed, goes well. */
+export function complain(error, source = null) {
+  if (error.name === "AbortError" || document.querySelector("main > * > .error")?.textContent === error.message) return;
+  if (complaint?.error.message !== error.message) fill(alertBox, h("p.error", {}, error.message, button("Dismiss", clearAlert)));
+  complaint = { error, source };
+}
+
+const withdraw = (source) => complaint?.source === source && clearAlert();
+
+/** An event handler that shows its failure until its form is edited, and ignores a second press while it works. */
 export function action(work) {
   let busy = false;
+  const mended = () => withdraw(work);
   return async (event) => {
     event?.preventDefault?.();
     if (busy) return;
     busy = true;
-    fill(document.getElementById("alert"));
-    await Promise.resolve(event).then(work).catch(complain);
+    clearAlert();
+    event?.target?.addEventListener("input", mended);
+    await Promise.resolve(event).then(work).catch((error) => complain(error, work));
     busy = false;
   };
 }
@@ -91,7 +100,7 @@ export function action(work) {
 /** Call `work` now and then every so often, until `signal` aborts. */
 export async function repeat(milliseconds, signal, work) {
   while (!signal?.aborted) {
-    await work().catch(complain);
+    await work().then(() => withdraw(work), (error) => complain(error, work));
     await sleep(milliseconds);
   }
 }

@@ -1,45 +1,50 @@
-// The list of runs, and which view is beside it.
+// Which view is beside the list of runs.
 
-import { complain, get, hasToken, repeat, runLink, takeToken } from "./api.js";
+import { clearAlert, repeat, sleep } from "./api.js";
 import { showArtifacts } from "./artifacts.js";
-import { showRun, statusOf } from "./run.js";
-import { badge, button, card, fill, h, note } from "./shared/dom.js";
+import { showRun } from "./run.js";
+import { runList } from "./runs.js";
+import { fill, h } from "./shared/dom.js";
 import { showStart } from "./start.js";
+import { takeToken } from "./token.js";
+import { countWaiting, showWaiting } from "./waiting.js";
 
 const main = document.querySelector("main");
-const list = document.getElementById("runs");
-let [leaving, listed, limit] = [new AbortController(), "", 50];
+const listRuns = runList(document.getElementById("find"), document.getElementById("runs"));
+let leaving = new AbortController();
 
-function route(event) {
-  takeToken();
-  leaving.abort();
-  leaving = new AbortController();
-  const view = h("div.cards");
-  const place = new URLSearchParams(location.hash.slice(1));
-  fill(main, view);
-  if (event) main.focus({ preventScroll: true });
-  if (!hasToken()) return fill(view, card("A token is needed", note("Open the address that the server printed.")));
-  if (place.has("run")) showRun(view, place.get("run"), leaving.signal).catch(complain);
-  else (place.has("artifacts") ? showArtifacts(view, place.get("artifacts")) : showStart(view)).catch(complain);
-  listRuns().catch(complain);
+function show(view, place, signal) {
+  if (place.has("run")) return showRun(view, place.get("run"), signal);
+  if (place.has("waiting")) return showWaiting(view, signal);
+  return place.has("artifacts") ? showArtifacts(view, place.get("artifacts")) : showStart(view);
 }
 
-async function listRuns() {
-  if (!hasToken()) return;
-  const runs = await get(`runs?limit=${limit}`);
-  const now = JSON.stringify([location.hash, runs.map((run) => [run.run_id, statusOf(run)])]);
-  if (now === listed) return;
-  listed = now;
-  const focused = list.contains(document.activeElement) && document.activeElement.hash;
-  const when = (run) => new Date(run.created * 1000).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
-  const link = (run) => h("a", { href: runLink(run.run_id), "aria-current": runLink(run.run_id) === location.hash && "page" },
-    h("b", {}, run.name), badge(statusOf(run)), h("span.note", {}, `${run.run_id.slice(0, 6)} · ${when(run)}`));
-  const more = runs.length === limit && button("Show more", () => (limit += 200));
-  fill(list, runs.map(link), !runs.length && note("None yet."), more);
-  [...list.children].find((item) => item.hash === focused)?.focus();
+async function route(event) {
+  takeToken();
+  leaving.abort();
+  const { signal } = (leaving = new AbortController());
+  const view = h("div.cards");
+  fill(main, view);
+  clearAlert();
+  if (event) main.focus({ preventScroll: true });
+  if (event) refreshNavigation().catch(() => {}); // its next turn reports any failure
+  while (!signal.aborted) {
+    try {
+      return await show(view, new URLSearchParams(location.hash.slice(1)), signal);
+    } catch (error) {
+      if (view.textContent !== error.message) fill(view, h("p.error", {}, error.message));
+      if (!(error.mayPass || error.status >= 500)) return;
+    }
+    await sleep(1000);
+  }
+}
+
+async function refreshNavigation() {
+  const [waiting] = await Promise.all([countWaiting(), listRuns()]);
+  Object.assign(document.getElementById("waiting"), { textContent: waiting, hidden: !waiting });
 }
 
 document.querySelector(".skip").addEventListener("click", () => main.focus());
 addEventListener("hashchange", route);
 route();
-repeat(1500, null, listRuns);
+repeat(1500, null, refreshNavigation);

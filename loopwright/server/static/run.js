@@ -1,18 +1,18 @@
 // One run: its controls and questions, its events as they come, and its report.
 
 import { Activity } from "./activity.js";
-import { action, complain, follow, get, post, repeat, runPath } from "./api.js";
+import { complain, follow, get, repeat, runPath } from "./api.js";
+import { askToFork, controls, givenCard } from "./controls.js";
 import { questionList } from "./questions.js";
-import { button, card, fill, h } from "./shared/dom.js";
+import { statusOf } from "./runs.js";
+import { card, fill, h } from "./shared/dom.js";
 import { heading, message, tiles } from "./shared/parts.js";
 import { analysis, output, turns } from "./shared/report.js";
-import { chatForm, open } from "./start.js";
-
-export const statusOf = (run) => (run.status === "running" && run.pending.length ? "waiting" : run.status);
+import { chatForm, fileWarnings } from "./start.js";
 
 export async function showRun(element, id, signal) {
-  const [workflows] = await Promise.all([get("workflows", signal), get(runPath(id), signal)]);
-  const view = new RunView(id, workflows, signal);
+  const [workflows, given] = await Promise.all([get("workflows", signal), givenCard(id, signal)]);
+  const view = new RunView(id, workflows, given, signal);
   fill(element, view.parts);
   repeat(1000, signal, () => view.refresh());
   repeat(1000, signal, () => view.refreshReport());
@@ -21,6 +21,7 @@ export async function showRun(element, id, signal) {
 class RunView {
   #slots = Object.fromEntries(["header", "usage", "before", "recorded", "chat"].map((name) => [name, h("div.stack")]));
   #cards = Object.fromEntries(["output", "report", "turns"].map((name) => [name, h("div.cards")]));
+  #header = { title: h("div", { tabindex: -1 }), buttons: h("div"), lead: h("p.lead", { role: "status" }), advice: h("div.stack", { role: "status" }) };
   #activity = new Activity();
   #scroller = h("div.stack.transcript", { tabindex: 0 }, this.#slots.before, this.#slots.recorded, this.#activity.transcript);
   #talk = card("Activity", this.#activity.progress, this.#scroller, this.#slots.chat);
@@ -29,16 +30,20 @@ class RunView {
   #cursor = { id: "0" };
   #choice = {};
   #live = {};
+  #resumedFrom = null;
   #requests = 0;
   #followed = null;
   #following = false;
   #reported = { version: null, due: 0 };
 
-  constructor(id, workflows, signal) {
+  constructor(id, workflows, given, signal) {
     Object.assign(this, { id, workflows, signal });
     const { output, report, turns } = this.#cards;
     this.#questions = questionList(id, () => this.refresh());
-    this.parts = [this.#slots.header, this.#slots.usage, this.#activity.warnings, this.#talk, this.#questions.element, output, report, turns];
+    const { title, buttons, lead, advice } = this.#header;
+    fill(this.#slots.header, h("div.row.spread", {}, title, buttons), lead, advice);
+    const warning = fileWarnings.has(id) && h("p.warning", {}, fileWarnings.get(id));
+    this.parts = [this.#slots.header, this.#slots.usage, given, warning, this.#activity.warnings, this.#talk, this.#questions.element, output, report, turns];
   }
 
   async refresh() {
@@ -59,8 +64,7 @@ class RunView {
     const inUse = [this.#cards.report, this.#cards.turns].some((part) => part.contains(document.activeElement));
     if (version === this.#reported.version || (this.run.status === "running" && (inUse || started < this.#reported.due))) return;
     this.data = await get(`${runPath(this.id)}/report`, this.signal);
-    const fork = action(async (at) => open(await post(`${runPath(this.id)}/fork`, { at })));
-    fill(this.#cards.report, analysis(this.data, this.#choice, this.run.workflow && this.data.can_fork && fork));
+    fill(this.#cards.report, analysis(this.data, this.#choice, this.#fork));
     this.#reported = { version, due: performance.now() + 1000 + 10 * (performance.now() - started) };
     this.#draw();
   }
@@ -90,12 +94,12 @@ class RunView {
   #draw() {
     const { run, data } = this;
     const [slots, cards] = [this.#slots, this.#cards];
-    const chats = this.workflows.find(({ name }) => name === run.workflow)?.chat;
+    const chats = this.#workflow?.chat;
     const figures = { iterations: run.iterations, elapsed: run.elapsed ?? data?.run.elapsed, usage: run.usage ?? data?.run.usage };
     const streamed = this.#activity.transcript.hasChildNodes();
     const { ending } = this.#live; // it has the whole output, of which the store keeps only the start
     const text = ending?.status === "completed" && run.status === "completed" ? ending.output : run.output;
-    this.#update(slots.header, [statusOf(run), run.message], () => this.#header());
+    this.#drawHeader();
     this.#update(slots.usage, figures, () => tiles(figures));
     const before = data?.conversation.length ? data.conversation : chats && data ? [{ role: "user", text: data.input }] : [];
     this.#update(slots.before, before.length, () => before.map((said) => message(said.role, said.text)));
@@ -119,20 +123,31 @@ class RunView {
     this.#drawn.set(element, key);
   }
 
-  #header() {
-    const { run } = this;
-    const command = (label, verb, style) => button(label, action(() => this.#send(verb)), style);
-    const resumes = run.workflow && !["running", "completed"].includes(run.status);
-    return [
-      h("div.row.spread", {}, heading(run, statusOf(run)), h("div.row", {},
-        resumes && command("Resume", "resume", ".primary"),
-        ["running", "paused"].includes(run.status) && command("Stop", "cancel", ".danger"))),
-      h("p.lead", { role: "status" }, statusOf(run) === "waiting" ? "Waiting for you." : run.message),
-    ];
+  get #workflow() {
+    return this.workflows.find(({ name }) => name === this.run.workflow);
   }
 
-  async #send(verb) {
-    await post(`${runPath(this.id)}/${verb}`);
-    await this.refresh();
+  /** The function that offers a fork at a path, if the run can be forked here. */
+  get #fork() {
+    return this.#workflow && this.data?.can_fork && ((at) => askToFork(this.#slots.header.parentElement, this.id, this.#workflow, at));
+  }
+
+  #drawHeader() {
+    const { run } = this;
+    const { title, buttons, lead, advice } = this.#header;
+    const status = statusOf(run);
+    const endedAlike = ["stopped", "failed"].includes(status) && this.#resumedFrom === status;
+    const done = (verb) => {
+      this.#resumedFrom = verb === "resume" ? status : null;
+      return this.refresh();
+    };
+    const hadFocus = buttons.contains(document.activeElement);
+    this.#update(title, [status, run.model], () => [heading(run, status), run.model && h("p.note", {}, `Model: ${run.model}`)]);
+    this.#update(buttons, [status, run.passed_over, Boolean(this.#fork), run.workflow], () => controls(run, this.#workflow, done, this.#fork));
+    // Not to the button that takes its place, which a second Enter would press.
+    if (hadFocus && !buttons.contains(document.activeElement)) title.focus({ preventScroll: true });
+    this.#update(lead, [status, run.message], () => (status === "waiting" ? "Waiting for you." : run.message));
+    this.#update(advice, [run.advice, endedAlike], () => (run.advice || endedAlike) &&
+      h("p.warning", {}, endedAlike && h("b", {}, `It was resumed, and ${status} again. `), run.advice));
   }
 }

@@ -8,12 +8,14 @@ import secrets
 import time
 from collections.abc import Iterable, Iterator
 from functools import partial
+from typing import Any
 from weakref import WeakSet
 
 from loopwright.core.base import extras
 from loopwright.core.base.errors import UsageError
+from loopwright.core.journal.addresses import START
 from loopwright.core.journal.store import Record, RunInfo
-from loopwright.store import refusals
+from loopwright.store import refusals, search
 from loopwright.store.base import BaseStore
 from loopwright.store.locations import bad_url, is_url
 from loopwright.store.postgres import media
@@ -34,6 +36,7 @@ from loopwright.store.postgres.sql import (
 )
 from loopwright.store.postgres.text import digest
 from loopwright.store.references import Copies, media_in
+from loopwright.store.search import Candidate, RunQuery
 from loopwright.store.sessions import SESSION
 from loopwright.store.whole_run import StoredMail, WholeRun
 
@@ -45,6 +48,13 @@ _DUE = f"""
         UNION ALL {SELECT_RUNS} WHERE status = 'running' AND name = ANY(%s) AND NOT {IS_OWNED}
     ) AS found ORDER BY CASE status WHEN 'paused' THEN due ELSE updated END, number
 """
+_START = f"""(
+    SELECT substr(data, 1, {search.START_SEARCHED}) FROM loopwright.records WHERE run = number AND head = '{START}'
+)"""
+_HOLDS = f"""(
+    strpos(lower(id || ' ' || name || ' ' || details), %s) > 0 OR strpos(lower({_START} COLLATE "C"), %s) > 0
+)"""
+_HAS_QUESTION = "EXISTS (SELECT FROM loopwright.records WHERE run = number AND kind = 'question')"
 
 
 class PostgresStore(BaseStore):
@@ -93,6 +103,20 @@ class PostgresStore(BaseStore):
     def _listed(self, *, sessions: bool) -> list[RunInfo]:
         listed = f"{SELECT_RUNS} WHERE (status = %s) = %s ORDER BY number DESC"
         return [Run(*row).describe() for row in self._database.query(listed, SESSION, sessions)]
+
+    def _candidates(self, query: RunQuery, before: int, offset: int, count: int) -> list[Candidate]:
+        tests: list[tuple[str, list[Any]]] = [
+            ("number < %s", [before]),
+            ("status = ANY(%s)", [search.stored_statuses(query)]),
+        ]
+        tests += [("name = %s", [query.name])] * (query.name is not None) + [(_HAS_QUESTION, [])] * query.waiting
+        tests += [(_HOLDS, [piece, piece]) for piece in search.fragments(query)]
+        rows = self._database.query(
+            f"SELECT {_START if query.text else 'NULL'}, * FROM ({SELECT_RUNS}) AS runs"
+            f" WHERE {' AND '.join(sql for sql, _ in tests)} ORDER BY number DESC LIMIT %s OFFSET %s",
+            *(*(value for _, values in tests for value in values), count, offset),
+        )
+        return [(row[0], Run(*row).describe(), start) for start, *row in rows]
 
     def records(self, run_id: str) -> Iterator[Record]:
         return iter(select_records(self._database.query, self._number_of(run_id), "ORDER BY position"))

@@ -1,0 +1,57 @@
+// The list of runs, with its search and its filter.
+
+import { complain, get, runLink } from "./api.js";
+import { badge, button, fill, h, note } from "./shared/dom.js";
+
+const PAGE = 50;
+const STATUSES = ["waiting", "running", "paused", "completed", "stopped", "failed", "cancelled", "crashed"];
+
+export const statusOf = (run) => (run.status === "running" && run.pending.length ? "waiting" : run.status);
+export const started = (run) => new Date(run.created * 1000).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
+
+/** Fill `list`, and put the controls in `form`. Give the function that brings the list up to date. */
+export function runList(form, list) {
+  let [limit, listed, requests, typing] = [PAGE, "", 0, null];
+  const narrow = () => {
+    limit = PAGE;
+    clearTimeout(typing);
+    typing = setTimeout(() => refresh().catch(complain), 150);
+  };
+  const search = h("input", { type: "search", "aria-label": "Search runs", placeholder: "Id, name, input, output…", input: narrow });
+  const status = h("select", { "aria-label": "Status", change: narrow },
+    h("option", { value: "" }, "Any status"), STATUSES.map((each) => h("option", {}, each)));
+  const found = h("p.note", { role: "status" });
+  fill(form, search, status, found).addEventListener("submit", (event) => {
+    event.preventDefault();
+    refresh().then(() => list.querySelector("a")?.focus(), complain);
+  });
+  const more = button("Show more", () => {
+    const shown = limit;
+    limit += 4 * PAGE;
+    refresh().then(() => list.querySelectorAll("a")[shown]?.focus(), complain);
+  });
+  list.addEventListener("keydown", (event) => {
+    const next = { ArrowDown: event.target.nextElementSibling, ArrowUp: event.target.previousElementSibling ?? search }[event.key];
+    if (!next) return;
+    event.preventDefault();
+    next.focus();
+  });
+
+  async function refresh() {
+    const filter = status.value === "waiting" ? { waiting: true } : status.value && { status: status.value };
+    const [request, isNarrowed] = [++requests, Boolean(search.value.trim() || filter)];
+    const runs = await get(`runs?${new URLSearchParams({ limit: limit + 1, search: search.value, ...filter })}`);
+    const current = new URLSearchParams(location.hash.slice(1)).get("run");
+    const now = JSON.stringify([current, isNarrowed, limit, runs.map((run) => [run.run_id, statusOf(run)])]);
+    if (request !== requests || now === listed) return;
+    listed = now;
+    const focused = list.contains(document.activeElement) && document.activeElement;
+    const link = (run) => h("a", { href: runLink(run.run_id), "aria-current": run.run_id === current && "page" },
+      h("b", {}, run.name), badge(statusOf(run)), h("code.note", {}, run.run_id), h("span.note", {}, started(run)));
+    const hasMore = runs.length > limit;
+    fill(found, isNarrowed ? `${hasMore ? `Over ${limit}` : runs.length || "None"} found.` : null);
+    fill(list, runs.slice(0, limit).map(link), !runs.length && !isNarrowed && note("None yet."), hasMore && more);
+    if (focused) [...list.children].find((item) => item.hash === focused.hash)?.focus({ preventScroll: true });
+  }
+  return refresh;
+}
