@@ -23,6 +23,7 @@ async def add(number): return number + 1
 assert LoopAgent(add, until=Fixed(1)).run_sync(0).output == 1
 """
 WORKFLOW = "type: loop\ninput: 0\nbody: {type: function, call: steps.py:add}\nuntil: {type: fixed, iterations: %d}\n"
+READER = "- type: function\n  call: steps.py:same\n  input_mapping: ${state.%s_%d}\n  output_key: result_%d\n"
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -87,3 +88,29 @@ def test_a_workflow_file_through_the_command(compare, tmp_path):
         Command("loopwright", "stored", 10_000, folder=tmp_path),
         rounds=5,
     )
+
+
+@dataclass(kw_only=True)
+class Validate(Case):
+    """`loopwright validate` on steps that each write a key of the state and read one, timed from outside."""
+
+    folder: Path
+    read: str
+
+    def measure(self):
+        (self.folder / "steps.py").write_text("def same(value):\n    return value\n")
+        steps = "".join(READER % (self.read, number, number) for number in range(self.steps))
+        (self.folder / "keys.yaml").write_text(f"type: sequential\nsteps:\n{steps}")
+        started = time.perf_counter()
+        output = self.run_python(["-m", "loopwright", "validate", "keys.yaml"], self.folder)
+        self.name = self.framework
+        self.figures.append(time.perf_counter() - started)
+        assert (f"{self.steps:,} warnings" in output) == (self.read != "result")
+        return self.figures[-1]
+
+
+def test_2000_misspelt_keys_take_at_most_half_as_long_again_to_validate(compare, tmp_path):
+    right = Validate("loopwright", "validate, spelt right", 2000, folder=tmp_path, read="result")
+    wrong = Validate("loopwright", "validate, misspelt", 2000, folder=tmp_path, read="reslt")
+    compare(right, wrong, rounds=5)
+    assert wrong.us_per_step / right.us_per_step <= 1.5

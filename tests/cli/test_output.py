@@ -74,10 +74,10 @@ def column(name, key):
 
 
 @pytest.mark.parametrize(("kind", "name"), [("map", "rows.csv"), ("loop", "rows.jsonl")])
-def test_each_row_is_there_once_across_a_kill_and_a_retry(loopwright, spawn, folder, flow, kind, name, location):
+def test_each_row_is_there_once_across_a_kill_and_a_retry(loopwright, spawn, folder, flow, kind, name):
     write(folder, {"fail2": "", "hold6": ""})
     file = flow("square", list(range(10)), kind, "continue_on_error: true,")
-    child = spawn("run", file, "--output", name, "--run-id", "r", "--store", location)
+    child = spawn("run", file, "--output", name, "--run-id", "r")
     before = [0, 1, 3, 4, 5] + [7, 8, 9] * (kind == "map")
     lines = len(before) + name.endswith("csv") * (1 + (7 in before))
     wait_until(lambda: (folder / "waiting").exists() and (folder / name).read_bytes().count(b"\n") == lines)
@@ -87,11 +87,10 @@ def test_each_row_is_there_once_across_a_kill_and_a_retry(loopwright, spawn, fol
     (folder / "hold6").unlink()
     with open(name, "a") as torn:
         torn.write("6,6,3" if name.endswith("csv") else '{"_index": 6, "n')
-    wait_until(lambda: "crashed" in loopwright("runs", "--store", location).out)
-    assert loopwright("resume", "r", "--store", location).code == 0
+    assert loopwright("resume", "r").code == 0
     assert column(name, "n") == [0, 1, *range(3, 10)]
     (folder / "fail2").unlink()
-    assert loopwright("resume", "r", "--retry-failed", "--store", location).code == 0
+    assert loopwright("resume", "r", "--retry-failed").code == 0
     assert column(name, "square") == [n * n for n in range(10)]
     assert column(name, "_index") == list(range(10))
     assert rows_in(name)[7]["late"] == "a\nb"

@@ -9,13 +9,19 @@ if TYPE_CHECKING:
     from loopwright.core.base.results import Result
 
 
+def nearest(wrong: str, known: Iterable[str], likeness: float = 0.6) -> str | None:
+    """The known name that is most like `wrong`, if they are at least this alike, from 0 to 1."""
+    from rapidfuzz import fuzz, process
+
+    found = process.extractOne(wrong, sorted(known), scorer=fuzz.ratio, score_cutoff=100 * likeness)
+    return None if found is None else found[0]
+
+
 def hint(wrong: str, known: Iterable[str]) -> str:
     """A sentence that suggests the nearest known name, or else lists some."""
-    import difflib
-
     names = sorted(known)
-    if near := difflib.get_close_matches(wrong, names, n=1):
-        return f" Did you mean {near[0]!r}?"
+    if (near := nearest(wrong, names)) is not None:
+        return f" Did you mean {near!r}?"
     return f" Choose from: {', '.join(names[:40])}." if names else ""
 
 

@@ -8,6 +8,7 @@ import re
 import symtable
 import traceback
 from collections.abc import Callable, Iterable
+from functools import cache, cached_property
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -25,6 +26,7 @@ class References:
         self._allowed = tuple(allowed)
         self._failures: dict[str, str] = {}
         self.named: set[Path] = set()
+        self._module = cache(self.module)
 
     def module(self, where: str, beside: Path | None = None, name: str = "") -> ModuleType:
         """The file or installed module `where`. A file's path starts at `beside`, by default the folder."""
@@ -39,7 +41,7 @@ class References:
     def resolve(self, reference: str, beside: Path | None = None) -> Any:
         """The object that `reference` names. A bad one raises `ValueError`."""
         where, _, name = reference.rpartition(":")
-        found: Any = self.module(where, beside, name)
+        found: Any = self._module(where, beside, name)
         for part in name.split("."):
             if part.startswith("__") or not hasattr(found, part):
                 raise ValueError(f"{where} has no {name!r}.{hint(part, _own_names(found))}")
@@ -63,10 +65,14 @@ class References:
 
     def mention(self, word: str) -> bool:
         """Whether any of the folder's Python files that were named or run has `word` in it."""
+        return word in self._code and bool(re.search(rf"(?<!\w){re.escape(word)}(?!\w)", self._code))
+
+    @cached_property
+    def _code(self) -> str:
+        """Read once, when the whole workflow has been built."""
         run = [Path(file) for module in self.modules.loaded.values() if (file := vars(module).get("__file__"))]
-        pattern = re.compile(rf"(?<!\w){re.escape(word)}(?!\w)")
         sources = (file for file in {*self.named, *run} if file.suffix == ".py" and os.access(file, os.R_OK))
-        return any(pattern.search(file.read_text("utf-8", "replace")) for file in sources)
+        return "\n".join(file.read_text("utf-8", "replace") for file in sources)
 
     def file(self, where: str, beside: Path | None = None) -> Path:
         """The file at `where`, which must be inside the folder."""

@@ -71,10 +71,11 @@ class StateUse:
     def check(self, given: Iterable[str], code_mentions: Callable[[str], bool]) -> None:
         """Note each read of a key that nothing writes."""
         known = {*self.written, *given}
+        names = sorted(known)
         for place, key in self._reads:
             if key in known or (self.has_code and code_mentions(key)):
                 continue
-            cure = f"{hint(key, known)} Set it with an `output_key`, under `state` at the top, or with --state"
+            cure = f"{hint(key, names)} Set it with an `output_key`, under `state` at the top, or with --state"
             if self.has_code:
                 place.warn(f"nothing writes state.{key}, unless Python code does.{cure}")
             else:

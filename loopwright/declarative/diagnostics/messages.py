@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import bisect
-import difflib
 import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
@@ -13,7 +12,7 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from loopwright.core.base.errors import hint
+from loopwright.core.base.errors import hint, nearest
 from loopwright.core.definitions.definition import Definition
 from loopwright.declarative.diagnostics.syntax_hints import CURLY_QUOTES, SPECIAL_SPACE
 from loopwright.declarative.includes import DEFAULTS, FILE_KEYS
@@ -132,4 +131,4 @@ def report_unknown_type(place: Place, types: Mapping[str, type[Definition]]) -> 
 def near_miss(wanted: str, keys: Collection[Any]) -> str | None:
     """The key that looks like a misspelling of `wanted`."""
     spellings = {key.lower(): key for key in keys if isinstance(key, str)}
-    return next((spellings[near] for near in difflib.get_close_matches(wanted, spellings, n=1)), None)
+    return None if (near := nearest(wanted, spellings)) is None else spellings[near]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import builtins
-import difflib
 import os
 import re
 from collections.abc import Collection
@@ -12,6 +11,7 @@ from typing import Any
 
 import yaml
 
+from loopwright.core.base.errors import nearest
 from loopwright.core.expressions.templates import expression
 from loopwright.declarative.settings import VARIABLE
 from loopwright.declarative.yaml.document import Place
@@ -78,15 +78,15 @@ def doubt_template(place: Place) -> None:
 def doubt_error_name(place: Place, name: str) -> None:
     """Warn of an entry of a retry's `on` that is nearly the name of one of Python's exceptions."""
     known = [each for each, kind in vars(builtins).items() if isinstance(kind, type) and issubclass(kind, Exception)]
-    if name not in known and (near := difflib.get_close_matches(name, known, n=1, cutoff=0.9)):
-        _doubt(place, f"Python has no exception {name!r}. Write {near[0]}")
+    if name not in known and (near := nearest(name, known, 0.9)):
+        _doubt(place, f"Python has no exception {name!r}. Write {near}")
 
 
 def doubt_given_key(state: Place, key: str) -> None:
     """Warn of a key that a run is given, and that is nearly one of the file's `state`, whose default then stays."""
     entries = state.entries()
-    if key not in entries and (near := difflib.get_close_matches(key, map(str, entries), n=1, cutoff=0.75)):
-        state.warn(f"the run is given state.{key}, which nothing seems to read. Did you mean {near[0]!r}?")
+    if key not in entries and (near := nearest(key, map(str, entries), 0.75)):
+        state.warn(f"the run is given state.{key}, which nothing seems to read. Did you mean {near!r}?")
 
 
 def doubt_cases(place: Place, select: Any, cases: Collection[Any]) -> None:
