@@ -14,7 +14,7 @@ from loopwright.declarative.data.text import read_text
 from loopwright.declarative.diagnostics.warnings import doubt_spelling
 from loopwright.declarative.yaml.document import MOST_BYTES, Document, Place
 
-DEFAULTS = ("input", "state", "model")
+DEFAULTS = ("input", "state", "capture_content", "model")
 """The keys at the top of a file that belong to the run, not to the agent."""
 FILE_KEYS = ("$schema", "imports", "definitions")
 
@@ -99,7 +99,7 @@ class Files:
         if not isinstance(top.value, dict) or "type" not in top.value:
             return top
         # As for a loaded agent nested in Python, the run's defaults stay behind. An `llm` keeps its model.
-        left = DEFAULTS[:2] if str(top.value["type"]).lower().startswith("llm") else DEFAULTS
+        left = DEFAULTS[:-1] if str(top.value["type"]).lower().startswith("llm") else DEFAULTS
         return top.holding({key: entry for key, entry in top.entries().items() if key not in left})
 
 

@@ -87,7 +87,8 @@ def check(
     entries = top.entries()
     defaults = {key: replace(entries.pop(key), name=key) for key in DEFAULTS if key in entries}
     state, model = _state(defaults.get("state")), None
-    for key in defaults.keys() - {"model"}:
+    captures = _captures_content(defaults.get("capture_content"))
+    for key in defaults.keys() & {"input", "state"}:
         doubt_data(defaults[key])
     try:
         with own_registry():
@@ -116,7 +117,7 @@ def check(
     for name, place in builder.files.unused():
         place.document.warn(place.key, f"nothing has `use: {name}`, so this definition is not checked")
     source = Source(str(file), document.top.value.get("input"), state, model, references.modules.loaded, override_model)
-    source = source._replace(open_output=RowFile, files=tuple(map(str, references.named)))
+    source = source._replace(open_output=RowFile, files=tuple(map(str, references.named)), capture_content=captures)
     return Checked(with_source(agent, source), [warning for each in documents for warning in each.warnings()])
 
 
@@ -149,6 +150,12 @@ def is_adk_config(data: Any) -> bool:
 
 def _listed(names: Iterable[str]) -> Iterable[str]:
     return [names] if isinstance(names, str) else names
+
+
+def _captures_content(place: Place | None) -> bool:
+    if place is not None and not isinstance(place.value, bool):
+        place.report("this should be true or false")
+    return place is None or place.value is True
 
 
 def _state(place: Place | None) -> dict[str, Any]:

@@ -14,7 +14,15 @@ from loopwright.core.base.interrupts import LoopExit, StepFailed
 from loopwright.core.base.media import Content, joined, labelled, media_in, text_or_content, warn_of_lost_media
 from loopwright.core.base.messages import ToolCall
 from loopwright.core.execution.inspection import agent_path_of
-from loopwright.core.execution.tool_calls import ToolRun, announce, had_begun, outer_exit, read_arguments, set_site
+from loopwright.core.execution.tool_calls import (
+    ToolRun,
+    announce,
+    had_begun,
+    note_refusal,
+    outer_exit,
+    read_arguments,
+    set_site,
+)
 from loopwright.core.runtime import engine
 from loopwright.core.strategies.loop import Loop
 from loopwright.core.values.conversion import Converter, as_content
@@ -27,6 +35,9 @@ from loopwright.llm.turns import Observation, Outcome
 
 if TYPE_CHECKING:
     from loopwright.llm.agent import LlmAgent
+
+INVALID = "InvalidToolCall"
+"""The type of the error that a call of an unknown tool, or one with bad arguments, is noted with."""
 
 
 class Part(BaseAgent, listed=False):
@@ -101,11 +112,11 @@ class Dispatcher:
     async def _attempt(self, site: CallSite, ctx: Context) -> tuple[Outcome, str | Content]:
         agent, name = self._agent, site.call.name
         if (tool := self._tools.get(name)) is None:
-            return "failed", f"There is no tool called {name!r}.{hint(name, self._tools)}"
+            return _invalid(ctx, f"There is no tool called {name!r}.{hint(name, self._tools)}")
         try:
             arguments = await ctx.records.pin("arguments", lambda: read_arguments(tool, parse_arguments(site.call)))
         except ValueError as error:
-            return "failed", f"Invalid arguments for {name}: {error}"
+            return _invalid(ctx, f"Invalid arguments for {name}: {error}")
         try:
             if agent.before_tool is not None:
                 given, check = arguments, functools.partial(_revalidating, agent.before_tool, tool)
@@ -117,6 +128,7 @@ class Dispatcher:
             if agent.after_tool is not None and outcome != "denied":
                 content = await checked_content(ctx, "after_tool", agent.after_tool, name, content=content)
         except Blocked as blocked:
+            note_refusal(ctx, Blocked.__name__, str(blocked))
             return "failed", f"Blocked: {blocked}"
         if edited is not MISSING:
             site.call = _with_arguments(site.call, edited)
@@ -138,6 +150,11 @@ class Dispatcher:
             # The output is the loop's, and only a note of it stays in the conversation.
             said = "The loop has ended." if leaving.output is None else leaving.output
             return "done", text_or_content(Converter(gaps=[]).content(said)), call.edited
+
+
+def _invalid(ctx: Context, problem: str) -> tuple[Outcome, str]:
+    note_refusal(ctx, INVALID, problem)
+    return "failed", problem
 
 
 def _with_arguments(call: ToolCall, arguments: dict[str, Any]) -> ToolCall:

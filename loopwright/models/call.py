@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
+import logging
 import random
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -31,6 +32,7 @@ from loopwright.core.runtime import engine
 from loopwright.core.values.copying import MISSING
 from loopwright.models.estimate import BYTES_PER_TOKEN, message_tokens, request_tokens, tokens_in
 from loopwright.models.media_types import for_model, without_tool_media
+from loopwright.models.prompts import SessionView, record_prompt
 from loopwright.models.resolve import resolve_model
 
 _LONGEST_WAIT = 120.0
@@ -47,14 +49,20 @@ class BadReply(ModelError):
 class Ask:
     """The input of a model call. `check` raises `ValueError` on a reply that must not count as a success."""
 
-    __slots__ = ("check", "choice", "request")
+    __slots__ = ("check", "choice", "request", "session")
+    _is_plumbing = True
 
     def __init__(
-        self, model: ModelLike | None, request: ModelRequest, check: Callable[[ModelResponse], Any] | None = None
+        self,
+        model: ModelLike | None,
+        request: ModelRequest,
+        check: Callable[[ModelResponse], Any] | None = None,
+        session: SessionView | None = None,
     ) -> None:
         self.choice = model
         self.request = request
         self.check = check
+        self.session = session
 
     def model(self, ctx: Context) -> Model:
         """The model, looked up only when it is needed, so a replay needs no key."""
@@ -70,8 +78,8 @@ class ModelLeaf(BaseAgent, listed=False):
 
     async def execute(self, input: Ask, ctx: Context) -> ModelResponse:
         model = input.model(ctx)
-        request = for_model(input.request, model)
-        listener = Listener(ctx, model, request)
+        listener = Listener(ctx, model, input.request, input.session)
+        request = listener.prepare(input.request)
         ctx.set_partial(listener.text)
         response = await _respond(model, request, listener)
         tokens = response.usage or listener.estimated(message_tokens(response.message))
@@ -117,7 +125,7 @@ async def _respond(model: Model, request: ModelRequest, listener: Listener) -> M
                 break
             except BaseException as error:
                 if isinstance(error, MediaRefused) and (plain := without_tool_media(request)) is not request:
-                    request = plain
+                    request = listener.prepare(plain)
                     notice = f"The model is told that it cannot see what a tool returned. {error}"
                     await listener.call.warn(Reason("media", notice))
                     continue
@@ -176,15 +184,35 @@ def is_bad_reply(failure: StepFailed) -> bool:
 class Listener:
     """Passes a reply's fragments on as events, keeps them in case it is cut off, and counts what it cost."""
 
-    __slots__ = ("_attempt", "_fragments", "_request", "call", "ctx", "model")
+    __slots__ = ("_attempt", "_fragments", "_noted", "_request", "_session", "call", "ctx", "model")
 
-    def __init__(self, ctx: Context, model: Model, request: ModelRequest) -> None:
+    def __init__(self, ctx: Context, model: Model, request: ModelRequest, session: SessionView | None) -> None:
         self.ctx, self.call = ctx, ModelCall(ctx)
         self.model = model
         """The model that is answering. One that chooses among others sets it."""
-        self._request = request
+        self._request, self._session = request, session
+        self._noted: tuple[Model, ModelRequest] | None = None
         self._fragments: list[Delta] = []
         self._attempt = 1
+
+    def prepare(self, request: ModelRequest) -> ModelRequest:
+        """`request` as the answering model is sent it, which is recorded as the call's prompt."""
+        try:
+            self._request = request = for_model(request, self.model)
+        finally:
+            self._record(request)
+        return request
+
+    def _record(self, request: ModelRequest) -> None:
+        noted, log = self._noted, self.call.prompts
+        if log is None or (noted is not None and noted[0] is self.model and noted[1] is request):
+            return
+        self._noted = self.model, request
+        try:
+            record_prompt(log, self.model.identity, request, self._session)
+        except Exception:  # a request need not be storable, and a note is not worth a run
+            logging.getLogger("loopwright").debug("the prompt of %s cannot be stored", self.ctx.path, exc_info=True)
+            log.set_prompt(None)
 
     async def hear(self, delta: Delta) -> None:
         """Take in one fragment."""

@@ -61,7 +61,8 @@ class FallbackModel(Model):
                     await listener.start_again(errors[-1], 0.0)
                 listener.model = model
             try:
-                return await model.respond(for_model(request, model), on_delta)
+                sent = for_model(request, model) if listener is None else listener.prepare(request)
+                return await model.respond(sent, on_delta)
             except ModelError as error:
                 if not (error.retryable or isinstance(error, _ANOTHER_MAY_DO)):
                     raise

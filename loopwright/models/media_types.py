@@ -32,7 +32,9 @@ def without_tool_media(request: ModelRequest, keep: Collection[str] = ()) -> Mod
     results = (result for message in request.messages for result in message.results)
     if all(media.media_type in keep for result in results for media in result.media):
         return request
-    messages = [Message(m.role, tuple([_with_only(part, keep) for part in m.parts])) for m in request.messages]
+    messages = [
+        Message(m.role, tuple([_with_only(p, keep) for p in m.parts])) if m.media else m for m in request.messages
+    ]
     return dataclasses.replace(request, messages=messages)
 
 

@@ -38,6 +38,9 @@ def run(
     store: options.StorePath = DEFAULT_STORE,
     no_store: Annotated[bool, Option("--no-store", help="Keep nothing. Faster, but the run cannot resume.")] = False,
     compact: Annotated[bool, Option("--compact", help="Keep only what resuming needs. The run cannot fork.")] = False,
+    no_capture_content: Annotated[
+        bool, Option("--no-capture-content", help="Store no prompts, and no inputs of steps.")
+    ] = False,
     run_id: options.NewRunId = None,
     allow_import: options.AllowImport = None,
     as_json: options.AsJson = False,
@@ -81,7 +84,7 @@ def run(
     if no_store:
         invocation.follow(start)
     with open_store(store, compact=compact) as opened:
-        invocation.follow(partial(start, store=opened))
+        invocation.follow(partial(start, store=opened, capture_content=False if no_capture_content else None))
 
 
 def resume(

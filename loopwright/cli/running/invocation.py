@@ -12,12 +12,12 @@ import typer
 from loopwright.cli.output import summary
 from loopwright.cli.output.live import Display
 from loopwright.cli.output.terminal import Terminal
-from loopwright.cli.output.tracebacks import own_traceback
 from loopwright.cli.running.otel import exporting
 from loopwright.cli.running.stream import Start, follow
 from loopwright.core.api.agent import BaseAgent, source_of, with_source
 from loopwright.core.base.errors import InvalidAnswer, LoopwrightError, RunFailed, UnstorableValue, UsageError
 from loopwright.core.base.results import Result
+from loopwright.core.base.tracebacks import own_traceback
 from loopwright.core.values.conversion import JsonConverter, UnconvertibleValue
 from loopwright.declarative import load
 from loopwright.declarative.data.row_file import check_file, source_of_rows

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 from loopwright.core.api.changes import description, has_changed, read, require_fit
 from loopwright.core.base.errors import LoopwrightError, RunConflict, UnstorableValue, UsageError
 from loopwright.core.base.lazy import import_providers
-from loopwright.core.journal import question_ids
-from loopwright.core.journal.addresses import LOOKALIKES, OUTLINE, PATCHES, START, WIRING, path_of
+from loopwright.core.journal import contents, question_ids
+from loopwright.core.journal.addresses import FAILURE, LOOKALIKES, OUTLINE, PATCHES, START, WIRING, path_of
 from loopwright.core.journal.journal import in_plain_words
 from loopwright.core.journal.memory_log import MemoryLog
 from loopwright.core.journal.patches import Patches
@@ -109,6 +109,8 @@ async def resume(
         changes = _forget_failures(store, agent, log) if retry_failed else read(store, log, PATCHES, {})
         for address in outdated:
             log.drop(address, beneath=True)
+        if log.info.status != "completed":
+            log.drop(FAILURE)
         if LOOKALIKES not in now and log.get(LOOKALIKES) is not None:
             log.drop(LOOKALIKES)
         for record in _run_records(store, now):
@@ -209,10 +211,13 @@ async def fork(
     if state:
         _require_step(agent, read(store, about, OUTLINE), at)
     start = read(store, about, START)
-    inherited: dict[str, Any] = {key: earlier[key] for key in ("model", "override_model", "file") if key in earlier}
+    inherited: dict[str, Any] = {
+        key: earlier[key] for key in ("model", "override_model", "file", "capture_content") if key in earlier
+    }
     elapsed = max((record.at for record in kept), default=0.0)
     origin = [source, path_of(point.address)]
     details = {**inherited, **details, "compact": False, "elapsed": elapsed, "forked_from": origin}
+    kept = [*contents.used_by(store, kept, records), *kept]
     copy = MemoryLog(info, [*filter(None, [about.get(START)]), *_run_records(store, now), patches, *kept])
     for address in outdated:
         copy.drop(address, beneath=True)

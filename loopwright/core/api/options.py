@@ -31,6 +31,7 @@ class Source(NamedTuple):
     """Given the workflow, the output file that a run has or remembers, and whether the run is new."""
     files: tuple[str, ...] = ()
     """The other files that it names."""
+    capture_content: bool = True
 
 
 class _Services(TypedDict, total=False):
@@ -45,6 +46,7 @@ class RunOptions(_Services, total=False):
     store: StoreLike | None
     run_id: str | None
     session: str | None
+    capture_content: bool | None
 
 
 class ResumeOptions(_Services, total=False):
@@ -72,6 +74,7 @@ class Request:
     store: StoreLike | None = None
     run_id: str | None = None
     session: str | None = None
+    capture_content: bool | None = None
     resume: bool = False
     answers: Mapping[str, Any] | None = None
     retry_failed: bool = False
@@ -98,6 +101,7 @@ def check_request(request: Request) -> None:
         ("store", request.store, (str, os.PathLike, Store), 'a path such as "runs.db", a URL, or a Store'),
         ("run_id", request.run_id, str, "a string"),
         ("session", request.session, str, 'a name such as "ann"'),
+        ("capture_content", request.capture_content, bool, "True or False"),
         ("source", request.fork, str, "the id of a run"),
         ("at", request.at, str, 'a path such as "refine/3"'),
     ]

@@ -24,7 +24,8 @@ from loopwright.core.base.errors import (
 from loopwright.core.base.interrupts import Fatal, Paused, Reason, StepFailed, Stopped
 from loopwright.core.base.results import Result, Status, moment_of, moment_text
 from loopwright.core.base.usage import NO_USAGE, Usage
-from loopwright.core.execution import invocation
+from loopwright.core.execution import failures, invocation
+from loopwright.core.execution.inputs import Inputs
 from loopwright.core.execution.questions import summarize_question
 from loopwright.core.execution.run import Run, logger
 from loopwright.core.execution.scope import Scope
@@ -100,7 +101,7 @@ class Runner:
                 await self._open(store)
                 assert self.run.journal is not None
                 stack.callback(self.run.journal.log.close)
-                await self.run.journal.read_ahead()
+                await self.run.journal.read_ahead(self._agent.name)
                 log: Any = self.run.journal.log
                 has_inbox = isinstance(store, Inbox) and hasattr(log, "mail")  # a subclass may give logs of its own
                 await self.run.mailbox.open(log if has_inbox else None, log.info, resuming=not is_new)
@@ -119,6 +120,8 @@ class Runner:
         if request.model is None and agent._source.model is None and not run.executor.replays:
             given["environment_model"] = os.environ.get("LOOPWRIGHT_MODEL") or None  # a server has another environment
         details: dict[str, Any] = {name: value for name, value in given.items() if _is_names(value)}
+        if not (agent._source.capture_content if request.capture_content is None else request.capture_content):
+            details["capture_content"] = False
         if run.session is not None and not request.resume:
             details["follows"] = run.session.place
         if run.session is not None and request.session is not None:
@@ -135,6 +138,8 @@ class Runner:
         run.journal = Journal(store, opened.log, resuming=opened.resuming, compact=opened.details["compact"])
         run.journal.patches = opened.patches
         run.journal.keeps_evidence = opened.has_wiring and not run.executor.replays
+        if opened.details.get("capture_content", True) and not run.journal.compact:
+            run.inputs = Inputs(run.journal)
         run.clock = Timer(opened.details.get("elapsed", 0.0))
         run.telemetry.first_span = opened.details.get("trace")
 
@@ -206,6 +211,8 @@ class Runner:
             try:
                 if self._session is not None:
                     await self._session.save(result.status, result.output)
+                if ending.failure is not None and not ending.is_refusal:
+                    failures.note_last(journal, root, ending.failure)
                 details = {**self._details, **self._summary(result)}
                 if ending.pause.waits:
                     details["waits"] = [wait._asdict() for wait in ending.pause.waits]

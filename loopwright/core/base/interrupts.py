@@ -45,6 +45,8 @@ class StepFailed(LoopwrightError):
         self._kinds = kinds
         """The names of the error's class and its bases."""
         self._replayed = False
+        self._call: Any = None
+        """The call that raised it, unless it was replayed."""
         self._origins: list[tuple[Any, Usage]] = []
         """The calls whose failure a replay could not reproduce. If the failure is handled, it is recorded at each."""
 

@@ -54,6 +54,15 @@ class Call:
     _wrote: Mapping[str, str] = {}
     _given: str | None = None
     """With `_wrote`, the digests that `evidence` keeps for this call's records."""
+    _input: Any = MISSING
+    _origin: Any = None
+    _is_mapped = False
+    _is_noted = False
+    """With the three above, what `inputs` knows of this call."""
+    _notes: Mapping[str, Any] = {}
+    """What each record of a leaf holds for reports."""
+    _sent: Any = None
+    """What the recording of prompts remembers of this agent's last request."""
     _repeat: int | None = None
     """Set on a call that stands for a run of its own: which repeat of its input it is."""
 

@@ -36,6 +36,8 @@ def invoke(ctx: Call, value: Any) -> Awaitable[Any]:
     if run.journal is not None:
         if run.journal.patches:
             apply_patch(run.journal, ctx)
+        if run.inputs is not None:
+            run.inputs.give(ctx, value)
         if run.rehearsal is not None:
             run.rehearsal.begin(ctx, value)
             return _with_mapping(ctx, value)
@@ -53,7 +55,9 @@ def failure_at(ctx: Call, error: BaseException) -> StepFailed:
     if ctx._scope.run.rehearsal is not None:
         ctx._scope.run.rehearsal.note_failure(ctx)
     ctx._scope.run.telemetry.step_failed(ctx._agent_path, type_name(error))
-    return StepFailed._of(ctx.path, error)
+    failure = StepFailed._of(ctx.path, error)
+    failure._call = ctx
+    return failure
 
 
 def _with_telemetry(ctx: Call, value: Any) -> Awaitable[Any] | None:
@@ -119,16 +123,20 @@ async def _report_end(ctx: Call, event: events.Event) -> None:
 
 
 async def _with_mapping(ctx: Call, value: Any) -> Any:
-    agent = ctx._plan.agent
+    agent, inputs = ctx._plan.agent, ctx._scope.run.inputs
     try:
         if agent.input_mapping is not None:
             value = render(agent.input_mapping, ctx._names(value))
+            if inputs is not None:
+                inputs.replace(ctx, value)
         work = _with_retries
         if agent.needs_approval and (approved := await questions.approval(ctx, value)) is not value:
             if approved is MISSING:
                 work = functools.partial(_in_its_place, ctx._plan.approval.on_denied)
             else:
                 ctx._edited, value = copy_value(approved), approved
+                if inputs is not None:
+                    inputs.replace(ctx, value)
         given = copy_value(value) if ctx._plan.output_reads_input else None
         try:
             if agent.guards:
@@ -193,6 +201,8 @@ async def _make_attempt(ctx: Call, value: Any, number: int) -> Any:
     plan, run, timeout = ctx._plan, ctx._scope.run, ctx._plan.agent.timeout
     scope = ctx._scope.isolated().metered()
     attempt = ctx._active = ctx._subcall("" if number == 1 else f"{TRY}{number}", scope)
+    if run.inputs is not None:
+        run.inputs.repeat(attempt, value)
     if plan.rate is not None and not (run.journal is not None and run.journal.has(attempt)):
         await run.pace(plan.rate)
     try:
@@ -250,6 +260,7 @@ async def _run_composite(ctx: Call, value: Any) -> Any:
             output = await engine.on_fresh_stack(functools.partial(execute, value, ctx))
         if ctx._plan.is_user_composite:
             ctx._begin_step()
+            ctx._scope.lane.last = None
         elif ctx._state is not None:
             ctx._land_writes()
     except StepFailed:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from loopwright.core.base.interrupts import Fatal, LoopExit, StepFailed, Stopped, type_name
 from loopwright.core.base.usage import NO_USAGE
-from loopwright.core.execution import caching, evidence, invocation, questions
+from loopwright.core.execution import caching, evidence, failures, invocation, questions
 from loopwright.core.execution.admission import Admission
 from loopwright.core.execution.replay import replay_failure
 from loopwright.core.journal.journal import Journal
@@ -91,6 +91,8 @@ async def _replay_or_run(ctx: Call, value: Any) -> Any:
             journal.order.require(ctx, scope.run.clock.elapsed, is_step=True)
     if journal is not None and journal.keeps_evidence:
         ctx._given = evidence.given_to(ctx, value)
+    if scope.run.inputs is not None:
+        scope.run.inputs.note(ctx)
     started = engine.now()
     key = caching.key_of(ctx, value) if ctx._plan.cache and outcome is None else None
     if key is not None:
@@ -100,7 +102,9 @@ async def _replay_or_run(ctx: Call, value: Any) -> Any:
     else:
         key = None
     if journal is not None:
-        whole = outcome if ctx._spent is NO_USAGE else {**outcome, "usage": ctx._spent._pack()}
+        whole = {**outcome, **ctx._notes}
+        if ctx._spent is not NO_USAGE:
+            whole["usage"] = ctx._spent._pack()
         if found := evidence.of_leaf(journal, ctx):
             whole = whole | found
         try:
@@ -127,6 +131,8 @@ def _apply(ctx: Call, outcome: Outcome) -> Any:
         ctx._exit = ctx._find_loop(None)
         while ctx._exit._outer is not None and ctx._exit._depth > outcome["exit"]:
             ctx._exit = ctx._exit._outer
+    if ctx._scope.run.inputs is not None and not ctx._plan.internal:
+        ctx._scope.lane.last = outcome["output"], ctx._address
     return outcome["output"]
 
 
@@ -171,7 +177,11 @@ async def attempt(
     except BaseException as error:
         if journal is not None:
             failed, ctx._seconds = is_failure(error), engine.now() - started
-            note = {"error": f"{type_name(error)}: {error}"} if failed else {}
+            note = (
+                failures.with_notes({**ctx._notes, "error": f"{type_name(error)}: {error}"}, ctx, error)
+                if failed
+                else {}
+            )
             _note_unfinished(ctx, journal, starts=starts, unknown=risky and began and not failed, **note)
         raise
 
@@ -184,7 +194,7 @@ def _note_unfinished(ctx: Call, journal: Journal, **facts: Any) -> None:
         journal.risks[ctx] = {"starts": facts["starts"], "unknown": facts["unknown"]}
     if facts["unknown"]:
         facts |= evidence.of_leaf(journal, ctx)
-    journal.write(ctx, "", UNFINISHED, {**facts, "usage": ctx._spent._pack()}, ctx._seconds)
+    journal.write(ctx, "", UNFINISHED, {**ctx._notes, **facts, "usage": ctx._spent._pack()}, ctx._seconds)
 
 
 @contextlib.contextmanager

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from loopwright.core.base.errors import UsageError
@@ -10,6 +10,7 @@ from loopwright.core.base.interrupts import Fatal, Reason
 from loopwright.core.base.model import Model, ModelLike
 from loopwright.core.base.usage import Usage
 from loopwright.core.execution.call import Call
+from loopwright.core.journal.contents import DIGITS, Contents, Tree
 
 
 def model_for(ctx: Call, given: ModelLike | None, resolve: Callable[[Any], Model]) -> Model:
@@ -28,6 +29,41 @@ def model_for(ctx: Call, given: ModelLike | None, resolve: Callable[[Any], Model
     return run.models[key]
 
 
+class PromptLog:
+    """One call's way to the run's contents."""
+
+    def __init__(self, ctx: Call, contents: Contents) -> None:
+        self._ctx, self._contents, self._asker = ctx, contents, ctx
+        while self._asker._plan.internal and self._asker._parent is not None:
+            self._asker = self._asker._parent
+
+    def memory(self, make: Callable[[], Any]) -> Any:
+        """What `make` gave for the execution of the agent that asks. It ends with that execution."""
+        self._asker._sent = self._asker._sent or make()
+        return self._asker._sent
+
+    def keep(self, pieces: Iterable[Any], digest: Callable[[Any], str]) -> list[str]:
+        """Keep each of `pieces`, and return a few digests that stand for them all."""
+        tree = self.new_tree()
+        self.extend(tree, [self._contents.keep(self._ctx, digest(piece)[:DIGITS], piece) for piece in pieces])
+        return tree.digests
+
+    def new_tree(self) -> Tree:
+        return Tree(self._contents)
+
+    def extend(self, tree: Tree, digests: list[str]) -> None:
+        tree.extend(self._ctx, digests)
+
+    def group(self, digests: list[str]) -> str:
+        return self._contents.group(self._ctx, digests)
+
+    def set_prompt(self, digests: list[str] | None) -> None:
+        """Have the call's record refer to these contents, or with None say that its prompt could not be stored."""
+        if digests is None:
+            self._asker._sent = None  # it may hold half a request
+        self._ctx._notes = {**self._ctx._notes, "prompt": "" if digests is None else self.group(digests)}
+
+
 class ModelCall:
     """One call's way to the run's budgets, listener and spans."""
 
@@ -35,6 +71,7 @@ class ModelCall:
         run = ctx._scope.run
         self._ctx = ctx
         self.emit, self.telemetry, self.is_heard = run.emit, run.telemetry, bool(run.wanted)
+        self.prompts = None if run.inputs is None or run.journal is None else PromptLog(ctx, run.journal.contents)
 
     def charge(self, usage: Usage, model: Model) -> None:
         """Count `usage` against `model`, and against the agent that asked."""

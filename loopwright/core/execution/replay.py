@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from loopwright.core.base.errors import WorkflowChanged
 from loopwright.core.base.interrupts import Fatal, StepFailed
 from loopwright.core.base.usage import Usage
-from loopwright.core.execution import evidence
+from loopwright.core.execution import evidence, failures
 from loopwright.core.journal.addresses import PASSED, TRY
 from loopwright.core.journal.journal import Entry, Journal
 from loopwright.core.journal.records import FAILED, FAILURES, PASSED_OVER, usage_in
@@ -20,16 +20,22 @@ if TYPE_CHECKING:
 def write_failure(journal: Journal, ctx: Call, failure: StepFailed, *, passed_over: bool) -> None:
     """Record a failure that was handled. `retry_failed` goes back to those that were passed over."""
     kind = PASSED_OVER if passed_over else FAILED
-    error = {"path": failure.path, "kinds": failure._kinds, "message": failure.message}
+    facts = failures.with_notes({"error": failures.error_of(failure)}, failure._call, failure.__cause__)
     for origin, usage in failure._origins:
         if origin._plan.leaf:
             spent = {**journal.risks.get(origin, {}), **evidence.of_leaf(journal, origin), "usage": usage._pack()}
         else:
             spent = {"usage_beneath": settle_usage(journal, origin, usage)}
-        journal.write(origin, "", kind, {"error": error, **spent}, origin._seconds)
-    if passed_over and not failure._origins and not failure._replayed and not journal.has(ctx, PASSED):
-        journal.write(ctx, PASSED, kind, {"error": error})
-    failure._origins = []
+        value = {**origin._notes, **facts, **spent}
+        if "inputs" in origin._notes:
+            value["inputs"] = origin._notes["inputs"] | facts.get("inputs", {})
+        journal.write(origin, "", kind, value, origin._seconds)
+    if not failure._origins and not failure._replayed:
+        if passed_over and not journal.has(ctx, PASSED):
+            journal.write(ctx, PASSED, kind, facts)
+        elif not passed_over and failure._call is not None:
+            failures.note_handled(journal, failure._call, facts)
+    failure._origins, failure._call = [], None
 
 
 def replay_failure(journal: Journal, ctx: Call, entry: Entry | None) -> None:

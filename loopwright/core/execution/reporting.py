@@ -80,4 +80,5 @@ class Envelope:
     """What agents pass each other around an `output`, which is all that events show of it."""
 
     __slots__ = ()
+    _is_plumbing = True
     output: Any

@@ -21,6 +21,7 @@ from loopwright.core.runtime.timer import Timer
 if TYPE_CHECKING:
     from loopwright.core.base.model import Model, ModelLike
     from loopwright.core.definitions.fields import Rate
+    from loopwright.core.execution.inputs import Inputs
     from loopwright.core.execution.questions import LiveQuestion
     from loopwright.core.execution.rehearsal import Rehearsal
     from loopwright.core.journal.journal import Journal
@@ -41,6 +42,8 @@ class Run:
         """The models that names and lists stand for, each made once."""
         self.clock = Timer()
         self.journal: Journal | None = None
+        self.inputs: Inputs | None = None
+        """Set if the run captures content: the inputs of its calls, and its prompts."""
         self.session: Exchange | None = None
         self.rehearsal: Rehearsal | None = None
         self.item_listener: ItemListener | None = None

@@ -23,10 +23,12 @@ if TYPE_CHECKING:
 class Lane:
     """One line of work in program order. `live` is the path of its first leaf that ran rather than replayed."""
 
-    __slots__ = ("live",)
+    __slots__ = ("last", "live")
 
     def __init__(self, live: str | None = None) -> None:
         self.live = live
+        self.last: tuple[Any, str] | None = None
+        """The output and the address of its last leaf, while no user's code can have changed that output."""
 
 
 class Scope:

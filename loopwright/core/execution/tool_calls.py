@@ -10,7 +10,7 @@ from loopwright.core.base.events import ToolCallUpdate
 from loopwright.core.base.interrupts import LoopExit, StepFailed
 from loopwright.core.base.model import ToolSpec
 from loopwright.core.base.usage import Usage
-from loopwright.core.execution import invocation
+from loopwright.core.execution import failures, invocation
 from loopwright.core.execution.call import Call
 from loopwright.core.execution.reporting import is_replay, is_retracing
 from loopwright.core.journal.addresses import escape
@@ -100,6 +100,15 @@ async def announce(ctx: Call, state: Any, text: Any, *, denied: bool = False) ->
                 path, site.index, site.call.name, state, preview(text), replayed=replayed, denied=denied
             )
             await ctx._scope.run.emit(update)
+
+
+def note_refusal(ctx: Call, kind: str, message: str) -> None:
+    """Note for reports that the tool call of `ctx` was invalid or blocked."""
+    if (journal := ctx._scope.run.journal) is not None:
+        call = ctx._tool_call.call
+        error = {"path": f"{ctx.path}/{escape(call.name)}", "kinds": [kind], "message": message}
+        given = {} if ctx._scope.run.inputs is None else {"input": [call.arguments]}
+        failures.note_handled(journal, ctx, {"error": error, "failed_at": ctx._address, **given})
 
 
 def outer_exit(first: LoopExit | None, second: LoopExit) -> LoopExit:

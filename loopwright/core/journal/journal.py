@@ -11,6 +11,7 @@ from loopwright.core.base.interrupts import Fatal
 from loopwright.core.base.usage import NO_USAGE, Usage
 from loopwright.core.journal import records
 from loopwright.core.journal.addresses import CHECKPOINT, is_in_later_attempt, numbers_in
+from loopwright.core.journal.contents import Contents
 from loopwright.core.journal.order_check import Order
 from loopwright.core.journal.patches import Patches
 from loopwright.core.journal.place import Place
@@ -37,6 +38,7 @@ class Journal:
         self.store = store
         self.log = log
         self._reader = ReadAhead(log)
+        self.contents = Contents(store, log)
         self.resuming = resuming
         self.compact = compact
         self.patches: Patches | None = None

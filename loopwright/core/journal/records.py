@@ -23,6 +23,7 @@ CHECKPOINT = "checkpoint"
 END = "end"
 TURN = "turn"
 EVIDENCE = "evidence"
+CONTENT = "content"
 
 FAILURES = (FAILED, PASSED_OVER)
 LEAF_KINDS = (DONE, UNFINISHED, *FAILURES)
@@ -31,8 +32,8 @@ BY_CHANCE = frozenset({RACE, WAITED, *FAILURES})
 """They may go otherwise another time."""
 CONCLUSIONS = frozenset({DECISION, RACE, END})
 """They rest on the steps before them, and are no steps themselves."""
-NOTES = ("samples", "process")
-"""They are for reports, and are written whenever the clock says."""
+NOTES = ("samples", "process", "exit", CONTENT)
+"""They are for reports, and their place in the log says nothing."""
 
 
 def usage_in(value: dict[str, Any]) -> Usage:

@@ -81,6 +81,7 @@ class LoopHistory:
             was_cut = any(watch._exit is not None and not watch.guard.per_iteration for watch in self._state.watches)
             usage = settle_usage(self._journal, self._ctx, spent) if was_cut else spent._pack()
             end = {"iterations": self._state.loop.iteration, "reason": list(reason), "usage": usage}
+            end["returned"] = self._state.returned_iteration()
             if self._state.loop._is_independent:
                 end["independent"] = True
             if self._state.final_evidence:
@@ -128,6 +129,7 @@ class LoopHistory:
             "total": state.rules.total,
             "conditions": state.rules.memories,
             **({"memory": state.memory} if state.memory else {}),
+            **({"without_output": [streak.start, streak.stop]} if (streak := state.without_output) else {}),
             "guards": {watch._mark: [watch.allowances, watch.memory] for watch in state.counters},
             "items": state.items and [state.items.taken, self._items_digest],
             "state": scope.state.changes(),
@@ -165,6 +167,7 @@ class LoopHistory:
             state.has_output, loop.input, loop.output = True, saved["output"][0], saved["output"][0]
             state.value = copy_value(loop.output)
         state.rules.total, state.rules.memories = saved["total"], saved["conditions"]
+        state.without_output = range(*saved.get("without_output", [0]))
         state.memory.clear()
         state.memory.update(saved.get("memory", {}))
         for watch in state.counters:

@@ -125,6 +125,7 @@ class Iterations:
             if isinstance(failure, StepFailed) and state.ctx._active is not None:
                 state.ctx._active._handled(failure)
             state.settle(roll_back=True)
+            state.note_no_output(loop.iteration)
             loop.iteration += 1
             loop.input, state.value = plain, copy_value(plain)
         state.settle()
@@ -206,6 +207,8 @@ class Iterations:
             self.result = self._finish(reason, state.provisional() if output is MISSING else output)
         if self._listener is not None:
             tell(caller.path, self._listener.end)
+        if leaving is not None and self._notes is not None:
+            self._notes.note_exit(reason)
         if leaving is not None and leaving.loop is not state.loop:
             leaving.output = self.result if leaving.output is not None else None
             raise leaving
@@ -334,6 +337,8 @@ class Iterations:
                 state.value = output
             if self._reflects:
                 await self._reflect(is_exit=leaving is not None)
+        else:
+            state.note_no_output(loop.iteration - 1)
         if leaving is not None:
             if self._reports:
                 await state.scope.run.emit(state.progress(replayed=self._was_replayed()))
@@ -380,6 +385,7 @@ class Iterations:
         state.ctx._active._handled(failure, passed_over=True)
         state.settle()
         state.scope.errors.append(PassedError(failure.path, loop.iteration, copy_value(loop.input), failure.summary))
+        state.note_no_output(loop.iteration)
         loop.iteration += 1
         state.value = copy_value(loop.input)
         for watch in state.counters:

@@ -15,10 +15,10 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from loopwright.core.base.errors import UnstorableValue
-from loopwright.core.base.interrupts import LoopExit, StepFailed
+from loopwright.core.base.interrupts import LoopExit, Reason, StepFailed
 from loopwright.core.execution.plan import Plan
 from loopwright.core.execution.run import logger
-from loopwright.core.journal.addresses import PROCESS, SAMPLES
+from loopwright.core.journal.addresses import EXIT, PROCESS, SAMPLES
 from loopwright.core.journal.journal import Journal
 from loopwright.core.journal.shape_check import walk
 from loopwright.core.journal.store import Record, encode_entry
@@ -162,6 +162,13 @@ class LoopNotes:
             self._put(f"/{self._first}{SAMPLES}", "samples", batch | measured)
             self._metrics, self._values = [], []
         self._first = None
+
+    def note_exit(self, reason: Reason) -> None:
+        """Note how a step ended the loop, which then has no record of its end."""
+        state = self._state
+        if state.scope.lane.live is not None or not self._journal.has(state.ctx, EXIT):
+            ending = {"iterations": state.loop.iteration, "reason": list(reason)}
+            self._put(EXIT, "exit", ending | {"returned": state.returned_iteration()})
 
     def _put(self, suffix: str, kind: str, value: Any) -> None:
         # Not by `Journal.write`, whose counts space the checkpoints: where those fall must not depend on the clock.

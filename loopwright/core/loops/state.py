@@ -36,6 +36,8 @@ class LoopState:
         self.has_output = False
         self.value = input
         """The coming iteration's input, which the body will own."""
+        self.without_output = range(0)
+        """The latest iterations in a row that failed, were dropped or left the loop with no output."""
         self.stage: str | None = None
         self.final_evidence: dict[str, Any] | None = None
         """Known once the loop has ended. A replay takes it from the record, as it does the reason."""
@@ -131,6 +133,22 @@ class LoopState:
             return self.options["output"]()
         last, rules = self.loop.output if self.has_output else self.loop.initial, self.rules
         return last if rules.accumulator is None else rules.accumulator._result(rules.total, last)
+
+    def note_no_output(self, number: int) -> None:
+        streak = self.without_output
+        self.without_output = range(streak.start if streak.stop == number else number, number + 1)
+
+    def returned_iteration(self) -> int | None:
+        """The iteration that the loop's output was picked from, if it is known to be one iteration's."""
+        if not self.has_output or "output" in self.options:
+            return None
+        last, accumulator = self.loop.iteration - 1, self.rules.accumulator
+        last = self.without_output.start - 1 if last in self.without_output else last
+        if accumulator is None:
+            return last
+        methods = type(accumulator).accumulate, type(accumulator).finalize
+        is_built_in = all(method.__module__.startswith("loopwright.") for method in methods)
+        return accumulator._source_iteration(self.rules.total, last) if is_built_in else None
 
     def provisional(self) -> Any:
         """The output of an interrupted loop. An error from finalizing early must not hide why it ended."""

@@ -103,7 +103,7 @@ def _without_secrets(message: str, written: Any) -> str:
 
 def report_unknown_key(entry: Place, key: Any, owner: str, known: Collection[str], is_top: bool) -> None:
     """Note a key that `owner` does not have."""
-    if key in (*DEFAULTS[:2], *FILE_KEYS):
+    if key in (*DEFAULTS[:-1], *FILE_KEYS):
         advice = " It goes at the top of the file."
     elif str(key)[:1].isspace():
         advice = f" Before it, {SPECIAL_SPACE}."

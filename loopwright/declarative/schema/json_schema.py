@@ -37,6 +37,7 @@ def workflow_schema() -> Json:
         "definitions": {"description": "Parts to put in place with {use: NAME}.", "type": "object"},
         "input": {"description": "The run's default input."},
         "state": {"description": "The run's initial state.", "type": ["object", "null"]},
+        "capture_content": {"description": "Whether a stored run keeps its prompts and inputs.", "type": "boolean"},
         "model": writer.shape(Shape("model")),
     }
     top = writer.one_of(types_of(BaseAgent, adk=True), extras)

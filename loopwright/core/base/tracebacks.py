@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import sys
 import sysconfig
@@ -20,12 +21,17 @@ def own_traceback(error: BaseException | None, allowed: Iterable[str]) -> str:
     named = [file.parent if file.stem == "__init__" else file for file in files]
 
     def is_own(filename: str) -> bool:
-        file = Path(filename)
-        is_installed = {"site-packages", "dist-packages"} & set(file.parts) or any(map(file.is_relative_to, _LIBRARIES))
-        return any(map(file.is_relative_to, named)) or (not is_installed and os.path.isfile(filename))
+        return _is_users(filename) or any(Path(filename).is_relative_to(place) for place in named)
 
-    described = TracebackException.from_exception(error)
+    described = TracebackException.from_exception(error, lookup_lines=False)
     return "".join(described.format()).rstrip() if _trim(described, is_own) else ""
+
+
+@functools.lru_cache(1000)
+def _is_users(filename: str) -> bool:
+    file = Path(filename)
+    is_installed = {"site-packages", "dist-packages"} & set(file.parts) or any(map(file.is_relative_to, _LIBRARIES))
+    return not is_installed and os.path.isfile(filename)
 
 
 def _trim(described: TracebackException, is_own: Callable[[str], bool]) -> bool:
