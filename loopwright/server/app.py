@@ -19,9 +19,10 @@ from loopwright.core.base import extras
 from loopwright.core.base.errors import LoopwrightError, RunConflict, StoreError, UnknownRun, UsageError
 from loopwright.core.base.model import ModelLike
 from loopwright.debugger import page
+from loopwright.server.artifacts import artifact_routes
 from loopwright.server.gate import Gate
 from loopwright.server.protocols.host import Host
-from loopwright.server.routes import artifact_routes, run_routes
+from loopwright.server.routes import run_routes
 from loopwright.server.runs import Runs
 from loopwright.server.sessions import session_routes
 from loopwright.server.shapes import Refusal, as_json

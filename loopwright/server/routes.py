@@ -1,9 +1,8 @@
-"""The API's routes, for workflows, runs and artifacts."""
+"""The API's routes, for workflows and runs."""
 
 from dataclasses import replace
 from functools import partial
 from typing import Annotated, Any
-from urllib.parse import quote
 
 from fastapi import APIRouter, Header, Query, Response
 from fastapi.responses import StreamingResponse
@@ -25,7 +24,6 @@ from loopwright.server.inputs import given_to, read_upload
 from loopwright.server.runs import Runs, require_accepted
 from loopwright.server.shapes import (
     Answer,
-    Edit,
     Fork,
     Given,
     NewRun,
@@ -41,7 +39,6 @@ from loopwright.server.waker import Waker
 from loopwright.server.workflows import Workflows
 from loopwright.store.inbox import Mailing
 from loopwright.store.search import RunQuery, find_runs
-from loopwright.tools.artifact_store import Artifact, ArtifactInfo, ArtifactStore
 
 
 def can_chat(agent: BaseAgent) -> bool:
@@ -251,39 +248,5 @@ def run_routes(
     async def read_run(run_id: str) -> Response:
         """A run's status, usage and pending questions."""
         return await reply(run_id)
-
-    return router
-
-
-def artifact_routes(artifacts: ArtifactStore) -> APIRouter:
-    """The routes under `/api/artifacts`."""
-    router = APIRouter()
-
-    @router.get("")
-    def list_artifacts(run_id: str | None = None) -> list[ArtifactInfo]:
-        """The latest version of each artifact, newest first."""
-        return artifacts.list(run_id=run_id)
-
-    @router.get("/{id}")
-    def read_artifact(id: int, version: int | None = None) -> Artifact:
-        """One version, by default the latest."""
-        return artifacts.get(id, version)
-
-    @router.get("/{id}/download", response_class=Response)
-    def download_artifact(id: int, version: int | None = None) -> Response:
-        """The exact content, as a file that no browser shows as a page."""
-        artifact = artifacts.get(id, version)
-        headers = {"content-disposition": f"attachment; filename*=UTF-8''{quote(artifact.file_name)}"}
-        return Response(artifact.content, headers=headers, media_type="application/octet-stream")
-
-    @router.patch("/{id}")
-    def edit_artifact(id: int, body: Edit) -> Artifact:
-        """Save a new version."""
-        return artifacts.update(id, body.content, title=body.title, base_version=body.base_version)
-
-    @router.delete("/{id}", status_code=204)
-    def delete_artifact(id: int) -> None:
-        """Delete an artifact with all its versions."""
-        artifacts.delete(id)
 
     return router

@@ -121,6 +121,11 @@ class ArtifactStore:
             draft = Artifact(id, latest.version + 1, title, latest.type, run_id, agent, 0, 0, content)
             return _save(database, _checked(draft))
 
+    def restore(self, id: int, version: int, *, base_version: int | None = None) -> Artifact:
+        """Save an earlier version's title and content as a new version. `base_version` is as for `update`."""
+        earlier = self.get(id, version)
+        return self.update(id, earlier.content, title=earlier.title, base_version=base_version)
+
     def get(self, id: int, version: int | None = None) -> Artifact:
         """One version, by default the latest."""
         with self._transaction() as database:

@@ -55,6 +55,12 @@ def test_list(command):
     assert "no artifacts" in command("list", "--store", "other/runs.db").err and not Path("other").exists()
 
 
+def test_restore(command, artifacts):
+    assert "as version 3" in command("restore", "1", "1").err
+    assert [artifacts.get(1, version).content for version in (2, 3)] == ["twö\r\nend", "one"]
+    assert "no version 9" in command("restore", "1", "9").err
+
+
 def test_show(command):
     assert command("show", "1", "--version", "1").out == "one\n"
     assert command("show", "1", "--json", "--artifacts", ".loopwright/artifacts.db").json["content"] == "twö\r\nend"

@@ -1,4 +1,4 @@
-"""The commands that look after artifacts: `list`, `show`, `export`, `edit` and `delete`."""
+"""The commands that look after artifacts: `list`, `show`, `export`, `edit`, `restore` and `delete`."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from loopwright.core.base.errors import LoopwrightError, UsageError
 from loopwright.core.values.conversion import to_json
 from loopwright.tools import Artifact, ArtifactInfo, ArtifactStore
 
-app = typer.Typer(help="List, show, export, edit and delete what agents saved.", no_args_is_help=True)
+app = typer.Typer(help="List, show, export, edit, restore and delete what agents saved.", no_args_is_help=True)
 
 Id = Annotated[int, Argument(metavar="ID", help="The artifact's id, as `loopwright artifacts list` shows it.")]
 Version = Annotated[int | None, Option("--version", metavar="N", help="An earlier version. By default the latest.")]
@@ -112,6 +112,18 @@ def edit(
         _save(artifacts, latest, latest.content, title)
     else:
         _edit_by_hand(artifacts, latest)
+
+
+@app.command()
+def restore(
+    id: Id,
+    version: Annotated[int, Argument(metavar="VERSION", help="The version, as `show --history` lists it.")],
+    store: options.StorePath = DEFAULT_STORE,
+    file: File = None,
+) -> None:
+    """Save an earlier version as the latest. The versions between are kept."""
+    saved = _opened(store, file).restore(id, version)
+    Terminal().say(f"Restored version {version} of artifact {id} as version {saved.version}.")
 
 
 @app.command()

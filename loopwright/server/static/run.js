@@ -2,6 +2,7 @@
 
 import { Activity } from "./activity.js";
 import { complain, follow, get, repeat, runPath } from "./api.js";
+import { artifactsOf } from "./artifacts.js";
 import { askToFork, controls, givenCard } from "./controls.js";
 import { questionList } from "./questions.js";
 import { statusOf } from "./runs.js";
@@ -43,7 +44,8 @@ class RunView {
     const { title, buttons, lead, advice } = this.#header;
     fill(this.#slots.header, h("div.row.spread", {}, title, buttons), lead, advice);
     const warning = fileWarnings.has(id) && h("p.warning", {}, fileWarnings.get(id));
-    this.parts = [this.#slots.header, this.#slots.usage, given, warning, this.#activity.warnings, this.#talk, this.#questions.element, output, report, turns];
+    this.parts = [this.#slots.header, this.#slots.usage, given, warning, this.#activity.warnings, this.#talk, this.#questions.element, output,
+      artifactsOf(id, signal), report, turns];
   }
 
   async refresh() {
