@@ -20,6 +20,7 @@ from loopwright.core.base.errors import LoopwrightError, RunConflict, StoreError
 from loopwright.core.base.model import ModelLike
 from loopwright.debugger import page
 from loopwright.server.artifacts import artifact_routes
+from loopwright.server.conversations import conversation_routes
 from loopwright.server.gate import Gate
 from loopwright.server.protocols.host import Host
 from loopwright.server.routes import run_routes
@@ -82,6 +83,7 @@ def create_app(
     app.include_router(routes, prefix="/api", **documented)
     if isinstance(store, SessionKeeping):
         app.include_router(session_routes(store), prefix="/api/sessions", **documented)
+        app.include_router(conversation_routes(store), prefix="/api/conversations", **documented)
     artifacts = ArtifactStore.beside(getattr(store, "path", None))
     app.include_router(artifact_routes(artifacts), prefix="/api/artifacts", **documented)
     if mcp:

@@ -112,6 +112,8 @@ def run_routes(
             raise UsageError(f"{body.workflow} cannot chat: that takes an LLM agent with no `prompt` of its own")
         if not (isinstance(body.input, str) and body.input.strip()):
             raise UsageError("with `after`, the `input` is the next message: give some text")
+        if body.session and isinstance(store, Sessions) and await engine.in_thread(store.session_records, body.session):
+            raise UsageError("with `after`, the `session` must be a new one: name another, or leave one of them out")
         if await agent_of(after) is not agent or (await engine.in_thread(store.info, after)).status != "completed":
             raise UsageError(f"run {after} is not a completed run of {body.workflow}: resume it, or start anew")
         earlier = await agent.resume(after, **services)  # a replay, which calls no model and no tool
@@ -152,8 +154,6 @@ def run_routes(
         """Start a run."""
         agent, state = workflows.named(body.workflow), body.state
         given = [body.input] if "input" in body.model_fields_set else []
-        if body.after is not None and body.session is not None:
-            raise UsageError("a run goes on from `after` or from a `session`: give only one")
         if body.after is not None:
             messages, state = await continued(agent, body.after, body)
             given = [messages]

@@ -15,7 +15,10 @@ class Shape(BaseModel):
 
 
 class NewRun(Shape):
-    """Without `input`, the workflow's own is used. It goes on from a `session`, or from the completed run `after`."""
+    """Without `input`, the workflow's own is used. It goes on from a `session`, or from the completed run `after`.
+
+    With both, the session is a new one that starts with that run's conversation.
+    """
 
     workflow: str
     input: Any = None

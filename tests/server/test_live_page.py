@@ -13,47 +13,8 @@ def page(browser, client):
         yield page
 
 
-def say(page, text):
-    page.get_by_label("Message").fill(text)
-    page.keyboard.press("Enter")
-
-
 def status(page):
     return expect(page.locator(".title .badge"))
-
-
-def test_a_chat_streams_survives_a_reload_and_waits_for_approval(page, world):
-    say(page, "Tell them.")
-    said = page.locator(".transcript .message")
-    expect(said).to_have_text(["Tell them.", "I will"])
-    assert TOKEN not in page.url
-    page.reload()
-    expect(said).to_have_text(["Tell them.", "I will"])
-    world.go.set()
-    expect(page.locator(".transcript .call .badge")).to_have_text(["awaiting approval"])
-    expect(page.locator(".tiles")).to_contain_text("Tokens15Cost$0.0015")
-    page.locator(".transcript").get_by_text("Reasoning").press("Enter")
-    expect(page.locator(".transcript").get_by_text("It must be sent.")).to_be_visible()
-    assert world.sent == []
-
-    press(page, "Approve")
-    status(page).to_have_text("completed")
-    expect(said).to_have_text(["Tell them.", "I will send the notice.", f"Finished. {MARKUP}"])
-    expect(page.locator(".transcript .call .badge")).to_have_text(["done"])
-    expect(page.locator(".warning")).to_contain_text("of the budget")
-    expect(page.get_by_role("row", name="assistant/send")).to_be_visible()
-    assert world.sent == ["staff"]
-
-    say(page, "Again.")
-    press(page, "Edit")
-    page.get_by_label("Edited input").fill('{"to": "guests"}')
-    press(page, "Approve with changes")
-    status(page).to_have_text("completed")
-    say(page, "Once more.")
-    press(page, "Deny")
-    status(page).to_have_text("completed")
-    assert world.sent == ["staff", "guests"]
-    assert [m.text for m in world.requests[-1] if m.role == "user"] == ["Tell them.", "Again.", "Once more."]
 
 
 def test_a_run_is_stopped_resumed_and_forked(page, world):

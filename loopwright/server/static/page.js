@@ -2,6 +2,7 @@
 
 import { clearAlert, repeat, sleep } from "./api.js";
 import { showArtifacts } from "./artifacts.js";
+import { showChat } from "./chat.js";
 import { showRun } from "./run.js";
 import { runList } from "./runs.js";
 import { fill, h } from "./shared/dom.js";
@@ -15,6 +16,7 @@ let leaving = new AbortController();
 
 function show(view, place, signal) {
   if (place.has("run")) return showRun(view, place.get("run"), signal);
+  if (place.has("chat")) return showChat(view, place.get("chat"), signal);
   if (place.has("waiting")) return showWaiting(view, signal);
   return place.has("artifacts") ? showArtifacts(view, place.get("artifacts")) : showStart(view);
 }

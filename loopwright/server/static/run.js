@@ -3,13 +3,14 @@
 import { Activity } from "./activity.js";
 import { complain, follow, get, repeat, runPath } from "./api.js";
 import { artifactsOf } from "./artifacts.js";
+import { chatEntry } from "./chat-form.js";
 import { askToFork, controls, givenCard } from "./controls.js";
 import { questionList } from "./questions.js";
 import { statusOf } from "./runs.js";
 import { card, fill, h } from "./shared/dom.js";
 import { heading, message, tiles } from "./shared/parts.js";
 import { analysis, output, turns } from "./shared/report.js";
-import { chatForm, fileWarnings } from "./start.js";
+import { fileWarnings } from "./start.js";
 
 export async function showRun(element, id, signal) {
   const [workflows, given] = await Promise.all([get("workflows", signal), givenCard(id, signal)]);
@@ -108,9 +109,7 @@ class RunView {
     this.#update(slots.recorded, [streamed, data?.turn_count], () => !streamed && data?.turn_count > 0 && turns(data));
     this.#update(cards.turns, [streamed, data?.turn_count], () => streamed && data?.turn_count > 0 &&
       h("details.card", {}, h("summary", {}, h("b", {}, "Recorded model turns")), h("div.stack", {}, turns(data))));
-    const goesOn = run.session ? !["running", "paused"].includes(run.status) : run.status === "completed";
-    const earlier = run.session ? { session: run.session } : { after: this.id };
-    this.#update(slots.chat, run.status, () => chats && goesOn && chatForm(run.workflow, earlier));
+    this.#update(slots.chat, run.session ?? run.status, () => chatEntry(run, this.#workflow));
     const isRepeat = chats && text === data?.turns.at(-1)?.text;
     this.#update(cards.output, [text, isRepeat, run.status], () => !isRepeat && output(run, text));
     this.#scroller.hidden = !this.#scroller.textContent;

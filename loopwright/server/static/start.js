@@ -1,6 +1,7 @@
 // Starting a run, or a chat.
 
 import { action, get, post, runLink, Typed } from "./api.js";
+import { newChat } from "./chat-form.js";
 import { button, card, field, fill, h, note } from "./shared/dom.js";
 
 const LARGEST_FILE = 20 * 2 ** 20;
@@ -20,7 +21,7 @@ export async function showStart(view) {
     const isStale = workflow.changed.length > 0 && !workflow.reloads;
     fill(body, workflow.description && note(workflow.description),
       isStale && h("p.warning", {}, `The server still runs the old ${workflow.changed.join(", ")}. Restart it to run the changes.`),
-      workflow.chat ? chatStart(workflow) : runForm(workflow));
+      workflow.chat && workflow.sessions ? chatStart(workflow) : runForm(workflow));
   };
   const picker = h("select", { change: choose }, workflows.map(({ name }) => h("option", {}, name)));
   fill(view, h("h1", {}, "New run"), workflows.length ? card("Start", field("Workflow", picker), body) : note("This server has no workflows."));
@@ -98,20 +99,6 @@ function chatStart(workflow) {
     fill(element, runForm(workflow));
     element.querySelector("[type=file]").focus();
   }, ".link");
-  const element = h("div.stack", {}, chatForm(workflow.name, workflow.sessions && { session: newSession() }, prepare), state.element, h("div.row", {}, plain));
+  const element = h("div.stack", {}, newChat(workflow.name, prepare), state.element, h("div.row", {}, plain));
   return element;
-}
-
-const newSession = () => `chat-${crypto.getRandomValues(new BigUint64Array(1))[0].toString(36)}`;
-
-/** `earlier` is the `session` that the message goes to, or the run that it comes `after`. `prepare` gives more of the request. */
-export function chatForm(workflow, earlier, prepare) {
-  const keydown = (event) => {
-    if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
-    event.preventDefault();
-    box.form.requestSubmit();
-  };
-  const box = h("textarea", { rows: 2, required: true, keydown });
-  const submit = action(async () => open(await post("runs", { workflow, ...earlier, ...(await prepare?.()), input: box.value })));
-  return h("form.stack", { submit }, field("Message", box), h("div.row", {}, h("button.primary", {}, "Send")));
 }
