@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Iterator
+from functools import cached_property
 from typing import Any, Self
 
 from pydantic import Field, model_validator
 
 from loopwright.core.base.errors import UsageError
 from loopwright.core.base.interrupts import Fatal
-from loopwright.core.base.usage import LONGEST_REPLY, NO_USAGE, Usage, UsageEstimate, greatest
+from loopwright.core.base.usage import LONGEST_REPLY, NO_USAGE, Usage, UsageEstimate
 from loopwright.core.definitions.fields import Count
 from loopwright.core.strategies.guard import Guard, LeafWatch, Watch
-from loopwright.core.strategies.reservations import Reservation
+from loopwright.core.strategies.reservations import NOTHING, Amount, Reservation
 
 _NAMES = {"tokens": "tokens", "usd": "dollars", "model_calls": "model calls", "tool_calls": "tool calls"}
 _WARN_AT = 0.8
@@ -47,15 +46,14 @@ class Budget(Guard):
     def _claim(self, watch: LeafWatch, leaf: str, need: UsageEstimate | None) -> Reservation | None:
         if self.action == "warn":
             return None
-        most = _forecast(watch, leaf, need).most
-        if not any(getattr(most, name) for name, _ in self._limits(watch)):
+        if not (self._covers((need or _NO_NEED).most) or self._covers(_forecast(watch, leaf, need)[1])):
             return None
 
-        def size() -> Usage | None:
+        def size() -> Amount | None:
             expected, most = _forecast(watch, leaf, need)
             running = watch.reservations
             # With nothing running no room will come, and the check that follows trips.
-            return None if running.holders and self._excess(watch, running.total + expected, most) else most
+            return None if running.holders and self._limit_passed(watch, running.total.plus(expected), most) else most
 
         return Reservation(size)
 
@@ -83,47 +81,68 @@ class Budget(Guard):
             cure = "give the model a `price` or the step's Usage a `usd` (0 if it is free), or limit tokens instead"
             raise Fatal(watch.path, UsageError(f"{problem}: {cure}"))
 
-    def _limits(self, watch: Watch) -> Iterator[tuple[str, float]]:
-        for name in _NAMES:
-            if (limit := getattr(self, name)) is not None:
-                yield name, max(limit * watch.allowances, watch.allowances - 1 if name != "usd" or not limit else 0)
+    @cached_property
+    def _given(self) -> list[tuple[str, float]]:
+        return [(name, limit) for name in _NAMES if (limit := getattr(self, name)) is not None]
 
-    def _excess(self, watch: Watch, more: Usage = NO_USAGE, most: Usage = NO_USAGE) -> str | None:
+    def _covers(self, spending: Usage | Amount) -> bool:
+        return any(getattr(spending, name) for name, _ in self._given)
+
+    def _limits(self, watch: Watch) -> list[tuple[str, float]]:
+        if (times := watch.allowances) == 1:
+            return self._given
+        return [
+            (name, max(limit * times, times - 1 if name != "usd" or not limit else 0)) for name, limit in self._given
+        ]
+
+    def _excess(self, watch: Watch, more: Amount = NOTHING, most: Amount = NOTHING) -> str | None:
         """Why there is no room for a call that will probably spend `more`, and may spend `most`."""
+        if (passed := self._limit_passed(watch, more, most)) is None:
+            return None
+        name, limit = passed
+        spent, extra = getattr(watch.usage, name) or 0, getattr(more, name)
+        needs = f", and the next call needs {'about ' * (name in ('tokens', 'usd'))}{_figure(extra)}"
+        return f"The budget is used up: spent {_amount(spent, limit, name)}{needs if extra else ''}."
+
+    def _limit_passed(self, watch: Watch, more: Amount, most: Amount) -> tuple[str, float] | None:
+        usage = watch.usage
         for name, limit in self._limits(watch):
-            spent, extra = getattr(watch.usage, name) or 0, getattr(more, name) or 0
+            spent, extra = getattr(usage, name) or 0, getattr(more, name)
             if spent + extra > limit * (1 + 1e-9) or (getattr(most, name) and 0 < spent >= limit * (1 - 1e-9)):
-                needs = f", and the next call needs {'about ' * (name in ('tokens', 'usd'))}{_figure(extra)}"
-                return f"The budget is used up: spent {_amount(spent, limit, name)}{needs if extra else ''}."
+                return name, limit
         return None
 
 
-def _forecast(watch: LeafWatch, leaf: str, need: UsageEstimate | None) -> UsageEstimate:
+def _forecast(watch: LeafWatch, leaf: str, need: UsageEstimate | None) -> tuple[Amount, Amount]:
     """What a leaf will probably spend and the most that it may, from what it declares and what it spent before."""
-    need = need or _NO_NEED
-    expected = _expected(need, watch.usage)
+    need, spent = need or _NO_NEED, watch.usage
+    expected, most = _expected(need, spent), Amount.of(need.most)
     if (before := watch.largest.get(leaf)) is not None:
-        calls = Usage(model_calls=before.model_calls, tool_calls=before.tool_calls)
-    elif (before := watch.usage.by_agent.get(leaf)) is not None:  # a checkpoint keeps only the sum of its calls
-        calls = Usage(model_calls=min(before.model_calls, 1), tool_calls=min(before.tool_calls, 1))
+        model_calls, tool_calls = before.model_calls, before.tool_calls
+    elif leaf in spent.by_agent:  # a checkpoint keeps only the sum of its calls
+        before = Amount.of(spent.by_agent[leaf])
+        model_calls, tool_calls = min(before.model_calls, 1), min(before.tool_calls, 1)
     else:
-        return UsageEstimate(expected, greatest(need.most, NO_USAGE))
-    if need.most.tokens or need.most.usd or need.most.model_calls:
-        return UsageEstimate(expected, greatest(need.most, before))
+        return expected, most.at_least(NOTHING)
+    if most.tokens or most.usd or most.model_calls:
+        return expected, most.at_least(before)
     # Short replies so far say nothing of the next one.
-    growth = max(1.0, LONGEST_REPLY * max(calls.model_calls, 1) / before.tokens) if before.tokens else 1.0
-    grown = Usage(round(before.tokens * growth), usd=(before.usd or 0) * growth)
-    return UsageEstimate(greatest(expected, calls), greatest(need.most, calls + grown))
+    growth = max(1.0, LONGEST_REPLY * max(model_calls, 1) / before.tokens) if before.tokens else 1.0
+    grown = Amount(round(before.tokens * growth), 0, before.usd * growth, model_calls, tool_calls)
+    return expected.at_least(Amount(model_calls=model_calls, tool_calls=tool_calls)), most.at_least(grown)
 
 
-def _expected(need: UsageEstimate, spent: Usage) -> Usage:
+def _expected(need: UsageEstimate, spent: Usage) -> Amount:
     """What a call will probably cost: its reply is taken to be as long as the replies so far."""
-    room = need.most.output_tokens - need.least.output_tokens
+    least, most = need
+    room = most.output_tokens - least.output_tokens
     if not room or not spent.model_calls:
-        return need.least
+        return Amount.of(least)
     share = min(1.0, spent.output_tokens / spent.model_calls / room)
-    usd = None if need.least.usd is None else need.least.usd + share * ((need.most.usd or 0) - need.least.usd)
-    return dataclasses.replace(need.least, output_tokens=need.least.output_tokens + round(share * room), usd=usd)
+    usd = 0 if least.usd is None else least.usd + share * ((most.usd or 0) - least.usd)
+    return Amount(
+        least.input_tokens, least.output_tokens + round(share * room), usd, least.model_calls, least.tool_calls
+    )
 
 
 def _amount(spent: float, limit: float, name: str) -> str:

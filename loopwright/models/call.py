@@ -102,7 +102,8 @@ class ModelLeaf(BaseAgent, listed=False):
         sent = request_tokens(request)
         least = Usage(sent, 0, model_calls=1)
         most = Usage(sent * BYTES_PER_TOKEN, longest_reply(request), model_calls=1)  # a token may be one byte
-        return UsageEstimate(*(dataclasses.replace(usage, usd=model.price(usage)) for usage in (least, most)))
+        priced = [Usage(u.input_tokens, u.output_tokens, usd=model.price(u), model_calls=1) for u in (least, most)]
+        return UsageEstimate(*priced)
 
     def _cache_key(self, input: Ask, ctx: Context) -> Any:
         request = dataclasses.replace(input.request, messages=list(input.request.messages))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -54,7 +54,7 @@ class Usage:
         """The same figures, as spent by one agent, and on `model` if that is given."""
         figures = _figures_of(self)
         share = Usage(*figures) if self.by_agent or self.by_model else self
-        return Usage(*figures, {agent: share}, self.by_model if model is None else {model: share})  # type: ignore[call-arg]
+        return _usage(*figures, {agent: share}, self.by_model if model is None else {model: share})
 
     def _pack(self) -> dict[str, Any]:
         """Plain JSON, without the zeros."""
@@ -75,17 +75,25 @@ class Usage:
         return Usage(**figures, **splits)
 
 
+class _Unfrozen:
+    """Builds a `Usage` from all its fields in a quarter of the time that a frozen dataclass takes."""
+
+    __slots__ = Usage.__slots__
+
+    def __init__(self, *values: Any) -> None:
+        (
+            self.input_tokens, self.output_tokens, self.cached_tokens, self.cache_write_tokens, self.usd,
+            self.model_calls, self.tool_calls, self.estimated_calls, self.by_agent, self.by_model,
+        ) = values  # fmt: skip
+        self.__class__ = Usage  # type: ignore[assignment]
+
+
+_usage: Callable[..., Usage] = _Unfrozen  # type: ignore[assignment]
 NO_USAGE = Usage()
 FIGURES = [figure.name for figure in fields(Usage) if figure.compare]
 _SPLITS = ("by_agent", "by_model")
 _figures_of = attrgetter(*FIGURES)
 _MOST_UNSUMMED = 64
-
-
-def greatest(first: Usage, second: Usage) -> Usage:
-    """The greater of each figure. An unknown cost counts as none."""
-    figures: Any = [max(a or 0, b or 0) for a, b in zip(_figures_of(first), _figures_of(second), strict=True)]
-    return Usage(*figures)
 
 
 def _sum(parts: Sequence[Usage]) -> Usage:
@@ -112,7 +120,7 @@ def _sum(parts: Sequence[Usage]) -> Usage:
             models.setdefault(model, []).append(part.by_model[model])
     by_agent = {agent: _sum(own) for agent, own in agents.items()} if agents else {}
     by_model = {model: _sum(own) for model, own in models.items()} if models else {}
-    return Usage(sent, received, cached, cache_written, usd, model_calls, tool_calls, estimated, by_agent, by_model)
+    return _usage(sent, received, cached, cache_written, usd, model_calls, tool_calls, estimated, by_agent, by_model)
 
 
 class UsageEstimate(NamedTuple):

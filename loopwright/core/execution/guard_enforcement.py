@@ -7,12 +7,13 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from loopwright.core.base.interrupts import Fatal, GuardExit, Paused, Reason, StepFailed
-from loopwright.core.base.usage import NO_USAGE, Usage, UsageEstimate, UsageMeter, greatest
+from loopwright.core.base.usage import Usage, UsageEstimate, UsageMeter
 from loopwright.core.execution import questions
 from loopwright.core.journal.addresses import CLOCK, GUARD, LOOP_GUARD, STARTED
 from loopwright.core.runtime import engine
 from loopwright.core.runtime.timer import Timer
 from loopwright.core.strategies.guard import Guard, LeafWatch
+from loopwright.core.strategies.reservations import NOTHING, Amount
 
 if TYPE_CHECKING:
     from loopwright.core.execution.call import Call
@@ -50,7 +51,7 @@ class GuardEnforcer(LeafWatch):
 
     def note_spending(self, leaf: Call, usage: Usage, *, replayed: bool = False) -> None:
         """Told what one call of a leaf spent."""
-        self.largest[leaf._agent_path] = greatest(self.largest.get(leaf._agent_path, NO_USAGE), usage)
+        self.largest[leaf._agent_path] = Amount.of(usage).at_least(self.largest.get(leaf._agent_path, NOTHING))
         if self._spent is not None and not replayed:
             self._spent += usage
 

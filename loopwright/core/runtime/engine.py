@@ -6,6 +6,7 @@ What differs between event loops is passed on to the `Runtime` of the run that t
 from __future__ import annotations
 
 import asyncio
+import math
 import threading
 import types
 from collections.abc import Awaitable, Callable, Generator
@@ -140,18 +141,20 @@ async def on_fresh_stack(work: Callable[[], Awaitable[T]]) -> T:
 class Branches:
     """Runs `work(0)` to `work(count - 1)`, at most `limit` at once, starting and cancelling them in that order.
 
-    Branches take turns in a few tasks, and yet none sees a context variable that another has set.
+    Under a limit, branches take turns in a few tasks, and yet none sees a context variable that another has set.
     """
 
     on_shrink: Callable[[], None] | None = None
     """Called when `workers` falls."""
 
     def __init__(self, work: Callable[[int], Awaitable[None]], count: int, limit: int | None) -> None:
-        self._runtime = own = runtime.get()
+        own = runtime.get()
+        self._now = own.now
         self._work, limit = own.throttle(work, limit)
         self._count = count
         self._next = 0
         self.workers = min(count, limit or count)
+        self._share_tasks = self.workers < count
         self._running: dict[int, CancelScope] = {}
         self._errors: list[BaseException] = []
         self._done = own.Event()
@@ -203,20 +206,21 @@ class Branches:
             self.cancel()
 
     async def _take_turns(self) -> None:
-        now = self._runtime.now
         # Workers share one counter, so the order of starts does not depend on the order that tasks are woken in.
         try:
             # Shielded, so that a cancellation from outside arrives through `cancel`, in order.
             with self._new_scope(shield=True) as scope:
-                yield_at = now() + TIME_SLICE
+                yield_at = self._now() + TIME_SLICE if self._share_tasks else math.inf
                 while (index := self._next) < self._count:
                     self._next += 1
                     self._running[index] = scope
-                    await in_own_context(self._work(index))
+                    await (in_own_context(self._work(index)) if self._share_tasks else self._work(index))
                     del self._running[index]
-                    if self._next < self._count and now() > yield_at:
+                    if not self._share_tasks:
+                        break
+                    if self._next < self._count and self._now() > yield_at:
                         await checkpoint()
-                        yield_at = now() + TIME_SLICE
+                        yield_at = self._now() + TIME_SLICE
         except BaseException as error:
             self._errors.append(error)
             self.cancel()

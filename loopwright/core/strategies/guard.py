@@ -9,7 +9,7 @@ from loopwright.core.base.usage import Usage, UsageEstimate, UsageMeter
 from loopwright.core.definitions.definition import Definition
 from loopwright.core.runtime.timer import Timer
 from loopwright.core.strategies.loop import Loop
-from loopwright.core.strategies.reservations import Reservation, Reservations
+from loopwright.core.strategies.reservations import Amount, Reservation, Reservations
 
 
 class Guard(Definition):
@@ -100,7 +100,7 @@ class LeafWatch(Watch, ABC):
     def __init__(self, guard: Guard, meter: UsageMeter, timer: Timer, loop: Loop | None) -> None:
         super().__init__(guard, meter, timer, loop)
         self.reservations = Reservations()
-        self.largest: dict[str, Usage] = {}
+        self.largest: dict[str, Amount] = {}
         """The most that one call of each leaf has spent."""
 
     @property
