@@ -17,7 +17,7 @@ from loopwright.core.base.usage import Usage
 from loopwright.core.runtime import engine
 from loopwright.models.prices import Price, listed_price
 from loopwright.models.providers import Endpoint, Target
-from loopwright.models.transport import http_client, ssl_context
+from loopwright.models.transport import http_client
 
 if TYPE_CHECKING:
     import httpx2
@@ -31,7 +31,7 @@ class HttpModel(Model):
     """A named model at an endpoint, with its price and its patience."""
 
     media_types = MEDIA_TYPES
-    _libraries: tuple[str, ...] = ("httpcore2",)
+    _libraries: tuple[str, ...] = ()
     """The modules that a request needs, and that are slow to import."""
 
     def __init__(
@@ -92,9 +92,11 @@ class HttpModel(Model):
             await engine.in_thread(self._load_now)
 
     def _load_now(self) -> None:
+        from loopwright.models.connections import shared_client
+
         for module in self._libraries:
             import_module(module)
-        ssl_context()
+        shared_client()
         self.price(Usage())
         _loaded.add(self._libraries)
 

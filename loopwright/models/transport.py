@@ -1,8 +1,7 @@
-"""The HTTP that models share: a run's connections, streamed replies within bounds, and network failures."""
+"""The HTTP that models share: the client, streamed replies within bounds, and network failures."""
 
 from __future__ import annotations
 
-import functools
 import ssl
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
@@ -17,8 +16,6 @@ if TYPE_CHECKING:
     import httpx2
 
 CONNECT_TIMEOUT = 10.0
-_KEEP_ALIVE = 30.0
-"""Long enough to outlast a tool call between two turns, and shorter than load balancers' usual minute."""
 MAX_ERROR_BYTES = 64 * 2**10
 _ERROR_BODY_WAIT = 10.0
 _END_OF_BODY_WAIT = 0.5
@@ -26,31 +23,14 @@ _END_OF_BODY_WAIT = 0.5
 
 @asynccontextmanager
 async def http_client() -> AsyncIterator[httpx2.AsyncClient]:
-    """The current run's client. Outside a run, one that lasts for the block."""
+    """The process's client, or behind a proxy the current run's. Outside a run, that one lasts for the block."""
+    from loopwright.models import connections
+
     async with current_resources() as resources:
-        yield resources.get(http_client, _new_client, lambda client: client.aclose())
-
-
-@functools.cache
-def ssl_context() -> ssl.SSLContext:
-    """The trusted certificates, which are slow to load."""
-    import httpx2
-
-    return httpx2.create_ssl_context()
-
-
-def _new_client() -> httpx2.AsyncClient:
-    from http.cookiejar import CookieJar, DefaultCookiePolicy
-
-    import httpx2
-
-    return httpx2.AsyncClient(
-        verify=ssl_context(),
-        follow_redirects=False,
-        cookies=CookieJar(DefaultCookiePolicy(allowed_domains=())),  # models with different keys share the client
-        # Composites bound concurrency themselves.
-        limits=httpx2.Limits(max_connections=None, max_keepalive_connections=None, keepalive_expiry=_KEEP_ALIVE),
-    )
+        if resources.get(connections.has_proxy, connections.has_proxy):
+            yield resources.get(http_client, connections.new_client, lambda client: client.aclose())
+        else:
+            yield connections.shared_client()
 
 
 class BrokenStream(ModelError):

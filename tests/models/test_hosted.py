@@ -25,7 +25,7 @@ from loopwright.testing import call
 from tests.support.asking import ask, failure
 from tests.support.command import in_child
 from tests.support.hosted_rules import CLAUDE, GPT, HostedServer, divert
-from tests.support.model_server import DONE, DROP, HANG, frames, http_error, turn
+from tests.support.model_server import DONE, DROP, HANG, ModelServer, frames, http_error, turn
 
 ROOT = Path(__file__).parents[2]
 PNG = b"\x89PNG\r\n\x1a\n pixels"
@@ -177,11 +177,14 @@ async def test_media_in_a_prompt_and_in_a_result(server, model):
     assert sent.index(image.base64) < sent.index("The scan:") < sent.index(pdf.base64)
 
 
-def test_calls_share_one_connection_which_is_closed(server, model):
-    server.add(*["Hi"] * 100)
-    assert LoopAgent(LlmAgent(model), max_iterations=100).run_sync("Hello").usage.model_calls == 100
-    (closed,) = server.connections
-    assert closed.wait(60)
+@pytest.mark.parametrize("prefix", ["openai", "anthropic", "deepseek"])
+def test_calls_and_runs_share_one_connection(prefix, monkeypatch):
+    monkeypatch.setenv(f"{prefix.upper()}_API_KEY", "secret")
+    with ModelServer(default="Hi", keep_alive=True) as server:
+        divert(monkeypatch, server)
+        agent = LoopAgent(LlmAgent(f"{prefix}:any"), max_iterations=10)
+        assert [agent.run_sync("Hello").usage.model_calls for _ in range(3)] == [10] * 3
+        assert len(server.connections) == 1
 
 
 @pytest.mark.anyio

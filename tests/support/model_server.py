@@ -19,7 +19,7 @@ A reply is one of:
 `server.add(...)` extends the script. `server.env` points a subprocess's "openai:" and "anthropic:" models here.
 `server.hanging` is set when a reply reaches a HANG, and `server.abandoned` when the client then disconnects.
 With `keep_alive=True` a connection serves many requests. `server.connections` holds an event for each one, which is
-set when it closes.
+set when it closes. `tls` is an `ssl.SSLContext` to serve with.
 """
 
 import json
@@ -171,9 +171,10 @@ def _responses_turn(parts, finish, usage, id_prefix):
 class ModelServer:
     """See the module's docstring. Use it as a context manager."""
 
-    def __init__(self, replies=(), *, default=None, keep_alive=False):
+    def __init__(self, replies=(), *, default=None, keep_alive=False, tls=None):
         self.requests = []
         self.connections = []
+        self._sockets = []
         self.keep_alive = keep_alive
         self.unused = deque(replies)
         self.hanging = threading.Event()
@@ -183,7 +184,9 @@ class ModelServer:
         self._closing = threading.Event()
         self._http = _Server(("127.0.0.1", 0), _Handler)
         self._http.owner = self
-        self.origin = f"http://127.0.0.1:{self._http.server_port}"
+        if tls is not None:
+            self._http.socket = tls.wrap_socket(self._http.socket, server_side=True, do_handshake_on_connect=False)
+        self.origin = f"{'https' if tls else 'http'}://127.0.0.1:{self._http.server_port}"
         self.url = f"{self.origin}/v1"
         self.env = {"OPENAI_BASE_URL": self.url, "ANTHROPIC_BASE_URL": self.origin}
 
@@ -195,6 +198,13 @@ class ModelServer:
         self._closing.set()
         self._http.shutdown()
         self._http.server_close()
+        self.hang_up()
+
+    def hang_up(self):
+        """Close the connections that clients have kept."""
+        for connection in list(self._sockets):
+            with suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
 
     def add(self, *replies):
         self.unused.extend(replies)
@@ -224,7 +234,8 @@ class _Handler(BaseHTTPRequestHandler):
 
     def handle(self):
         self.server.owner.connections.append(closed := threading.Event())
-        with suppress(ConnectionError):
+        self.server.owner._sockets.append(self.connection)
+        with suppress(OSError):
             super().handle()
         closed.set()
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import os
+import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
     import httpx2
     from pydantic_ai import models
 
+_TAKES_HTTPX2 = re.compile(r"httpx2\.|(Async|OpenAI)HTTPClient")
+"""In the annotation of a provider's `http_client`. Some SDKs take only the older httpx."""
 _SETTING_PREFIXES = ("openai", "anthropic", "google", "gemini", "bedrock")
 """Beside its provider's own name, these begin the names of a model's settings in Pydantic AI."""
 
@@ -51,6 +54,8 @@ class PydanticAIModel(HttpModel):
         if not isinstance(model, str) and (base_url or api_key):
             raise UsageError("A model object has its own address and key: give base_url and api_key to its provider.")
         self._given: str | models.Model = model
+        self._unused: list[models.Model] = []
+        """The model that was made to learn its address. Making one can be slow, so the first run takes it."""
         self.idle_timeout = idle_timeout
         self._provider_options = {"base_url": base_url} if base_url else {}
         if base_url or api_key:
@@ -60,7 +65,7 @@ class PydanticAIModel(HttpModel):
         if self._is_relayed:
             endpoint, self._libraries = Endpoint("openai", base_url, api_key, {}), OPENAI_LIBRARIES
         else:
-            made = self._make()
+            self._unused.append(made := self._make())
             name, endpoint = made.model_name, _ProviderEndpoint(made, api_key)
         super().__init__(name, endpoint, price, retries, retry_delay, idle_timeout)
 
@@ -72,7 +77,7 @@ class PydanticAIModel(HttpModel):
             return await super().respond(request, on_delta)
         await self._load_libraries()
         # Entered once for the run, which keeps its connections open until it ends, and once for this request.
-        async with current_resources() as resources, await resources.enter(self, self._make) as model:
+        async with current_resources() as resources, await resources.enter(self, self._take) as model:
             client = getattr(model, "client", None)  # Some of Bedrock's models use another maker's SDK.
             if isinstance(self._given, str) and type(client).__module__ == "botocore.client":
                 resources.get((self, "boto"), lambda: _without_retries(client), _close)
@@ -87,6 +92,12 @@ class PydanticAIModel(HttpModel):
         from loopwright.models.hosted import exchange
 
         return exchange.stream(self._target, model, request, self._settings(model, request.settings))
+
+    def _take(self) -> models.Model:
+        try:
+            return self._unused.pop()
+        except IndexError:
+            return self._make()
 
     def _make(self) -> models.Model:
         from pydantic_ai import exceptions, models
@@ -108,13 +119,15 @@ class PydanticAIModel(HttpModel):
         options: dict[str, Any] = dict(self._provider_options)
         if prefix == "bedrock":  # It takes no timeout with a request.
             options["aws_read_timeout"] = self.idle_timeout
-        if not options:
+        if not options and prefix.startswith("gateway/"):
             return providers.infer_provider(prefix)
         provider = providers.infer_provider_class(prefix)
-        takes = inspect.signature(provider).parameters.keys()
+        takes = inspect.signature(provider).parameters
+        if "http_client" in takes and (client := _client_for(takes["http_client"])) is not None:
+            options["http_client"] = client
         if "base_url" in options and "azure_endpoint" in takes:
             options["azure_endpoint"] = options.pop("base_url")
-        if unknown := options.keys() - takes:
+        if unknown := options.keys() - takes.keys():
             raise ValueError(f"its provider takes no {unknown.pop()}. Use its variables, or give a model object")
         return provider(**options)
 
@@ -142,6 +155,17 @@ class PydanticAIModel(HttpModel):
                 f"Use Pydantic AI's name for it, such as one that begins with {model.system}_."
             )
         return settings | {"extra_body": {**settings.get("extra_body", {}), **body}} if body else settings
+
+
+def _client_for(parameter: inspect.Parameter) -> httpx2.AsyncClient | None:
+    """A client on the shared connections, if a provider can use one. Its own would load the certificates again."""
+    from pydantic_ai.models import create_async_httpx2_client
+
+    from loopwright.models import connections
+
+    if not _TAKES_HTTPX2.search(str(parameter.annotation)) or connections.has_proxy():
+        return None
+    return create_async_httpx2_client(transport=connections.SharedTransport())
 
 
 def _without_retries(client: Any) -> Any:
