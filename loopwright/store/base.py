@@ -12,8 +12,11 @@ from loopwright.core.journal.store import Record, RunInfo, RunLog
 from loopwright.store import search
 from loopwright.store.buffer import BufferedLog
 from loopwright.store.codec import Codec
+from loopwright.store.codec.contents import Apart
+from loopwright.store.codec.custom import Codecs
+from loopwright.store.growth import GrowthCodec
 from loopwright.store.inbox import Mailing
-from loopwright.store.references import References
+from loopwright.store.references import Copies, References
 from loopwright.store.search import Candidate, RunQuery
 from loopwright.store.sessions import SessionKeeping
 from loopwright.store.whole_run import WholeRun
@@ -26,10 +29,10 @@ _LAST = 2**62
 class BaseStore(Mailing, SessionKeeping):
     """A `Store` with an `Inbox` and `Sessions`, less its database: it encodes, checks arguments and tracks its logs."""
 
-    def __init__(self, *, compact: bool, types: Iterable[type]) -> None:
+    def __init__(self, *, compact: bool, types: Iterable[type], codecs: Codecs | None = None) -> None:
         self.compact = compact
-        self._references = References(self, self._copies_of_media)
-        self._codec = Codec(types, self._references.find)
+        self._references = References(self, self._copies_of_media, self._is_plain)
+        self._codec = Codec(types, self._references, codecs)
         self._logs: set[BufferedLog] = set()
 
     def __enter__(self) -> Self:
@@ -167,14 +170,21 @@ class BaseStore(Mailing, SessionKeeping):
         """Prune. The statuses are as stored, so a crashed run's is `running`."""
 
     @abstractmethod
-    def _copies_of_media(self, digest: str) -> Iterable[tuple[int, str]]:
-        """The number and text of each stored copy of a content."""
+    def _copies_of_media(self, digest: str) -> Copies:
+        """The stored copies of a content."""
 
     @abstractmethod
     def _disconnect(self) -> None: ...
 
     def _encode_entry(self, value: Any) -> str:
-        return self._references.encode(value)
+        return self._references.encode(value, Apart())
+
+    def _run_codec(self, *, compact: bool) -> GrowthCodec:
+        return GrowthCodec(self, self._references, compact=compact)
+
+    def _is_plain(self) -> bool:
+        """Whether values are written as this class writes them, so that contents need no encoding."""
+        return tuple(getattr(method, "__func__", None) for method in (self.encode, self.decode)) == _OWN_METHODS
 
     @contextmanager
     def _new_log(self, run_id: str) -> Iterator[BufferedLog]:
@@ -186,6 +196,9 @@ class BaseStore(Mailing, SessionKeeping):
         except BaseException:
             log.close()
             raise
+
+
+_OWN_METHODS = BaseStore.encode, BaseStore.decode
 
 
 def _as_set(names: Iterable[str]) -> set[str]:

@@ -16,7 +16,7 @@ from loopwright.store.buffer import BufferedLog, Change, Drop, Put, Take, Update
 from loopwright.store.connections import execute, transaction
 from loopwright.store.database import Database
 from loopwright.store.media import MediaTable, inherit
-from loopwright.store.references import Referring
+from loopwright.store.references import Referring, contents_in
 from loopwright.store.schema import POSITION_BITS
 from loopwright.store.whole_run import WholeRun
 
@@ -56,6 +56,8 @@ class SqliteLog(BufferedLog):
         self._on_close = on_close
         self._owner = database.owners.add()
         self._number = 0
+        self._held: set[str] = set()
+        """The digests of contents that the run is known to hold."""
         self._writing = threading.Lock()
         """Keeps `close` from giving the run up while a thread still writes to it."""
 
@@ -151,17 +153,21 @@ class SqliteLog(BufferedLog):
         with self._writing:
             self._check_open()
             changes = self._changes[:]
-            if len(changes) == 1 and type(only := changes[0]) is Put and type(only.record.data) is not Referring:
+            if len(changes) == 1 and type(only := changes[0]) is Put and self._holds_all_of(only.record.data):
                 if not _put(connection, self._number, self._owner, only):
                     raise refusals.superseded(self._run_id)
             else:
                 with transaction(connection):
                     if not connection.execute(_OWNED, (self._number, self._owner)).fetchall():
                         raise refusals.superseded(self._run_id)
-                    self._media.keep(connection, self._number, data_in(changes))
+                    self._media.keep(connection, self._number, values := data_in(changes), self._held)
                     for change in changes:
                         self._make(connection, change)
+                self._held.update(contents_in(values))
             self._mark_committed(len(changes))
+
+    def _holds_all_of(self, data: str) -> bool:
+        return type(data) is not Referring or self._held.issuperset(data.contents)
 
     def _make(self, connection: sqlite3.Connection, change: Change) -> None:
         run = self._number, self._owner

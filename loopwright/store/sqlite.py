@@ -15,6 +15,7 @@ from loopwright.core.base.errors import StoreError, UnknownRun, UsageError
 from loopwright.core.journal.store import Record, RunInfo
 from loopwright.store import refusals, rows
 from loopwright.store.base import BaseStore
+from loopwright.store.codec.custom import Codecs
 from loopwright.store.connections import LOG_BYTES, checkpoint, execute, transaction
 from loopwright.store.database import Database
 from loopwright.store.locations import is_url
@@ -39,8 +40,8 @@ class SqliteStore(BaseStore):
 
     `synchronous` is SQLite's setting: `FULL` survives a power cut, and `NORMAL` survives the death of the process.
     With `compact`, new runs delete the records that a checkpoint covers. `busy_timeout` is how many seconds to wait
-    for a locked file. `types` are classes to prefer when a stored name is missing or ambiguous. With `create=False`,
-    a missing file is an error.
+    for a locked file. `types` are classes to prefer when a stored name is missing or ambiguous. `codecs` makes more
+    classes storable, as `{cls: (dump, load)}`. With `create=False`, a missing file is an error.
     """
 
     def __init__(
@@ -51,6 +52,7 @@ class SqliteStore(BaseStore):
         compact: bool = False,
         busy_timeout: float = 30.0,
         types: Iterable[type] = (),
+        codecs: Codecs | None = None,
         create: bool = True,
     ) -> None:
         if os.fspath(path) in ("", ":memory:"):
@@ -62,7 +64,7 @@ class SqliteStore(BaseStore):
         if not busy_timeout >= 0:
             raise UsageError(f"busy_timeout must be zero or more seconds, not {busy_timeout!r}.")
         self.path = Path(path).expanduser().absolute()
-        super().__init__(compact=compact, types=types)
+        super().__init__(compact=compact, types=types, codecs=codecs)
         self._database = Database(self.path, create=create, synchronous=synchronous, busy_timeout=busy_timeout)
         self._media = MediaTable(self._database, self._references)
 

@@ -32,5 +32,5 @@ class WholeRun(NamedTuple):
     due: float | None
     records: list[Record]
     mail: list[StoredMail]
-    media: list[tuple[str, str]]
-    """The digest and text of each content that it holds."""
+    media: list[tuple[str, str | bytes]]
+    """The digest and the stored copy of each content that it holds."""

@@ -15,7 +15,7 @@ from tests.durable.format_2 import make
 from tests.support.media import image, png
 
 SIDE = 600
-ONE_COPY = SIDE * SIDE * 4 / 3
+ONE_COPY = SIDE * SIDE
 passing_on = LoopAgent(FunctionAgent(lambda scan: scan, name="same"), name="rounds", until=Fixed(3))
 
 
@@ -97,9 +97,9 @@ def test_a_run_resumes_once_the_file_is_gone(kind, store, tmp_path):
     [media] = model.requests[0].messages[0].media
     assert (media.name, media.media_type, media.data) == ("scan.png", "image/png", png(side=40))
     on_disk = b"".join(path.read_bytes() for path in tmp_path.glob("runs.db*"))
-    assert media.data[300:330] not in on_disk
-    pieces = [base64.b64encode(media.data[start : start + 30]) for start in (300, 1200)]
+    pieces = [media.data[start : start + 30] for start in (300, 1200)]
     assert any(piece in on_disk for piece in pieces) == (kind is SqliteStore)
+    assert not any(base64.b64encode(piece) in on_disk for piece in pieces)
 
 
 def test_a_run_stored_in_format_2_resumes(store):

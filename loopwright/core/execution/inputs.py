@@ -116,7 +116,7 @@ class Inputs:
         except Exception:  # no step needs its input to be storable, and a note is not worth a run
             logger.debug("the input of %s cannot be stored", ctx.path, exc_info=True)
             return {"missing": "unstorable"}
-        self._balance[agent] -= len(data) + sum(len(media.data) for media in getattr(data, "media", {}).values())
+        self._balance[agent] -= len(data) + sum(len(each.data) for each in getattr(data, "contents", {}).values())
         return {"content": journal.contents.keep_encoded(ctx, data)}
 
 

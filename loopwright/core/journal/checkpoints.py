@@ -121,7 +121,8 @@ class Checkpoints:
                 chunks.append((f"{CHECKPOINT}/@{slot}/@{stored}", encode_entry(journal.store, log[stored:])))
             logs[id(log)] = log, slot, len(log)
             places.append([keys, slot, len(log)])
-        head = encode_entry(journal.store, {"snapshot": rest, "logs": places, "next_slot": next_slot})
+        value = {"snapshot": rest, "logs": places, "next_slot": next_slot}
+        head = journal.codec.encode(value, records.CHECKPOINT, place._address, place._agent_path)
         # A checkpoint nearly as big as the records that it covers would double the file and save little reading.
         size = len(head) + (0 if journal.compact else sum(len(data) for _, data in chunks))
         if not self._interval and size > (journal.bytes_written - self._bytes) / 2:

@@ -17,7 +17,7 @@ from loopwright.core.journal.patches import Patches
 from loopwright.core.journal.place import Place
 from loopwright.core.journal.read_ahead import ReadAhead
 from loopwright.core.journal.records import BY_CHANCE, CONCLUSIONS, LEAF_KINDS
-from loopwright.core.journal.store import Record, RunLog, Store, encode_entry
+from loopwright.core.journal.store import Record, RunLog, Store, encode_entry, run_codec
 from loopwright.core.journal.unread import Unread
 
 _ROW_BYTES = 64
@@ -39,6 +39,7 @@ class Journal:
         self.log = log
         self._reader = ReadAhead(log)
         self.contents = Contents(store, log)
+        self.codec = run_codec(store, compact=compact)
         self.resuming = resuming
         self.compact = compact
         self.patches: Patches | None = None
@@ -73,7 +74,7 @@ class Journal:
             if self.unread is not None and record.kind != records.CHECKPOINT:  # which may not fit
                 self.unread.enter(place._address)
                 self.unread.read(record.address)
-            return Entry(record.kind, self.store.decode(record.data), record.at)
+            return Entry(record.kind, self.codec.decode(record), record.at)
         except LoopwrightError as error:
             raise Fatal(place.path, error) from None
 
@@ -92,7 +93,11 @@ class Journal:
 
     def write(self, place: Place, suffix: str, kind: str, value: Any, seconds: float = 0.0) -> None:
         """Add a record, which shares the next commit."""
-        self.put(place, suffix, kind, self.encode(place, value), seconds)
+        try:
+            data = self.codec.encode(value, kind, place._address, place._agent_path)
+        except UnstorableValue as error:
+            raise Fatal(place.path, in_plain_words(error)) from None
+        self.put(place, suffix, kind, data, seconds)
 
     def put(self, place: Place, suffix: str, kind: str, data: str, seconds: float = 0.0) -> None:
         self.records_written += 1

@@ -34,6 +34,8 @@ CONCLUSIONS = frozenset({DECISION, RACE, END})
 """They rest on the steps before them, and are no steps themselves."""
 NOTES = ("samples", "process", "exit", CONTENT)
 """They are for reports, and their place in the log says nothing."""
+GROWING = frozenset({DONE, DECISION, CHECKPOINT})
+"""A store may keep their long values as edits of earlier ones."""
 
 
 def usage_in(value: dict[str, Any]) -> Usage:

@@ -202,3 +202,29 @@ def encode_entry(store: Store, value: Any) -> str:
     encode = getattr(type(store), "_encode_entry", None)
     data: str = store.encode(value) if encode is None else encode(store, value)
     return data
+
+
+class RunCodec:
+    """Encodes and decodes one run's records. A store may have its own, to profit from what they have in common."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def encode(self, value: Any, kind: str, address: str, agent: str) -> str:
+        """`value` as the data of a record of this kind, which is at or just beneath `address`."""
+        return encode_entry(self._store, value)
+
+    def decode(self, record: Record) -> Any:
+        """The value of a record that is being replayed."""
+        return self._store.decode(record.data)
+
+
+def run_codec(store: Store, *, compact: bool) -> RunCodec:
+    """The codec for one stretch of a run."""
+    own = getattr(type(store), "_run_codec", None)
+    return RunCodec(store) if own is None else own(store, compact=compact)
+
+
+def contents_source(store: Store | None) -> Any:
+    """What finds the contents that a store keeps apart from its records, or None if it keeps none apart."""
+    return getattr(store, "_references", None)

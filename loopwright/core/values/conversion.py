@@ -184,6 +184,8 @@ class Converter:
             return value.pattern
         if is_table(value):
             return rows_of(value, row_numbers=True)
+        if self._is_limited and (is_a(value, "pandas", "Series") or is_a(value, "polars", "Series")):
+            value = value.head(max(self._room, 1))
         if is_a(value, "pandas", "Series"):
             return _series(value)
         if is_a(value, "numpy", "ndarray", "generic"):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import sys
 from typing import Any
 
 from loopwright.core.base.errors import LoopwrightError
@@ -29,8 +30,12 @@ def copy_value(value: Any) -> Any:
         return value
     if kind is dict and ATOMS.issuperset(map(type, value.values())):
         return value.copy()
+    memo: dict[int, Any] = {}
     try:
-        return _copy(value, {})
+        twin = _copy(value, memo)
+        if id(memo) in memo and "pandas" in sys.modules:
+            _copy_cells(memo)
+        return twin
     except Exception as error:
         raise UncopyableValue(
             f"a {kind.__name__} has to be kept but cannot be copied ({error}). "
@@ -63,6 +68,25 @@ def _copy(value: Any, memo: dict[int, Any]) -> Any:
             twin[:] = [item if type(item) in ATOMS else _copy(item, memo) for item in value]
         return twin
     return copy.deepcopy(value, memo)
+
+
+def _copy_cells(memo: dict[int, Any]) -> None:
+    """Finish the copies of pandas' tables, whose `deepcopy` shares the lists and dicts in their cells."""
+    pandas = sys.modules["pandas"]
+    tables = getattr(pandas, "DataFrame", ()), getattr(pandas, "Series", ())  # another thread may be importing it
+    for original in memo[id(memo)]:  # deepcopy's list of what it has copied, which grows meanwhile
+        if isinstance(original, tables) and (twin := memo[id(original)]) is not original:
+            for position, dtype in enumerate(twin.dtypes if twin.ndim == 2 else [twin.dtype]):
+                if str(dtype) != "object":
+                    continue
+                cells = (twin.iloc[:, position] if twin.ndim == 2 else twin).to_numpy(copy=True)
+                for row, cell in enumerate(cells):
+                    if type(cell) not in ATOMS:
+                        cells[row] = _copy(cell, memo)
+                if twin.ndim == 2:
+                    twin.isetitem(position, pandas.Series(cells, index=twin.index, dtype=object))
+                else:
+                    twin.iloc[:] = cells
 
 
 def same(left: Any, right: Any) -> bool:

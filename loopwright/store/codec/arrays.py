@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import sys
-from base64 import b64decode, b64encode
 from collections.abc import Callable
 from typing import Any
 
+from loopwright.store.codec.contents import pack_bytes, unpack_bytes
 from loopwright.store.codec.packer import Packer, Refusal, Split, attribute
 
 _CURE = "Convert it with astype() or tolist()."
@@ -28,7 +28,7 @@ def _split_array(array: Any, packer: Packer) -> list[Any]:
         return ["objectarray", list(array.shape), items]
     order = "F" if array.flags.fnc else "C"
     dtype = packer.pack(_description(array.dtype))
-    return ["array", dtype, list(array.shape), order, b64encode(array.tobytes(order)).decode()]
+    return ["array", dtype, list(array.shape), order, pack_bytes(array.tobytes(order))]
 
 
 def _split_scalar(scalar: Any, packer: Packer) -> list[Any]:
@@ -37,7 +37,7 @@ def _split_scalar(scalar: Any, packer: Packer) -> list[Any]:
     array = numpy.asarray(scalar)
     if isinstance(scalar, str | bytes) and len(array[()]) != len(scalar):
         raise Refusal("a numpy string that ends in a null character", "Convert it to str or bytes.")
-    return ["scalar", packer.pack(_description(array.dtype)), b64encode(array.tobytes()).decode()]
+    return ["scalar", packer.pack(_description(array.dtype)), pack_bytes(array.tobytes())]
 
 
 def _description(dtype: Any) -> Any:
@@ -52,14 +52,14 @@ def _description(dtype: Any) -> Any:
     raise Refusal(f"numpy data of dtype {dtype}", _CURE)
 
 
-def _join_array(description: Any, shape: list[int], order: Any, data: str) -> Any:
+def _join_array(description: Any, shape: list[int], order: Any, data: str | bytes) -> Any:
     import numpy
     from numpy.lib.format import descr_to_dtype
 
     dtype = descr_to_dtype(description)
     if dtype.hasobject:
         raise ValueError("raw bytes cannot hold objects")
-    return numpy.ndarray(shape, dtype, bytearray(b64decode(data)), order=order).copy(order)
+    return numpy.ndarray(shape, dtype, unpack_bytes(data), order=order).copy(order)
 
 
 def _join_objects(shape: list[int], items: list[Any]) -> Any:

@@ -22,8 +22,11 @@ Split = Callable[[Any, "Packer"], list[Any]]
 
 to_json = json.JSONEncoder(ensure_ascii=False, allow_nan=False, check_circular=False, separators=(",", ":")).encode
 
-_CURE = "Convert it to plain data, a dataclass or a pydantic model, or pass it in `deps`, which is never stored."
-_SECRETS = (pydantic.SecretStr, pydantic.SecretBytes, pydantic.Secret)
+_CURE = (
+    "Convert it to plain data, a dataclass or a pydantic model, or pass it in `deps`, which is never stored. "
+    "Or give the store codecs={Class: (dump, load)}."
+)
+SECRETS = (pydantic.SecretStr, pydantic.SecretBytes, pydantic.Secret)
 _MUTABLE_RECORDS = ("__dataclass_fields__", "__pydantic_fields__")
 
 
@@ -69,13 +72,13 @@ class Packer:
         """Holds the objects too, so that no id is reused."""
         self._shared: dict[int, int] = {}
 
-    def text(self, value: Any) -> str:
-        """`value` as JSON text."""
+    def whole(self, value: Any) -> Any:
+        """The outermost value as JSON data."""
         packed = self.pack(value)
         if self._shared:  # Only now is it known which objects need a number where they first appear.
             _alive, self._seen = self._seen, {}
             packed = self.pack(value)
-        return to_json(packed)
+        return packed
 
     def pack(self, value: Any, way: Callable[[Any], str] | None = None, key: Any = None) -> Any:
         """`value` as JSON data. `way(key)` says how it is reached from its container."""
@@ -115,6 +118,10 @@ class Packer:
             raise
         return {TAG: ["shared", self._shared[identity], packed]} if identity in self._shared else packed
 
+    def keep_identity(self, value: Any) -> None:
+        """Let an object that may be mutable come back as one object, however often it is reached."""
+        self._seen[id(value)] = value
+
     def items(self, values: Iterable[Any]) -> list[Any]:
         """A sequence's items, packed."""
         return [self.pack(value, item, index) for index, value in enumerate(values)]
@@ -134,6 +141,6 @@ class Packer:
 
 def _unknown(kind: type) -> Refusal:
     name = kind.__qualname__ if kind.__module__ == "builtins" else f"{kind.__module__}.{kind.__qualname__}"
-    if issubclass(kind, _SECRETS):
+    if issubclass(kind, SECRETS):
         return Refusal(f"a secret of type {name}", "Pass it in `deps`, which is never stored.")
     return Refusal(f"a value of type {name}")

@@ -15,6 +15,7 @@ from zoneinfo import ZoneInfo
 
 from pydantic_core import TzInfo
 
+from loopwright.store.codec.contents import pack_bytes, unpack_bytes
 from loopwright.store.codec.packer import Packer, Refusal, Split, attribute
 
 SPLITS: dict[type, Split] = {}
@@ -37,10 +38,6 @@ def _simple(tag: str, kind: type, parts: Callable[[Any], list[Any]], join: Calla
 
 def _text(value: object) -> list[Any]:
     return [str(value)]
-
-
-def _base64(value: bytes) -> list[Any]:
-    return [b64encode(value).decode()]
 
 
 def _clock(tag: str, kind: type[datetime] | type[time]) -> None:
@@ -68,11 +65,11 @@ _simple("float", float, _text)
 _simple(
     "str",
     str,
-    lambda value: _base64(value.encode(errors="surrogatepass")),
+    lambda value: [b64encode(value.encode(errors="surrogatepass")).decode()],
     lambda text: b64decode(text).decode(errors="surrogatepass"),
 )
-_simple("bytes", bytes, _base64, b64decode)
-_simple("bytearray", bytearray, _base64, lambda text: bytearray(b64decode(text)))
+_container("bytes", bytes, lambda value, _: [pack_bytes(value)], unpack_bytes)
+_container("bytearray", bytearray, lambda value, _: [pack_bytes(value)], lambda data: bytearray(unpack_bytes(data)))
 _simple("complex", complex, lambda value: [value.real, value.imag])
 _simple("decimal", Decimal, _text)
 _simple("fraction", Fraction, lambda value: [value.numerator, value.denominator])

@@ -8,15 +8,15 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from loopwright.core.base.media import Media
 from loopwright.core.journal.store import Mail, Record, RunInfo
 from loopwright.store import refusals
 from loopwright.store.buffer import BufferedLog, Update, puts_of
+from loopwright.store.codec.contents import Content
 from loopwright.store.postgres import media
 from loopwright.store.postgres.commits import Commit, Writer, apply
 from loopwright.store.postgres.leases import Leases
 from loopwright.store.postgres.sql import HEAD, RECORD, Sql, between, find_run, questions_of, record_at, select_records
-from loopwright.store.references import References, Referring, media_in
+from loopwright.store.references import References, Referring, contents_in
 from loopwright.store.whole_run import WholeRun
 
 if TYPE_CHECKING:
@@ -55,7 +55,7 @@ class PostgresLog(BufferedLog):
         self._is_closed = False
         self._has_lease = True
         """A commit that ends or pauses the run also ends its lease, which spares `close` a round trip."""
-        self._media_due: dict[str, Media] = {}
+        self._media_due: dict[str, Content] = {}
         self._media_held: set[str] = set()
         self._about_run: dict[str, Record] | None = None
         """The records whose address starts with `@`, as they were when the run was claimed."""
@@ -70,7 +70,7 @@ class PostgresLog(BufferedLog):
             number, is_new = add_run(sql, self._database.url, run, self._owner, self._leases.seconds)
             if is_new and "forked_from" in details:
                 media.inherit(sql, number, details["forked_from"][0])
-            media.keep(sql, self._references, number, media_in(record.data for record in run.records))
+            media.keep(sql, self._references, number, contents_in(record.data for record in run.records))
             return number
 
         await self._database.in_thread(self._own, insert)
@@ -131,7 +131,7 @@ class PostgresLog(BufferedLog):
     def put(self, record: Record) -> None:
         super().put(record)
         if isinstance(record.data, Referring):
-            self._media_due |= {key: each for key, each in record.data.media.items() if key not in self._media_held}
+            self._media_due |= {key: each for key, each in record.data.contents.items() if key not in self._media_held}
 
     def close(self) -> None:
         self._is_closed = True
@@ -172,7 +172,7 @@ class PostgresLog(BufferedLog):
         else:
             await self._writer.commit(self, self._buffered)
 
-    def _keep(self, sql: Sql, wanted: dict[str, Media]) -> None:
+    def _keep(self, sql: Sql, wanted: dict[str, Content]) -> None:
         fence = "SELECT 1 FROM loopwright.runs WHERE number = %s AND owner = %s FOR KEY SHARE"
         if not sql(fence, self._number, self._owner):
             raise refusals.superseded(self._run_id)

@@ -1,44 +1,52 @@
-"""The contents of `Media`, each kept once for as long as a run or a cache entry holds it."""
+"""Contents, such as those of `Media` and big arrays, each kept once for as long as a run or a cache entry holds it."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
-from loopwright.core.base.media import Media
+from loopwright.store.codec.contents import Content
 from loopwright.store.postgres.sql import Sql
-from loopwright.store.references import References
+from loopwright.store.references import Copy, References
 
 Holder = int | str
 """A run's number, or the digest of a cache entry's key."""
 
-COPIES = "SELECT number, data FROM loopwright.media WHERE digest = %s"
+_COPIES = "SELECT number, data, bytes FROM loopwright.media WHERE digest = %s"
 _HELD = "FROM loopwright.media JOIN loopwright.holders ON holders.media = number WHERE holder = %s"
 _HOLD = "INSERT INTO loopwright.holders VALUES (%s, %s) ON CONFLICT DO NOTHING"
 
 
-def keep(sql: Sql, references: References, holder: Holder, wanted: Mapping[str, Media]) -> None:
+def copies_of(sql: Sql, digest: str, lock: str = "") -> list[tuple[int, Copy]]:
+    """The stored copies of a content."""
+    return [(number, raw if text is None else text) for number, text, raw in sql(f"{_COPIES} {lock}", digest)]
+
+
+def keep(sql: Sql, references: References, holder: Holder, wanted: Mapping[str, Content]) -> None:
     """Store these contents within the caller's transaction, except those of which the store can read a copy."""
     for digest in sorted(wanted):
         if sql(f"SELECT 1 {_HELD} AND digest = %s", str(holder), digest):
             continue
         _lock(sql, digest)
-        if copy := references.readable(digest, sql(f"{COPIES} FOR KEY SHARE", digest)):
-            sql(_HOLD, str(holder), copy[0])
+        if (number := references.reusable(digest, copies_of(sql, digest, "FOR KEY SHARE"))) is not None:
+            sql(_HOLD, str(holder), number)
         else:
-            hold(sql, holder, digest, references.content_of(wanted[digest]))
+            hold(sql, holder, digest, references.copy_of(wanted[digest]))
 
 
-def hold(sql: Sql, holder: Holder, digest: str, data: str) -> None:
-    """Let `holder` hold the copy with just this text, which is added if it is new."""
+def hold(sql: Sql, holder: Holder, digest: str, data: Copy) -> None:
+    """Let `holder` hold just this copy, which is added if it is new."""
     _lock(sql, digest)
-    same = [row for row in sql(f"{COPIES} FOR KEY SHARE", digest) if row[1] == data]
-    rows = same or sql("INSERT INTO loopwright.media (digest, data) VALUES (%s, %s) RETURNING number", digest, data)
+    same = [row for row in copies_of(sql, digest, "FOR KEY SHARE") if type(row[1]) is type(data) and row[1] == data]
+    column = "data" if isinstance(data, str) else "bytes"
+    insert = f"INSERT INTO loopwright.media (digest, {column}) VALUES (%s, %s) RETURNING number"
+    rows = same or sql(insert, digest, data)
     sql(_HOLD, str(holder), rows[0][0])
 
 
-def held_by(sql: Sql, holder: Holder) -> list[tuple[str, str]]:
-    """The digest and text of each content that `holder` holds."""
-    return [(digest, data) for digest, data in sql(f"SELECT digest, data {_HELD} ORDER BY number", str(holder))]
+def held_by(sql: Sql, holder: Holder) -> list[tuple[str, Copy]]:
+    """The digest and the copy of each content that `holder` holds."""
+    rows = sql(f"SELECT digest, data, bytes {_HELD} ORDER BY number", str(holder))
+    return [(digest, raw if text is None else text) for digest, text, raw in rows]
 
 
 def inherit(sql: Sql, run: int, source_id: str) -> None:

@@ -152,7 +152,9 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         """CREATE TABLE loopwright.media (
             number bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
             digest text COLLATE "C" NOT NULL,
-            data text NOT NULL
+            data text,
+            bytes bytea,
+            CHECK ((data IS NULL) != (bytes IS NULL))
         )""",
         "CREATE INDEX digests ON loopwright.media (digest)",
         """CREATE TABLE loopwright.holders (

@@ -17,6 +17,7 @@ from loopwright.core.journal.addresses import START
 from loopwright.core.journal.store import Record, RunInfo
 from loopwright.store import refusals, search
 from loopwright.store.base import BaseStore
+from loopwright.store.codec.custom import Codecs
 from loopwright.store.locations import bad_url, is_url
 from loopwright.store.postgres import media
 from loopwright.store.postgres.commits import Writer
@@ -35,7 +36,7 @@ from loopwright.store.postgres.sql import (
     select_records,
 )
 from loopwright.store.postgres.text import digest
-from loopwright.store.references import Copies, media_in
+from loopwright.store.references import Copies, contents_in
 from loopwright.store.search import Candidate, RunQuery
 from loopwright.store.sessions import SESSION
 from loopwright.store.whole_run import StoredMail, WholeRun
@@ -63,7 +64,8 @@ class PostgresStore(BaseStore):
     `url` is a `postgresql://` URL. A run whose owner died or was cut off counts as crashed within `lease` seconds.
     `timeout` is how many seconds to keep trying a server that is away, and `connections` the most to open. With
     `compact`, new runs delete the records that a checkpoint covers. `types` are classes to prefer when a stored name
-    is missing or ambiguous. With `create=False`, a database without the store's tables is an error.
+    is missing or ambiguous. `codecs` makes more classes storable, as `{cls: (dump, load)}`. With `create=False`, a
+    database without the store's tables is an error.
     """
 
     def __init__(
@@ -75,6 +77,7 @@ class PostgresStore(BaseStore):
         connections: int = 8,
         compact: bool = False,
         types: Iterable[type] = (),
+        codecs: Codecs | None = None,
         create: bool = True,
     ) -> None:
         if not isinstance(url, str) or not is_url(url):
@@ -84,7 +87,7 @@ class PostgresStore(BaseStore):
                 raise UsageError(f"{name} must be a number of seconds above zero, not {seconds!r}.")
         if not isinstance(connections, int) or connections < 2:
             raise UsageError(f"connections must be 2 or more, not {connections!r}.")
-        super().__init__(compact=compact, types=types)
+        super().__init__(compact=compact, types=types, codecs=codecs)
         extras.require("postgres", "psycopg", "psycopg_pool")
         from loopwright.store.postgres.database import Database
 
@@ -142,7 +145,7 @@ class PostgresStore(BaseStore):
                 " THEN least(due, %s) END WHERE number = %s RETURNING last_mail",
                 *(now, run),
             )
-            media.keep(sql, self._references, run, media_in([data]))
+            media.keep(sql, self._references, run, contents_in([data]))
             _add_mail(sql, run, StoredMail(number, kind, name, key, now, data), receipt)
             return True
 
@@ -195,7 +198,7 @@ class PostgresStore(BaseStore):
             if is_new:
                 for mail in run.mail:
                     _add_mail(sql, number, mail, _receipt(mail.kind, mail.key))
-                for content in sorted(run.media):
+                for content in sorted(run.media, key=lambda content: content[0]):
                     media.hold(sql, number, *content)
 
         self._database.transact(partial(insert, new_owner()))
@@ -212,7 +215,7 @@ class PostgresStore(BaseStore):
                 *(holder := digest(key), time.time(), data),
             )
             media.release(sql, [holder])
-            media.keep(sql, self._references, holder, media_in([data]))
+            media.keep(sql, self._references, holder, contents_in([data]))
 
         await self._database.in_thread(self._database.transact, put)
 
@@ -246,7 +249,7 @@ class PostgresStore(BaseStore):
         return list(deleted.values())
 
     def _copies_of_media(self, digest: str) -> Copies:
-        return self._database.query(media.COPIES, digest)
+        return media.copies_of(self._database.query, digest)
 
     def _disconnect(self) -> None:
         _open_stores.discard(self)
