@@ -126,7 +126,7 @@ async def _respond(model: Model, request: ModelRequest, listener: Listener) -> M
                 break
             except BaseException as error:
                 if isinstance(error, MediaRefused) and (plain := without_tool_media(request)) is not request:
-                    request = listener.prepare(plain)
+                    listener.record(request := plain)
                     notice = f"The model is told that it cannot see what a tool returned. {error}"
                     await listener.call.warn(Reason("media", notice))
                     continue
@@ -201,10 +201,11 @@ class Listener:
         try:
             self._request = request = for_model(request, self.model)
         finally:
-            self._record(request)
+            self.record(request)
         return request
 
-    def _record(self, request: ModelRequest) -> None:
+    def record(self, request: ModelRequest) -> None:
+        """Keep `request` as the call's prompt, in place of any earlier one."""
         noted, log = self._noted, self.call.prompts
         if log is None or (noted is not None and noted[0] is self.model and noted[1] is request):
             return
@@ -213,7 +214,7 @@ class Listener:
             record_prompt(log, self.model.identity, request, self._session)
         except Exception:  # a request need not be storable, and a note is not worth a run
             logging.getLogger("loopwright").debug("the prompt of %s cannot be stored", self.ctx.path, exc_info=True)
-            log.set_prompt(None)
+            log.set_prompt([])
 
     async def hear(self, delta: Delta) -> None:
         """Take in one fragment."""

@@ -6,14 +6,15 @@ so a template that puts the same document or a growing transcript into every req
 
 from __future__ import annotations
 
+import json
 import re
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from loopwright.core.base.media import Media
-from loopwright.core.base.messages import Message, Part, Text
-from loopwright.core.base.model import ModelRequest
+from loopwright.core.base.messages import Message, Part, Text, Thinking, ToolCall, ToolResult
+from loopwright.core.base.model import ModelRequest, ToolSpec
 from loopwright.core.execution.inputs import HIDDEN
 from loopwright.core.execution.model_call import PromptLog
 from loopwright.core.values.fingerprint import fingerprint
@@ -27,6 +28,7 @@ _SCHEMAS = ("response_format", "schema", "parameters", "input_schema")
 _SECRET_TEXT = re.compile(
     r"(://[^/\s:]*:)[^/\s]*(?=@)|(://)[^/\s:@]+(?=@)|([?&][^=&\s]+=)[^&\s#]+|^((?:Bearer|Basic) )\S+$|^()sk-[\w-]{16,}$"
 )
+_PARTS: dict[str, Any] = {kind.__name__: kind for kind in (Text, Thinking, ToolCall, ToolResult, ToolSpec)}
 
 Span = tuple[int, int]
 
@@ -56,7 +58,7 @@ def record_prompt(log: PromptLog, model: str, request: ModelRequest, session: Se
     known = sent.digests
 
     def digests_of(value: Any, pieces: Callable[[Any], Iterable[Any]]) -> list[str]:
-        found = known.get(id(value)) or (value, log.keep(pieces(value), _digest))
+        found = known.get(id(value)) or (value, log.keep(pieces(value), _spelling))
         sent.digests[id(value)] = found
         return found[1]
 
@@ -65,17 +67,19 @@ def record_prompt(log: PromptLog, model: str, request: ModelRequest, session: Se
         sent.messages, sent.tree, sent.digests = [], log.new_tree(), {}
     for message in messages[len(sent.messages) :]:
         if isinstance(message, tuple):
-            log.extend(sent.tree, log.keep([{"session": list(message), "team": session and session.team}], _digest))
+            log.extend(sent.tree, log.keep([{"session": list(message), "team": session and session.team}], _spelling))
         else:
             log.extend(sent.tree, digests_of(message, _pieces_of))
     sent.messages = messages
     options = {name: getattr(request, name) for name in ("tool_choice", "temperature", "max_tokens", "thinking")}
     options |= {"model": model, "settings": without_secrets(request.settings)}
-    head = log.keep([{"options": options}], _digest)
+    head = log.keep([{"options": options}], _spelling)
     if request.output_schema is not None:
         head += digests_of(request.output_schema, lambda schema: [{"options": {"output_schema": schema}}])
     if request.tools:
-        head.append(log.group([each for spec in request.tools for each in digests_of(spec, lambda s: [{"tool": s}])]))
+        head.append(
+            log.group([each for spec in request.tools for each in digests_of(spec, lambda s: [{"tool": _plain(s)}])])
+        )
     head += digests_of(request.instructions, lambda text: ({"instructions": chunk} for chunk in _chunks(text)))
     log.set_prompt(head + sent.tree.digests)
 
@@ -87,12 +91,10 @@ def read_prompt(pieces: Iterable[Any], past: Callable[[Any], Sequence[Message]])
     messages: list[tuple[Any, list[Part]]] = []
     for piece in pieces:
         match piece:
-            case Message(role, parts):
-                messages.append((role, list(parts)))
-            case {"role": role}:
-                messages.append((role, []))
+            case {"role": role, "parts": parts}:
+                messages.append((role, [_part_from(part) for part in parts]))
             case {"part": part}:
-                messages[-1][1].append(part)
+                messages[-1][1].append(_part_from(part))
             case {"more": text} if isinstance(last := messages[-1][1][-1], Text):
                 messages[-1][1][-1] = Text(last.text + text)
             case {"session": [start, stop], "team": team}:
@@ -100,7 +102,7 @@ def read_prompt(pieces: Iterable[Any], past: Callable[[Any], Sequence[Message]])
             case {"instructions": text}:
                 instructions.append(text)
             case {"tool": spec}:
-                tools.append(spec)
+                tools.append(_part_from(spec))
             case _:
                 options |= piece["options"]
     whole = [Message(role, tuple(parts)) for role, parts in messages]
@@ -143,12 +145,12 @@ def _with_spans(messages: Iterable[Message], session: SessionView) -> list[Messa
 
 def _pieces_of(message: Message) -> Iterator[Any]:
     if not any(isinstance(p, Media) or (type(p) is Text and len(p.text) > _LONGEST_WHOLE) for p in message.parts):
-        yield message
+        yield {"role": message.role, "parts": [_plain(part) for part in message.parts]}
         return
-    yield {"role": message.role}
+    yield {"role": message.role, "parts": []}
     for part in message.parts:
         first, *rest = _chunks(part.text) if type(part) is Text and part.text else [None]
-        yield {"part": part if first is None else Text(first)}
+        yield {"part": _plain(part if first is None else Text(first))}
         yield from ({"more": chunk} for chunk in rest)
 
 
@@ -168,5 +170,19 @@ def _chunks(text: str) -> list[str]:
     return [*chunks, text[start:]] if start < len(text) else chunks
 
 
-def _digest(piece: Any) -> str:
-    return fingerprint(piece, ordered=True)
+def _plain(part: Any) -> Any:
+    """A part as a list, which is several times as quick to store as the object."""
+    if type(part) not in _PARTS.values():
+        return part
+    fields = [getattr(part, name) for name in part.__slots__]
+    return [type(part).__name__, *(list(field) if type(field) is tuple else field for field in fields)]
+
+
+def _part_from(plain: Any) -> Any:
+    if not isinstance(plain, list):
+        return plain
+    return _PARTS[plain[0]](*(tuple(field) if type(field) is list else field for field in plain[1:]))
+
+
+_spelling = json.JSONEncoder(default=lambda value: {"": fingerprint(value, ordered=True)}).encode
+"""A piece as text that tells it from any other."""

@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from loopwright import FunctionAgent
+from loopwright.store import SqliteStore
 from tests.support.command import PATIENCE, wait_until, write
 
 ALL = list("012345")
@@ -133,6 +134,22 @@ def test_fork_starts_from_a_step_that_show_lists(loopwright, folder):
     assert loopwright("fork", "old", "--at", "loop/99").code == 2
     loopwright("run", "w.yaml", "--run-id", "small", "--compact")
     assert "whole history" in loopwright("fork", "small", "--at", "loop/1").err
+
+
+def test_content_is_captured_unless_the_command_or_the_file_says_not(loopwright, folder):
+    def holds_input(*options):
+        run_id = loopwright("run", "w.yaml", "--input", "ab", "--json", *options).json["run_id"]
+        with SqliteStore(folder / ".loopwright" / "runs.db") as store:
+            return any("ABAB" in record.data for record in store.records(run_id))
+
+    flow = "{type: function, call: 'own.py:size', input_mapping: '${input.upper() * 2}'"
+    write(folder, {"own.py": "def size(text): return len(text)", "w.yaml": flow + "}"})
+    assert holds_input()
+    assert not holds_input("--no-capture-content")
+    write(folder, {"w.yaml": flow + ", capture_content: false}"})
+    assert not holds_input()
+    write(folder, {"w.yaml": flow + ", capture_content: never}"})
+    assert "true or false" in loopwright("run", "w.yaml").err
 
 
 def test_runs_lists_and_prune_spares_what_is_recent_or_unfinished(loopwright, folder):

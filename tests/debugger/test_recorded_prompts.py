@@ -5,6 +5,7 @@ import dataclasses
 import itertools
 import json
 import random
+import shutil
 
 import anyio
 import pytest
@@ -16,6 +17,7 @@ from loopwright.debugger.prompts import prompt_of
 from loopwright.models import FallbackModel, Message, ModelError, ToolCall
 from loopwright.store import SqliteStore, Store, open_store
 from loopwright.testing import FunctionModel, ScriptedModel, call
+from tests.durable.format_1 import make
 
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(range(256)) * 40
 
@@ -258,6 +260,31 @@ def test_retrying_failed_items_keeps_the_prompts_that_share_their_pieces(store):
     assert shown(store, run_id) == sent(model)[1:]
 
 
+def test_prompts_move_with_a_run_and_leave_with_it(store, tmp_path):
+    with SqliteStore(tmp_path / "first.db") as first:
+        LlmAgent(model := reader(2), tools=[look]).run_sync(["Look", Media(PNG)], store=first, run_id="r")
+        store.import_run(first.export_run("r"))
+    assert shown(store, "r") == sent(model)
+    store.delete("r")
+    LlmAgent(reader(0)).run_sync("Another", store=store, run_id="r")
+    assert stored_bytes(store, "r") < 500
+
+
+def test_recording_adds_no_commit(tmp_path):
+    class Counting(SqliteStore):
+        async def create(self, run_id, *others):
+            log = await super().create(run_id, *others)
+            commit = log.commit
+            log.commit = lambda **options: commits.append(run_id) or commit(**options)
+            return log
+
+    commits = []
+    with Counting(tmp_path / "runs.db") as store:
+        for run_id in ("on", "off"):
+            LlmAgent(reader(3), tools=[look]).run_sync("Go", store=store, run_id=run_id, capture_content=run_id == "on")
+    assert commits.count("on") == commits.count("off") > 3
+
+
 def test_a_prompt_is_read_and_a_run_resumed_without_the_rest(tmp_path):
     class Counting(SqliteStore):
         decoded = ()
@@ -296,3 +323,9 @@ def test_a_missing_prompt_says_why(tmp_path, sqlite):
     _, cached = (agent.run_sync("Hi", store=sqlite).run_id for _ in range(2))
     assert "cache" in prompt_of(sqlite, cached, "llm/model").missing
     assert "no record" in prompt_of(sqlite, cached, "llm/7/model").missing
+    with SqliteStore(shutil.copy(make.FILE, tmp_path / "old.db")) as old:
+        assert "format 1" in prompt_of(old, "kept", model_calls(old, "kept")[0]).missing
+    _, later = (agent.run_sync(text, store=sqlite, session="ann").run_id for text in ("One", "Two"))
+    with SqliteStore(tmp_path / "other.db") as other:
+        other.import_run(sqlite.export_run(later))
+        assert "the session 'ann'" in prompt_of(other, later, "llm/0/model").missing

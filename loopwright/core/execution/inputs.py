@@ -23,6 +23,7 @@ _FIRST_ALLOWANCE = 2**18
 _ALLOWANCE_PER_CALL = 2**11
 _MOST_IN_PLACE = 8
 _LONGEST_IN_PLACE = 200
+_SCALARS = frozenset({type(None), bool, int, float})
 _SAME_AS_CALLER: Any = object()
 
 
@@ -46,7 +47,11 @@ class Inputs:
             return
         elif last is not None and last[0] is value and not above._plan.is_user_composite:
             ctx._origin = last[1]
-        elif callable(value) or getattr(type(value), "_is_plumbing", False):
+        elif (
+            callable(value)
+            or (value is not None and value is ctx._scope.run.deps)
+            or getattr(type(value), "_is_plumbing", False)
+        ):
             return
         elif not above._plan.is_user_composite and _has_callers_input(ctx, above, value):
             ctx._origin = _SAME_AS_CALLER
@@ -63,11 +68,11 @@ class Inputs:
 
     def note(self, leaf: Call) -> None:
         """Before a leaf can change them, note its input and those of the calls that begin with it."""
-        sources = self._sources(leaf)
-        if (own := sources.pop(leaf._address, None)) is not None:
-            leaf._notes = {"input": own, "inputs": sources} if sources else {"input": own}
-        elif sources:
-            leaf._notes = {"inputs": sources}
+        if type(leaf._origin) is str and leaf._parent is not None and leaf._parent._is_noted:  # the usual case
+            leaf._is_noted, leaf._notes = True, {"input": leaf._origin}
+        elif sources := self._sources(leaf):
+            own = {"input": sources.pop(leaf._address)} if leaf._address in sources else {}
+            leaf._notes = {**own, "inputs": sources} if sources else own
         if not leaf._plan.internal:
             leaf._scope.lane.last = None
 
@@ -122,8 +127,7 @@ class Inputs:
 
 def _has_callers_input(ctx: Call, above: Call, value: Any) -> bool:
     """Whether a built-in composite hands on its own input, or a copy, as it was given."""
-    caller = _caller_of(ctx)
-    if caller._input is MISSING or caller._plan is not above._plan:
+    if (caller := _caller_of(ctx))._input is MISSING or caller._plan is not above._plan:
         return False
     is_branch = above._branches is not None and above._plan.agent.type == "parallel"
     is_sample = isinstance(ctx._key, str) and ctx._key.startswith(f"{FORK}/")
@@ -139,20 +143,13 @@ def _caller_of(ctx: Call) -> Call:
 
 def _is_small(value: Any) -> bool:
     if type(value) not in (dict, list, tuple):
-        return _is_short(value)
-    parts = (*value, *value.values()) if type(value) is dict and len(value) <= _MOST_IN_PLACE else value
-    return len(value) <= _MOST_IN_PLACE and all(map(_is_short, parts))
-
-
-def _is_short(value: Any) -> bool:
-    kind = type(value)
-    return (
-        kind is float
-        or kind is int
-        or kind is bool
-        or value is None
-        or (kind is str and len(value) <= _LONGEST_IN_PLACE)
-    )
+        value = (value,)
+    elif len(value) > _MOST_IN_PLACE:
+        return False
+    for part in (*value, *value.values()) if type(value) is dict else value:
+        if type(part) not in _SCALARS and (type(part) is not str or len(part) > _LONGEST_IN_PLACE):
+            return False
+    return True
 
 
 def _without_constants(template: Any, value: Any) -> Any:

@@ -10,7 +10,7 @@ from loopwright.core.base.interrupts import Fatal, Reason
 from loopwright.core.base.model import Model, ModelLike
 from loopwright.core.base.usage import Usage
 from loopwright.core.execution.call import Call
-from loopwright.core.journal.contents import DIGITS, Contents, Tree
+from loopwright.core.journal.contents import Contents, Tree, digest_of
 
 
 def model_for(ctx: Call, given: ModelLike | None, resolve: Callable[[Any], Model]) -> Model:
@@ -42,10 +42,10 @@ class PromptLog:
         self._asker._sent = self._asker._sent or make()
         return self._asker._sent
 
-    def keep(self, pieces: Iterable[Any], digest: Callable[[Any], str]) -> list[str]:
-        """Keep each of `pieces`, and return a few digests that stand for them all."""
+    def keep(self, pieces: Iterable[Any], spell: Callable[[Any], str]) -> list[str]:
+        """Keep each of `pieces`, known by how `spell` writes it, and return a few digests that stand for them all."""
         tree = self.new_tree()
-        self.extend(tree, [self._contents.keep(self._ctx, digest(piece)[:DIGITS], piece) for piece in pieces])
+        self.extend(tree, [self._contents.keep(self._ctx, digest_of(spell(piece)), piece) for piece in pieces])
         return tree.digests
 
     def new_tree(self) -> Tree:
@@ -57,11 +57,11 @@ class PromptLog:
     def group(self, digests: list[str]) -> str:
         return self._contents.group(self._ctx, digests)
 
-    def set_prompt(self, digests: list[str] | None) -> None:
-        """Have the call's record refer to these contents, or with None say that its prompt could not be stored."""
-        if digests is None:
+    def set_prompt(self, digests: list[str]) -> None:
+        """Have the call's record refer to these contents, or with none say that its prompt could not be stored."""
+        if not digests:
             self._asker._sent = None  # it may hold half a request
-        self._ctx._notes = {**self._ctx._notes, "prompt": "" if digests is None else self.group(digests)}
+        self._ctx._notes = {**self._ctx._notes, "prompt": digests}
 
 
 class ModelCall:

@@ -15,7 +15,7 @@ from loopwright.core.journal.place import Place
 from loopwright.core.journal.records import CONTENT, LEAF_KINDS
 from loopwright.core.journal.store import Record, RunLog, Store, encode_entry
 
-DIGITS = 20
+_DIGITS = 20
 _GROUP = "+"
 """Begins the digest of a list of other digests."""
 _MOST_KNOWN = 50_000
@@ -38,13 +38,13 @@ class Contents:
 
     def keep_encoded(self, place: Place, data: str) -> str:
         """Keep a value that the store has encoded, and return its digest."""
-        if (digest := _digest(data)) not in self._known:
+        if (digest := digest_of(data)) not in self._known:
             self._put(place, digest, data)
         return digest
 
     def group(self, place: Place, digests: list[str]) -> str:
         """Keep a list of contents, and return its digest."""
-        return self.keep(place, _GROUP + _digest(" ".join(digests)), digests)
+        return self.keep(place, _GROUP + digest_of(" ".join(digests)), digests)
 
     def _put(self, place: Place, digest: str, data: str) -> None:
         if len(self._known) >= _MOST_KNOWN:
@@ -81,14 +81,11 @@ class Tree:
         return [digest for group in reversed(self._open) for digest in group]
 
 
-def flattened(digest: str, read: Callable[[str], Any]) -> Iterator[Any]:
-    """The values that `digest` stands for, in order. `read` gives the value at an address."""
-    value = read(CONTENTS + digest)
-    if digest.startswith(_GROUP):
-        for member in value:
-            yield from flattened(member, read)
-    else:
-        yield value
+def flattened(digests: Iterable[str], read: Callable[[str], Any]) -> Iterator[Any]:
+    """The values that `digests` stand for, in order. `read` gives the value at an address."""
+    for digest in digests:
+        value = read(CONTENTS + digest)
+        yield from flattened(value, read) if digest.startswith(_GROUP) else [value]
 
 
 def used_by(store: Store, kept: Iterable[Record], records: Sequence[Record]) -> list[Record]:
@@ -108,12 +105,12 @@ def used_by(store: Store, kept: Iterable[Record], records: Sequence[Record]) -> 
 
 
 def _digests_in(value: dict[str, Any]) -> Iterator[str]:
-    if "prompt" in value:
-        yield value["prompt"]
+    yield from value.get("prompt", ())
     for source in (value.get("input"), *value.get("inputs", {}).values()):
         if isinstance(source, dict) and "content" in source:
             yield source["content"]
 
 
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode("utf-8", "surrogatepass")).hexdigest()[:DIGITS]
+def digest_of(text: str) -> str:
+    """The digest for a content that `text` tells from all others."""
+    return hashlib.sha256(text.encode("utf-8", "surrogatepass")).hexdigest()[:_DIGITS]

@@ -109,8 +109,8 @@ class LoopNotes:
                 self._metrics += number, *pair
         except Exception:  # a user's `outlook` may fail in any way, and a note is not worth a run
             logger.debug("%s has no metric to note", state.ctx.path, exc_info=True)
-        if number and self._feeds_back:
-            input = MISSING  # it is the output before it
+        if (number and self._feeds_back) or state.scope.run.inputs is None:
+            input = MISSING  # it is the output before it, or is not to be kept
         if self._has_values and (input is not MISSING or output is not MISSING or self._keys):
             now = engine.now()
             if number < _FIRST_ITERATIONS or self._values_cost < (now - self._began) * _VALUES_SHARE:
