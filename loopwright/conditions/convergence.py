@@ -201,7 +201,10 @@ class Convergence(Condition):
         del values[:-3]
         if len(values) < 2:
             return None, ""
-        step, scale = distance(values[-2], values[-1]), max(size(values[-2]), size(values[-1]))
+        step = distance(values[-2], values[-1])
+        if step > self.tolerance and self.method == "absolute":
+            return step, ""
+        scale = max(size(values[-2]), size(values[-1]))
         change = step / scale if step and self.method == "relative" else step
         # Small steps that do not shrink add up to any distance, unless they only go back and forth.
         rounding = ROUNDING * scale

@@ -25,6 +25,8 @@ _WORD = re.compile(r"[^\W\u2e80-\ud7ff]+|\S")  # Chinese and Japanese have no sp
 def read_metric(selector: Selector, loop: Loop, previous: Any) -> Any:
     """The metric, finite, shaped like `previous` if there is one, and the caller's own to keep."""
     raw = select(selector, loop)
+    if type(raw) is float and type(previous) is float and cmath.isfinite(raw):
+        return raw
     value = raw if type(raw) in (float, int, str) else _converted(raw)
     if value is None:
         kind = "None" if raw is None else f"a {type(raw).__name__}"

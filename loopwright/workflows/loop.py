@@ -17,7 +17,7 @@ from loopwright.core.definitions.added_members import added_option
 from loopwright.core.definitions.definition import flattened, is_thread_neutral, may_read
 from loopwright.core.definitions.fields import Count, Function, Positive
 from loopwright.core.execution.items import Over
-from loopwright.core.loops.iterations import repeat_in_relay
+from loopwright.core.loops.iterations import repeat
 from loopwright.core.loops.rules import VOTES_FEED_BACK
 from loopwright.core.strategies.condition import ConditionLike, parts_of
 from loopwright.core.strategies.loop import Loop
@@ -125,17 +125,17 @@ class LoopAgent(BaseAgent[Output]):
             body, adapt = self.body, self.adapt
             if accelerates:
                 await acceleration.drive(run, body)
-            elif self._has_thread_neutral_parts:
-                await repeat_in_relay(run, body)
+            elif adapt is None:
+                await repeat(run, body, is_thread_neutral=self._has_thread_neutral_parts)
             else:
                 while await run.step(body):
-                    if adapt is not None and not run.is_ending:
+                    if not run.is_ending:
                         run.loop.params = await _next_params(adapt, run.loop)
         return run.result
 
     @cached_property
     def _has_thread_neutral_parts(self) -> bool:
-        return is_thread_neutral((self.body, self.until, self.while_, self.accumulator, self.adapt))
+        return is_thread_neutral((self.body, self.until, self.while_, self.accumulator))
 
     @cached_property
     def _looks_back(self) -> bool:

@@ -14,6 +14,7 @@ from typing import Any
 
 from loopwright.core.base.errors import ExpressionError, hint
 from loopwright.core.expressions.limits import STEP, WorkLimit, bounded_range
+from loopwright.core.expressions.shortcuts import shortcut
 
 NAMES = ("input", "output", "state", "loop")
 CONSTANTS = {"true": True, "false": False, "null": None}
@@ -59,6 +60,7 @@ class Expression:
         try:
             tree = ast.parse(f"({self.source}\n)" if "\n" in self.source else self.source, mode="eval")
             problem = _find_problem(tree)
+            self._shortcut = shortcut(tree.body, NAMES, _member)
         except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
             fault = error.msg if isinstance(error, SyntaxError) else "it is too complex"
             raise ExpressionError(f"{self.source!r} is not a valid expression: {fault}") from None
@@ -75,6 +77,8 @@ class Expression:
     def __call__(self, names: Mapping[str, Any]) -> Any:
         """Evaluate it. The result may share parts with `names`."""
         try:
+            if self._shortcut is not None:
+                return self._shortcut(names)
             return _evaluator().evaluate(self.source, self.tree, names)
         except Exception as error:
             problem = f"there is no key {error}" if type(error) is KeyError else error
@@ -107,7 +111,7 @@ def _find_problem(tree: ast.Expression) -> str | None:
 
 def _member(owner: Any, name: str) -> Any:
     """`owner.name`: a key, else an attribute that is data."""
-    if isinstance(owner, Mapping):
+    if type(owner) is dict or isinstance(owner, Mapping):
         if name in owner:
             return owner[name]
         raise LookupError(f"there is no key {name!r}.{hint(name, [str(key) for key in owner])}")

@@ -67,7 +67,12 @@ class Iterations:
         self._prepares = bool(state.items or rules.while_ is not None or state.watches or self._history)
         self._reflects = bool(rules.accumulator or rules.tests_until or rules.while_ is not None or state.watches)
         self._is_plain = not (self._is_timed or self._notes or self._overlap or state.items)
-        self._is_bare = self._is_plain and not (self._prepares or self._reports or options.get("continue_on_error"))
+        limits = [watch.guard.n for watch in state.watches if type(watch.guard) is MaxIterations]
+        has_checks = len(limits) < len(state.watches) or rules.while_ is not None or options.get("continue_on_error")
+        is_bare = self._is_plain and not (has_checks or self._history or self._reports)
+        self._bare_until = min([self._bound, *limits]) if is_bare else 0
+        """Up to this iteration, nothing has to happen between two of them."""
+        self._go_on_until: float = 0
 
     @property
     def memory(self) -> dict[str, Any]:
@@ -97,9 +102,9 @@ class Iterations:
         """
         if body is not self._body:
             self._body, self._plan = body, self._plan_of(body)
-        elif self._is_bare and value is MISSING and self._caller._state is None and self._reason is None:
+        elif self.loop.iteration < self._bare_until and value is MISSING and self._caller._state is None:
             loop = self.loop
-            if loop.iteration < self._bound:
+            if self._reason is None and not loop._before:
                 loop._before, loop.input = True, loop.output
                 return self._iterate(self._plan)
         return self._step(value)
@@ -314,36 +319,39 @@ class Iterations:
                 tell(state.ctx.path, self._listener.add, loop.iteration - 1, loop.output)
 
     async def _iterate(self, body: Plan, keep: Callable[[Any], bool] | None = None) -> bool:
-        """Run the body once, and see whether that ends the loop."""
-        state, leaving = self._state, None
-        loop, ctx = state.loop, state.ctx
-        try:
-            if self._overlap is None:
-                call = ctx._active = type(ctx)(ctx, body, loop.iteration, loop._scope)
-                output = await invocation.invoke(call, state.value)
-                if keep is not None and not keep(output):
-                    raise _Dropped
+        """Run the body, and see whether that ends the loop. Go on for as long as nobody needs to hear of that."""
+        state, leaving, overlap, go_on_until = self._state, None, self._overlap, self._go_on_until
+        loop, ctx, kind = state.loop, state.ctx, type(state.ctx)
+        while True:
+            try:
+                if overlap is None:
+                    call = ctx._active = kind(ctx, body, loop.iteration, loop._scope)
+                    output = await invocation.invoke(call, state.value)
+                    if keep is not None and not keep(output):
+                        raise _Dropped
+                else:
+                    output = await overlap.take(body, state.value)
+            except LoopExit as signal:
+                leaving, output = signal, signal.output
+            loop.iteration += 1
+            if self._reports and ctx._active is not None:
+                state.stage = ctx._active._step or (None if body.internal else body.name)
+            if leaving is None or output is not None:
+                loop._before, state.has_output = False, True
+                loop.output = copy_value(output) if state.keeps and type(output) not in ATOMS else output
+                if overlap is None:
+                    state.value = output
+                if self._reflects:
+                    await self._reflect(is_exit=leaving is not None)
             else:
-                output = await self._overlap.take(body, state.value)
-        except LoopExit as signal:
-            leaving, output = signal, signal.output
-        loop.iteration += 1
-        if self._reports and ctx._active is not None:
-            state.stage = ctx._active._step or (None if body.internal else body.name)
-        if leaving is None or output is not None:
-            loop._before, state.has_output = False, True
-            loop.output = copy_value(output) if state.keeps and type(output) not in ATOMS else output
-            if self._overlap is None:
-                state.value = output
-            if self._reflects:
-                await self._reflect(is_exit=leaving is not None)
-        else:
-            state.note_no_output(loop.iteration - 1)
-        if leaving is not None:
-            if self._reports:
-                await state.scope.run.emit(state.progress(replayed=self._was_replayed()))
-            raise leaving
-        return True
+                state.note_no_output(loop.iteration - 1)
+            if leaving is not None:
+                if self._reports:
+                    await state.scope.run.emit(state.progress(replayed=self._was_replayed()))
+                raise leaving
+            if loop.iteration >= go_on_until or self._reason is not None:
+                return True
+            loop._before, loop.input = True, loop.output
 
     async def _reflect(self, *, is_exit: bool) -> None:
         """Take in an iteration that succeeded, and decide on the next."""
@@ -415,17 +423,19 @@ class Iterations:
         return f"{self.loop.iteration:,} iteration{'s' * (self.loop.iteration != 1)}"
 
 
-def repeat_in_relay(iterations: Iterations, body: Any) -> Awaitable[None]:
-    """Step to the end of a loop whose parts are thread-neutral: in a relay, unless the run or the items rule it out."""
+def repeat(iterations: Iterations, body: Any, *, is_thread_neutral: bool) -> Awaitable[None]:
+    """Step to the loop's end. With thread-neutral parts that is done in a relay, unless the run rules it out."""
 
-    async def repeat() -> None:
+    async def steps() -> None:
         while await iterations.step(body):
             pass
 
+    iterations._go_on_until = iterations._bare_until
     state = iterations._state
     scope, run = state.scope, state.scope.run
     needs_event_loop = (
-        run.journal is not None
+        not is_thread_neutral
+        or run.journal is not None
         or run.wanted
         or run.telemetry.tracer is not None
         or scope.watches
@@ -434,7 +444,7 @@ def repeat_in_relay(iterations: Iterations, body: Any) -> Awaitable[None]:
         or state.options.get("prefetch")
         or (state.items is not None and not state.items.is_in_memory)
     )
-    return repeat() if needs_event_loop else engine.relay(repeat())
+    return steps() if needs_event_loop else engine.relay(steps())
 
 
 def iterate(

@@ -163,16 +163,17 @@ class _Composite(Condition):
         return {"members": [member.initialize() for member in self._inner], "answers": []}
 
     def observe(self, memory: Any, loop: Loop) -> None:
-        for member, own in zip(self._inner, memory["members"], strict=True):
-            member.observe(own, loop)
+        for index, member in enumerate(self._inner):
+            member.observe(memory["members"][index], loop)
 
     async def holds(self, memory: Any, loop: Loop) -> bool:
         answers = memory["answers"] = []
-        for member, own in zip(self._inner, memory["members"], strict=True):
-            answers.append(bool(await member.holds(own, loop)))
-            if answers[-1] is self._decisive:
+        decisive = self._decisive
+        for index, member in enumerate(self._inner):
+            answers.append(answer := bool(await member.holds(memory["members"][index], loop)))
+            if answer is decisive:
                 break
-        return answers[-1]
+        return answer
 
     def explain(self, memory: Any, loop: Loop, held: bool) -> str:
         return self._reason(memory, loop, held).message

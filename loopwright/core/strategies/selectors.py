@@ -56,7 +56,7 @@ def select(selector: Selector, loop: Loop) -> Any:
 def value_at(key: str, output: Any) -> Any:
     """An output's item or attribute of that name."""
     try:
-        if isinstance(output, Mapping):
+        if type(output) is dict or isinstance(output, Mapping):
             return output[key]
         if not inspect.isroutine(value := getattr(output, key)):  # a text's `title` is a method, not data
             return value
