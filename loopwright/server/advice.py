@@ -34,10 +34,12 @@ def advise(workflows: Workflows, info: RunInfo) -> str | None:
         if (guards := [each for each in _guards(agent) if each.type == reason]) and guards[0].clears_on_resume:
             return "Resuming starts that guard afresh."
         where = Path(file).name if file else "the workflow"
-        return f"While the limit stands, resuming stops again at once. Raise it in {where}, {then}."
+        return f"Resuming stops again as soon as it meets the limit. Raise it in {where}, {then}."
     if info.status == "failed":
         return f"Resuming runs the failed step again. If its code is at fault, mend it, {then}."
-    return None
+    return "Retrying redoes the failures, and the steps that followed from them." + (
+        "" if reloads else " To run mended code, restart the server first."
+    )
 
 
 def _guards(agent: BaseAgent) -> Iterator[Guard]:

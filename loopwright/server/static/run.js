@@ -7,7 +7,7 @@ import { chatEntry } from "./chat-form.js";
 import { askToFork, controls, givenCard } from "./controls.js";
 import { questionList } from "./questions.js";
 import { statusOf } from "./runs.js";
-import { card, fill, h } from "./shared/dom.js";
+import { card, fill, h, plural } from "./shared/dom.js";
 import { heading, message, tiles } from "./shared/parts.js";
 import { analysis, output, turns } from "./shared/report.js";
 import { fileWarnings } from "./start.js";
@@ -137,7 +137,9 @@ class RunView {
     const { run } = this;
     const { title, buttons, lead, advice } = this.#header;
     const status = statusOf(run);
-    const endedAlike = ["stopped", "failed"].includes(status) && this.#resumedFrom === status;
+    const again = { stopped: "It was resumed, and stopped again. ", failed: "It was resumed, and failed again. ",
+      completed: run.passed_over > 0 && `It was retried, and passed over ${plural(run.passed_over, "failure")} again. ` };
+    const endedAlike = this.#resumedFrom === status && again[status];
     const done = (verb) => {
       this.#resumedFrom = verb === "resume" ? status : null;
       return this.refresh();
@@ -149,6 +151,6 @@ class RunView {
     if (hadFocus && !buttons.contains(document.activeElement)) title.focus({ preventScroll: true });
     this.#update(lead, [status, run.message], () => (status === "waiting" ? "Waiting for you." : run.message));
     this.#update(advice, [run.advice, endedAlike], () => (run.advice || endedAlike) &&
-      h("p.warning", {}, endedAlike && h("b", {}, `It was resumed, and ${status} again. `), run.advice));
+      h("p.warning", {}, endedAlike && h("b", {}, endedAlike), run.advice));
   }
 }

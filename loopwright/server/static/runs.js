@@ -46,7 +46,9 @@ export function runList(form, list) {
     if (request !== requests || now === listed) return;
     listed = now;
     const focused = list.contains(document.activeElement) && document.activeElement;
-    const link = (run) => h("a", { href: runLink(run.run_id), "aria-current": run.run_id === current && "page" },
+    // One stop for Tab, since the arrow keys move within the list.
+    const stop = runs.slice(0, limit).find((run) => run.run_id === current) ?? runs[0];
+    const link = (run) => h("a", { href: runLink(run.run_id), tabindex: run === stop ? 0 : -1, "aria-current": run.run_id === current && "page" },
       h("b", {}, run.name), badge(statusOf(run)), h("code.note", {}, run.run_id), h("span.note", {}, started(run)));
     const hasMore = runs.length > limit;
     fill(found, isNarrowed ? `${hasMore ? `Over ${limit}` : runs.length || "None"} found.` : null);

@@ -21,7 +21,8 @@ export async function showWaiting(view, signal) {
   function add(run) {
     const questions = questionList(run.run_id, refresh);
     const title = h("div.title", {}, h("h2", {}, h("a", { href: runLink(run.run_id) }, run.name)), h("code.muted", {}, run.run_id), note(started(run)));
-    const element = h("section.stack", { "aria-label": `Run ${run.run_id}`, tabindex: -1 }, title, questions.element);
+    const element = h("section.stack", { "aria-label": `Run ${run.run_id}`, tabindex: -1 }, title,
+      !run.workflow && note("This server does not run its workflow, so an answer stays listed until another process takes it."), questions.element);
     list.append(element); // at the end, so that no button moves under the pointer
     return shown.set(run.run_id, { element, questions }).get(run.run_id);
   }
@@ -37,6 +38,8 @@ export async function showWaiting(view, signal) {
       if (element.contains(document.activeElement)) (element.nextElementSibling ?? element.previousElementSibling ?? view.parentElement).focus();
       element.remove();
       shown.delete(id);
+      // Another run's Approve may have moved under the pointer.
+      list.animate([{ pointerEvents: "none" }, { pointerEvents: "none" }], 700);
     }
     more.hidden = found.length <= limit;
     const questions = plural(runs.reduce((sum, run) => sum + run.pending.length, 0), "question");
