@@ -68,7 +68,7 @@ def _confidence(tally: Tally) -> float:
     """P(p > 1/2) under Beta(first + 1, second + 1), which for whole numbers is a binomial tail."""
     if not tally:
         return 0.0
-    first, second, *_ = [*(entry["votes"] for entry in ranked(tally)), 0]
+    second, first = [0, *sorted([entry["votes"] for entry in tally])][-2:]
     trials, ways, tail = first + second + 1, 1, 0
     for successes in range(second + 1):
         tail += ways

@@ -41,7 +41,7 @@ class Budget(Guard):
         return {"warned": False}
 
     def check(self, watch: Watch) -> str | None:
-        return self._excess(watch)
+        return self._excess(watch, watch.usage)
 
     def _claim(self, watch: LeafWatch, leaf: str, need: UsageEstimate | None) -> Reservation | None:
         if self.action == "warn":
@@ -50,25 +50,28 @@ class Budget(Guard):
             return None
 
         def size() -> Amount | None:
-            expected, most = _forecast(watch, leaf, need)
-            running = watch.reservations
+            running, spent = watch.reservations, watch.figures
             # With nothing running no room will come, and the check that follows trips.
-            return None if running.holders and self._limit_passed(watch, running.total.plus(expected), most) else most
+            if running.holders and self._limit_passed(watch, spent, running.total, NOTHING):
+                return None
+            expected, most = _forecast(watch, leaf, need)
+            is_too_much = running.holders and self._limit_passed(watch, spent, running.total.plus(expected), most)
+            return None if is_too_much else most
 
         return Reservation(size)
 
     async def _admit(self, watch: LeafWatch, leaf: str, need: UsageEstimate | None) -> str | None:
-        self._require_price(watch, watch.usage)
+        self._require_price(watch, spent := watch.figures)
         if need is not None:
             self._require_price(watch, need.least)
-        return self._excess(watch, *_forecast(watch, leaf, need))
+        return self._excess(watch, spent, *_forecast(watch, leaf, need))
 
     async def _after_leaf(self, watch: LeafWatch) -> None:
-        self._require_price(watch, watch.usage)
-        if self.action == "warn" and (problem := self._excess(watch)):
+        self._require_price(watch, watch.figures)
+        if self.action == "warn" and (problem := self._excess(watch, watch.figures)):
             await watch.act(problem)
         for name, limit in () if watch.memory["warned"] else self._limits(watch):
-            if limit and (spent := getattr(watch.usage, name) or 0) >= limit * _WARN_AT:
+            if limit and (spent := getattr(watch.figures, name) or 0) >= limit * _WARN_AT:
                 watch.memory["warned"] = True
                 return await watch.warn(f"Spent {spent / limit:.0%} of the budget: {_amount(spent, limit, name)}.")
 
@@ -95,17 +98,16 @@ class Budget(Guard):
             (name, max(limit * times, times - 1 if name != "usd" or not limit else 0)) for name, limit in self._given
         ]
 
-    def _excess(self, watch: Watch, more: Amount = NOTHING, most: Amount = NOTHING) -> str | None:
+    def _excess(self, watch: Watch, usage: Usage, more: Amount = NOTHING, most: Amount = NOTHING) -> str | None:
         """Why there is no room for a call that will probably spend `more`, and may spend `most`."""
-        if (passed := self._limit_passed(watch, more, most)) is None:
+        if (passed := self._limit_passed(watch, usage, more, most)) is None:
             return None
         name, limit = passed
-        spent, extra = getattr(watch.usage, name) or 0, getattr(more, name)
+        spent, extra = getattr(usage, name) or 0, getattr(more, name)
         needs = f", and the next call needs {'about ' * (name in ('tokens', 'usd'))}{_figure(extra)}"
         return f"The budget is used up: spent {_amount(spent, limit, name)}{needs if extra else ''}."
 
-    def _limit_passed(self, watch: Watch, more: Amount, most: Amount) -> tuple[str, float] | None:
-        usage = watch.usage
+    def _limit_passed(self, watch: Watch, usage: Usage, more: Amount, most: Amount) -> tuple[str, float] | None:
         for name, limit in self._limits(watch):
             spent, extra = getattr(usage, name) or 0, getattr(more, name)
             if spent + extra > limit * (1 + 1e-9) or (getattr(most, name) and 0 < spent >= limit * (1 - 1e-9)):
@@ -115,12 +117,12 @@ class Budget(Guard):
 
 def _forecast(watch: LeafWatch, leaf: str, need: UsageEstimate | None) -> tuple[Amount, Amount]:
     """What a leaf will probably spend and the most that it may, from what it declares and what it spent before."""
-    need, spent = need or _NO_NEED, watch.usage
-    expected, most = _expected(need, spent), Amount.of(need.most)
+    need = need or _NO_NEED
+    expected, most = _expected(need, watch.figures), Amount.of(need.most)
     if (before := watch.largest.get(leaf)) is not None:
         model_calls, tool_calls = before.model_calls, before.tool_calls
-    elif leaf in spent.by_agent:  # a checkpoint keeps only the sum of its calls
-        before = Amount.of(spent.by_agent[leaf])
+    elif (recorded := watch.usage.by_agent.get(leaf)) is not None:  # a checkpoint keeps only the sum of its calls
+        before = Amount.of(recorded)
         model_calls, tool_calls = min(before.model_calls, 1), min(before.tool_calls, 1)
     else:
         return expected, most.at_least(NOTHING)

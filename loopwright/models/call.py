@@ -25,7 +25,7 @@ from loopwright.core.base.model import (
     ModelResponse,
     longest_reply,
 )
-from loopwright.core.base.usage import Usage, UsageEstimate
+from loopwright.core.base.usage import Usage, UsageEstimate, priced
 from loopwright.core.execution import telemetry
 from loopwright.core.execution.model_call import ModelCall, model_for
 from loopwright.core.runtime import engine
@@ -102,8 +102,7 @@ class ModelLeaf(BaseAgent, listed=False):
         sent = request_tokens(request)
         least = Usage(sent, 0, model_calls=1)
         most = Usage(sent * BYTES_PER_TOKEN, longest_reply(request), model_calls=1)  # a token may be one byte
-        priced = [Usage(u.input_tokens, u.output_tokens, usd=model.price(u), model_calls=1) for u in (least, most)]
-        return UsageEstimate(*priced)
+        return UsageEstimate(priced(least, model.price(least)), priced(most, model.price(most)))
 
     def _cache_key(self, input: Ask, ctx: Context) -> Any:
         request = dataclasses.replace(input.request, messages=list(input.request.messages))

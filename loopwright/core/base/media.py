@@ -135,6 +135,8 @@ def media_in(content: Iterable[object]) -> tuple[Media, ...]:
 
 def labelled(content: Content) -> str:
     """`content` as plain text, with a label for each image or PDF."""
+    if len(content) == 1 and type(content[0]) is str:
+        return content[0]
     return "".join([part if isinstance(part, str) else label(part) for part in content])
 
 

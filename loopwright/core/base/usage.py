@@ -94,9 +94,16 @@ FIGURES = [figure.name for figure in fields(Usage) if figure.compare]
 _SPLITS = ("by_agent", "by_model")
 _figures_of = attrgetter(*FIGURES)
 _MOST_UNSUMMED = 64
+_Summed = tuple[list[Usage], int, Usage]
 
 
-def _sum(parts: Sequence[Usage]) -> Usage:
+def priced(usage: Usage, usd: float | None) -> Usage:
+    """The same tokens and calls, at that cost."""
+    figures = _figures_of(usage)
+    return _usage(*figures[:4], usd, *figures[5:], usage.by_agent, usage.by_model)
+
+
+def _sum(parts: Sequence[Usage], *, splits: bool = True) -> Usage:
     """Add from left to right, so that the dollars round the same way however the parts were grouped before."""
     if len(parts) == 1:
         return parts[0]
@@ -114,6 +121,8 @@ def _sum(parts: Sequence[Usage]) -> Usage:
         model_calls += part.model_calls
         tool_calls += part.tool_calls
         estimated += part.estimated_calls
+        if not splits:
+            continue
         for agent in part.by_agent:
             agents.setdefault(agent, []).append(part.by_agent[agent])
         for model in part.by_model:
@@ -142,23 +151,31 @@ class UsageMeter:
     Most totals are seldom read, so they are summed lazily. Steps in threads read too, so a read changes only a cache.
     """
 
-    __slots__ = ("_parts", "_summed", "parent")
+    __slots__ = ("_parts", "_summed", "_summed_figures", "parent")
 
     def __init__(self, parent: UsageMeter | None = None) -> None:
         self.parent = parent
         self._parts: list[Usage] = []
-        self._summed = self._parts, 0, NO_USAGE
+        self._summed = self._summed_figures = self._parts, 0, NO_USAGE
         """A list of parts, how many of them were summed, and their sum."""
 
     @property
     def total(self) -> Usage:
-        parts, (summed, count, total) = self._parts, self._summed
-        if summed is not parts:
-            count = 0
-        if new := parts[count:]:
-            total = _sum([total, *new] if count else new)
-            self._summed = parts, count + len(new), total
-        return total
+        summed = self._summed = self._catch_up(self._summed, True)
+        return summed[2]
+
+    @property
+    def figures(self) -> Usage:
+        """The total, for a reader that ignores its splits, which are most of the cost of summing."""
+        summed = self._summed_figures = self._catch_up(self._summed_figures, False)
+        return summed[2]
+
+    def _catch_up(self, summed: _Summed, splits: bool) -> _Summed:
+        parts = self._parts
+        count = summed[1] if summed[0] is parts else 0
+        if not (new := parts[count:]):
+            return summed
+        return parts, count + len(new), _sum([summed[2], *new] if count else new, splits=splits)
 
     def add(self, usage: Usage) -> None:
         meter: UsageMeter | None = self

@@ -49,6 +49,10 @@ class GuardEnforcer(LeafWatch):
     def usage(self) -> Usage:
         return self._spent or self._meter.total
 
+    @property
+    def figures(self) -> Usage:
+        return self._spent or self._meter.figures
+
     def note_spending(self, leaf: Call, usage: Usage, *, replayed: bool = False) -> None:
         """Told what one call of a leaf spent."""
         self.largest[leaf._agent_path] = Amount.of(usage).at_least(self.largest.get(leaf._agent_path, NOTHING))

@@ -93,7 +93,7 @@ async def _replay_or_run(ctx: Call, value: Any) -> Any:
         ctx._given = evidence.given_to(ctx, value)
     if scope.run.inputs is not None:
         scope.run.inputs.note(ctx)
-    started = engine.now()
+    started = ctx._scope.run.now()
     key = caching.key_of(ctx, value) if ctx._plan.cache and outcome is None else None
     if key is not None:
         outcome = caching.recall(ctx, key)
@@ -108,7 +108,7 @@ async def _replay_or_run(ctx: Call, value: Any) -> Any:
         if found := evidence.of_leaf(journal, ctx):
             whole = whole | found
         try:
-            journal.write(ctx, "", "done", whole, engine.now() - started)
+            journal.write(ctx, "", "done", whole, ctx._scope.run.now() - started)
         except Fatal:
             _note_unfinished(ctx, journal, starts=starts + 1, unknown=not ctx._plan.repeatable)
             raise
@@ -166,7 +166,7 @@ async def attempt(
     """Do a leaf's `work`, and record it as unfinished if it fails or is cut off."""
     journal = ctx._scope.run.journal
     risky = journal is not None and not ctx._plan.repeatable
-    began, started = False, engine.now()
+    began, started = False, ctx._scope.run.now()
     try:
         if journal is not None and risky:
             _note_unfinished(ctx, journal, starts=starts, unknown=True)
@@ -176,7 +176,7 @@ async def attempt(
         return await work(ctx, value)
     except BaseException as error:
         if journal is not None:
-            failed, ctx._seconds = is_failure(error), engine.now() - started
+            failed, ctx._seconds = is_failure(error), ctx._scope.run.now() - started
             note = (
                 failures.with_notes({**ctx._notes, "error": f"{type_name(error)}: {error}"}, ctx, error)
                 if failed

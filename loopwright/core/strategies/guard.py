@@ -104,6 +104,11 @@ class LeafWatch(Watch, ABC):
         """The most that one call of each leaf has spent."""
 
     @property
+    def figures(self) -> Usage:
+        """`usage`, quicker to read, and with splits that may be incomplete."""
+        return self._meter.figures
+
+    @property
     @abstractmethod
     def path(self) -> str:
         """The path of the guarded call."""

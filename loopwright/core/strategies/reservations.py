@@ -37,6 +37,8 @@ class Amount(NamedTuple):
 
     def at_least(self, other: Amount) -> Amount:
         """The greater of each figure."""
+        if all(map(operator.ge, self, other)):
+            return self
         return Amount(*map(max, self, other))  # type: ignore[arg-type]
 
 

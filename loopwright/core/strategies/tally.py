@@ -38,8 +38,10 @@ def ranked(tally: Tally) -> Tally:
 
 
 def _equal(left: Any, right: Any) -> bool:
-    if isinstance(left, float) and isinstance(right, float) and math.isnan(left):
-        return math.isnan(right)
+    if type(left) is type(right) and type(left) in (str, int):
+        return bool(left == right)
+    if isinstance(left, float) and isinstance(right, float):
+        return math.isnan(right) if math.isnan(left) else bool(left == right)
     with contextlib.suppress(Exception):  # as for dicts of arrays, and for missing values, which are neither
         if (shape := getattr(left, "shape", ())) == getattr(right, "shape", ()):  # `==` would broadcast
             if type(equal := left == right) is bool:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from enum import Enum, Flag
 from types import BuiltinFunctionType, MemberDescriptorType
-from typing import Any
+from typing import Any, TypeVar
 
 import pydantic
 from pydantic import BaseModel
@@ -16,6 +17,12 @@ from loopwright.core.base.added_fields import unused_fields
 from loopwright.store.codec import generics
 from loopwright.store.codec.classes import Classes, is_own, name_of
 from loopwright.store.codec.packer import Packer, Refusal, Split, attribute
+
+T = TypeVar("T")
+
+
+def _once_per_class(inspect: Callable[[type], T]) -> Callable[[type], T]:
+    return functools.lru_cache(1024)(inspect)
 
 
 def splitter(kind: type) -> Split | None:
@@ -31,6 +38,7 @@ def splitter(kind: type) -> Split | None:
     return _split_url if _is_url(kind) else None
 
 
+@_once_per_class
 def _dataclass_fields(cls: type) -> Collection[str] | None:
     if not dataclasses.is_dataclass(cls):
         return None
@@ -52,6 +60,7 @@ def _is_url(cls: type) -> bool:
     return cls.__module__ == "pydantic.networks" and issubclass(cls, pydantic.AnyUrl)
 
 
+@_once_per_class
 def _slots(cls: type) -> dict[str, MemberDescriptorType]:
     return {
         name: slot
@@ -66,8 +75,10 @@ def _state(value: Any) -> dict[str, Any]:
     state = dict(vars(value)) if type(value).__dictoffset__ else {}
     state.pop("__orig_class__", None)  # Left by calling `Box[int](...)`.
     for name, slot in _slots(type(value)).items():
-        with suppress(AttributeError):
+        try:
             state[name] = slot.__get__(value)
+        except AttributeError:
+            continue
     return state
 
 
