@@ -114,6 +114,19 @@ def test_a_chat_goes_on_after_stop(serve, open_page, world):
     assert (world.sent, asked_of(world.requests[-1])) == (["staff"], ["Tell them.", "Go on.", "Now."])
 
 
+def test_messages_sent_during_a_reply_follow_it_in_order(serve, open_page, world):
+    async def slow(text):
+        await world.wait()
+
+    agent = LlmAgent(FunctionModel(lambda request: f"re {request.messages[-1].text}"), name="chat", check_input=slow)
+    page = open_page(serve([agent]), "chat=ann")
+    for text in "abc":
+        say(page, text)
+    expect(page.locator(".outbox p")).to_have_text(["Sending: b", "Sending: c"])
+    world.go.set()
+    said(page).to_have_text(["a", "re a", "b", "re b", "c", "re c"])
+
+
 def test_a_chat_goes_on_after_an_error_and_can_retry(serve, open_page):
     faults = [ValueError(MARKUP), ValueError("again")]
 

@@ -80,6 +80,7 @@ def test_a_form_is_built_from_the_type_and_a_refusal_stands_beside_its_field(ser
     )
     expect(page.locator(".fault:visible")).to_have_count(2)
     box(page, "Traveller").fill("Ann")
+    expect(page.locator(".fault:visible")).to_have_count(1)
     box(page, "City").last.fill("Rome")
     page.keyboard.press("Control+Enter")
     stops = [Stop(city="Oslo", then=Stop(city="Bergen")), Stop(city="Rome")]
@@ -128,7 +129,8 @@ def test_json_says_what_the_form_cannot(serve, open_page):
     assert eventually(lambda: answers) == [["one", ""]]
 
 
-def test_answering_one_keeps_the_draft_and_the_focus_of_another(serve, open_page, world, location):
+@pytest.mark.parametrize("view", ["run", "waiting"])
+def test_answering_one_keeps_the_draft_and_the_focus_of_another(serve, open_page, world, location, view):
     class Late(HumanAgent):
         """On a resume it is not asked again until the test says so."""
 
@@ -141,7 +143,7 @@ def test_answering_one_keeps_the_draft_and_the_focus_of_another(serve, open_page
     run_id = in_thread(both.run_sync, store=location).run_id
     world.go.clear()
     client = serve([both])
-    page = open_page(client, f"run={run_id}")
+    page = open_page(client, f"{view}={run_id}")
     first, second = (page.get_by_role("region", name=name) for name in ("First?", "Second?"))
     box(second, "Answer").fill("half a tho")
     box(first, "Answer").fill("one")
@@ -149,8 +151,9 @@ def test_answering_one_keeps_the_draft_and_the_focus_of_another(serve, open_page
     expect(first).to_have_count(0)
     expect(second).to_be_focused()
     box(second, "Answer").press("End")
+    expect(unlisted := second.get_by_text("not waiting for this at the moment")).to_be_visible()
     world.go.set()
-    expect(page.locator(".title .badge")).to_have_text("paused")
+    expect(unlisted).to_be_hidden()
     page.keyboard.type("ught")
     expect(box(second, "Answer")).to_have_value("half a thought")
 

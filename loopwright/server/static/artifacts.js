@@ -168,7 +168,7 @@ class Editor {
     const discard = action(() => confirm(LEAVE) && this.#showLatest("Your changes were discarded."));
     return h("div.stack.conflict", {},
       h("p.warning", {}, `Not saved: version ${latest.version} came while you were editing version ${base.version}. ` +
-        "Your text is still above, where you can add what you want of these changes. The history keeps both."),
+        "Its changes are below: copy any that you want into your text. It stays in the history if you save yours."),
       latest.title !== base.title && note(`It is now called “${latest.title}”.`),
       changes(base.content, latest.content),
       h("div.row", {}, button(`Save mine as version ${latest.version + 1}`, action(() => this.#save(latest.version)), ".primary"),

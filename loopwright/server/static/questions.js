@@ -24,6 +24,7 @@ export function questionList(runId, onSent) {
     }
     for (const [key, card] of shown) {
       // A run that was resumed with one answer lists its other questions only as it comes to them again.
+      card.unlisted.hidden = open.has(key);
       if (open.has(key) || (status === "running" && card.isInUse)) continue;
       shown.delete(key);
       card.remove();
@@ -38,6 +39,7 @@ const jsonOrText = (text) => new Typed(text).json;
 const editedInput = (text) => (["true", "false"].includes(text.trim()) ? JSON.stringify(text) : jsonOrText(text));
 
 class Card {
+  unlisted = note("The run is not waiting for this at the moment.");
   #heading = h("h2.prose");
   #caveats = h("div.stack");
   #status = h("div.stack");
@@ -55,7 +57,7 @@ class Card {
       drafts.set(this.#key, this);
     };
     this.element = h(facts.id ? "section.card.asks.question" : "section.card.asks", { tabindex: -1, input },
-      this.#heading, note(h("code", {}, facts.path)), this.#caveats, body, this.#status);
+      this.#heading, note(h("code", {}, facts.path)), this.#caveats, body, this.#status, this.unlisted);
   }
 
   get isInUse() {
@@ -92,7 +94,8 @@ class Card {
 
   #question({ input, answer_schema: schema }) {
     const fields = schema ? schemaFields("Answer", schema) : textField("Answer", "text", JSON.stringify);
-    return [shownInput(input), fields.isCompound ? this.#formOrJson(fields, schema) : this.#form("Send answer", fields)];
+    return [shownInput(input), fields.isCompound ? this.#formOrJson(fields, schema) : this.#form("Send answer", fields),
+      fields.isJson && shownSchema(schema)];
   }
 
   /** JSON can say what the fields cannot, such as an empty text or a key that the schema does not list. */
@@ -105,7 +108,7 @@ class Card {
       forms.find(({ hidden }) => !hidden).querySelector("input, select, textarea, button").focus();
     };
     const forms = [this.#form("Send answer", fields, button("Write JSON", swap)), this.#form("Send answer", json, button("Use the form", swap))];
-    json.element.after(h("details", {}, h("summary", {}, "Schema"), block(JSON.stringify(schema, null, 2))));
+    json.element.after(shownSchema(schema));
     forms[1].hidden = true;
     return forms;
   }
@@ -155,4 +158,5 @@ class Card {
   }
 }
 
+const shownSchema = (schema) => h("details", {}, h("summary", {}, "Schema"), block(JSON.stringify(schema, null, 2)));
 const shownInput = (input) => !["", "None", "null"].includes(input) && block(input);

@@ -8,9 +8,13 @@ import { button, fill, h } from "./shared/dom.js";
 const NUMBER = /^-?(0|[1-9]\d*)(\.\d+)?([eE][+-]?\d+)?$/;
 const NOUNS = { string: "text", integer: "whole number", number: "number", boolean: "yes or no", array: "list", object: "object", null: "null" };
 const LIMITS = {
-  format: "as %", pattern: "matching %", minimum: "at least %", exclusiveMinimum: "over %", maximum: "at most %",
+  pattern: "matching %", minimum: "at least %", exclusiveMinimum: "over %", maximum: "at most %",
   exclusiveMaximum: "under %", multipleOf: "a multiple of %", minLength: "length at least %", maxLength: "length at most %",
   minItems: "at least % long", maxItems: "at most % long",
+};
+const FORMATS = {
+  date: "date, such as 2030-12-31", time: "time, such as 17:30:00", "date-time": "date and time, such as 2030-12-31T17:30:00Z",
+  duration: "duration, such as P3DT12H",
 };
 const DEEPEST = 12; // a schema may refer to itself
 let made = 0;
@@ -21,6 +25,7 @@ export function schemaFields(label, schema) {
   return {
     element,
     isCompound: element.matches("fieldset"),
+    isJson: element.matches(":has(> textarea.code)"),
     read() {
       clearFaults(element);
       const json = read("");
@@ -108,7 +113,8 @@ function describe(schema, root, depth = 0) {
   if (schema.properties) return schema.title ?? "object";
   const held = [schema.items, schema.additionalProperties].find((part) => part && Object.keys(part).length);
   const limits = Object.entries(LIMITS).filter(([key]) => key in schema).map(([key, words]) => words.replace("%", () => schema[key]));
-  return [(NOUNS[schema.type] ?? "any value") + (held ? ` of ${inner(held)}` : ""), ...limits].join(", ");
+  const noun = FORMATS[schema.format] ?? schema.format ?? NOUNS[schema.type] ?? "any value";
+  return [noun + (held ? ` of ${inner(held)}` : ""), ...limits].join(", ");
 }
 
 function single(label, about, schema) {
@@ -144,8 +150,9 @@ function group(label, about, schema, build, context) {
   const toggle = (!context.isRequired || schema.isNullable) && h("input", { type: "checkbox", change });
   let inner = null;
   if (!toggle) open();
-  const element = h("fieldset.entry", { tabindex: -1 }, h("legend", {}, toggle ? h("label", {}, toggle, label) : label));
-  element.append(...remarks(element, about), body);
+  const element = h("fieldset.entry", { tabindex: -1 });
+  const [hint, fault] = remarks(element, about);
+  fill(element, h("legend.caption", {}, toggle ? h("label", {}, toggle, label) : h("b", {}, label), hint), fault, body);
   return { element, read: (place) => (!toggle || toggle.checked ? inner((key) => (place ? `${place}.${key}` : `${key}`)) : undefined) };
 }
 
@@ -183,12 +190,12 @@ function listFields(body, label, schema, context) {
 function labelled(label, about, control) {
   control.id = `field-${++made}`;
   const [hint, fault] = remarks(control, about);
-  return h("div.entry", {}, h("div.caption", {}, h("label", { for: control.id }, label), hint), control, fault);
+  return h("div.entry", { input: ({ currentTarget }) => clearFaults(currentTarget) }, h("div.caption", {}, h("label", { for: control.id }, label), hint), control, fault);
 }
 
 /** The hint and the place for a fault, which a screen reader gives with `control`. */
 function remarks(control, about) {
-  const parts = [h("p.note", { id: `hint-${++made}` }, about), h("p.fault", { id: `fault-${made}` })];
+  const parts = [h("span.note", { id: `hint-${++made}` }, about), h("p.fault", { id: `fault-${made}` })];
   control.setAttribute("aria-describedby", parts.map(({ id }) => id).join(" "));
   return parts;
 }
