@@ -22,7 +22,7 @@ from loopwright.core.definitions.added_members import added_option
 from loopwright.core.definitions.fields import Code, Count, Function, PlainFunction, Positive
 from loopwright.core.definitions.output_types import OutputType, adapter_for, problems_in
 from loopwright.core.execution import telemetry
-from loopwright.core.execution.inspection import partial_output, report_as_one_step, session_of, stop_run
+from loopwright.core.execution.inspection import item_of, partial_output, report_as_one_step, session_of, stop_run
 from loopwright.core.expressions.templates import TextTemplate
 from loopwright.core.strategies.condition import parts_of
 from loopwright.core.values.conversion import as_content
@@ -144,8 +144,8 @@ class LlmAgent(BaseAgent[Output]):
             messages, speaker = handover.messages, session.agent or self.name
             if handover.team.checks_output:
                 said = [] if handover.output is None else [Message.assistant(labelled(as_content(handover.output)))]
-                session.keep(messages := [*messages, *said], speaker)
-            session.offer(handover.output, messages, speaker)
+                session.keep(messages := [*messages, *said], speaker, item_of(ctx))
+            session.offer(handover.output, messages, speaker, item_of(ctx))
         return handover.output
 
     async def _take_up(self, input: Any, ctx: Context) -> Handover:
@@ -153,7 +153,7 @@ class LlmAgent(BaseAgent[Output]):
         team, messages = Team.of(self), await self._opening(input, ctx)
         session = session_of(ctx) if self._takes_session() else None
         if session is not None and self.check_input is not None:
-            session.first = []  # which this agent's check has not seen
+            session.forget_first(item_of(ctx))  # which this agent's check has not seen
         speaker = team.speaker_after([*(session.past.messages if session else ()), *messages])
         return Handover(input, messages, session is not None, speaker, team)
 

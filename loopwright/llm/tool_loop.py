@@ -12,7 +12,7 @@ from loopwright.core.base.interrupts import LoopExit, Reason
 from loopwright.core.base.media import attached, text_or_content
 from loopwright.core.base.messages import Message
 from loopwright.core.base.results import LoopResult
-from loopwright.core.execution.inspection import partial_output, session_of, telemetry_of
+from loopwright.core.execution.inspection import item_of, partial_output, session_of, telemetry_of
 from loopwright.core.execution.tool_calls import spec_of
 from loopwright.core.strategies.condition import as_condition, parts_of
 from loopwright.core.strategies.guard import Guard
@@ -264,5 +264,5 @@ class ToolLoop:
             observations = self.dispatcher.observations(why)
             messages += exchange(current.notice, with_valid_arguments(current.reply), observations, None)
         if self._session is not None:
-            self._session.keep(self.added(messages), self._team.speaker_after(messages))
+            self._session.keep(self.added(messages), self._team.speaker_after(messages), item_of(self._ctx))
         return dataclasses.replace(result, turns=list(self.turns), messages=messages)

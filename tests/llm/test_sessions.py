@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import textwrap
+import threading
 import types
 
 import anyio
@@ -13,6 +14,7 @@ import loopwright
 from loopwright import (
     FunctionAgent,
     LlmAgent,
+    MapAgent,
     Media,
     RunConflict,
     RunFailed,
@@ -350,6 +352,68 @@ def test_of_several_agents_the_first_message_and_the_last_exchange_are_kept(loca
     redacting = LlmAgent(check_input=lambda text: text.replace("1234", "*"))
     send(SequentialAgent([LlmAgent(), redacting]), "pin 1234", local, "it is 1234", "ok")
     assert said(local.session("ann").messages)[3:] == ["it is *", "ok"]
+
+
+def test_a_map_keeps_each_items_exchange_in_the_order_of_the_items(local):
+    last_is_done = threading.Event()
+
+    def in_reverse(text):
+        assert text != "0" or last_is_done.wait(60)
+        return text
+
+    def reply(request):
+        if (text := request.messages[-1].text) == "5":
+            raise ValueError("refused")
+        return f"re {text}"
+
+    body = SequentialAgent(
+        [in_reverse, LlmAgent(FunctionModel(reply)), lambda text: text == "re 11" and last_is_done.set()]
+    )
+    items = [f"{number}" for number in range(12)]
+    send(MapAgent(body, concurrency=4, continue_on_error=True), items, local)
+    assert said(local.session("ann").messages) == [
+        text for item in items if item != "5" for text in (item, f"re {item}")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "expected"),
+    [
+        ([LlmAgent()], [], ["a b", "re", "re re", "a", "re a", "b", "re b"]),
+        ([], [" ".join, LlmAgent()], ["a", "b", "re a re b", "re re a re b"]),
+        ([], [" ".join, LlmAgent(check_input=lambda text: "*")], ["*", "re *"]),
+    ],
+)
+def test_a_map_has_its_place_among_other_agents(local, before, after, expected):
+    send(SequentialAgent([*before, lambda text: text.split(), MapAgent(LlmAgent()), *after]), "a b", local)
+    assert said(local.session("ann").messages) == expected
+
+
+def test_a_map_that_pauses_keeps_each_exchange_once(kept):
+    model = FunctionModel(lambda r: call("refund", order="b") if r.messages[-1].text == "b" else "ok")
+    agent = MapAgent(LlmAgent(model, tools=[refund]))
+    paused = send(agent, ["a", "b", "c"], kept)
+    agent.resume_sync(paused.run_id, store=kept, answers={paused.pending[0].id: True})
+    assert said(kept.session("ann").messages) == ["a", "ok", "b", "refund", "refunded", "ok", "c", "ok"]
+
+
+def test_earlier_messages_are_decoded_once_and_cannot_be_changed_by_a_reader(store):
+    decoded = []
+
+    class Counting(SqliteStore):
+        def decode(self, data):
+            decoded.append(data)
+            return super().decode(data)
+
+    with Counting(store) as opened:
+        for text in ("first", "b", "c", "d"):
+            send(LlmAgent(), text, opened, state={"notes": [["kept"]]})
+            opened.session("ann").state["notes"][0].append("changed")
+        assert sum("re first" in data and "other_calls" in data for data in decoded) == 1
+        assert opened.session("ann").state == {"notes": [["kept"]]}
+        opened.delete_session("ann")
+        send(LlmAgent(), "anew", opened)
+        assert said(opened.session("ann").messages) == ["anew", "re anew"]
 
 
 def test_only_what_the_checks_let_through_is_kept(local):

@@ -10,7 +10,7 @@ from loopwright.core.base.results import LoopResult, PassedError
 from loopwright.core.base.usage import Usage, UsageMeter
 from loopwright.core.execution.call import Call
 from loopwright.core.execution.telemetry import Telemetry
-from loopwright.core.journal.sessions import Exchange
+from loopwright.core.journal.sessions import Exchange, Item
 from loopwright.core.journal.store import Store
 from loopwright.core.values.copying import MISSING
 
@@ -44,6 +44,16 @@ def session_of(ctx: Call) -> Exchange | None:
     while above is not None and above._tool_call is None:
         above = above._parent
     return ctx._scope.run.session if above is None else None
+
+
+def item_of(ctx: Call) -> Item:
+    """The call's index in each map around it, outermost first."""
+    indexes: list[int] = []
+    while (above := ctx._parent) is not None:
+        if above._branches is not None and above._plan.agent.type == "map" and (key := str(ctx._key)).isdecimal():
+            indexes.insert(0, int(key))
+        ctx = above
+    return tuple(indexes)
 
 
 def stop_run(ctx: Call, reason: Reason) -> Stopped:

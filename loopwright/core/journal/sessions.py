@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import time
-from collections.abc import Mapping, Sequence
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, runtime_checkable
 
@@ -17,6 +19,8 @@ from loopwright.core.values.copying import copy_if_possible, copy_value, same
 
 OPEN = "running"
 """The kind of a record that may lack some of what its run did. Any other kind is the status that the run ended with."""
+Item = tuple[int, ...]
+"""An agent's index in each map around it."""
 
 
 @runtime_checkable
@@ -54,15 +58,42 @@ def read_session(store: Store, name: str, records: Sequence[Record]) -> Session:
     """What `records` add up to. Each has its run's id as its `agent`."""
     messages: list[Message] = []
     state, agent = Layer(), None
-    for record in records:
-        entry = store.decode(record.data)
+    for entry in _entries(store, name, records):
         if entry["other_calls"]:
             messages.append(Message.user("\n".join(["(These calls were also made:)", *entry["other_calls"]])))
         messages += entry["messages"]
-        state.apply(entry["state"])
+        if any(entry["state"].values()):
+            state.apply(copy_value(entry["state"]))
         agent = entry["agent"] or agent
     run_id, updated = (records[-1].agent, records[-1].at) if records else (None, None)
     return Session(name, messages, state.to_dict(), agent, run_id, updated=updated)
+
+
+def _entries(store: Store, name: str, records: Sequence[Record]) -> Iterator[dict[str, Any]]:
+    """Each record's value, which must not be changed. Every message reads all before it, so most are decoded once."""
+    try:
+        known = _known_entries(weakref.ref(store), name)
+    except TypeError:  # a store that cannot be a key
+        known = {}
+    for record in records:
+        seen, entry = known.get(record.address, (None, {}))
+        if seen != record:
+            entry = store.decode(record.data)
+            # Media are large, and a user's class may have been loaded anew by the next message.
+            if _is_plain(entry["state"]) and not any(message.media for message in entry["messages"]):
+                known[record.address] = record, entry
+        yield entry
+
+
+@functools.lru_cache(32)
+def _known_entries(store: weakref.ref[Store], name: str) -> dict[str, tuple[Record, dict[str, Any]]]:
+    return {}
+
+
+def _is_plain(value: Any) -> bool:
+    if type(value) in (dict, list):
+        return all(map(_is_plain, [*value, *value.values()] if type(value) is dict else value))
+    return value is None or type(value) in (str, int, float, bool)
 
 
 def run_of(store: Store, name: str, record: Record) -> RunInfo:
@@ -82,8 +113,9 @@ class Exchange:
         self.place = [name, len(earlier), hashlib.sha256(last).hexdigest()[:16]]
         """What a run keeps in place of the past. The digest tells a session from an earlier one of the same name."""
         entry = {} if own is None else store.decode(own.data)
-        self.messages: list[Message] = entry.get("messages", [])
-        self.first = self.messages[:1]
+        self._messages: list[Message] = entry.get("messages", [])
+        self._items: dict[Item, list[Message]] = {}
+        self._first = self._messages[:1]
         """What the run's first agent was asked. A later one may be asked only about that one's output."""
         self._was_answered = _has_reply(self.messages)
         self.agent: str | None = entry.get("agent")
@@ -109,16 +141,45 @@ class Exchange:
         self._state = Layer(written={**copy_value(self.past.state), **given})
         return self._state
 
-    def keep(self, messages: list[Message], agent: str) -> None:
-        """Replace what the run adds. Tools that ran in what is replaced, as in a failed attempt, are still noted."""
-        self.first = self.first or messages[:1]
-        self.messages, self.agent = messages if messages[:1] == self.first else [*self.first, *messages], agent
+    @property
+    def messages(self) -> list[Message]:
+        """What the run adds."""
+        self._join_items()
+        return self._messages
+
+    def keep(self, messages: list[Message], agent: str, item: Item = ()) -> None:
+        """Replace what the run, or an `item` of it, adds. Tools that ran in what is replaced are still noted."""
+        if item:
+            self._items[item] = messages
+        else:
+            self._join_items()
+            self._first = self._first or messages[:1]
+            self._messages = messages if messages[:1] == self._first else [*self._first, *messages]
+        self.agent = agent
         self._calls |= dict.fromkeys(_calls_in(messages))
         self._was_answered |= _has_reply(messages)
 
-    def offer(self, output: Any, messages: list[Message], agent: str) -> None:
+    def _join_items(self) -> None:
+        """Put a map's exchanges one after another, in the order of its items, whichever finished first."""
+        if not (every := [self._items.pop(item) for item in sorted(self._items)]):
+            return
+        kept = [messages for messages in every if _has_reply(messages)] or every
+        joined = [message for messages in kept for message in messages]
+        if self._first and all(messages[:1] != self._first[:1] for messages in every):  # an agent came before the map
+            self._messages = [*self._first, *joined]
+        else:
+            self._first, self._messages = [message for messages in kept for message in messages[:1]], joined
+
+    def forget_first(self, item: Item) -> None:
+        """Keep nothing that an earlier agent was asked."""
+        if not item:
+            self._items.clear()
+        self._first = []
+
+    def offer(self, output: Any, messages: list[Message], agent: str, item: Item = ()) -> None:
         """Remember a finished exchange, in case the run returns its `output` and not a later one."""
-        self._offers.append((copy_if_possible(output), messages, agent))
+        if not item:
+            self._offers.append((copy_if_possible(output), messages, agent))
 
     def choose(self, output: Any) -> None:
         """Go back to the exchange that gave the run's output, as when a vote or `Best` picks an earlier one."""
@@ -129,7 +190,7 @@ class Exchange:
     def drop_unanswered(self) -> None:
         """Forget what no model replied to. It may be something that is refused, and would fail every later message."""
         if not _has_reply(self.messages):
-            self.messages = self.first if self._was_answered else []
+            self._messages = self._first if self._was_answered else []
 
     def record(self, run_id: str, status: str) -> Record:
         """The session's record of the run."""
