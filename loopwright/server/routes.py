@@ -112,8 +112,10 @@ def run_routes(
             raise UsageError(f"{body.workflow} cannot chat: that takes an LLM agent with no `prompt` of its own")
         if not (isinstance(body.input, str) and body.input.strip()):
             raise UsageError("with `after`, the `input` is the next message: give some text")
-        if body.session and isinstance(store, Sessions) and await engine.in_thread(store.session_records, body.session):
-            raise UsageError("with `after`, the `session` must be a new one: name another, or leave one of them out")
+        if body.session and isinstance(store, Sessions):
+            said = await engine.in_thread(store.session_records, body.session)
+            if said:
+                raise UsageError("with `after`, the `session` must be new: name another, or leave one of them out")
         if await agent_of(after) is not agent or (await engine.in_thread(store.info, after)).status != "completed":
             raise UsageError(f"run {after} is not a completed run of {body.workflow}: resume it, or start anew")
         earlier = await agent.resume(after, **services)  # a replay, which calls no model and no tool
