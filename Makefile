@@ -10,7 +10,8 @@ INSTALL := -m pip install --quiet --disable-pip-version-check
 
 help:
 	@echo "make example        set up, and run the optimiser example"
-	@echo "make test           set up, and run the tests"
+	@echo "make test           set up, and run the quick tests"
+	@echo "make test ALL=1     also those that are slow or need an outside program"
 	@echo "make test-vision    have a real vision model, which it installs, read an image"
 	@echo "make lint           check style, types and the direction of imports"
 	@echo "make docs           build the API reference in build/api"
@@ -26,7 +27,7 @@ example: $(VENV)/.installed
 	$(BIN)/python examples/optimiser/main.py
 
 test: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest --numprocesses=$(WORKERS) --dist=worksteal $(ARGS)
+	$(BIN)/python -m pytest --numprocesses=$(WORKERS) --dist=worksteal $(if $(ALL),,-m 'not slow') $(ARGS)
 
 test-vision: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest tests/vision/check_reading.py $(ARGS)

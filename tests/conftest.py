@@ -1,6 +1,24 @@
+import gc
 import os
 
 import pytest
+
+SERVICES = {"postgres", "local_model_url", "shared_browser"}
+"""Fixtures that need an outside program."""
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        if SERVICES.intersection(item.fixturenames) or parameters.get("location") == "postgres":
+            item.add_marker(pytest.mark.slow)
+
+
+def pytest_collection_finish():
+    # Walking all that the tests import can take long enough for Temporal to see a deadlock.
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(params=["asyncio", "trio"])
