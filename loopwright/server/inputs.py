@@ -70,7 +70,7 @@ def given_to(store: Store, run_id: str) -> dict[str, Any]:
         found = [store.record(run_id, address) for address in (START, PATCHES)]
     else:
         found = [record for record in store.records(run_id) if record.address in (START, PATCHES)]
-    values = {record.address: plain.read(record.data) for record in found if record is not None}
+    values = {record.address: plain.read(record.data, store) for record in found if record is not None}
     start, patches = (value if isinstance(value := values.get(address), dict) else {} for address in (START, PATCHES))
     return {
         "input": None if start.get("input") is None else shown(start["input"], _SHOWN),
