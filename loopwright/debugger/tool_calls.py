@@ -7,7 +7,17 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any, Literal, NamedTuple
 
-from loopwright.core.journal.addresses import APPROVAL, ERROR, FORK, attempt_of, escape, is_within, path_of
+from loopwright.core.journal.addresses import (
+    APPROVAL,
+    ERROR,
+    FORK,
+    OBSERVED,
+    TRY,
+    attempt_of,
+    escape,
+    is_within,
+    path_of,
+)
 from loopwright.core.journal.records import ANSWER, DONE, FAILURES, LEAF_KINDS, QUESTION, TURN
 from loopwright.core.journal.store import Record
 from loopwright.llm.dispatch import INVALID
@@ -16,6 +26,7 @@ from loopwright.store.codec import plain
 State = Literal[
     "requested", "awaiting_approval", "denied", "invalid", "blocked", "not_run", "unfinished", "failed", "done"
 ]
+_ATTEMPT = re.compile(rf"(/{TRY}\d+)?")
 Entries = dict[str, tuple[str, Any]]
 """Kinds and values, by what their addresses add to the call's."""
 
@@ -44,7 +55,12 @@ def tool_calls_of(turn: str, records: Iterable[Record], read: Callable[[str], An
             calls = [part for part in read(record.data)["output"]["message"]["parts"] if "arguments" in part]
         elif record.kind == TURN and record.address.rpartition("/")[0] == turn:
             observations = read(record.data)["observations"]
-        elif (found := of_a_call.fullmatch(record.address)) and record.kind in (*LEAF_KINDS, QUESTION, ANSWER, "end"):
+        elif (found := of_a_call.fullmatch(record.address)) and record.kind in (
+            *LEAF_KINDS,
+            QUESTION,
+            ANSWER,
+            "observed",
+        ):
             by_call[int(found[1])][found[2]] = record.kind, read(record.data)
     states = []
     for index, call in enumerate([seen["call"] for seen in observations] or calls):
@@ -65,7 +81,9 @@ def _state(tool: str, entries: Entries) -> tuple[State, str]:
     kind, asked = own.pop(tool + APPROVAL, unasked)
     if kind == ANSWER and (asked.get("expired") or asked.get("answer") is False):
         return "denied", ""
-    attempts = [mark for mark in own if path_of(mark) == tool and own[mark][0] in LEAF_KINDS and ERROR not in mark]
+    if tool + OBSERVED in own:
+        return own[tool + OBSERVED][1], ""
+    attempts = [mark for mark in own if _ATTEMPT.fullmatch(mark, len(tool)) and own[mark][0] in LEAF_KINDS]
     if attempts:  # whatever a later check made of its result, a tool that ran has had its effect
         last, value = own[max(attempts, key=attempt_of)]
         if last == DONE:
@@ -77,7 +95,7 @@ def _state(tool: str, entries: Entries) -> tuple[State, str]:
     if ERROR in entries:
         error = entries[ERROR][1]["error"]
         return "done" if own else "invalid" if INVALID in error["kinds"] else "blocked", error["message"]
-    if own:  # an agent that is a tool has no record of its own end
+    if own:
         return "unfinished", ""
     return "awaiting_approval" if kind == QUESTION else "requested", ""
 

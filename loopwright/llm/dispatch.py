@@ -18,6 +18,7 @@ from loopwright.core.execution.tool_calls import (
     ToolRun,
     announce,
     had_begun,
+    note_outcome,
     note_refusal,
     outer_exit,
     read_arguments,
@@ -138,9 +139,12 @@ class Dispatcher:
     async def _call(self, site: CallSite, ctx: Context, tool: BaseTool, arguments: Any) -> tuple[Outcome, Any, Any]:
         call = ToolRun(ctx, tool, site)
         try:
-            return "done", await call.run(arguments), call.edited
+            result = await call.run(arguments)
+            note_outcome(call, "done")
+            return "done", result, call.edited
         except StepFailed as failure:
             call.handle(failure)
+            note_outcome(call, "failed")
             is_unsure = failure.error_type == TimeoutError.__name__ and not tool.repeatable
             return "failed", failure.summary + "\nIt may or may not have had its effect." * is_unsure, call.edited
         except Denied as denial:

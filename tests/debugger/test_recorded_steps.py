@@ -258,3 +258,15 @@ def test_tool_calls_are_told_apart_in_a_turn_that_has_not_ended(store):
         ("llm/0/4/refund", "InvalidToolCall"),
     ]
     assert given(store, "llm/0/4").value == '{"order": "many"}'
+
+
+def test_an_agent_that_is_a_tool_is_done_only_once_it_has_returned(store):
+    quick = LlmAgent(ScriptedModel(["fine"]), name="quick")
+    failing = LlmAgent(ScriptedModel([ValueError()]), name="failing")
+    slow = SequentialAgent([one, FunctionAgent(one, name="gated", needs_approval=True)], name="slow")
+    model = ScriptedModel([[call(name, input="go") for name in ("quick", "failing", "slow")], "done"])
+    agent = LlmAgent(model, tools=[quick, failing, slow])
+    paused = agent.run_sync("Go.", store=store, run_id="r")
+    assert states(store) == ["done", "failed", "unfinished"]
+    agent.resume_sync("r", store=store, answers={paused.pending[0].id: True})
+    assert states(store) == ["done", "failed", "done"]

@@ -13,8 +13,9 @@ from loopwright.core.base.usage import Usage
 from loopwright.core.execution import failures, invocation
 from loopwright.core.execution.call import Call
 from loopwright.core.execution.reporting import is_replay, is_retracing
-from loopwright.core.journal.addresses import escape
+from loopwright.core.journal.addresses import OBSERVED, escape
 from loopwright.core.journal.records import LEAF_KINDS
+from loopwright.core.journal.store import Record
 from loopwright.core.state.layers import Layer
 from loopwright.core.values.conversion import preview
 
@@ -109,6 +110,16 @@ def note_refusal(ctx: Call, kind: str, message: str) -> None:
         error = {"path": f"{ctx.path}/{escape(call.name)}", "kinds": [kind], "message": message}
         given = {} if ctx._scope.run.inputs is None else {"input": [call.arguments]}
         failures.note_handled(journal, ctx, {"error": error, "failed_at": ctx._address, **given})
+
+
+def note_outcome(call: ToolRun, outcome: str) -> None:
+    """Note for reports how the call of an agent ended. Only a leaf has a record of its own end."""
+    ctx, run = call.ctx, call.ctx._scope.run
+    if (journal := run.journal) is None or journal.compact or ctx._plan.leaf or run.rehearsal is not None:
+        return
+    if journal.read(ctx, OBSERVED) is None:  # beside the call: beneath it, it would pass for work that was approved
+        data = journal.store.encode(outcome)
+        journal.log.put(Record(ctx._address + OBSERVED, "observed", ctx._agent_path, ctx._running_time, 0.0, data))
 
 
 def outer_exit(first: LoopExit | None, second: LoopExit) -> LoopExit:

@@ -32,7 +32,7 @@ BY_CHANCE = frozenset({RACE, WAITED, *FAILURES})
 """They may go otherwise another time."""
 CONCLUSIONS = frozenset({DECISION, RACE, END})
 """They rest on the steps before them, and are no steps themselves."""
-NOTES = ("samples", "process", "exit", CONTENT)
+NOTES = ("samples", "process", "exit", "observed", CONTENT)
 """They are for reports, and their place in the log says nothing."""
 GROWING = frozenset({DONE, DECISION, CHECKPOINT})
 """A store may keep their long values as edits of earlier ones."""
