@@ -162,20 +162,24 @@ def test_retries_for_output_and_judges_are_shown(store):
 
 @pytest.mark.parametrize("ending", ["failed", "timed out", "cancelled"])
 def test_a_call_that_never_ended_is_shown(store, ending):
-    async def main():
+    async def main(run_id, timeout):
         async def reply(request):
+            asked.append(run_id)
             if ending == "failed":
                 raise ModelError("down")
             if ending == "cancelled":
                 scope.cancel()
             await anyio.sleep_forever()
 
-        agent = LlmAgent(FunctionModel(reply), timeout=0.5 if ending == "timed out" else None)
+        agent = LlmAgent(FunctionModel(reply), timeout=timeout if ending == "timed out" else None)
         with anyio.CancelScope() as scope, pytest.raises(RunFailed):
-            await agent.run("Hello", store=store, run_id="r")
+            await agent.run("Hello", store=store, run_id=run_id)
 
-    anyio.run(main)
-    assert prompt_of(store, "r", "llm/model").request.messages == [Message.user("Hello")]
+    asked, timeout = [], 0.02
+    while not asked:  # on a busy machine, the time may be up before the model is asked
+        anyio.run(main, str(timeout), timeout)
+        timeout *= 2
+    assert prompt_of(store, asked[0], "llm/model").request.messages == [Message.user("Hello")]
 
 
 def test_the_prompt_is_that_of_the_model_that_answered(sqlite):
