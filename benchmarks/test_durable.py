@@ -1,6 +1,7 @@
 """What a stored run costs: in time an iteration, in space, and in time to resume."""
 
 import os
+import random
 import shutil
 import sqlite3
 import statistics
@@ -8,10 +9,11 @@ import time
 from contextlib import closing
 from itertools import count
 
+import numpy as np
 import pytest
 
 from benchmarks.cases import STOPWATCH, cases
-from loopwright import LoopAgent
+from loopwright import FunctionAgent, LoopAgent, SequentialAgent
 from loopwright.conditions import Fixed
 from loopwright.guards import MaxIterations
 from loopwright.store import SqliteStore
@@ -103,3 +105,58 @@ def test_resuming_at_100_000_takes_at_most_twice_as_long_as_at_10_000(past, benc
     long, short, ratio = interleaved(benchmark, resumer(100_000 + past), resumer(10_000 + past), rounds=15)
     report(f"at {100_000 + past:,}: {long * 1e3:.1f} ms, at {10_000 + past:,}: {short * 1e3:.1f} ms: {ratio:.2f}x")
     assert ratio <= 2
+
+
+def entry(number):
+    return random.Random(number).randbytes(50).hex()
+
+
+async def grow_dict(number, ctx):
+    ctx.state["seen"][str(number)] = entry(number)
+    return number + 1
+
+
+async def grow_text(text):
+    return text + entry(len(text))
+
+
+@pytest.mark.parametrize(("step", "first"), [(grow_dict, 0), (grow_text, "")], ids=["dict in state", "text as output"])
+def test_a_value_that_grows_by_1000_entries_takes_under_1_mb(step, first, benchmark, report, tmp_path):
+    """An entry is 100 random characters. The size is that of the closed file."""
+
+    def size(iterations):
+        with SqliteStore(file := tmp_path / f"{iterations}.db", synchronous="OFF") as store:
+            LoopAgent(step, name="loop", until=Fixed(iterations)).run_sync(first, state={"seen": {}}, store=store)
+        return file.stat().st_size
+
+    short, long = benchmark.pedantic(size, (1000,), rounds=1), size(4000)
+    report(f"1,000 entries: {short / 1e6:.2f} MB, 4,000 entries: {long / 1e6:.2f} MB: {long / short:.2f}x")
+    assert short < 1_000_000
+    assert long / short <= 4.4
+
+
+def test_returning_a_20_mb_array_costs_at_most_1_2_times_storing_it(benchmark, report, tmp_path):
+    """CPU time. The numbers are random, so that no two blocks are alike."""
+    array, sizes = np.random.default_rng(0).random(2_500_000), []
+
+    async def make(_):
+        return array
+
+    async def measure(array):
+        return array.size
+
+    def cpu(agent):
+        with SqliteStore(file := tmp_path / "runs.db", synchronous="OFF") as store:
+            started = time.process_time()
+            agent.run_sync(None, store=store)
+            seconds = time.process_time() - started
+        sizes.append(file.stat().st_size)
+        file.unlink()
+        return seconds
+
+    returning, storing = FunctionAgent(make), SequentialAgent([make, measure])
+    returned, stored, ratio = interleaved(benchmark, lambda: cpu(returning), lambda: cpu(storing), rounds=11)
+    report(f"as the run's output {returned * 1e3:.0f} ms, only stored {stored * 1e3:.0f} ms: {ratio:.2f}x")
+    report(f"the file is {max(sizes) / array.nbytes:.3f} times the array's size")
+    assert ratio <= 1.2
+    assert array.nbytes < max(sizes) <= 1.05 * array.nbytes

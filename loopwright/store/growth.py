@@ -25,8 +25,10 @@ Way = tuple[str, ...]
 """The keys that lead to a part of a record."""
 
 # A new version costs a row, so it waits until edits have repeated about as much, and whole values would have far more.
-_WORTH_REPEATING = 1024
+_WORTH_REPEATING = 640
 _WORTH_SAVING = 8192
+_PATIENCE = 8
+"""After this many long records of one agent that resemble nothing, only one in so many is compared."""
 _COMPACT_SHARE = 8
 """Compacting frees no contents, so a compact run keeps apart at most this many times its largest value."""
 
@@ -53,12 +55,13 @@ class GrowthCodec(RunCodec):
         self._baselines: Recent[_Baseline] = Recent(2**26)
         self._replayed: dict[str, Record] = {}
         """Each agent's last, so that a resumed run goes on from the versions that it has."""
+        self._misses: dict[str, int] = {}
         self._kept: dict[str, int] = {}
         self._largest = 0
 
     def encode(self, value: Any, kind: str, address: str, agent: str) -> str:
         entry = _Entry()
-        entry.about = self, kind, address, agent
+        entry.codec, entry.kind, entry.address, entry.agent = self, kind, address, agent
         return self._references.encode(value, entry)
 
     def decode(self, record: Record) -> Any:
@@ -78,7 +81,10 @@ class GrowthCodec(RunCodec):
 
     def shorten(self, packed: Any, entry: _Entry) -> Any:
         """`packed` with edits in place of the values that resemble earlier ones."""
-        _, kind, address, agent = entry.about
+        kind, address, agent = entry.kind, entry.address, entry.agent
+        misses = self._misses[agent] = self._misses.get(agent, 0) + 1
+        if misses > _PATIENCE and misses % _PATIENCE:
+            return packed
         if (replayed := self._replayed.pop(agent, None)) is not None:
             self._learn(replayed)
         return _with_values(kind, packed, lambda part, way: self._edited(part, _keys(address, agent, way), entry))
@@ -87,7 +93,8 @@ class GrowthCodec(RunCodec):
         if len(text := to_json(part)) < LONG:
             return part
         baseline, edit = self._closest(text, keys)
-        cost = edits.cost_of(edit)
+        if (cost := edits.cost_of(edit)) < len(text):
+            self._misses[entry.agent] = 0
         baseline.repeated += cost
         baseline.saved += len(text) - cost
         if baseline.repeated > _WORTH_REPEATING and baseline.saved > _WORTH_SAVING:
@@ -136,15 +143,19 @@ class GrowthCodec(RunCodec):
 
 
 class _Entry(Apart):
-    __slots__ = ("about",)
-    about: tuple[GrowthCodec, str, str, str]
-    """With the record's kind, address and agent."""
+    """One record while it is encoded. It has no `__init__`, which every record would pay for."""
+
+    __slots__ = ("address", "agent", "codec", "kind")
+    codec: GrowthCodec
+    kind: str
+    address: str
+    agent: str
 
     def take(self, blocks: list[Block], size: int) -> bool:
-        return self.about[0].admits(blocks, size) and super().take(blocks, size)
+        return self.codec.admits(blocks, size) and super().take(blocks, size)
 
     def shorten(self, packed: Any, text: str) -> str:
-        shorter = self.about[0].shorten(packed, self) if self.about[1] in GROWING else packed
+        shorter = self.codec.shorten(packed, self) if self.kind in GROWING else packed
         return text if shorter is packed else to_json(shorter)
 
 

@@ -1,10 +1,12 @@
-"""Waits, mail and sessions that were stored in format 2."""
+"""Waits, mail, sessions, prompts and values that were stored in format 2."""
 
 import shutil
 
 import pytest
 
 from loopwright import LlmAgent, wake_sync
+from loopwright.core.values.copying import same
+from loopwright.debugger.prompts import prompt_of
 from loopwright.store import SqliteStore
 from loopwright.testing import ScriptedModel
 from tests.durable.format_2 import make
@@ -12,7 +14,7 @@ from tests.durable.format_2 import make
 
 @pytest.fixture
 def kept(store):
-    with SqliteStore(shutil.copy(make.FILE, store)) as opened:
+    with SqliteStore(shutil.copy(make.FILE, store), codecs=make.CODECS) as opened:
         yield opened
 
 
@@ -28,3 +30,22 @@ def test_its_session_goes_on(kept):
     model = ScriptedModel(["Ann."])
     LlmAgent().run_sync("Who am I?", model=model, store=kept, session="ann")
     assert [message.text for message in model.requests[0].messages] == ["I am Ann.", "Hello, Ann.", "Who am I?"]
+
+
+def test_its_edits_blocks_frames_and_codecs_come_back(kept):
+    stored = "".join(record.data for record in kept.records("values"))
+    assert all(f'["{tag}",' in stored for tag in ("edit", "blocks", "pandas.frame", "polars.frame", "codec"))
+    ran = []
+    result = make.notebook(ran).resume_sync("values", store=kept, answers={kept.pending("values")[0].id: "yes"})
+    assert (result.output, ran) == ("yes", [])
+    assert same(result.state, {"seen": {number: f"{number:03}" * 40 for number in range(40)}, "data": make.data()})
+
+
+def test_its_prompts_and_notes_are_read(kept):
+    assert "exit" in {record.kind for record in kept.records("values")}
+    [failure] = (record for record in kept.records("failed") if record.kind == "failure")
+    assert "ZeroDivisionError" in kept.decode(failure.data)["error"]["kinds"]
+    [*_, last] = (record.address for record in kept.records("kept") if record.address.endswith("/model"))
+    request = prompt_of(kept, "kept", last).request
+    assert [tool.name for tool in request.tools] == ["look", "send"]
+    assert len(request.messages[0].media) == 2

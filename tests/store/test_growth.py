@@ -165,6 +165,14 @@ def test_unlike_values_stay_in_their_records(store, path):
     assert contents(str(path)) == []
 
 
+def test_growth_is_noticed_after_many_unlike_values(store):
+    async def step(text, ctx):
+        return random.Random(text).randbytes(700).hex() if ctx.loop.iteration < 30 else await as_text(text)
+
+    LoopAgent(step, until=Fixed(230)).run_sync("", store=store, run_id="r")
+    assert size_of(store, "r") < 230 * 1000
+
+
 def test_a_compact_run_stays_bounded_whatever_changes(path):
     async def slide(value):
         window, array = value

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 import anyio
 import numpy as np
+import pandas as pd
+import polars as pl
 import pytest
 
 from loopwright import (
@@ -67,6 +69,23 @@ async def test_steps_share_state_deps_and_rich_values(engine):
         result = await runner.run(Point(np.arange(3), frozenset("a")), state={"seen": ["first"], "old": 1})
     assert (result.status, result.output) == ("completed", 33)
     assert result.state == {"seen": ["first", "flow/move"], "sum": 33}
+
+
+async def test_frames_travel_with_their_types(engine):
+    def double(table, ctx):
+        ctx.state["rows"] = ctx.state["rows"].with_columns(pl.col("count") * 2)
+        return table.assign(count=table["count"] * 2)
+
+    def tables(count):
+        hours = pd.date_range("2024-10-27 02:00Z", periods=2, freq="h").tz_convert("Europe/Berlin")
+        table = pd.DataFrame({"count": pd.array([count, None]), "kind": pd.Categorical(["b", "a"])}, hours)
+        return table, pl.DataFrame({"count": [count], "kind": pl.Series(["a"], dtype=pl.Categorical)})
+
+    (table, rows), (last_table, last_rows) = tables(1), tables(4)
+    async with engine(LoopAgent(double, until=Fixed(2))) as runner:
+        result = await runner.run(table, state={"rows": rows})
+    pd.testing.assert_frame_equal(result.output, last_table)
+    assert (result.state["rows"].schema, result.state["rows"].rows()) == (last_rows.schema, last_rows.rows())
 
 
 async def test_a_loop_converges_and_its_steps_see_it(engine):

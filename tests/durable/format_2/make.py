@@ -1,8 +1,24 @@
-"""Makes `runs.db`: paused runs with media, waits and mail, and a session. Never rerun it once format 2 is released."""
+"""Makes `runs.db`: paused runs with every new kind of record, and a session. Never rerun it once format 2 is out."""
 
+from contextlib import suppress
 from pathlib import Path
 
-from loopwright import Approval, FunctionAgent, LlmAgent, LoopAgent, MapAgent, SequentialAgent, WaitAgent, tool
+import numpy as np
+import pandas as pd
+import polars as pl
+
+from loopwright import (
+    Approval,
+    FunctionAgent,
+    HumanAgent,
+    LlmAgent,
+    LoopAgent,
+    MapAgent,
+    RunFailed,
+    SequentialAgent,
+    WaitAgent,
+    tool,
+)
 from loopwright.accumulators import Collect
 from loopwright.conditions import Fixed
 from loopwright.store import SqliteStore
@@ -35,9 +51,51 @@ def order(ran):
     return SequentialAgent([parts, FunctionAgent(ship, needs_approval=Approval(expires="36500d"))], name="order")
 
 
+CODECS = {slice: (lambda span: (span.start, span.stop), lambda ends: slice(*ends))}
+
+
+def data():
+    """A value for each of the tags that format 2 added."""
+    hours = pd.date_range("2024-10-27 01:30", periods=3, freq="h", tz="Europe/Berlin")
+    columns = {
+        "kind": pd.Categorical(["b", None, "a"]),
+        "text": pd.array(["a", None, ""], dtype=pd.StringDtype("python")),
+        1: pd.array([1, None, 3], dtype="Int8"),
+        "month": pd.period_range("2024-01", periods=3, freq="M"),
+        "band": pd.interval_range(0, 3),
+        "any": [hours[2], pd.Timedelta(1), [pd.NaT, pd.NA, pd.Period("2024Q1"), pd.Interval(0, 1)]],
+    }
+    rows = pl.DataFrame({"tags": [["a"], None]}, schema={"tags": pl.List(pl.Categorical)})
+    return {
+        "pandas": [pd.DataFrame(columns, hours), pd.Series([1.5]), pd.MultiIndex.from_tuples([("a", 1)])],
+        "polars": [rows, rows["tags"]],
+        "array": np.arange(8200.0),
+        "span": slice(1, 5),
+    }
+
+
+def notebook(ran):
+    def note(number, ctx):
+        ran.append(ctx.path)
+        ctx.state["seen"][number] = f"{number:03}" * 40
+        return number + 1
+
+    def fail(_):
+        raise ValueError("no ink")
+
+    load = FunctionAgent(lambda _: ran.append("load") or data(), name="load", output_key="data")
+    notes = LoopAgent(note, name="notes", until=Fixed(40), checkpoint_interval=25, input_mapping="${0}")
+    leave = LoopAgent(lambda _, ctx: ctx.exit_loop(), name="leave", max_iterations=1)
+    sign = FunctionAgent(fail, fallback=lambda _: "unsigned")
+    return SequentialAgent([load, notes, leave, sign, HumanAgent("Ok?", name="ask")], name="notebook")
+
+
 if __name__ == "__main__":
     FILE.unlink(missing_ok=True)
-    with SqliteStore(FILE) as store:
+    with SqliteStore(FILE, codecs=CODECS) as store:
+        notebook([]).run_sync(state={"seen": {}}, store=store, run_id="values")
+        with suppress(RunFailed):
+            FunctionAgent(lambda count: 1 / count, name="share").run_sync(0, store=store, run_id="failed")
         for run_id, taken in (("waiting", 1), ("asking", 3)):
             order([]).run_sync(store=store, run_id=run_id)
             for number in range(taken):
