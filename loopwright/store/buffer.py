@@ -118,6 +118,9 @@ class BufferedLog(RunLog):
     @abstractmethod
     async def _mail_after(self, number: int) -> list[Mail]: ...
 
+    def _is_behind(self, newest_mail: int) -> bool:
+        return newest_mail > self._last_mail or bool(self._changes)
+
     def _buffer(self, change: Change) -> None:
         self._changes.append(change)
         self._buffered += 1

@@ -14,6 +14,7 @@ from loopwright.core.base.errors import StoreError
 from loopwright.core.runtime import engine
 from loopwright.store import failures, schema
 from loopwright.store.connections import SLOW_COMMIT, acquire, connect, execute
+from loopwright.store.news import News
 from loopwright.store.turns import turn
 
 T = TypeVar("T")
@@ -40,6 +41,7 @@ class Database:
                 raise StoreError(missing) from None
             raise StoreError(f"Cannot open the store {path} ({error}). Choose a path in a writable folder.") from error
         self.owners = self._file.owners
+        self.news = News(self.read)
         try:
             if not self._file.checked:
                 version = self._reading(self._version)

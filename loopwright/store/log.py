@@ -74,6 +74,7 @@ class SqliteLog(BufferedLog):
                 self._media.keep(connection, self._number, [record.data for record in run.records])
 
         await self._database.write(insert)
+        self._database.news.runs[self._owner] = self._number
         self._position = len(run.records)
         self.info = RunInfo(self._run_id, name, "running", created, created, json.loads(run.details))
 
@@ -89,6 +90,7 @@ class SqliteLog(BufferedLog):
 
         unowned_run(self._database, self._run_id)  # A refusal need not wait for the write lock.
         await self._database.write(take)
+        self._database.news.runs[self._owner] = self._number
 
     def get(self, address: str) -> Record | None:
         return next(self._select(f"WHERE {_AT}", None, address), None)
@@ -123,7 +125,15 @@ class SqliteLog(BufferedLog):
     def cancel_requested(self) -> bool:
         return self._database.read(_OWNED, (self._number, self._owner)) == [(1,)]
 
+    def news_stamp(self) -> object:
+        return self._database.news.latest()
+
+    def has_news(self, *, is_listening: bool) -> bool:
+        is_cancelled, newest_mail = self._database.news.latest().get(self._number, (False, 0))
+        return is_cancelled or (is_listening and self._is_behind(newest_mail))
+
     def close(self) -> None:
+        self._database.news.runs.pop(self._owner, None)
         with self._writing:
             self._database.owners.remove(self._owner)
         self._on_close(self)

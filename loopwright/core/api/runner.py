@@ -8,7 +8,7 @@ import os
 import uuid
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from loopwright.core.api import opening, sessions
 from loopwright.core.api.context import Context
@@ -32,8 +32,8 @@ from loopwright.core.execution.scope import Scope
 from loopwright.core.journal.journal import Journal
 from loopwright.core.journal.sessions import first_state
 from loopwright.core.journal.shape_check import outline
-from loopwright.core.journal.store import Inbox, Store, own_modules
-from loopwright.core.runtime import engine
+from loopwright.core.journal.store import Inbox, NewsLog, Store, own_modules
+from loopwright.core.runtime import engine, polling
 from loopwright.core.runtime.resources import own_resources
 from loopwright.core.runtime.timer import Timer
 from loopwright.core.values.conversion import preview
@@ -41,8 +41,6 @@ from loopwright.core.values.copying import MISSING, UncopyableValue, copy_value
 
 if TYPE_CHECKING:
     from loopwright.core.api.agent import BaseAgent
-
-_CANCEL_POLL = 0.2
 
 
 @dataclass
@@ -194,14 +192,19 @@ class Runner:
 
     async def _heed_cancel_requests(self) -> None:
         assert self.run.journal is not None
+        log, mailbox, store = self.run.journal.log, self.run.mailbox, self.run.journal.store
+        news = cast(NewsLog, log)
         while True:
-            await engine.sleep(_CANCEL_POLL)
+            if hasattr(type(log), "has_news"):  # a wrapper that forwards unknown names may have its own requests
+                await polling.until(lambda: news.has_news(is_listening=mailbox.is_listening), id(store), news.news_stamp)
+            else:
+                await engine.sleep(polling.INTERVAL)
             with contextlib.suppress(LoopwrightError):  # a broken store fails the next commit, with its step's path
-                if self.run.journal.log.cancel_requested():
+                if log.cancel_requested():
                     return self.cancel()
-                if self.run.mailbox.is_listening:
-                    await self.run.mailbox.collect(engine.wall_time())
-                    await self.run.journal.log.commit()  # of any answer that was refused
+                if mailbox.is_listening:
+                    await mailbox.collect(engine.wall_time())
+                    await log.commit()  # of any answer that was refused
 
     async def _finish(self, root: Context, ending: Ending, output: Any) -> Ending:
         if output is MISSING:

@@ -53,7 +53,7 @@ class Mailbox:
 
     @property
     def is_listening(self) -> bool:
-        return self.log is not None and any(topic is not None for topic in self.waits)
+        return self.log is not None and len(self.waits) > (None in self.waits)
 
     @property
     def has_missed_mail(self) -> bool:

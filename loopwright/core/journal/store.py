@@ -120,6 +120,19 @@ class BatchReads(Protocol):
         """
 
 
+class NewsLog(Protocol):
+    """What the class of a `RunLog` may add, so that a run that waits is not woken to look for requests and mail."""
+
+    def news_stamp(self) -> object:
+        """A value that changes when any open log of this store gets a request or mail. It must not raise."""
+
+    def has_news(self, *, is_listening: bool) -> bool:
+        """Whether the run is asked to cancel, or `is_listening` and there is mail to return or a change to commit.
+
+        It goes by what `news_stamp` last found, and must not raise.
+        """
+
+
 class InboxLog(Protocol):
     """What the `RunLog` of a store with an `Inbox` adds.
 

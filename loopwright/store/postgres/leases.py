@@ -23,17 +23,21 @@ _RENEW = """
             WHERE lease < clock_timestamp() + make_interval(secs => %s) FOR NO KEY UPDATE OF runs SKIP LOCKED
         )
     )
-    SELECT owner FROM loopwright.runs JOIN mine USING (number, owner) WHERE cancel
+    SELECT owner, cancel, newest FROM loopwright.runs JOIN mine USING (number, owner), LATERAL (
+        SELECT max(mail.number) AS newest FROM loopwright.mail WHERE run = runs.number AND data IS NOT NULL
+    ) AS untaken WHERE cancel OR newest IS NOT NULL
 """
 
 
 class Leases:
-    """Renews the lease of each run that a store owns, and learns in the same query which are asked to cancel."""
+    """Renews the lease of each run that a store owns, and learns in the same query which have mail or must cancel."""
 
     def __init__(self, database: Database, seconds: float) -> None:
         self.seconds = seconds
         self.asked_to_cancel: set[int] = set()
         """The owners that had been asked at the last look."""
+        self.newest_mail: dict[int, int] = {}
+        """By owner, the number of the newest mail that was untaken then."""
         self._database = database
         self._runs: dict[int, int] = {}
         """The run of each owner."""
@@ -58,12 +62,17 @@ class Leases:
                 self._database.query(end, run, owner, timeout=_RELEASE_WAIT)
 
     def _work(self) -> None:
+        listed: dict[int, int] = {}
+        arrays: list[str] = []
         while True:
             time.sleep(min(_POLL, self.seconds / 10))
             with self._mutex:
                 if not (runs := dict(self._runs)):
                     self._is_running = False
                     return
+            if runs != listed:  # as text, since psycopg is slow to send a long list
+                listed, arrays = runs, [f"{{{','.join(map(str, column))}}}" for column in (runs, runs.values())]
             with suppress(StoreError):  # the run's next commit reports it
-                rows = self._database.query(_RENEW, [*runs], [*runs.values()], self.seconds, self.seconds * 0.8)
-                self.asked_to_cancel = {owner for (owner,) in rows}
+                rows = self._database.query(_RENEW, *arrays, self.seconds, self.seconds * 0.8)
+                self.asked_to_cancel = {owner for owner, is_asked, _ in rows if is_asked}
+                self.newest_mail = {owner: newest or 0 for owner, _, newest in rows}

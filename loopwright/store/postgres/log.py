@@ -128,6 +128,13 @@ class PostgresLog(BufferedLog):
     def cancel_requested(self) -> bool:
         return self._owner in self._leases.asked_to_cancel
 
+    def news_stamp(self) -> object:
+        return self._leases.asked_to_cancel, self._leases.newest_mail
+
+    def has_news(self, *, is_listening: bool) -> bool:
+        newest_mail = self._leases.newest_mail.get(self._owner, 0)
+        return self._owner in self._leases.asked_to_cancel or (is_listening and self._is_behind(newest_mail))
+
     def put(self, record: Record) -> None:
         super().put(record)
         if isinstance(record.data, Referring):
