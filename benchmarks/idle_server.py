@@ -1,6 +1,6 @@
 """A server whose runs all wait. It prints its address, then its CPU time for each line that it reads.
 
-    python -m benchmarks.idle_server runs.db
+python -m benchmarks.idle_server runs.db
 """
 
 import sys

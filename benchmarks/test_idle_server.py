@@ -14,7 +14,6 @@ from tests.support.postgres import Postgres
 from tests.support.views import TOKEN, Client, chromium, eventually, watched_page
 
 pytestmark = pytest.mark.benchmark(group="idle server")
-SECONDS = 6
 
 
 @pytest.fixture(params=["sqlite", "postgres"])
@@ -31,10 +30,10 @@ def test_300_runs_that_wait_take_under_a_hundredth_of_a_core(location, benchmark
         print(file=server.stdin, flush=True)
         return float(server.stdout.readline())
 
-    def share_of_a_core(name, settle=1):
+    def share_of_a_core(name, settle=1, seconds=5):
         time.sleep(settle)
         before, started = cpu_seconds(), time.monotonic()
-        time.sleep(SECONDS)
+        time.sleep(seconds)
         share = (cpu_seconds() - before) / (time.monotonic() - started)
         report(f"{name:44}{share:8.2%} of a core")
         return share
@@ -61,7 +60,8 @@ def test_300_runs_that_wait_take_under_a_hundredth_of_a_core(location, benchmark
         with chromium() as browser, watched_page(browser, client.home) as page:
             page.goto(f"{client.home}/#token={TOKEN}&run={runs['question'][0]}")
             page.get_by_text("Go on?").first.wait_for()
-            shares.append(share_of_a_core("with a run's page open", settle=3))
+            share_of_a_core("with a run's page in use", settle=3)
+            shares.append(share_of_a_core("with that page left alone", settle=8, seconds=24))  # a whole cycle of polls
         cancels = [seconds_until("cancelled", store.cancel, run_id) for run_id in runs["slow"][:5]]
         signals = [seconds_until("completed", lambda id: store.signal(id, "go", 1), id) for id in runs["signal"][:5]]
     report(f"from another process, a cancel took at most {max(cancels):.2f} s and a signal {max(signals):.2f} s")

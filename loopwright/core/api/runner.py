@@ -196,7 +196,9 @@ class Runner:
         news = cast(NewsLog, log)
         while True:
             if hasattr(type(log), "has_news"):  # a wrapper that forwards unknown names may have its own requests
-                await polling.until(lambda: news.has_news(is_listening=mailbox.is_listening), id(store), news.news_stamp)
+                await polling.until(
+                    lambda: news.has_news(is_listening=mailbox.is_listening), id(store), news.news_stamp
+                )
             else:
                 await engine.sleep(polling.INTERVAL)
             with contextlib.suppress(LoopwrightError):  # a broken store fails the next commit, with its step's path

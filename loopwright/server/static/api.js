@@ -63,6 +63,7 @@ export async function follow(id, cursor, signal, handle) {
     for (const frame of frames.filter((frame) => frame.startsWith("id: "))) {
       const [idLine, dataLine] = frame.split("\n");
       cursor.id = idLine.slice("id: ".length);
+      stir();
       handle(JSON.parse(dataLine.slice("data: ".length)));
     }
   }
@@ -97,10 +98,19 @@ export function action(work) {
   };
 }
 
+const [REST_AFTER, SLOWER] = [15_000, 8];
+let stirredAt = performance.now();
+
+/** Note that a person or a run is active. A page that has been left alone asks the server less often. */
+export const stir = () => void (stirredAt = performance.now());
+for (const type of ["pointermove", "pointerdown", "keydown", "wheel", "focus", "hashchange"]) addEventListener(type, stir, { passive: true });
+
 /** Call `work` now and then every so often, until `signal` aborts. */
 export async function repeat(milliseconds, signal, work) {
   while (!signal?.aborted) {
     await work().then(() => withdraw(work), (error) => complain(error, work));
-    await sleep(milliseconds);
+    let waits = 0;
+    do await sleep(milliseconds);
+    while (++waits < SLOWER && performance.now() - stirredAt > REST_AFTER);
   }
 }

@@ -1,7 +1,7 @@
 // One run: its controls and questions, its events as they come, and its report.
 
 import { Activity } from "./activity.js";
-import { complain, follow, get, repeat, runPath } from "./api.js";
+import { complain, follow, get, repeat, runPath, stir } from "./api.js";
 import { artifactsOf } from "./artifacts.js";
 import { chatEntry } from "./chat-form.js";
 import { askToFork, controls, givenCard } from "./controls.js";
@@ -53,6 +53,7 @@ class RunView {
     const request = ++this.#requests;
     const run = await get(runPath(this.id), this.signal);
     if (request !== this.#requests) return;
+    if (run.updated !== this.run?.updated) stir();
     this.run = run;
     if (run.status === "crashed") this.#activity.onRunFinished(run); // it sent no last event
     this.#draw();
