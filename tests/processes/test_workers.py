@@ -165,6 +165,30 @@ def test_a_script_needs_no_main_guard(tmp_path):
     assert output_of(tmp_path, source, LOOPWRIGHT_PROCESSES="1").split() == ["started", "working", "working", "True"]
 
 
+def test_a_forked_child_has_its_own_workers_and_ends_with_them(tmp_path):
+    source = """
+        import multiprocessing, os, warnings
+        from loopwright import FunctionAgent, RunFailed
+
+        def use():
+            try:
+                print(FunctionAgent(os.getppid, process=True).run_sync().output == os.getpid(), flush=True)
+            except RunFailed as failed:
+                print("daemon=False" in str(failed), flush=True)
+
+        warnings.simplefilter("ignore", DeprecationWarning)  # on forking with threads
+        use()
+        for daemon in (False, True):
+            child = multiprocessing.get_context("fork").Process(target=use, daemon=daemon)
+            child.start()
+            child.join(120)
+            print(child.exitcode, flush=True)
+            child.kill()
+        use()
+    """
+    assert output_of(tmp_path, source).split() == ["True", "True", "0", "True", "0", "True"]
+
+
 def test_a_steps_spans_nest_under_its_own(tmp_path):
     (tmp_path / "traced.py").write_text(
         textwrap.dedent("""

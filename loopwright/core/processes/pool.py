@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import multiprocessing
+import multiprocessing.util
 import os
 import re
 import socket
@@ -74,9 +75,9 @@ class Worker:
         self.channel.cut()
         self._lifeline.close()
 
-    def close(self) -> None:
+    def close(self, *, kill: bool = True) -> None:
         """End the process, and wait until it is gone."""
-        self._executor.shutdown(kill_workers=True)
+        self._executor.shutdown(kill_workers=kill)
         for end in (self.channel, self._lifeline, *self._far_ends):
             end.close()
 
@@ -85,8 +86,19 @@ class Pool:
     """A thread looks after each call that runs. The other calls queue, whichever event loop they come from."""
 
     def __init__(self) -> None:
+        if multiprocessing.current_process().daemon:
+            raise UsageError(
+                "process=True needs worker processes, and a daemonic process (such as one of multiprocessing.Pool's) "
+                "may start none. Drop `process`, or start this process with daemon=False"
+            )
         self._threads = ThreadPoolExecutor(_size(), "loopwright process")
         self._idle: list[Worker] = []
+        # A process that multiprocessing started waits for its children before loky's own exit hook can end them.
+        multiprocessing.util.Finalize(None, self._dismiss, exitpriority=20)
+
+    def _dismiss(self) -> None:
+        while self._idle:
+            self._idle.pop().close(kill=False)
 
     def submit(self, work: Callable[[], None]) -> Future[None]:
         return self._threads.submit(work)
