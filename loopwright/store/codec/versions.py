@@ -13,8 +13,8 @@ from loopwright.store.codec.contents import Block
 from loopwright.store.codec.packer import to_json
 
 T = TypeVar("T")
-_RADIX = 32
-"""Every 32nd version edits the one 32 before it, and so on for 1,024, so that a text is few edits from its start."""
+_RADIX = 64
+"""Every 64th version edits the one 64 before it, and so on for 4,096, so that a text is few edits from its start."""
 _FEWEST_KEPT = 8
 _EDIT = tags.finder("edit")
 
