@@ -15,6 +15,7 @@ from loopwright.core.definitions.fields import Seconds
 from loopwright.core.definitions.output_types import OutputType, adapter_for, validated
 from loopwright.core.execution import questions
 from loopwright.core.expressions.templates import TextTemplate
+from loopwright.core.journal.addresses import ASKED
 from loopwright.core.values.conversion import as_text
 from loopwright.core.values.copying import MISSING, copy_value
 
@@ -65,7 +66,7 @@ class HumanAgent(BaseAgent[Output]):
             described["schema"] = self._schema
         answer = await questions.ask(
             ctx,
-            "@question",
+            ASKED,
             "question",
             as_text(ctx.render(self.question, input)),
             input,

@@ -1,6 +1,7 @@
 """What only PostgresStore has: leases, a network between it and its data, a password and a pooler."""
 
 import asyncio
+import gc
 import random
 import select
 import signal
@@ -16,8 +17,18 @@ import anyio
 import psycopg
 import pytest
 
-from loopwright import FunctionAgent, HumanAgent, LoopAgent, RunConflict, SequentialAgent, StoreError, UsageError
+from loopwright import (
+    FunctionAgent,
+    HumanAgent,
+    LoopAgent,
+    ParallelAgent,
+    RunConflict,
+    SequentialAgent,
+    StoreError,
+    UsageError,
+)
 from loopwright.conditions import Fixed
+from loopwright.guards import Budget
 from loopwright.store import PostgresStore, Record, SqliteStore, open_store
 from tests.support.command import wait_until
 from tests.support.media import image, png
@@ -369,18 +380,42 @@ async def test_a_commit_too_large_for_one_statement_is_still_all_or_none(store, 
     assert list(store.records("r")) == records
 
 
-def test_a_run_and_its_resumption_make_no_blocking_query_on_the_event_loop(store, monkeypatch):
-    execute, on_loop = psycopg.Connection.execute, []
+@pytest.fixture
+def on_loop(store, monkeypatch):
+    """The statements that block the main thread, where the event loop runs."""
+    execute, statements = psycopg.Connection.execute, []
 
     def watched(self, statement, *rest, **options):
-        on_loop.extend([statement] * (threading.current_thread() is threading.main_thread()))
+        statements.extend([statement] * (threading.current_thread() is threading.main_thread()))
         return execute(self, statement, *rest, **options)
 
     monkeypatch.setattr(psycopg.Connection, "execute", watched)
+    return statements
+
+
+def test_a_run_and_its_resumption_make_no_blocking_query_on_the_event_loop(store, on_loop):
     adding = FunctionAgent(lambda n: time.sleep(0.01) or n + 1, name="add")
     agent = SequentialAgent([LoopAgent(adding, until=Fixed(30)), HumanAgent("Ok?")])
     paused = agent.run_sync(0, store=store)
     assert agent.resume_sync(paused.run_id, store=store, answers={paused.pending[0].id: "yes"}).output == "yes"
+    assert on_loop == []
+
+
+def test_nor_do_the_cache_media_a_race_a_budget_or_a_fork(store, on_loop):
+    def flow():
+        scan = FunctionAgent(lambda _: image(), name="scan", cache=True, output_mapping="${0}")
+        race = ParallelAgent([SequentialAgent([HumanAgent("Ok?"), len], name="asks")], first=1)
+        return SequentialAgent([scan, race], name="flow", guards=[Budget(model_calls=5)])
+
+    first = flow().run_sync(0, store=store)
+    gc.collect()
+    second = flow().run_sync(0, store=store)
+    gc.collect()
+    assert flow().resume_sync(first.run_id, store=store, answers={first.pending[0].id: "yes"}).output == {"asks": 3}
+    gc.collect()
+    assert flow().fork_sync(first.run_id, at="flow/parallel/asks/len", store=store).output == {"asks": 3}
+    answers = {second.pending[0].id: "no"}
+    assert flow().resume_sync(second.run_id, store=store, answers=answers, retry_failed=True).output == {"asks": 2}
     assert on_loop == []
 
 

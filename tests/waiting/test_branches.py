@@ -117,3 +117,72 @@ async def test_a_denial_stands_when_its_waker_is_shut_down_before_the_run_has_st
     with anyio.fail_after(30), anyio.CancelScope() as scope:
         await wake(agent, store=runs, deps=scope)
     assert [(each.status, each.stop_reason) for each in await wake(agent, store=runs)] == [("stopped", "denied")]
+
+
+def _payment(paid, name="pay"):
+    return FunctionAgent(paid.append, name=name, needs_approval=True)
+
+
+@pytest.mark.parametrize("concurrency", [1, 2])
+@pytest.mark.parametrize("how", ["inbox", "resume"])
+@pytest.mark.parametrize("is_late", [False, True])
+def test_what_came_first_wins_a_race_whatever_its_concurrency(runs, clock, concurrency, how, is_late):
+    paid = []
+    branches = [_payment(paid), WaitAgent(signal="never", name="other"), WaitAgent("1h", name="timer")]
+    race = ParallelAgent(branches if is_late else branches[::-1], first=1, concurrency=concurrency, name="race")
+    paused = race.run_sync(5, store=runs)
+    clock.advance(7200 * is_late)
+    if how == "inbox":
+        runs.answer(paused.run_id, paused.pending[0].id, True)
+        clock.advance(7200)
+        [result] = wake_sync(race, store=runs)
+    else:
+        result = race.resume_sync(paused.run_id, store=runs, answers={paused.pending[0].id: True})
+    assert (result.output, paid) == (({"timer": 5}, []) if is_late else ({"pay": None}, [5]))
+
+
+def test_a_deadline_between_two_approvals_of_one_branch_lets_only_the_first_pay(runs, clock):
+    early, late = [], []
+    both = ParallelAgent([_payment(late, "late"), _payment(early, "early")])
+    race = ParallelAgent([both, WaitAgent("1h", name="timer")], first=1, concurrency=1, name="race")
+    paused = race.run_sync(5, store=runs)
+    for question in reversed(paused.pending):
+        runs.answer(paused.run_id, question.id, True)
+        clock.advance(7200)
+    assert (wake_sync(race, store=runs)[0].output, early, late) == ({"timer": 5}, [5], [])
+
+
+def test_a_late_approval_loses_a_race_that_was_cut_off_after_its_deadline(runs, clock):
+    def remind(value, ctx):
+        if ctx.deps:
+            raise RuntimeError("the mail server is down")
+        return value
+
+    paid = []
+    race = ParallelAgent([_payment(paid), WaitAgent("1h", name="timer")], first=1, concurrency=1, name="race")
+    agent = ParallelAgent([SequentialAgent([WaitAgent(signal="go"), remind]), race], concurrency=1, name="flow")
+    paused = agent.run_sync(5, store=runs)
+    runs.signal(paused.run_id, "go")
+    assert [result.status for result in wake_sync(agent, store=runs, deps=True)] == ["failed"]
+    clock.advance(7200)
+    result = agent.resume_sync(paused.run_id, store=runs, answers={paused.pending[0].id: True})
+    assert (result.output["race"], paid) == ({"timer": 5}, [])
+
+
+async def test_a_resumed_race_works_on_no_more_branches_at_once_than_its_concurrency(runs, clock, monkeypatch):
+    monkeypatch.setattr("loopwright.core.execution.idleness._HEAD_START", 0.0)
+    working, most = set(), []
+
+    async def work(_, ctx):
+        working.add(ctx.path)
+        most.append(len(working))
+        await anyio.sleep(0.1)
+        working.remove(ctx.path)
+
+    branches = [SequentialAgent([WaitAgent("1h"), work], name=f"branch{number}") for number in range(5)]
+    race = ParallelAgent(branches, first=5, concurrency=2, name="race")
+    await race.run(store=runs)
+    clock.advance(7200)
+    assert [result.status for result in await wake(race, store=runs)] == ["completed"]
+    assert len(most) == 5
+    assert max(most) <= 2

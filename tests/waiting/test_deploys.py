@@ -14,6 +14,7 @@ from loopwright import (
     ParallelAgent,
     SequentialAgent,
     WaitAgent,
+    WorkflowChanged,
     tool,
     wake_sync,
 )
@@ -130,6 +131,19 @@ def test_a_run_of_the_first_release_is_answered_through_the_inbox(store, run):
         [question] = runs.pending(run)
         runs.answer(run, question.id, True)
         assert woken(agent, runs).output["rounds"]["all"] == [1, 0.5, 0.25, 0.125]
+
+
+@pytest.mark.parametrize("run", ["kept", "compact"])
+def test_a_run_of_the_first_release_notices_that_its_gate_was_removed(store, run, monkeypatch):
+    ran = []
+    gated = make.workflow([])
+    monkeypatch.setattr(make, "FunctionAgent", lambda *a, needs_approval=False, **k: FunctionAgent(*a, **k))
+    with SqliteStore(shutil.copy(make.FILE, store), types=[make.Colour, make.Point, make.Order]) as runs:
+        [question] = runs.pending(run)
+        with pytest.raises(WorkflowChanged, match="lost its `needs_approval`"):
+            make.workflow(ran).resume_sync(run, store=runs)
+        assert ran == []
+        assert gated.resume_sync(run, store=runs, answers={question.id: True}).status == "completed"
 
 
 def test_a_users_own_type_called_wait_keeps_its_meaning(tmp_path):

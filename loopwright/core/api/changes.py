@@ -47,13 +47,15 @@ def read(store: Store, log: RunLog, address: str, default: Any = ...) -> Any:
     return default if record is None else store.decode(record.data)
 
 
-def has_changed(store: Store, log: RunLog, now: dict[str, Any]) -> bool:
+def has_changed(store: Store, agent: BaseAgent, log: RunLog, now: dict[str, Any]) -> bool:
     """Whether `now`, a `description`, differs from the run's in a way that `require_fit` might refuse."""
-    return (
-        read(store, log, OUTLINE) != now[OUTLINE]
-        or any(moves(read(store, log, LOOKALIKES, {}), now.get(LOOKALIKES, {})))
-        or (WIRING in now and bool(wiring.rewired(read(store, log, WIRING), now[WIRING])))
-    )
+    if read(store, log, OUTLINE) != now[OUTLINE] or any(
+        moves(read(store, log, LOOKALIKES, {}), now.get(LOOKALIKES, {}))
+    ):
+        return True
+    if WIRING in now:
+        return bool(wiring.rewired(read(store, log, WIRING), now[WIRING]))
+    return bool(wiring.lost_gates(agent, log.records()))
 
 
 async def require_fit(
@@ -73,7 +75,7 @@ async def require_fit(
     if run is not None and run.executor.replays:  # such an engine refuses any other definition, and calls no code twice
         return []
     unread = Unread(filter(records.is_step, standing))
-    rehearsal = Rehearsal(agent, unread, shapes, read(store, log, WIRING, None), forking=forking)
+    rehearsal = Rehearsal(agent, unread, shapes, read(store, log, WIRING, None), standing, forking=forking)
     _require_comparable(shapes, rehearsal.rewired, info)
     recoded = {key for key, options in rehearsal.rewired.items() if set(options) & {*wiring.CODE}}
     altered = [*rehearsal.rewired, *(f"{path}/" for path in shapes.differences() | recoded)]

@@ -19,7 +19,7 @@ from loopwright.core.journal.patches import Patches
 from loopwright.core.journal.records import LEAF_KINDS, NOTES, QUESTION, undo
 from loopwright.core.journal.rewind import Changes, History
 from loopwright.core.journal.shape_check import outline, walk
-from loopwright.core.journal.store import Record, RunInfo, RunLog, Store, encode_entry, own_modules
+from loopwright.core.journal.store import Record, RunInfo, RunLog, Store, encode_entry, off_loop, own_modules
 from loopwright.core.runtime import engine
 
 if TYPE_CHECKING:
@@ -95,18 +95,21 @@ async def resume(
             details["elapsed"] = max(details.get("elapsed", 0.0), last.at)
         if waking is not None:
             details |= await _count_crash(log, waking)
-        start = read(store, log, START)
+        start = await off_loop(store, read, store, log, START)
         if retry_failed:
             _require_history(details, "retry_failed")
         now, outdated = description(agent, with_wiring=log.get(WIRING) is not None), []
-        if "unfit" in log.info.details or has_changed(store, log, now):
-            copy = MemoryLog(log.info, log.records())
+        if "unfit" in log.info.details or has_changed(store, agent, log, now):
+            copy = MemoryLog(log.info, await off_loop(store, log.records))
             if retry_failed:
                 _forget_failures(store, agent, copy)
             outdated = await require_fit(store, agent, log.info, copy.records(), run)
         question_ids.require_pending(store, log, run.answers)
         question_ids.replace_shared(store, log)
-        changes = _forget_failures(store, agent, log) if retry_failed else read(store, log, PATCHES, {})
+        if retry_failed:
+            changes = await off_loop(store, _forget_failures, store, agent, log)
+        else:
+            changes = read(store, log, PATCHES, {})
         for address in outdated:
             log.drop(address, beneath=True)
         if log.info.status != "completed":
@@ -152,7 +155,8 @@ async def check(store: Store, agent: BaseAgent, run_id: str) -> None:
     """Raise what would keep `agent` from resuming the run. It is only read, so another process may own it."""
     before = own_modules.set(agent._source.modules)
     try:
-        await require_fit(store, agent, store.info(run_id), store.records(run_id), None)
+        info = await off_loop(store, store.info, run_id)
+        await require_fit(store, agent, info, await off_loop(store, store.records, run_id), None)
     finally:
         own_modules.reset(before)
 
@@ -192,9 +196,9 @@ async def fork(
     store: Store, agent: BaseAgent, source: str, at: str, run: Run, state: dict[str, Any], details: dict[str, Any]
 ) -> Opened:
     """Start a run from a copy of all that another recorded before the call at `at`."""
-    earlier = (info := store.info(source)).details
+    earlier = (info := await off_loop(store, store.info, source)).details
     _require_history(earlier, "a fork")
-    records = list(store.records(source))
+    records = list(await off_loop(store, store.records, source))
     history = _history(agent, records)
     point = history.find(at, store)
     dropped = history.from_start_of(point)
@@ -206,11 +210,12 @@ async def fork(
         changes[point.address] = {**changes.pop(point.address, {}), **state}
     patches = _run_record(store, PATCHES, changes)
     now, outdated = description(agent, with_wiring=about.get(WIRING) is not None), []
-    if has_changed(store, about, now):
-        outdated = await require_fit(store, agent, info, [*about.records(), patches, *kept], run, forking=True)
+    copied = MemoryLog(info, [*about.records(), patches, *kept])
+    if has_changed(store, agent, copied, now):
+        outdated = await require_fit(store, agent, info, copied.records(), run, forking=True)
     if state:
         _require_step(agent, read(store, about, OUTLINE), at)
-    start = read(store, about, START)
+    start = await off_loop(store, read, store, about, START)
     inherited: dict[str, Any] = {
         key: earlier[key] for key in ("model", "override_model", "file", "capture_content") if key in earlier
     }

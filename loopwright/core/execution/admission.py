@@ -29,7 +29,8 @@ class Admission:
         ctx, watches = self._ctx, self._ctx._scope.watches
         # From the inside out, so that a leaf that waits for its own budget holds none of one that others share.
         for watch in reversed(watches):
-            watch.count_what_is_recorded(ctx)
+            if not watch.has_admitted:
+                await watch.count_what_is_recorded(ctx)
             if not ctx._halt() and (claim := watch.guard._claim(watch, ctx._agent_path, self._need)) is not None:
                 self._claims.append((watch, claim))
                 await watch.reservations.acquire(claim)

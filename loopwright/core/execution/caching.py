@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from loopwright.core.base.errors import LoopwrightError
 from loopwright.core.base.interrupts import Fatal
+from loopwright.core.journal.store import Store, off_loop
 from loopwright.core.state.layers import Layer
 from loopwright.core.state.view import State
 from loopwright.core.values import format_1_digests
@@ -110,20 +111,20 @@ def key_of(ctx: Call, value: Any) -> Key | None:
     return Key(strict_fingerprint(current), parts)
 
 
-def recall(ctx: Call, key: Key) -> dict[str, Any] | None:
+async def recall(ctx: Call, key: Key) -> dict[str, Any] | None:
     """The cached outcome. On a miss, start noting what the leaf reads."""
-    outcome = _find(ctx, key.digest, strict_fingerprint)
+    outcome = await _find(ctx, key.digest, strict_fingerprint)
     if outcome is None and ctx._scope.run.journal is not None:
         parts = tuple(part.by_format[1] if type(part) is CodeDigest else part for part in key.parts)
-        outcome = _find(ctx, _format_1_digest(parts), _format_1_digest)
+        outcome = await _find(ctx, _format_1_digest(parts), _format_1_digest)
     if outcome is None:
         ctx._state = State(_Reads(ctx._scope.state))
     return outcome
 
 
-def _find(ctx: Call, key: str, digest: Callable[[Any], str]) -> dict[str, Any] | None:
-    for reads in _get(ctx, key) or ():
-        if (outcome := _get(ctx, _entry_key(key, reads, ctx._scope.state, digest))) is not None:
+async def _find(ctx: Call, key: str, digest: Callable[[Any], str]) -> dict[str, Any] | None:
+    for reads in await _get(ctx, key) or ():
+        if (outcome := await _get(ctx, _entry_key(key, reads, ctx._scope.state, digest))) is not None:
             return outcome  # type: ignore[no-any-return]
     return None
 
@@ -135,20 +136,24 @@ async def remember(ctx: Call, key: Key, outcome: dict[str, Any]) -> None:
     assert ctx._state is not None and isinstance(ctx._state._base, _Reads)
     reads = [list(read) for read in sorted(ctx._state._base.seen)]
     await _put(ctx, _entry_key(key.digest, reads, ctx._scope.state, strict_fingerprint), outcome)
-    if reads not in (known := _get(ctx, key.digest) or []):
+    if reads not in (known := await _get(ctx, key.digest) or []):
         await _put(ctx, key.digest, [reads, *known])
 
 
-def _get(ctx: Call, key: str) -> Any:
+async def _get(ctx: Call, key: str) -> Any:
     run = ctx._scope.run
     if run.journal is None:
         return copy_value(run.cache.get(key))
     try:
-        data = run.journal.store.recall(key)
+        return await off_loop(run.journal.store, _stored, run.journal.store, key)
     except LoopwrightError as error:
         raise Fatal(ctx.path, error) from None
+
+
+def _stored(store: Store, key: str) -> Any:
+    data = store.recall(key)
     try:
-        return None if data is None else run.journal.store.decode(data)
+        return None if data is None else store.decode(data)
     except LoopwrightError:
         return None  # its class has changed since, which makes it a miss
 

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from loopwright.core.execution.admission import Admission
     from loopwright.core.execution.idleness import Lines
     from loopwright.core.execution.loop_frame import LoopFrame
+    from loopwright.core.execution.places import Places
     from loopwright.core.execution.plan import Plan
     from loopwright.core.execution.scope import Lane, Scope
     from loopwright.core.runtime.engine import Branches
@@ -51,6 +52,7 @@ class Call:
     """Those of the fan-out that this context stands for."""
     _is_race = False
     _lines: Lines | None = None
+    _places: Places | None = None
     _wrote: Mapping[str, str] = {}
     _given: str | None = None
     """With `_wrote`, the digests that `evidence` keeps for this call's records."""

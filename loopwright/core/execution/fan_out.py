@@ -13,8 +13,9 @@ from loopwright.core.base.results import PassedError
 from loopwright.core.execution import evidence, invocation, reporting
 from loopwright.core.execution.guard_enforcement import ItemGuards
 from loopwright.core.execution.item_listener import tell
+from loopwright.core.execution.places import Places
 from loopwright.core.execution.plan import Plan
-from loopwright.core.execution.replay import replay_failure, settle_usage
+from loopwright.core.execution.replay import replay_failure, settle_race_usage
 from loopwright.core.execution.scope import Lane, Scope
 from loopwright.core.journal.addresses import FORK
 from loopwright.core.journal.records import usage_in
@@ -70,7 +71,9 @@ class FanOut:
         self._failures: list[StepFailed] = []
         self._refusals = parent._scope.run.trials.of(self.ctx) if continue_on_error else None
         self._gave_up = False
-        self._branches = self.ctx._branches = engine.Branches(self._run_branch, len(calls), concurrency)
+        self._places = self.ctx._places = None if first is None else Places.of_race(self.ctx, concurrency, len(calls))
+        work, limit = (self._run_branch, concurrency) if self._places is None else (self._run_and_leave, None)
+        self._branches = self.ctx._branches = engine.Branches(work, len(calls), limit)
         self.ctx._is_race = first is not None
         self._failed = False
         self._stopped = False
@@ -147,7 +150,7 @@ class FanOut:
             race = {
                 "winners": sorted(self._outputs),
                 "errors": errors,
-                "usage": settle_usage(journal, ctx, ctx._scope.meter.total),
+                "usage": await settle_race_usage(journal, ctx),
             }
             journal.write(ctx, "", "race", race)
 
@@ -158,6 +161,11 @@ class FanOut:
             refusals.take_back()
             raise refusals.failure_of_all(refusal) from refusal.__cause__
 
+    async def _run_and_leave(self, index: int) -> None:
+        await self._run_branch(index)
+        if self._places is not None and not (self._won or self._failed or self._gave_up):
+            self._places.leave(index)
+
     async def _run_branch(self, index: int) -> None:
         call, scope = self._calls[index], self.ctx._scope.isolated()
         if scope.run.journal is not None:
@@ -165,6 +173,8 @@ class FanOut:
         ctx = self.ctx._child(self._plan_of(call[0]), call[2] if len(call) > 2 else None, scope)
         if self._winners is not None and index not in self._winners:
             return
+        if self._places is not None:
+            await self._places.start(ctx, index)
         if self._stopped and not _may_have_begun(ctx):
             return  # begun now, it would start its clocks, or win a race against a branch that stands still
         if (refusals := self._refusals) is not None:

@@ -37,7 +37,8 @@ class GuardEnforcer(LeafWatch):
         self._paused: Paused | None = None
         """Set once its question has paused a branch, so that the others pause without asking again."""
         self._unanswered: str | None = None
-        self._has_admitted = False
+        self.has_admitted = False
+        self._counted: engine.Event | None = None
         self._spent: Usage | None = None
         """All that was spent, where the meter lags because parallel branches have yet to replay their share."""
 
@@ -59,14 +60,19 @@ class GuardEnforcer(LeafWatch):
         if self._spent is not None and not replayed:
             self._spent += usage
 
-    def count_what_is_recorded(self, leaf: Call) -> None:
+    async def count_what_is_recorded(self, leaf: Call) -> None:
         """Before the first leaf that runs, count what parallel branches have yet to replay."""
-        if self._has_admitted:
-            return
-        self._has_admitted = True
+        if self._counted is not None:
+            return await self._counted.wait()
         journal = leaf._scope.run.journal
         if journal is not None and journal.resuming and (fork := self._outermost_fork_above(leaf)) is not None:
-            self._spent = self._meter.total - fork._scope.meter.total + journal.spent_beneath(fork)
+            self._counted = engine.Event()
+            try:
+                recorded = await journal.count_spent_beneath(fork)
+                self._spent = self._meter.total - fork._scope.meter.total + recorded
+            finally:
+                self._counted.set()
+        self.has_admitted = True
 
     def _outermost_fork_above(self, leaf: Call) -> Call | None:
         fork, below = None, leaf

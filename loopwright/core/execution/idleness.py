@@ -71,7 +71,7 @@ def blocks_others(ctx: Call) -> bool:
     """Whether the call takes up a place that a branch or a sample could start in, or keeps a case from its end."""
     if ctx._enclosing_subrun() is not None or any(loop._is_independent for loop in ctx._scope.enclosing_loops()):
         return True
-    return any(fork._branches and fork._branches.has_queue for fork, _ in forks_above(ctx))
+    return any((queue := fork._places or fork._branches) and queue.has_queue for fork, _ in forks_above(ctx))
 
 
 def may_hold_a_lock(ctx: Call) -> bool:

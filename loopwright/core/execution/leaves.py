@@ -10,6 +10,7 @@ from loopwright.core.base.interrupts import Fatal, LoopExit, StepFailed, Stopped
 from loopwright.core.base.usage import NO_USAGE
 from loopwright.core.execution import caching, evidence, failures, invocation, questions
 from loopwright.core.execution.admission import Admission
+from loopwright.core.execution.places import take_places
 from loopwright.core.execution.replay import replay_failure
 from loopwright.core.journal.journal import Journal
 from loopwright.core.journal.records import UNFINISHED, usage_in
@@ -85,6 +86,8 @@ async def _replay_or_run(ctx: Call, value: Any) -> Any:
         scope.run.rehearsal.stop_at_leaf(ctx)
     if entry is not None and entry.value.get("unknown"):
         outcome = await questions.unknown_outcome(ctx, value, starts)
+    if scope.run.mailbox.has_places:
+        await take_places(ctx)
     if journal is not None and scope.lane.live is None:
         scope.lane.live = ctx.path
         if journal.resuming:
@@ -96,7 +99,7 @@ async def _replay_or_run(ctx: Call, value: Any) -> Any:
     started = ctx._scope.run.now()
     key = caching.key_of(ctx, value) if ctx._plan.cache and outcome is None else None
     if key is not None:
-        outcome = caching.recall(ctx, key)
+        outcome = await caching.recall(ctx, key)
     if outcome is None:
         outcome = await _run_within_guards(ctx, value, starts + 1)
     else:

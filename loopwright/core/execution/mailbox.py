@@ -36,6 +36,8 @@ class Mailbox:
         """Whether the last stretch was kept from its end, so that a denial or an expiry may have yet to act."""
         self.has_rivals = False
         """Whether any mail or deadline may have come before an answer that was given on resuming."""
+        self.has_places = False
+        """Whether any race in this stretch keeps its `concurrency` with `Places`."""
         self._expected: defaultdict[str, dict[str, float]] = defaultdict(dict)
         """By signal, when each wait began that the run paused on and that the replay has yet to reach."""
         self._collected_at = -math.inf
@@ -44,7 +46,8 @@ class Mailbox:
     async def open(self, log: InboxLog | None, earlier: RunInfo, *, resuming: bool) -> None:
         self.log, self.opened_at, self.last_status = log, engine.wall_time(), earlier.status
         self.was_cut_off = earlier.status in ("running", "crashed") or "put_off" in earlier.details
-        self.has_rivals = earlier.details.get("wake_at") is not None
+        has_unknown_deadlines = resuming and earlier.status not in ("paused", "running")  # only a pause lists them
+        self.has_rivals = has_unknown_deadlines or earlier.details.get("wake_at") is not None
         waits: list[dict[str, Any]] = earlier.details.get("waits", [])
         for wait in sorted(waits, key=lambda each: each["since"]):
             self._expected[wait["signal"]][wait["address"]] = wait["since"]

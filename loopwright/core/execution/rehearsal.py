@@ -9,6 +9,7 @@ from loopwright.core.expressions.templates import render
 from loopwright.core.journal import wiring
 from loopwright.core.journal.addresses import APPROVAL
 from loopwright.core.journal.shape_check import Shapes, changed
+from loopwright.core.journal.store import Record
 from loopwright.core.journal.unread import Unread
 from loopwright.core.values.copying import MISSING, same
 
@@ -23,10 +24,17 @@ class Rehearsal:
     """
 
     def __init__(
-        self, root: Any, unread: Unread, shapes: Shapes, old: dict[str, wiring.Wires] | None, *, forking: bool
+        self,
+        root: Any,
+        unread: Unread,
+        shapes: Shapes,
+        old: dict[str, wiring.Wires] | None,
+        records: list[Record],
+        *,
+        forking: bool,
     ) -> None:
         self.unread = unread
-        self.rewired = {} if old is None else wiring.rewired(old, wiring.wiring(root))
+        self.rewired = wiring.lost_gates(root, records) if old is None else wiring.rewired(old, wiring.wiring(root))
         self.outdated: list[str] = []
         """The addresses of evidence that no longer holds, and that nothing rests on."""
         self.failures: dict[str, str | None] = {}

@@ -56,10 +56,19 @@ def settle_usage(journal: Journal, ctx: Call, counted: Usage) -> dict[str, Any]:
 
     A resumed run may cut a branch off before replaying it. What that branch had spent is then added here.
     """
-    if journal.resuming and (recorded := journal.spent_beneath(ctx)) != counted:
+    return _settle(ctx, counted, journal.spent_beneath(ctx) if journal.resuming else counted)
+
+
+async def settle_race_usage(journal: Journal, ctx: Call) -> dict[str, Any]:
+    """`settle_usage` for a race whose branches have all ended, without blocking the event loop."""
+    counted = ctx._scope.meter.total
+    return _settle(ctx, counted, await journal.count_spent_beneath(ctx) if journal.resuming else counted)
+
+
+def _settle(ctx: Call, counted: Usage, recorded: Usage) -> dict[str, Any]:
+    if recorded != counted:
         ctx._scope.meter.add(recorded - counted)
-        counted = recorded
-    return counted._pack()
+    return recorded._pack()
 
 
 def apply_patch(journal: Journal, ctx: Call, suffix: str = "") -> None:

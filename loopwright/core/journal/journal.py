@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -17,8 +18,9 @@ from loopwright.core.journal.patches import Patches
 from loopwright.core.journal.place import Place
 from loopwright.core.journal.read_ahead import ReadAhead
 from loopwright.core.journal.records import BY_CHANCE, CONCLUSIONS, LEAF_KINDS
-from loopwright.core.journal.store import Record, RunLog, Store, encode_entry, run_codec
+from loopwright.core.journal.store import Record, RunLog, Store, encode_entry, off_loop, run_codec
 from loopwright.core.journal.unread import Unread
+from loopwright.core.runtime import engine
 
 _ROW_BYTES = 64
 
@@ -38,6 +40,8 @@ class Journal:
         self.store = store
         self.log = log
         self._reader = ReadAhead(log)
+        self._decoded: dict[Record, Any] = {}
+        """The value of the record that is about to be read, if decoding it takes a query."""
         self.contents = Contents(store, log)
         self.codec = run_codec(store, compact=compact)
         self.resuming = resuming
@@ -59,8 +63,13 @@ class Journal:
 
     async def read_ahead(self, address: str = "") -> None:
         """Fetch what a resumed run is about to read, from `address` on, without blocking the event loop."""
-        if self.resuming:
-            await self._reader.fetch(address)
+        if not self.resuming:
+            return
+        await self._reader.fetch(address)
+        if getattr(self.log, "holds_media", False):
+            with engine.CancelScope(shield=True), contextlib.suppress(LoopwrightError):  # `read` will report it
+                if (record := self._reader.get(address)) is not None:
+                    self._decoded = {record: await off_loop(self.store, self.codec.decode, record)}
 
     def read(self, place: Place, suffix: str = "") -> Entry | None:
         """The record at a call's address plus `suffix`."""
@@ -74,7 +83,8 @@ class Journal:
             if self.unread is not None and record.kind != records.CHECKPOINT:  # which may not fit
                 self.unread.enter(place._address)
                 self.unread.read(record.address)
-            return Entry(record.kind, self.codec.decode(record), record.at)
+            is_decoded = self._decoded and record in self._decoded
+            return Entry(record.kind, self._decoded.pop(record) if is_decoded else self.codec.decode(record), record.at)
         except LoopwrightError as error:
             raise Fatal(place.path, error) from None
 
@@ -123,6 +133,12 @@ class Journal:
             return self._spent_in([each for each in found if not is_in_later_attempt(each.address, address)])
         except LoopwrightError as error:
             raise Fatal(place.path, error) from None
+
+    async def count_spent_beneath(self, place: Place) -> Usage:
+        """`spent_beneath`, without blocking the event loop."""
+        with engine.CancelScope(shield=True):
+            spent = await off_loop(self.store, self.spent_beneath, place)
+        return spent
 
     def _spent_in(self, found: list[Record]) -> Usage:
         # A checkpoint stands for its loop's earlier iterations, whose records may be gone.

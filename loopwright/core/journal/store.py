@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from types import ModuleType
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, TypeVar, runtime_checkable
+
+T = TypeVar("T")
 
 own_modules: ContextVar[Mapping[str, ModuleType]] = ContextVar("own_modules")
 """The running workflow's own modules. A store looks for classes there first, since two workflows' may share a name."""
@@ -207,6 +209,13 @@ class Store(Protocol):
 
     async def remember(self, key: str, data: str) -> None:
         """Put an entry in the cache that all runs share."""
+
+
+async def off_loop(store: Store, read: Callable[..., T], *arguments: Any) -> T:
+    """Call a function that reads `store`: in a thread if the store's data is across a network, and else in place."""
+    in_thread = getattr(type(store), "_in_thread", None)
+    found: T = read(*arguments) if in_thread is None else await in_thread(store, read, *arguments)
+    return found
 
 
 def encode_entry(store: Store, value: Any) -> str:

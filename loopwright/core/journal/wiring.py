@@ -16,7 +16,9 @@ from weakref import WeakKeyDictionary
 
 from loopwright.core.definitions.definition import Definition
 from loopwright.core.expressions.templates import Names, render
+from loopwright.core.journal.addresses import APPROVAL
 from loopwright.core.journal.shape_check import walk
+from loopwright.core.journal.store import Record
 from loopwright.core.strategies.condition import parts_of
 from loopwright.core.values.code_digest import Memoized, globals_of, held_by, nested_code, syntax_digest
 from loopwright.core.values.copying import ATOMS, MISSING, same
@@ -54,6 +56,13 @@ def rewired(old: dict[str, Wires], new: dict[str, Wires]) -> dict[str, list[str]
         if options := [name for name in {**was, **now} if _differs(name, was.get(name), now.get(name))]:
             changes[key] = options
     return changes
+
+
+def lost_gates(root: Any, records: Iterable[Record]) -> dict[str, list[str]]:
+    """`rewired` for a run that has no wiring, whose records still show which agents asked for approval."""
+    asked = {record.agent for record in records if record.address.endswith(APPROVAL)}
+    asked -= {key.rstrip("/") for key, agent in wired_agents(root) if agent.needs_approval}
+    return {key: [GATE] for key, _ in wired_agents(root) if key.rstrip("/") in asked}
 
 
 def _differs(option: str, was: Any, now: Any) -> bool:

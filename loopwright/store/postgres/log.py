@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
+from loopwright.core.journal.addresses import CONTENTS
 from loopwright.core.journal.store import Mail, Record, RunInfo
 from loopwright.store import refusals
 from loopwright.store.buffer import BufferedLog, Update, puts_of
@@ -53,12 +54,14 @@ class PostgresLog(BufferedLog):
         self._owner = new_owner()
         self._number = 0
         self._is_closed = False
+        self.holds_media = False
+        """Whether decoding a record that it was opened with may take a query."""
         self._has_lease = True
         """A commit that ends or pauses the run also ends its lease, which spares `close` a round trip."""
         self._media_due: dict[str, Content] = {}
         self._media_held: set[str] = set()
         self._about_run: dict[str, Record] | None = None
-        """The records whose address starts with `@`, as they were when the run was claimed."""
+        """The records whose address starts with `@`, contents aside, as they were when the run was claimed."""
         self._questions: list[Record] = []
         self._last: Record | None = None
 
@@ -71,6 +74,7 @@ class PostgresLog(BufferedLog):
             if is_new and "forked_from" in details:
                 media.inherit(sql, number, details["forked_from"][0])
             media.keep(sql, self._references, number, contents_in(record.data for record in run.records))
+            self.holds_media = "forked_from" in details and media.holds_any(sql, number)
             return number
 
         await self._database.in_thread(self._own, insert)
@@ -85,7 +89,10 @@ class PostgresLog(BufferedLog):
                 if run.is_owned:
                     raise refusals.owned(self._run_id, is_leased=True)
                 self.info = run.describe()
-            self._about_run = {record.address: record for record in select_records(sql, run.number, *between("@", "A"))}
+            before, after = between("@", CONTENTS), between(f"{CONTENTS[:-1]}0", "A")  # "0" follows "/"
+            about = [*select_records(sql, run.number, *before), *select_records(sql, run.number, *after)]
+            self._about_run = {record.address: record for record in about}
+            self.holds_media = media.holds_any(sql, run.number)
             self._questions = questions_of(sql, run.number)
             last = f"SELECT position, {RECORD} FROM loopwright.records WHERE run = %s ORDER BY position DESC LIMIT 1"
             for position, *record in sql(last, run.number):
@@ -100,7 +107,7 @@ class PostgresLog(BufferedLog):
         await self._database.in_thread(self._own, take)
 
     def get(self, address: str) -> Record | None:
-        if self._about_run is not None and address.startswith("@"):
+        if self._about_run is not None and address.startswith("@") and not address.startswith(CONTENTS):
             return self._about_run.get(address)
         return record_at(self._database.query, self._number, address)
 

@@ -49,6 +49,11 @@ def held_by(sql: Sql, holder: Holder) -> list[tuple[str, Copy]]:
     return [(digest, raw if text is None else text) for digest, text, raw in rows]
 
 
+def holds_any(sql: Sql, holder: Holder) -> bool:
+    """Whether `holder` holds any content."""
+    return bool(sql("SELECT 1 FROM loopwright.holders WHERE holder = %s LIMIT 1", str(holder)))
+
+
 def inherit(sql: Sql, run: int, source_id: str) -> None:
     """Let a fork hold all that its source does."""
     for (source,) in sql("SELECT number FROM loopwright.runs WHERE id = %s FOR KEY SHARE", source_id):

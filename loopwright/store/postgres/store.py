@@ -6,7 +6,7 @@ import math
 import os
 import secrets
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 from weakref import WeakSet
@@ -218,6 +218,9 @@ class PostgresStore(BaseStore):
             media.keep(sql, self._references, holder, contents_in([data]))
 
         await self._database.in_thread(self._database.transact, put)
+
+    async def _in_thread(self, read: Callable[..., Any], *arguments: Any) -> Any:
+        return await self._database.in_thread(read, *arguments)
 
     def _number_of(self, run_id: str) -> int:
         return find_status(self._database.query, self.url, run_id)[0]
