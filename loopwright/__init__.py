@@ -24,6 +24,7 @@ from loopwright.core.base.media import Media
 from loopwright.core.base.results import LoopResult, PassedError, Pending, Result
 from loopwright.core.base.usage import Usage
 from loopwright.core.definitions.retry import Retry
+from loopwright.core.execution.records import Records
 from loopwright.core.loops.iterations import Iterations
 from loopwright.core.strategies.loop import Loop
 from loopwright.workflows.branch import BranchAgent
@@ -56,6 +57,7 @@ __all__ = [
     "ParallelAgent",
     "PassedError",
     "Pending",
+    "Records",
     "Result",
     "Retry",
     "RunConflict",

@@ -48,7 +48,11 @@ ALL_NAMES = collections.ChainMap(
 
 HANDED_OUT = {"Context", "Loop", "Watch", "RunStream", "RemoteRun", "Result", "LoopResult", "Pending", "PassedError"}
 HANDED_OUT |= {"Turn", "Observation", "Step", "Verdict", "Report", "RunFailed", "StepFailed", "InvalidAnswer"}
+HANDED_OUT |= {"Iterations", "Records", "Session"}
+HANDED_OUT |= {"Advice", "CaseResult", "Comparison", "CurvePoint", "EvaluationReport", "Rule", "Score"}
 """What a run hands to you. Their constructors are internal, as are the events'."""
+OPAQUE = {"WholeRun"}
+"""What is only passed from one method to another."""
 OPERATORS = re.compile(
     r"__(r?(or|and|xor|add|sub|mul|matmul|rshift)|invert|neg|call|a?iter|a?next|a?enter|a?exit|await|len|contains"
     r"|(get|set|del)item|fspath)__"
@@ -269,7 +273,7 @@ def describe_class(subject, cls, reached):
 
 
 def describe_python():
-    reached, seen = [], set()
+    reached, seen = [], {ALL_NAMES[name] for name in OPAQUE}
     for subject, thing in EXPORTS.items():
         yield subject, []
         if inspect.isclass(thing):

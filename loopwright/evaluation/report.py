@@ -49,7 +49,7 @@ class CaseResult:
 
 
 @dataclass(frozen=True, slots=True)
-class Point:
+class CurvePoint:
     """The scores, and a case's mean cost, had the loop been capped at `iteration`. `running` runs got that far."""
 
     iteration: int
@@ -90,7 +90,7 @@ class EvaluationReport:
     notes: list[str]
     cases: list[CaseResult] = field(repr=False)
     plan: dict[str, Any] = field(repr=False)
-    """What was evaluated, as plain data. It is internal."""
+    """What was evaluated, as plain data. Its keys are internal."""
     _rows: list[dict[str, Any]] = field(repr=False)
     _loop: TunableLoop | None = field(repr=False)
 
@@ -100,14 +100,14 @@ class EvaluationReport:
         return [case for case in self.cases if case.status != "completed"]
 
     @cached_property
-    def by_iteration(self) -> list[Point]:
+    def by_iteration(self) -> list[CurvePoint]:
         """The score and the cost had the loop stopped at each iteration, with its accumulator applied."""
         names, caps = self._require_traces()["scorers"], range(1, self._longest() + 1)
         own = [[row["trace"]["orders"][0]["stops"][:1]] for row in self._rows]
         tables = {name: self._outcomes(own, caps, name, "tokens") for name in names}
         tokens, usd = (t[1].mean(axis=0)[0] for t in (tables[names[0]], self._outcomes(own, caps, names[0], "usd")))
         return [
-            Point(
+            CurvePoint(
                 cap,
                 {name: mean_score(scores[:, 0, cap - 1]) for name, (scores, _) in tables.items()},
                 float(tokens[cap - 1]),

@@ -11,7 +11,7 @@ from loopwright.cli.output.summary import spent
 from loopwright.cli.output.terminal import counted, harmless, one_line, table
 from loopwright.core.base.errors import UsageError
 from loopwright.core.values.conversion import to_text
-from loopwright.evaluation import Advice, CaseResult, Comparison, EvaluationReport, Point, Rule
+from loopwright.evaluation import Advice, CaseResult, Comparison, CurvePoint, EvaluationReport, Rule
 from loopwright.evaluation.tuning import default_caps
 
 _CASES_SHOWN = 10
@@ -46,12 +46,12 @@ def _case_row(case: CaseResult) -> list[str]:
     return [one_line(case.name, 30), case.status, *(f"{each:.3g}" for each in case.scores.values()), expected, result]
 
 
-def _point_row(point: Point) -> list[str]:
+def _point_row(point: CurvePoint) -> list[str]:
     costs = f"{point.tokens:,.0f}", "unknown" if point.usd is None else f"{point.usd:.4f}"
     return [f"{point.iteration:,}", *map(str, point.scores.values()), *costs, f"{point.running:,}"]
 
 
-def _curve(report: EvaluationReport) -> list[Point]:
+def _curve(report: EvaluationReport) -> list[CurvePoint]:
     with contextlib.suppress(UsageError):  # `tune` says why there is none
         return report.by_iteration
     return []
