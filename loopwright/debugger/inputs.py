@@ -29,10 +29,15 @@ class Input(NamedTuple):
 
 
 def input_of(
-    store: Store, run_id: str, address: str, records: Iterable[Record], read: Callable[[str], Any] = plain.read
+    store: Store,
+    run_id: str,
+    address: str,
+    records: Iterable[Record],
+    read: Callable[[str], Any] = plain.read,
+    lookup: Lookup | None = None,
 ) -> Input:
     """The input of the call, iteration or item at `address`, after any mapping. `records` are at and beneath it."""
-    lookup = Lookup(store, run_id)
+    lookup = lookup or Lookup(store, run_id)
     values = ((record, read(record.data)) for record in records if record.kind in (*LEAF_KINDS, "failure"))
     sources = (_source(address, record, value) for record, value in values if isinstance(value, dict))
     source = None

@@ -1,59 +1,156 @@
-"""One execution of a loop, as a report shows it."""
+"""The curves of one execution of a loop."""
 
 from __future__ import annotations
 
 import math
 import statistics
-from functools import partial
 from typing import Any
 
-from loopwright.core.journal.addresses import path_of
+from loopwright.core.journal.addresses import BEFORE, is_within
+from loopwright.core.journal.records import UNFINISHED
 from loopwright.core.strategies.evidence import evidence_rows
-from loopwright.core.values.copying import same
-from loopwright.debugger.history import Execution, Iteration, Step
+from loopwright.core.values.copying import MISSING
+from loopwright.debugger.outcomes import ENDINGS, ending_of, output_of
 from loopwright.debugger.reading import figure, is_drawable, shown
-from loopwright.debugger.thinning import extremes, fitting
+from loopwright.debugger.thinning import extremes
+from loopwright.debugger.tree import Call, Step
 
-_STEPS_SHOWN = 50
-
-
-def series(loop: Execution) -> tuple[str, dict[str, list[float | None]]]:
-    """The metric's name, and by iteration the `metric`, its `change` and the `seconds`. Some may not be finite.
-
-    A loop that has no metric is measured by its output, if that is a number.
-    """
-    iterations = loop.iterations
-    return loop.about.get("name", "output"), {
-        "metric": [figure(it.metric if loop.about else it.values.get("output")) for it in iterations],
-        "change": [figure(it.change) for it in iterations],
-        "seconds": [round(span[1], 6) if (span := it.span) else None for it in iterations],
-    }
+_PROBED = 5
+"""How many outputs are looked at to see whether a loop's are numbers."""
 
 
-def describe_loop(loop: Execution, share: float, room: int) -> dict[str, Any]:
-    """The loop's series and iterations, given this `share` of the `room`, in bytes, that a report has for loops."""
-    iterations = loop.iterations
-    name, raw = series(loop)
-    columns = {key: [value if is_drawable(value) else None for value in column] for key, column in raw.items()}
-    metric = raw["metric"]
-    broken = [index for index, value in enumerate(metric) if value is not None and not is_drawable(value)]
-    failed = [index for index, iteration in enumerate(iterations) if iteration.failed]
-    peaks = sorted(set().union(*(extremes(column, 1) for column in columns.values())))
-    stretches = max(int(400 * share), 10)
-    kept = sorted(
-        {*failed, *broken[:1], *broken[-1:]}.union(*(extremes(column, stretches) for column in columns.values()))
+class Loop:
+    """A call that iterates, with what it noted of its iterations."""
+
+    def __init__(self, call: Call) -> None:
+        self.call, self.ending = call, ending_of(call)
+        self.about: dict[str, Any] = {}
+        """The metric's `name`, and any `tolerance`, `method` and `mode`."""
+        self.evidence: dict[str, Any] = {}
+        self.is_independent = False
+        self._metrics: dict[int, Any] = {}
+        self._changes: dict[int, Any] = {}
+        self._noted: set[int] = set()
+        batches = [entry for entry in call.entries if entry.kind == "samples" and entry.path == call.step.path]
+        call.reader.prefetch(batches)
+        for entry in batches:
+            self._take(call.reader.facts(entry.address))
+        if call.own("end"):
+            self.evidence = self.ending.get("evidence", {})
+        self.is_independent |= self.ending.get("independent", False)
+        self.iterations = self._iterations()
+        """The attempts at each, by number."""
+
+    def _take(self, batch: dict[str, Any]) -> None:
+        self.evidence, self.is_independent = batch.get("evidence", {}), batch.get("independent", False)
+        about, flat = batch.get("about", self.about), batch.get("metrics", [])
+        # A run may be resumed with another measure, and one curve must not join the two.
+        if about.get("name") != self.about.get("name"):
+            self._metrics, self._changes = {}, {}
+        elif about.get("method") != self.about.get("method"):
+            self._changes = {}
+        self.about = about
+        self._metrics.update(zip(flat[::3], flat[1::3], strict=True))
+        self._changes.update(zip(flat[::3], flat[2::3], strict=True))
+        self._noted.update(flat[::3], (row[0] for row in batch.get("values", ())))
+
+    def _iterations(self) -> dict[int, Call | None]:
+        found: dict[int, Call | None] = dict.fromkeys(self._noted)
+        for child in self.call.children():
+            if (number := child.step.number) is not None and (number in found or self._began(child)):
+                found[number] = child
+        length = self.ending.get("iterations", math.inf) if self.is_independent else math.inf  # later ones do not count
+        return {number: found[number] for number in sorted(found) if number < length}
+
+    def _began(self, iteration: Call) -> bool:
+        """Not so if `while` turned it down, or if `retry_failed` took it back and kept only what it had spent."""
+        test = iteration.address + BEFORE
+        return any(
+            leaf.kind != UNFINISHED
+            or leaf.is_error
+            or (not self.ending and "starts" in iteration.reader.facts(leaf.address))
+            for leaf in iteration.leaves
+            if not is_within(leaf.place, test)
+        )
+
+    @property
+    def name(self) -> str:
+        """The metric's. A loop that has none is measured by its output, if that is a number."""
+        return str(self.about.get("name", "output"))
+
+    @property
+    def label(self) -> str:
+        """Its path, with the marks that tell it from another attempt or call there."""
+        return self.call.step.path + (f" ({marks})" if (marks := self.call.marks) else "")
+
+    def metric(self) -> list[float | None]:
+        """By iteration. Some may not be finite."""
+        if self.about:
+            return [figure(self._metrics.get(number)) for number in self.iterations]
+        calls = [call for call in self.iterations.values() if call and not any(e.is_error for e in call.entries)]
+        outputs = (output for call in calls[:_PROBED] if (output := output_of(call)) is not MISSING)
+        if not any(figure(output) is not None for output in outputs):
+            return [None] * len(self.iterations)
+        self.call.reader.prefetch(leaf for call in calls for leaf in call.leaves[-1:])
+        return [figure(output_of(call)) if call else None for call in self.iterations.values()]
+
+    def change(self) -> list[float | None]:
+        """By iteration, the change that a tolerance applies to."""
+        return [figure(self._changes.get(number)) for number in self.iterations]
+
+    def seconds(self) -> list[float | None]:
+        """By iteration, how long it took."""
+        return [round(span[1], 6) if call and (span := call.span) else None for call in self.iterations.values()]
+
+
+def is_loop(call: Call) -> bool:
+    """Whether the call iterated."""
+    is_declared = call.step.type == "loop" and call.own("started") is not None
+    return not call.step.is_keyed and (
+        is_declared
+        or call.own("samples", *ENDINGS) is not None
+        or any(entry.kind == "turn" and entry.path.rpartition("/")[0] == call.step.path for entry in call.entries)
     )
-    numbers = [iteration.number for iteration in iterations]
+
+
+def loops_in(top: Step) -> list[Call]:
+    """The calls that iterated: the outermost first, and of those the last."""
+    paths = {
+        entry.path.rpartition("/")[0] if entry.kind == "turn" else entry.path
+        for entry in top.entries
+        if entry.kind in ("started", "samples", "turn", *ENDINGS)
+    }
+    calls = [call for path in paths if (step := top.find(path)) for call in step.calls if is_loop(call)]
+    return sorted(calls, key=lambda call: (depth_of(call), -call.entries[-1].position))
+
+
+def depth_of(call: Call) -> int:
+    """How many iterations and items it is in."""
+    return sum(name.isdigit() for name in call.step.path.split("/"))
+
+
+def describe_loop(loop: Loop, share: float = 1.0) -> dict[str, Any]:
+    """The loop's curves, with this `share` of the points that a page has room for."""
+    raw = {"metric": loop.metric(), "change": loop.change(), "seconds": loop.seconds()}
+    columns = {key: [value if is_drawable(value) else None for value in column] for key, column in raw.items()}
+    numbers, metric = list(loop.iterations), raw["metric"]
+    broken = [index for index, value in enumerate(metric) if value is not None and not is_drawable(value)]
+    calls = enumerate(loop.iterations.values())
+    failed = [index for index, call in calls if call and any(entry.is_error for entry in call.step.entries)]
+    returned = loop.ending.get("returned")
+    notable = {*failed, *broken[:1], *broken[-1:], *([numbers.index(returned)] if returned in loop.iterations else [])}
+    kept = sorted(notable.union(*(extremes(column, max(int(400 * share), 10)) for column in columns.values())))
     return {
-        "path": path_of(loop.address),
+        "path": loop.call.step.path,
         "label": loop.label,
-        "count": len(iterations),
-        "message": loop.message,
+        "count": len(numbers),
+        "message": loop.ending.get("reason", ["", ""])[1],
         "evidence": [[key, shown(text, 500)] for key, text in evidence_rows(loop.evidence)],
-        "name": name,
+        "name": loop.name,
         "tolerance": loop.about.get("tolerance"),
         "method": loop.about.get("method"),
         "best": _best(numbers, metric, loop.about.get("mode")),
+        "returned": returned,
         "independent": loop.is_independent,
         "rate": _rate(numbers, columns["change"]),
         "measured": len(metric) - metric.count(None),
@@ -61,17 +158,16 @@ def describe_loop(loop: Execution, share: float, room: int) -> dict[str, Any]:
         "numbers": [numbers[index] for index in kept],
         **{key: [column[index] for index in kept] for key, column in columns.items()},
         "failed": [numbers[index] for index in failed],
-        "details": fitting(iterations, partial(_detail, loop), int(room * share), [*peaks, *broken[:1], *failed]),
+        "peaks": [numbers[index] for index in sorted(set().union(*(extremes(c, 1) for c in columns.values())))],
     }
 
 
 def _best(numbers: list[int], metric: list[float | None], mode: str | None) -> dict[str, Any] | None:
-    """If the loop does not say which way is better, it is the way that the metric went."""
+    """The iteration with the best metric, if the loop says which way is better."""
     known = zip(numbers, metric, strict=True)
     points = [(number, value) for number, value in known if value is not None and not math.isnan(value)]
-    if not points:
+    if not points or mode is None:
         return None
-    mode = mode or ("min" if points[-1][1] <= points[0][1] else "max")
     number, value = (min if mode == "min" else max)(points, key=lambda point: point[1])
     return {"iteration": number, "value": value if is_drawable(value) else f"{value:g}", "mode": mode}
 
@@ -83,37 +179,3 @@ def _rate(numbers: list[int], changes: list[float | None]) -> float | None:
         return None
     xs, ys = zip(*points[min(len(points) // 2, len(points) - 3) :], strict=True)
     return math.exp(min(statistics.linear_regression(xs, ys).slope, 700))
-
-
-def _detail(loop: Execution, iteration: Iteration) -> dict[str, Any]:
-    detail: dict[str, Any] = {"number": iteration.number}
-    detail |= {name: shown(value) for name, value in iteration.values.items()}
-    writes = [write for step in iteration.steps if "state" in step.value for write in _writes(step)]
-    previous = None if loop.is_independent else loop.by_number.get(iteration.number - 1)
-    earlier = {} if previous is None else previous.stored
-    for key, value in iteration.stored.items():
-        before = {"since": f"iteration {iteration.number - 1}", "before": earlier[key]} if key in earlier else {}
-        if key not in earlier or not same(earlier[key], value):
-            writes.append({"step": "output_key", "key": key, "how": "set", "value": value, **before})
-    if unknown := [key for key in loop.output_keys if key not in iteration.stored]:
-        detail["unknown"] = unknown
-    if writes:
-        detail |= {"writes": [_as_text(write) for write in writes[:_STEPS_SHOWN]], "write_count": len(writes)}
-    if errors := [step for step in iteration.steps if step.error]:
-        detail["errors"] = [f"{step.path}: {shown(step.error, 2000)}" for step in errors[:_STEPS_SHOWN]]
-    return detail
-
-
-def _writes(step: Step) -> list[dict[str, Any]]:
-    changes, writes = step.value["state"], []
-    for how in ("set", "appended"):
-        for key, value in changes.get(how, {}).items():
-            before = {}
-            if how == "set" and key in step.before:
-                before = {"since": step.before[key][0] or "the start", "before": step.before[key][1]}
-            writes.append({"step": step.path, "key": key, "how": how, "value": value, **before})
-    return writes + [{"step": step.path, "key": key, "how": "deleted"} for key in changes.get("deleted", ())]
-
-
-def _as_text(write: dict[str, Any]) -> dict[str, str]:
-    return {name: shown(value) for name, value in write.items()}

@@ -5,19 +5,28 @@ from __future__ import annotations
 import base64
 import html
 import importlib.util
+import itertools
 import json
 import os
 import secrets
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from loopwright.core.api.opening import StoreLike
 from loopwright.core.base.errors import UsageError
+from loopwright.core.journal.store import Store
+from loopwright.debugger.held import held_steps
+from loopwright.debugger.reader import RunReader
 from loopwright.debugger.reading import to_json
+from loopwright.debugger.steps import Inspector
 from loopwright.debugger.summary import summarize
+from loopwright.debugger.tree import Step, root_step
 from loopwright.store import open_store
 
 STATIC = Path(__file__).with_name("static")
+_WORST_CASES = 20
 
 _PAGE = """<!doctype html>
 <html lang="en">
@@ -33,10 +42,9 @@ _PAGE = """<!doctype html>
 <script type="importmap" nonce="{nonce}">{modules}</script>
 <script nonce="{nonce}">{charts}</script>
 <script type="module" nonce="{nonce}">
-import {{ showEvaluation }} from "loopwright/evaluation.js";
 import {{ showReport }} from "loopwright/report.js";
 const data = JSON.parse(document.getElementById("data").textContent);
-(data.cases ? showEvaluation : showReport)(document.querySelector("main"), data);
+showReport(document.querySelector("main"), data);
 </script>
 </html>
 """
@@ -63,22 +71,20 @@ class Report:
         return f'<iframe {settings} srcdoc="{html.escape(self.html)}"></iframe>'
 
 
-def report(run_id: str, *, store: StoreLike, case: int | None = None) -> Report:
+def report(run_id: str, *, store: StoreLike, case: int | None = None, at: str | Iterable[str] = ()) -> Report:
     """The report on a stored run, whether or not it has ended. None of the run's own code is imported.
 
-    Of an evaluation it shows the scores, or with `case` the run of the case whose path is `eval/CASE`.
+    It holds every failure and a spread of the other steps. It holds the steps at the paths in `at` whole, and opens at
+    the first. Of an evaluation it shows the scores, or with `case` the run of the case whose path is `eval/CASE`.
     """
     if isinstance(store, str | os.PathLike):
         with open_store(store, create=False) as opened:
-            return report(run_id, store=opened, case=case)
-    # Imported here, since they bring numpy, which `loopwright show` can do without.
-    from loopwright.debugger.evaluation import summarize_case, summarize_evaluation
-    from loopwright.evaluation.running import start_of
-
-    if case is not None:
-        data = summarize_case(store, run_id, case)
-    else:
-        data = summarize_evaluation(store, run_id) if start_of(store, run_id) else summarize(store, run_id)
+            return report(run_id, store=opened, case=case, at=at)
+    inspector = Inspector(RunReader(store, run_id, whole=True))
+    wanted = [inspector.open(path) for path in ([at] if isinstance(at, str) else at)]
+    data = _data(inspector.root, case)
+    data |= {"held": held_steps(inspector, inspector.open(data["root"]).step, wanted, _notable(data))}
+    data |= {"opens_at": wanted[0].link} if wanted else {}
     page = _PAGE.format(
         nonce=secrets.token_urlsafe(),
         title=html.escape(f"{data['run']['name']} · {run_id}"),
@@ -88,6 +94,31 @@ def report(run_id: str, *, store: StoreLike, case: int | None = None) -> Report:
         charts=chart_library().read_text(encoding="utf-8"),
     )
     return Report(run_id, page)
+
+
+def live_data(store: Store, run_id: str) -> dict[str, Any]:
+    """The data of a report, for a page that asks for each step as it needs it."""
+    return _data(root_step(RunReader(store, run_id, whole=True)), None)
+
+
+def _data(root: Step, case: int | None) -> dict[str, Any]:
+    """All that a page shows of a run, apart from its steps."""
+    # Imported here, since they bring numpy, which `loopwright show` can do without.
+    from loopwright.debugger.evaluation import summarize_case, summarize_evaluation
+
+    if case is not None:
+        return summarize_case(root, case)
+    return summarize_evaluation(root) if root.type == "evaluation" else summarize(root)
+
+
+def _notable(data: dict[str, Any]) -> set[str]:
+    """The steps that the page points to."""
+    paths = {data["opens_at"], *(node["at"] for node in data["tree"] if node["at"])}
+    paths.update(case["at"] for case in data.get("evaluation", {}).get("cases", ())[:_WORST_CASES] if case["at"])
+    for loop in data["loops"]:
+        numbers = [*loop["peaks"], loop["returned"], *(number for number, _ in loop["broken"][:1])]
+        paths.update(f"{loop['path']}/{number}" for number in numbers)
+    return {above for path in paths for above in itertools.accumulate(path.split("/"), "{}/{}".format)}
 
 
 def chart_library() -> Path:

@@ -27,9 +27,9 @@ class Prompt(NamedTuple):
     missing: str | None = None
 
 
-def prompt_of(store: Store, run_id: str, at: str) -> Prompt:
+def prompt_of(store: Store, run_id: str, at: str, lookup: Lookup | None = None) -> Prompt:
     """The prompt of the model call at `at`: its address, or its path, which stands for the last attempt."""
-    lookup = Lookup(store, run_id)
+    lookup = lookup or Lookup(store, run_id)
     if (record := _call_at(store, run_id, lookup, at.strip("/"))) is None:
         return Prompt(missing=f"The run has no record of a model call at {at}.")
 

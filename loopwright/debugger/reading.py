@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import dataclasses
 import json
 import math
 from decimal import Decimal
 from fractions import Fraction
 from typing import Any
 
+from loopwright.core.base.usage import Usage
 from loopwright.store.codec.plain import compact_json
 
 LONGEST = 20_000
@@ -37,6 +39,11 @@ def figure(value: Any) -> float | None:
 def is_drawable(value: float | None) -> bool:
     """Whether a chart can show it. A margin is left for the arithmetic of an axis."""
     return value is not None and abs(value) < 1e300
+
+
+def totals(usage: Usage) -> dict[str, Any]:
+    """Usage as plain JSON, without its split by agent."""
+    return {field.name: getattr(usage, field.name) for field in dataclasses.fields(usage) if field.compare}
 
 
 def to_json(value: Any) -> bytes:

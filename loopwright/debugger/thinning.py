@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from loopwright.debugger.reading import to_json
@@ -20,13 +20,17 @@ def extremes(values: Sequence[float | None], stretches: int) -> set[int]:
     return kept
 
 
-def fitting(items: Sequence[Any], render: Callable[[Any], Any], room: int, first: Iterable[int] = ()) -> list[Any]:
-    """As many items as fit in `room` bytes once rendered: those at `first`, then others spread ever more finely."""
-    spread = sorted(range(len(items)), key=lambda index: -(index & -index))
+def spread(count: int) -> list[int]:
+    """All the positions below `count`: the last, the first, and then ever more finely."""
+    inner = sorted(range(1, count - 1), key=lambda index: -(index & -index))
+    return [count - 1, 0, *inner][:count]
+
+
+def fitting(items: Sequence[Any], render: Callable[[Any], Any], room: int) -> list[Any]:
+    """As many items as fit in `room` bytes once rendered: the ends, then others spread ever more finely."""
     kept: dict[int, Any] = {}
-    for index in [0, len(items) - 1, *first, *spread] if items else ():
-        if index not in kept:
-            kept[index] = render(items[index])
-            if (room := room - len(to_json(kept[index]))) < 0:
-                break
+    for index in spread(len(items)):
+        kept[index] = render(items[index])
+        if (room := room - len(to_json(kept[index]))) < 0:
+            break
     return [kept[index] for index in sorted(kept)]

@@ -27,6 +27,7 @@ from loopwright.server.routes import run_routes
 from loopwright.server.runs import Runs
 from loopwright.server.sessions import session_routes
 from loopwright.server.shapes import Refusal, as_json
+from loopwright.server.steps import step_routes
 from loopwright.server.waker import Waker
 from loopwright.server.workflows import Load, Workflows
 from loopwright.store import BaseStore
@@ -81,6 +82,7 @@ def create_app(
     }
     routes = run_routes(host.workflows, runs, waker, store, model, deps)
     app.include_router(routes, prefix="/api", **documented)
+    app.include_router(step_routes(store), prefix="/api/steps", **documented)
     if isinstance(store, SessionKeeping):
         app.include_router(session_routes(store), prefix="/api/sessions", **documented)
         app.include_router(conversation_routes(store), prefix="/api/conversations", **documented)

@@ -17,7 +17,8 @@ from loopwright.core.journal.sessions import Sessions
 from loopwright.core.journal.store import RunInfo, Store
 from loopwright.core.runtime import engine
 from loopwright.core.values.conversion import preview
-from loopwright.debugger.summary import overview, question_facts, summarize
+from loopwright.debugger.page import live_data
+from loopwright.debugger.summary import overview, question_facts
 from loopwright.llm import LlmAgent
 from loopwright.server.advice import advise
 from loopwright.server.inputs import given_to, read_upload
@@ -187,7 +188,7 @@ def run_routes(
     @router.get("/runs/{run_id:path}/report", include_in_schema=False)
     async def read_report(run_id: str) -> Response:
         """The data of the run's report. It is for the page alone, and changes with it."""
-        return await engine.in_thread(lambda: as_json(summarize(store, run_id)))
+        return await engine.in_thread(lambda: as_json(live_data(store, run_id)))
 
     @router.get("/runs/{run_id:path}/pending", response_model=list[Question])
     async def list_questions(run_id: str) -> Response:

@@ -21,8 +21,8 @@ from loopwright.core.base.errors import InvalidAnswer, RunFailed
 from loopwright.core.execution.questions import summarize_question
 from loopwright.core.execution.run import logger
 from loopwright.core.values.conversion import preview
-from loopwright.debugger.reading import shown
-from loopwright.debugger.summary import question_facts, totals
+from loopwright.debugger.reading import shown, totals
+from loopwright.debugger.summary import question_facts
 from loopwright.server.feed import Feed
 
 Start = Callable[..., AbstractAsyncContextManager[RunStream]]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sqlite3
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -15,6 +15,7 @@ from loopwright.core.base.errors import StoreError, UnknownRun, UsageError
 from loopwright.core.journal.store import Record, RunInfo
 from loopwright.store import refusals, rows
 from loopwright.store.base import BaseStore
+from loopwright.store.browsing import SEGMENTS, RecordHeader, like
 from loopwright.store.codec.custom import Codecs
 from loopwright.store.connections import LOG_BYTES, checkpoint, execute, transaction
 from loopwright.store.database import Database
@@ -93,6 +94,21 @@ class SqliteStore(BaseStore):
 
     def record(self, run_id: str, address: str) -> Record | None:
         return next(self._select(run_id, f"WHERE run = {_NUMBER} AND address = CAST(?2 AS TEXT)", address), None)
+
+    def record_headers(self, run_id: str, segments: Sequence[str]) -> list[RecordHeader]:
+        """The headers of at least those records whose address has these `segments` in this order. Oldest first."""
+        number, _ = rows.find_status(self._database, run_id)
+        found = self._database.read(
+            "SELECT key, address, kind, agent, at, seconds FROM records INDEXED BY addresses"
+            f" WHERE run = ? AND {SEGMENTS} LIKE CAST(? AS TEXT) ORDER BY key",
+            (number, like(segments)),
+        )
+        return list(map(RecordHeader._make, found))
+
+    def records_at(self, run_id: str, addresses: Sequence[str]) -> list[Record]:
+        """The records at these addresses, of which there are at most 500, in any order."""
+        marks = ", ".join(["CAST(? AS TEXT)"] * len(addresses))
+        return list(self._select(run_id, f"WHERE run = {_NUMBER} AND address IN ({marks})", *addresses))
 
     def post(self, run_id: str, kind: str, name: str, data: str, key: str | None = None) -> bool:
         added = False

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from loopwright.debugger.summary import summarize
+from loopwright.debugger.page import live_data
 from loopwright.store import SqliteStore
 from tests.support.command import COMMAND, write
 from tests.support.media import pdf, png
@@ -23,7 +23,7 @@ def test_an_input_file_is_media_and_is_only_described(loopwright, folder, name, 
     assert json.loads(loopwright("run", "same.yaml", "--input-file", name, "--json").out)["output"] == label
     assert label in loopwright("show", "r").out
     with SqliteStore(folder / ".loopwright/runs.db") as store:
-        report = summarize(store, "r")
+        report = live_data(store, "r")
     assert report["input"] == label
     assert base64.b64encode(data).decode() not in json.dumps(report)
 

@@ -12,11 +12,13 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 from loopwright import LoopAgent, RunFailed, SampleAgent, SequentialAgent
 from loopwright.conditions import Condition, Consensus, Fixed, LlmJudge, Plateau
+from loopwright.debugger.reader import RunReader
 from loopwright.debugger.sparkline import loop_rows
-from loopwright.debugger.summary import summarize
+from loopwright.debugger.tree import root_step
 from loopwright.events import Progress
 from loopwright.store import SqliteStore
 from loopwright.testing import ScriptedModel
+from tests.support.reports import loop_of, values
 from tests.support.tape import TapedStore, run_in_virtual_time
 
 
@@ -108,13 +110,16 @@ async def test_progress_and_spans_show_it_as_it_builds(monkeypatch):
     assert [json.loads(event.attributes["loopwright.evidence"])["votes"] for event in span.events] == TALLIES
 
 
+def evidence_shown(store):
+    return dict(loop_rows(root_step(RunReader(store, "run"))))["Evidence"]
+
+
 def test_the_report_has_the_samples_that_counted(store):
     with SqliteStore(store) as opened:
-        VOTER.run_sync("q", deps="b" + "a" * 11, store=opened, run_id="run")
-        (loop,) = summarize(opened, "run")["loops"]
-        assert dict(loop_rows(opened, "run"))["Evidence"] == "confidence 0.964844; votes a: 6, b: 1; abstained 0"
+        loop = loop_of(VOTER, "q", opened, deps="b" + "a" * 11, run_id="run")
+        assert evidence_shown(opened) == "confidence 0.964844; votes a: 6, b: 1; abstained 0"
     assert (loop["name"], loop["count"], loop["metric"][:3]) == ("confidence", 7, [0.75, 0.5, 0.6875])
-    assert [(detail["input"], detail["output"]) for detail in loop["details"]] == [("q", out) for out in "baaaaaa"]
+    assert values(loop) == [("q", out) for out in "baaaaaa"]
     assert ["votes", "a: 6, b: 1"] in loop["evidence"]
 
 
@@ -122,4 +127,4 @@ def test_a_run_that_has_not_ended_shows_its_evidence_so_far(store):
     with SqliteStore(store) as opened:
         with pytest.raises(RunFailed):
             VOTER.run_sync("q", deps="baa", store=opened, run_id="run")
-        assert "votes a: 2, b: 1" in dict(loop_rows(opened, "run"))["Evidence"]
+        assert "votes a: 2, b: 1" in evidence_shown(opened)

@@ -41,11 +41,12 @@ def test_an_evaluation_shows_its_curve_its_frontier_and_each_cases_steps(browser
 
         worst, last = page.locator("details").first, page.locator("details").last
         worst.locator("summary").press("Enter")
-        expect(worst.locator("article").first).to_contain_text("louder/0/shout")
-        expect(worst.locator("article .error")).to_contain_text("ZeroDivisionError")
-        expect(worst).to_contain_text("loopwright report loop --case 9")
+        worst.get_by_role("link").press("Enter")
+        step = page.get_by_role("region", name="Step", exact=True)
+        expect(step.locator(".error")).to_contain_text("louder/1/shout/model: ZeroDivisionError")
         last.locator("summary").click()
-        expect(last.locator("article pre").last).to_have_text(f"{MARKUP}!!!!")
+        last.get_by_role("link").click()
+        expect(step.get_by_role("group", name="Output").locator("pre")).to_have_text(f"{MARKUP}!!!!")
 
 
 def test_a_case_has_a_report_of_its_own(browser, pages):

@@ -24,7 +24,7 @@ from loopwright.guards import MaxIterations
 from loopwright.store import SqliteStore
 from loopwright.testing import ScriptedModel, call
 from tests.support.command import in_child
-from tests.support.reports import data_of, halve, loop_of, values
+from tests.support.reports import data_in, data_of, halve, loop_of, values
 
 
 def test_the_curve_has_the_metric_its_change_the_tolerance_and_the_rate(store):
@@ -32,7 +32,7 @@ def test_the_curve_has_the_metric_its_change_the_tolerance_and_the_rate(store):
     assert loop["metric"] == [4, 2, 1, 0.5, 0.25, 0.125]
     assert loop["change"] == [None, 2, 1, 0.5, 0.25, 0.125]
     assert (loop["tolerance"], loop["rate"]) == (0.3, pytest.approx(0.5))
-    assert loop["best"] == {"iteration": 5, "value": 0.125, "mode": "min"}
+    assert (loop["best"], loop["returned"]) == (None, 5)
     assert values(loop)[:2] == [("8.0", "4.0"), ("4.0", "2.0")]
 
 
@@ -61,7 +61,7 @@ def test_a_failure_counts_once_and_passes_its_input_on(store):
 
     body = SequentialAgent([ParallelAgent([flaky, abs], name="both"), lambda both: both["abs"] + 1])
     data = data_of(LoopAgent(body, name="go", until=Fixed(3), continue_on_error=True).run_sync(1, store=store), store)
-    assert [(path, text) for path, _, text in data["errors"]] == [
+    assert [(path, text) for path, _, text, _ in data["errors"]] == [
         ("go/1/both/flaky", "ZeroDivisionError: division by zero")
     ]
     assert values(data["loops"][0]) == [("1", "2"), ("2", None), ("2", "3")]
@@ -74,24 +74,25 @@ def test_state_changes_come_with_the_value_before(store):
         ctx.state.append("log", ctx.loop.iteration)
 
     loop = loop_of(LoopAgent(write, name="go", until=Fixed(2)), None, store, state={"draft": "blank"})
-    assert loop["details"][0]["writes"][0]["before"] == "blank"
-    assert loop["details"][1]["writes"] == [
+    assert loop["iterations"][0]["writes"][0]["before"] == {"text": "blank"}
+    assert loop["iterations"][1]["writes"] == [
         {
             "step": "go/1/write",
             "key": "draft",
             "how": "set",
-            "value": "draft 1",
+            "value": {"text": "draft 1"},
             "since": "go/0/write",
-            "before": "draft 0",
+            "before": {"text": "draft 0"},
         },
-        {"step": "go/1/write", "key": "log", "how": "appended", "value": "[1]"},
+        {"step": "go/1/write", "key": "log", "how": "appended", "value": {"text": "[1]"}},
     ]
 
 
 def test_an_output_key_is_a_state_change_too(store):
     body = SequentialAgent([LlmAgent(output_key="feedback")])
     loop = loop_of(LoopAgent(body, until=Fixed(3)), "Go.", store, model=ScriptedModel(["Long.", "Good.", "Good."]))
-    changes = [[(write.get("before"), write["value"]) for write in d.get("writes", [])] for d in loop["details"]]
+    writes = [step.get("writes", []) for step in loop["iterations"]]
+    changes = [[(write.get("before", {}).get("text"), write["value"]["text"]) for write in own] for own in writes]
     assert changes == [[(None, "Long.")], [("Long.", "Good.")], []]
 
 
@@ -151,15 +152,17 @@ def test_thinning_keeps_the_extremes_and_every_error_in_under_10_mb(store):
 
     with SqliteStore(store, synchronous="OFF") as opened:
         result = LoopAgent(step, until=Fixed(10_000), continue_on_error=True).run_sync("", store=opened)
-    assert len(report(result.run_id, store=store).html.encode()) < 10_000_000
-    data, failed = data_of(result, store), list(range(3, 10_000, 7))
+    page = report(result.run_id, store=store).html
+    assert len(page.encode()) < 10_000_000
+    data, failed = data_in(page), list(range(3, 10_000, 7))
     loop = data["loops"][0]
-    assert len(loop["details"]) < len(loop["numbers"]) < 5000
+    assert len(loop["numbers"]) < 5000
     curve = dict(zip(loop["numbers"], loop["metric"], strict=True))
     assert (curve[4321], curve[8765]) == (1e6, -1e6)
-    assert {0, 4321, 8765, 9999} <= {detail["number"] for detail in loop["details"]}
+    held = {number for number in range(10_000) if f"loop/{number}" in data["steps"]}
+    assert {0, 4321, 8765, 9999, *failed} < held < set(range(10_000))
     assert loop["failed"] == failed
-    assert [text for _, _, text in data["errors"]] == [f"ValueError: no {number}" for number in failed]
+    assert [text for _, _, text, _ in data["errors"]] == [f"ValueError: no {number}" for number in failed]
 
 
 class Colour(enum.Enum):
@@ -212,8 +215,8 @@ def test_the_command_needs_none_of_the_runs_classes(store, tmp_path):
 
     LoopAgent(place, until=Fixed(2)).run_sync(store=store, run_id="run")
     assert in_child("report", "run", "--store", store, "--output", tmp_path / "run.html").code == 0
-    data = json.loads(re.search(r'id="data">(.*?)</script>', (tmp_path / "run.html").read_text("utf-8"))[1])
-    output = json.loads(data["loops"][0]["details"][0]["output"])
+    data = data_in((tmp_path / "run.html").read_text("utf-8"))
+    output = json.loads(data["steps"]["loop/0"]["output"]["text"])
     assert (output["at"][:2], output["colour"]) == ([[0, 1], 0.5], "Colour.RED")
     assert "store itself" in in_child("report", "run", "--store", store, "--output", store).err
 
@@ -224,8 +227,11 @@ def test_long_errors_in_every_iteration_stay_under_10_mb(store):
 
     with SqliteStore(store, synchronous="OFF") as opened:
         result = LoopAgent(fail, until=Fixed(10_000), continue_on_error=True).run_sync("", store=opened)
-    assert len(report(result.run_id, store=store).html.encode()) < 10_000_000
-    assert len(data_of(result, store)["errors"]) == 10_000
+    page = report(result.run_id, store=store).html
+    assert len(page.encode()) < 10_000_000
+    data = data_in(page)
+    assert len(data["errors"]) == 10_000
+    assert all("ValueError" in data["steps"][link]["error"]["frames"] for *_, link in data["errors"])
 
 
 def test_show_has_a_sparkline(store):

@@ -44,9 +44,10 @@ def test_a_report_works_offline_and_by_keyboard(browser, drafts, tmp_path):
         expect(page.get_by_role("row", name="refine/keep")).to_contain_text("5")
         expect(page.get_by_role("region", name="Output")).to_contain_text(MARKUP)
 
+        expect(page.get_by_role("slider")).to_have_attribute("max", "4")
         page.get_by_role("slider").press("Home")
         page.keyboard.press("ArrowRight")
-        changes = page.get_by_role("region", name="State evolution")
+        changes = page.get_by_role("region", name="Step", exact=True)
         expect(changes.locator("del")).to_have_text(["is", "is"])
         expect(changes.locator("ins")).to_have_text(["are", "are"])
 

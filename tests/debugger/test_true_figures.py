@@ -18,7 +18,9 @@ from tests.support.tape import TapedStore, run_in_virtual_time
 
 
 def figures(loop):
-    return {key: loop[key] for key in ("count", "numbers", "metric", "change", "best", "rate")}, values(loop)
+    return {key: loop[key] for key in ("count", "numbers", "metric", "change", "best", "returned", "rate")}, values(
+        loop
+    )
 
 
 def zigzag(interval, **options):
@@ -33,7 +35,7 @@ def zigzag(interval, **options):
 def test_a_fork_has_the_whole_curve(interval, store):
     agent = zigzag(interval)
     whole = loop_of(agent, None, store, run_id="run")
-    assert whole["best"] == {"iteration": 1, "value": 1, "mode": "min"}
+    assert (whole["metric"], whole["returned"]) == ([5, 1, 4, 3, 6, 2], 5)
     for number in range(6):
         fork = agent.fork_sync("run", at=f"go/{number}", store=store)
         assert figures(data_of(fork, store)["loops"][0]) == figures(whole), number
@@ -142,7 +144,7 @@ def test_values_that_no_chart_can_show_are_told_of(store):
     result = LoopAgent(lambda x: x, over=[1, 2, math.inf, 10**400, math.nan]).run_sync(store=store)
     loop = data_of(result, store)["loops"][0]
     assert loop["broken"] == [[2, "inf"], [3, "inf"], [4, "nan"]]
-    assert loop["best"] == {"iteration": 2, "value": "inf", "mode": "max"}
+    assert loop["metric"] == [1, 2, None, None, None]
     assert "output: 1 to nan (3 off the scale)" in in_child("show", result.run_id, "--store", store).out
 
 

@@ -21,10 +21,14 @@ def report(
     output: options.Output = None,
     case: Annotated[int | None, Option(metavar="N", help="Report on this case of an evaluation.")] = None,
     store: options.StorePath = DEFAULT_STORE,
+    at: Annotated[
+        list[str] | None,
+        Option("--at", metavar="PATH", help="Hold this step whole, and open at the first. Repeatable."),
+    ] = None,
 ) -> None:
     """Write a run's report as one HTML file that works offline, by default RUN_ID.html."""
     with existing_store(store) as opened:
         file = (output or Path(f"{quote(run_id, safe='')}{'' if case is None else f'-{case}'}.html")).expanduser()
         if file.exists() and (own := options.store_file(store)) and file.samefile(own):
             raise UsageError(f"{file} is the store itself: give another --output")
-        Terminal().output(str(debugger.report(run_id, store=opened, case=case).save(file)))
+        Terminal().output(str(debugger.report(run_id, store=opened, case=case, at=at or ()).save(file)))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import math
 import time
@@ -17,20 +16,20 @@ from loopwright.cli import options
 from loopwright.cli.commands.temporal import Server
 from loopwright.cli.options import DEFAULT_STORE
 from loopwright.cli.output import summary
+from loopwright.cli.output.step import step_text
 from loopwright.cli.output.terminal import Terminal, counted, duration, harmless, one_line, table
 from loopwright.core.base.errors import RunConflict, UnknownRun, UsageError
 from loopwright.core.base.usage import Usage
 from loopwright.core.definitions.fields import parse_seconds
 from loopwright.core.execution.questions import summarize_question
-from loopwright.core.journal.addresses import path_of
 from loopwright.core.journal.store import RunInfo
 from loopwright.core.values.conversion import to_json
 from loopwright.store import BaseStore, RunQuery, open_store
 from loopwright.store.locations import without_password
 from loopwright.store.sessions import log_id
 
-_STEP_KINDS = ("done", "failed", "passed_over", "unfinished")
 _STEPS_SHOWN = 20
+_LONGEST = 2000
 _CANCEL_WAIT = 5.0
 
 
@@ -82,27 +81,34 @@ def show(
     temporal: options.Temporal = None,
     namespace: options.Namespace = None,
     payloads: options.Payloads = None,
+    at: Annotated[
+        str | None, Option("--at", metavar="PATH", help="Describe this step, with its whole values. / is the run.")
+    ] = None,
 ) -> None:
-    """Describe a run, what it waits for and its steps."""
-    from loopwright.debugger import waits
+    """Describe a run, what it waits for and its steps, or with --at one step."""
+    from loopwright.debugger.reader import RunReader
     from loopwright.debugger.sparkline import loop_rows
+    from loopwright.debugger.steps import PAGE, describe_step, latest_steps
+    from loopwright.debugger.tree import root_step
 
     server = Server.of(temporal, namespace, None, payloads, store=store != DEFAULT_STORE)
     with existing_store(store) if server is None else contextlib.nullcontext(server.store(run_id)) as opened:
-        info = opened.info(run_id)
-        steps: collections.deque[dict[str, Any]] = collections.deque(maxlen=None if all_steps else _STEPS_SHOWN)
-        count, main_loop = 0, [] if as_json else loop_rows(opened, run_id)
-        for record in opened.records(run_id):
-            if record.kind in _STEP_KINDS or record.kind in waits.KINDS:
-                steps.append({"path": path_of(record.address), "outcome": record.kind, "seconds": record.seconds})
-                if record.kind in waits.KINDS:
-                    steps[-1]["detail"] = waits.describe_wait(record)
-                count += 1
+        if at is not None:
+            step = describe_step(opened, run_id, at, limit=None if all_steps else PAGE, whole=True, media=as_json)
+            return Terminal().output(to_json(step) if as_json else step_text(step))
+        root = root_step(RunReader(opened, run_id))
+        info, main_loop = root.reader.info, [] if as_json else loop_rows(root)
+        steps, count = latest_steps(root, None if all_steps else _STEPS_SHOWN)
         if isinstance(opened, BaseStore) and not info.details.get("pending"):  # only a pause lists them
             info.details["pending"] = [summarize_question(each) for each in opened.pending(run_id)]
     if as_json:
         return Terminal().output(to_json({**_facts(info), "step_count": count, "steps": steps}))
     sections = [table([*_overview(info), *main_loop])]
+    if max(len(info.details.get("output", "")), len(_message(info))) > _LONGEST or info.status == "failed":
+        place = root.entries[-1].path if info.status == "failed" else root.path
+        flags = [*(server.flags if server else ()), f"--at={place}"]
+        lead = "For the step that failed" if info.status == "failed" else "For all of it"
+        sections.append(f"{lead}:\n  {summary.command('show', store, [run_id], *flags)}")
     if waiting := _waiting(info, store, server.flags if server else ()):
         sections.append("\n".join(["Waiting for:", *waiting]))
     if steps:
@@ -246,7 +252,7 @@ def _overview(info: RunInfo) -> list[tuple[str, str]]:
         "File": details.get("file"),
         "Forked from": " at ".join(details.get("forked_from", ())),
         "Status": f"{info.status} ({reason})" if reason and _message(info) else info.status,
-        "Message": one_line(_message(info), 2000),
+        "Message": one_line(_message(info), _LONGEST),
         "Started": _when(info.created),
         "Updated": _when(info.updated),
         "Running time": details.get("elapsed") and duration(details["elapsed"]),
@@ -254,6 +260,6 @@ def _overview(info: RunInfo) -> list[tuple[str, str]]:
         "Passed over": details.get("errors") and counted(details["errors"], "failure"),
         "Model": details.get("model"),
         "Usage": summary.spent(Usage(**details.get("usage", {}))),
-        "Output": one_line(_shown_input(details.get("output", "")) or "", 2000),
+        "Output": one_line(_shown_input(details.get("output", "")) or "", _LONGEST),
     }
     return [(name, str(value)) for name, value in facts.items() if value]

@@ -26,6 +26,7 @@ from loopwright.core.base.results import Result, Status, moment_of, moment_text
 from loopwright.core.base.usage import NO_USAGE, Usage
 from loopwright.core.execution import failures, invocation
 from loopwright.core.execution.inputs import Inputs
+from loopwright.core.execution.last_output import PREVIEW_LENGTH, note_output
 from loopwright.core.execution.questions import summarize_question
 from loopwright.core.execution.run import Run, logger
 from loopwright.core.execution.scope import Scope
@@ -219,6 +220,8 @@ class Runner:
                 if ending.failure is not None and not ending.is_refusal:
                     failures.note_last(journal, root, ending.failure)
                 details = {**self._details, **self._summary(result)}
+                if len(details["output"]) > PREVIEW_LENGTH and not (journal.compact or ending.is_refusal):
+                    note_output(journal, root, result.output)
                 if ending.pause.waits:
                     details["waits"] = [wait._asdict() for wait in ending.pause.waits]
                 if ending.status == "paused" and self.run.mailbox.has_missed_mail:
@@ -296,7 +299,7 @@ class Runner:
             "errors": len(result.errors),
             "usage": dataclasses.asdict(result.usage),
             "elapsed": result.elapsed,
-            "output": preview(result.output, 2000),
+            "output": preview(result.output, PREVIEW_LENGTH),
             "pending": [summarize_question(pending) for pending in result.pending],
             "trace": self.run.telemetry.first_span,
         }

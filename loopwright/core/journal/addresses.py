@@ -11,6 +11,7 @@ WIRING = "@wiring"
 PATCHES = "@patches"
 REPORTS = "@reports"
 FAILURE = "@failure"
+OUTPUT = "@output"
 CONTENTS = "@content/"
 """A digest follows it."""
 

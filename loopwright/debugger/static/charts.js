@@ -42,7 +42,7 @@ class Chart extends HTMLElement {
     };
     const plot = this.firstChild;
     Plotly.newPlot(plot, traces, layout, { displayModeBar: false, showTips: false });
-    if (this.pick) plot.on("plotly_click", (event) => this.pick(event.points[0].x));
+    if (this.pick) plot.on("plotly_click", (event) => this.pick(event.points[0].customdata ?? event.points[0].x));
   }
 }
 customElements.define("loop-chart", Chart);
@@ -52,9 +52,9 @@ export function figure(title, height, describe, pick) {
   return h("figure", {}, h("figcaption", {}, title), Object.assign(chart, { describe, pick }));
 }
 
-/** A line. `level` is a tolerance to rule across it, `best` a point to ring, and `failed` the xs to cross.
+/** A line. `level` is a tolerance to rule across it, `ring` the x that was returned, and `failed` the xs to cross.
 `broken` holds `[x, text]` for each value that is off the scale. */
-export function lineChart(title, xs, ys, { along = "iteration", level, best, failed = [], broken = [], fromZero, pick, end, steps } = {}) {
+export function lineChart(title, xs, ys, { along = "iteration", level, ring, failed = [], broken = [], fromZero, pick, end, steps } = {}) {
   const values = ys.filter((y) => y != null);
   if (!values.length) return null;
   const positive = [...values, level].filter((y) => y > 0);
@@ -74,9 +74,10 @@ export function lineChart(title, xs, ys, { along = "iteration", level, best, fai
         marker: { symbol: "diamond", size: 7, color: colour("bad") }, text: broken.map(([, text]) => text),
         hovertemplate: "%{text} at %{x}<extra></extra>" },
     ];
-    if (typeof best?.value === "number") {
-      const ring = { symbol: "circle-open", size: 13, color: colour("good"), line: { width: 2 } };
-      traces.push(marks([best.iteration], [log ? best.value || least / 10 : best.value], "best", ring));
+    const ringed = ys[xs.indexOf(ring)];
+    if (ringed != null) {
+      const marker = { symbol: "circle-open", size: 13, color: colour("good"), line: { width: 2 } };
+      traces.push(marks([ring], [log ? ringed || least / 10 : ringed], "returned", marker));
     }
     if (level != null && (level > 0 || !log)) {
       traces.push({ x: [xs[0], xs.at(-1)], y: [level, level], mode: "lines+text", text: ["tolerance", ""], hoverinfo: "y",
@@ -97,7 +98,7 @@ export function lineChart(title, xs, ys, { along = "iteration", level, best, fai
 const MOST_ROWS = 12;
 
 /** A lane for each agent, with a row for each of its calls that overlap. */
-export function timelineChart(agents, bars) {
+export function timelineChart(agents, bars, pick) {
   const [rows, ticks, names] = [new Map(), [], []];
   let top = 0;
   for (const agent of agents) {
@@ -117,7 +118,7 @@ export function timelineChart(agents, bars) {
     traces: Object.entries(shades).map(([outcome, shade]) => {
       const own = bars.filter((bar) => bar[4] === outcome);
       return { type: "bar", orientation: "h", name: outcome, width: 0.66, y: own.map((bar) => rows.get(bar)),
-        base: own.map((bar) => bar[2]), x: own.map((bar) => bar[3]), hovertext: own.map((bar) => label(bar[1])), hoverinfo: "text",
+        base: own.map((bar) => bar[2]), x: own.map((bar) => bar[3]), hovertext: own.map((bar) => label(bar[1])), hoverinfo: "text", customdata: own.map((bar) => bar[1]),
         marker: { color: colour(`${shade}-soft`), line: { color: colour(shade), width: outcome === "failed" ? 2 : 1 } } };
     }),
     barmode: "overlay",
@@ -126,5 +127,5 @@ export function timelineChart(agents, bars) {
     x: { title: { text: "seconds of running time", standoff: 6 }, rangemode: "tozero" },
     y: { tickvals: ticks, ticktext: names, range: [top - 0.4, -0.6], showgrid: false, fixedrange: true, ticklabelstandoff: 8 },
   });
-  return figure("Each call, by when it ran", 92 + top * 24, describe);
+  return figure("Each call, by when it ran", 92 + top * 24, describe, pick);
 }

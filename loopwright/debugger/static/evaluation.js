@@ -2,24 +2,22 @@
 
 import { figure, label, lineChart } from "./charts.js";
 import { badge, block, card, count, dollars, duration, fill, h, note, paged, plural } from "./dom.js";
-import { heading, tiles } from "./parts.js";
+import { stepLink } from "./links.js";
 
 const fixed = (score) => score.toFixed(3);
 const legend = { showlegend: true, legend: { orientation: "h", x: 1, xanchor: "right", y: 1, yanchor: "bottom" } };
 const axis = (text, more) => ({ title: { text, standoff: 6 }, ...more });
 
-export function showEvaluation(main, data) {
-  const { run, scoring } = data;
+export function evaluationCards({ scores, scoring, notes, curve: points, advice, why, cases }) {
   const score = ([name, { mean, interval: [low, high] }]) =>
     h("div", {}, h("dt", {}, name), h("dd", {}, fixed(mean), " ", h("span.note", {}, `95% interval ${fixed(low)} to ${fixed(high)}`)));
-  fill(main,
-    h("header.stack", {}, heading(run, data.complete ? run.status : run.status.replace("completed", "unscored")),
-      h(data.complete ? "p.lead" : "p.warning", {}, run.message),
-      h("dl.tiles", {}, Object.entries(data.scores).map(score)), tiles(run),
+  return [
+    h("section.stack", { "aria-label": "Scores" }, h("dl.tiles", {}, Object.entries(scores).map(score)),
       scoring.model_calls > 0 && note(`Scoring spent ${plural(scoring.model_calls, "model call")} more. Its cost: ${dollars(scoring.usd)}.`)),
-    data.notes.map((text) => h("p.warning", {}, text)),
-    data.curve ? [curve(data.curve), frontier(data.advice)] : note(data.why),
-    card("Cases", note("The lowest scores come first. Open a case for its steps."), paged(data.cases, (each) => row(each, run))));
+    notes.map((text) => h("p.warning", {}, text)),
+    points ? [curve(points), frontier(advice)] : note(why),
+    card("Cases", note("The lowest scores come first."), h("div.scrolls", {}, paged(cases, row))),
+  ];
 }
 
 function curve(points) {
@@ -63,22 +61,18 @@ function frontier({ frontier: rules, rule, current, unit, message, notes, yaml }
     h("div.pair", {}, paste("Python", rule.rule), paste("YAML", yaml)), notes.map((text) => note(text)));
 }
 
-function row(each, run) {
+function row(each) {
   const body = h("div.stack");
   const scores = Object.entries(each.scores).map(([name, score]) => `${name} ${+fixed(score)}`).join(" · ");
-  return h("details.call", { toggle: () => body.hasChildNodes() || fill(body, details(each, run)) },
+  return h("details.call", { toggle: () => body.hasChildNodes() || fill(body, details(each)) },
     h("summary", {}, h("code", {}, each.name.slice(0, 40)), h("span.brief", {}, each.input), h("span", {}, scores), badge(each.status)), body);
 }
 
-function details({ number, input, expected, output, status, message, seconds, tokens, steps, step_count }, run) {
+function details({ at, input, expected, output, status, message, seconds, tokens }) {
   const side = (title, text) => text != null && h("div.stack", {}, h("h3", {}, title), block(text));
-  const step = (own) => h("article.stack", {},
-    note(h("code", {}, own.path), ` · ${duration(own.seconds)} · ${count(own.tokens)} tokens`), own.failed ? h("p.error", {}, own.text) : block(own.text));
   return [
-    h(status === "completed" ? "p" : "p.error", {}, message), note(`${duration(seconds)} · ${count(tokens)} tokens`),
+    h(status === "completed" ? "p" : "p.error", {}, message),
+    note(`${duration(seconds)} · ${count(tokens)} tokens`, at && [" · ", stepLink(at, "Open its steps")]),
     h("div.pair", {}, side("Input", input), side("Expected", expected), side("Output", output)),
-    h("h3", {}, "Steps"), steps?.map(step),
-    note(!steps ? "This page has no room for them. " : steps.length < step_count && `The first ${steps.length} of ${count(step_count)} are shown. `,
-      "For this case's own report, run ", h("code", {}, `loopwright report ${run.run_id} --case ${number}`)),
   ];
 }

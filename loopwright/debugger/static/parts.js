@@ -1,6 +1,7 @@
 // The parts of a run that both the report and the live page show.
 
 import { badge, block, count, dollars, duration, fill, h, moment, note } from "./dom.js";
+import { stepLink } from "./links.js";
 
 export function tiles({ usage, elapsed, iterations }) {
   const spends = usage && (usage.model_calls || usage.input_tokens || usage.usd);
@@ -33,16 +34,25 @@ export const reasoning = (text) => h("details.reasoning", {}, h("summary", {}, "
 
 /** Show a tool call in `element`, which stays open or shut as it was. */
 export function toolCall(call, element = h("details.call", {}, h("summary"), h("div.stack"))) {
-  fill(element.firstChild, h("code", {}, call.name), h("span.brief", {}, call.arguments.slice(0, 200)), badge(call.state));
+  fill(element.firstChild, h("code", {}, call.name), h("span.brief", {}, call.arguments.slice(0, 200)), call.state && badge(call.state));
   fill(element.lastChild, h("h3", {}, "Arguments"), block(call.arguments), call.result && [h("h3", {}, "Result"), block(call.result)]);
   return element;
 }
 
+/** What a judge's model answered. */
+export function verdict({ met, score, reason, criteria }) {
+  const answer = (holds, yes, no) => h("span.badge", { "data-state": holds ? "done" : "failed" }, holds ? yes : no);
+  return h("div.stack.verdict", {},
+    h("div.row", {}, answer(met, "answered yes", "answered no"), h("meter", { max: 100, value: score, "aria-label": "Score" }), h("b", {}, `${score} of 100`)),
+    h("p.prose", {}, reason),
+    criteria.map(([text, holds]) => h("div.row", {}, answer(holds, "holds", "fails"), text)));
+}
+
 export function turn({ path, seconds, tokens, text, calls, feedback, ...rest }) {
   return h("article.stack", {},
-    note(h("code", {}, path), ` · ${duration(seconds)} · ${count(tokens)} tokens`),
+    note(stepLink(path), ` · ${duration(seconds)} · ${count(tokens)} tokens`),
     rest.reasoning && reasoning(rest.reasoning),
-    text && message("assistant", text),
+    rest.verdict ? verdict(rest.verdict) : text && message("assistant", text),
     calls.map((call) => toolCall(call)),
     feedback && h("p.warning", {}, feedback));
 }

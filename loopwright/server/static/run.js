@@ -9,7 +9,7 @@ import { questionList } from "./questions.js";
 import { statusOf } from "./runs.js";
 import { card, fill, h, plural } from "./shared/dom.js";
 import { heading, message, tiles } from "./shared/parts.js";
-import { analysis, output, turns } from "./shared/report.js";
+import { Analysis, output, turns } from "./shared/report.js";
 import { fileWarnings } from "./start.js";
 
 export async function showRun(element, id, signal) {
@@ -30,7 +30,7 @@ class RunView {
   #drawn = new Map();
   #questions;
   #cursor = { id: "0" };
-  #choice = {};
+  #analysis;
   #live = {};
   #resumedFrom = null;
   #requests = 0;
@@ -41,6 +41,8 @@ class RunView {
   constructor(id, workflows, given, signal) {
     Object.assign(this, { id, workflows, signal });
     const { output, report, turns } = this.#cards;
+    const load = (at, options) => get(`steps/${encodeURIComponent(id)}?${new URLSearchParams({ at, ...options })}`, signal);
+    fill(report, (this.#analysis = new Analysis({ load }, signal)).element);
     this.#questions = questionList(id, () => this.refresh());
     const { title, buttons, lead, advice } = this.#header;
     fill(this.#slots.header, h("div.row.spread", {}, title, buttons), lead, advice);
@@ -68,7 +70,7 @@ class RunView {
     const inUse = [this.#cards.report, this.#cards.turns].some((part) => part.contains(document.activeElement));
     if (version === this.#reported.version || (this.run.status === "running" && (inUse || started < this.#reported.due))) return;
     this.data = await get(`${runPath(this.id)}/report`, this.signal);
-    fill(this.#cards.report, analysis(this.data, this.#choice, this.#fork));
+    this.#analysis.show(this.data, this.#fork);
     this.#reported = { version, due: performance.now() + 1000 + 10 * (performance.now() - started) };
     this.#draw();
   }

@@ -20,6 +20,26 @@ _OF_LIBRARIES = tags.finder(r"(?:pandas|polars)\.\w+")
 compact_json = json.JSONEncoder(ensure_ascii=False, check_circular=False, default=str).encode
 
 
+class MediaLabel(str):
+    """An image or a PDF as text. `base64` is its content, unless the store keeps that apart."""
+
+    media_type: str
+    name: str
+    size: int
+    digest: str
+    base64: str | None
+
+    def __new__(cls, media_type: str, name: str, size: int, digest: str, base64: str | None = None) -> MediaLabel:
+        label = super().__new__(cls, describe(media_type, name, size))
+        vars(label).update(media_type=media_type, name=name, size=size, digest=digest, base64=base64)
+        return label
+
+    @property
+    def reference(self) -> str:
+        """The text that its store decodes to the `Media`."""
+        return json.dumps({TAG: ["media", self.media_type, self.name, self.size, self.digest]})
+
+
 class _Label(str):
     """Stands for bytes that are kept apart from the record."""
 
@@ -62,7 +82,7 @@ def _join(tag: str, *parts: Any) -> Any:
         case "dataclass" if parts[0] == "loopwright:Thinking":  # else it would look like a `Text`
             return {"thinking": parts[1]["text"]}
         case "media":
-            return describe(*parts[:3])
+            return MediaLabel(*parts)
         case "codec":
             return {parts[1].rpartition(":")[2]: parts[2]}
         case "blocks":

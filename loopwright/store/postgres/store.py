@@ -6,7 +6,7 @@ import math
 import os
 import secrets
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 from weakref import WeakSet
@@ -17,6 +17,7 @@ from loopwright.core.journal.addresses import START
 from loopwright.core.journal.store import Record, RunInfo
 from loopwright.store import refusals, search
 from loopwright.store.base import BaseStore
+from loopwright.store.browsing import SEGMENTS, RecordHeader, like
 from loopwright.store.codec.custom import Codecs
 from loopwright.store.locations import bad_url, is_url
 from loopwright.store.postgres import media
@@ -24,6 +25,7 @@ from loopwright.store.postgres.commits import Writer
 from loopwright.store.postgres.leases import Leases
 from loopwright.store.postgres.log import PostgresLog, add_run, new_owner
 from loopwright.store.postgres.sql import (
+    HEAD,
     IS_OWNED,
     SELECT_RUNS,
     UPDATED,
@@ -129,6 +131,22 @@ class PostgresStore(BaseStore):
 
     def record(self, run_id: str, address: str) -> Record | None:
         return record_at(self._database.query, self._number_of(run_id), address)
+
+    def record_headers(self, run_id: str, segments: Sequence[str]) -> list[RecordHeader]:
+        """The headers of at least those records whose address has these `segments` in this order. Oldest first."""
+        number, _ = find_status(self._database.query, self.url, run_id)
+        found = self._database.query(
+            "SELECT position, address, kind, agent, at, seconds FROM loopwright.records"
+            f" WHERE run = %s AND {SEGMENTS} LIKE %s ESCAPE '' ORDER BY position",
+            *(number, like(segments)),
+        )
+        return list(map(RecordHeader._make, found))
+
+    def records_at(self, run_id: str, addresses: Sequence[str]) -> list[Record]:
+        """The records at these addresses, of which there are at most 500, in any order."""
+        number, _ = find_status(self._database.query, self.url, run_id)
+        clause = f"AND head = ANY(ARRAY(SELECT left(unnest(%s::text[]), {HEAD}))) AND address = ANY(%s)"
+        return select_records(self._database.query, number, clause, [*addresses], [*addresses])
 
     def post(self, run_id: str, kind: str, name: str, data: str, key: str | None = None) -> bool:
         receipt, arrivals = _receipt(kind, key), []
