@@ -274,7 +274,8 @@ class Inspector:
         calls: list[tuple[str, str, str | None, str]]
         if call.step.type == "turn":
             records = list(reader.records(call.entries))
-            calls = [(c.name, c.arguments, c.state, c.text) for c in tool_calls_of(call.address, records, reader.read)]
+            states = tool_calls_of(call.address, records, reader.read, run=reader.info)
+            calls = [(each.name, each.arguments, each.state, each.text) for each in states]
             turn = reader.in_full(entry.address) if (entry := call.own("turn")) else {}
             message, feedback = turn.get("reply"), turn.get("feedback")
         elif call.step.type == "model" and (entry := call.own(DONE)):

@@ -220,7 +220,11 @@ def _turn(top: Step, entry: Entry) -> dict[str, Any]:
     reply, usage = facts.get("reply") or reply_in(facts["output"]), facts.get("usage", {})
     around = top.find(entry.path if entry.kind == "turn" else entry.path.rpartition("/")[0])
     has_calls = around and any("arguments" in part for part in parts_of(reply))
-    calls = tool_calls_of(address, reader.records(around.entries), reader.read) if around and has_calls else []
+    calls = (
+        tool_calls_of(address, reader.records(around.entries), reader.read, run=reader.info)
+        if around and has_calls
+        else []
+    )
     return {
         "path": entry.path,
         "seconds": entry.seconds,

@@ -19,12 +19,21 @@ from loopwright.core.journal.addresses import (
     path_of,
 )
 from loopwright.core.journal.records import ANSWER, DONE, FAILURES, LEAF_KINDS, QUESTION, TURN
-from loopwright.core.journal.store import Record
+from loopwright.core.journal.store import Record, RunInfo
 from loopwright.llm.dispatch import INVALID
 from loopwright.store.codec import plain
 
 State = Literal[
-    "requested", "awaiting_approval", "denied", "invalid", "blocked", "not_run", "unfinished", "failed", "done"
+    "requested",
+    "may_have_run",
+    "awaiting_approval",
+    "denied",
+    "invalid",
+    "blocked",
+    "not_run",
+    "unfinished",
+    "failed",
+    "done",
 ]
 _ATTEMPT = re.compile(rf"(/{TRY}\d+)?")
 Entries = dict[str, tuple[str, Any]]
@@ -34,7 +43,7 @@ Entries = dict[str, tuple[str, Any]]
 class ToolCallState(NamedTuple):
     """One call that a model made. `text` is its result or its error.
 
-    A `repeatable` tool leaves no record until it ends, so after a crash it is `requested` even if it had begun.
+    A `repeatable` tool leaves no record until it ends, so after a crash a call with no record `may_have_run`.
     """
 
     index: int  # type: ignore[assignment]
@@ -45,7 +54,9 @@ class ToolCallState(NamedTuple):
     text: str
 
 
-def tool_calls_of(turn: str, records: Iterable[Record], read: Callable[[str], Any] = plain.read) -> list[ToolCallState]:
+def tool_calls_of(
+    turn: str, records: Iterable[Record], read: Callable[[str], Any] = plain.read, *, run: RunInfo | None = None
+) -> list[ToolCallState]:
     """The calls of the turn at the address `turn`, from the records beneath it. `read` gives their plain data."""
     by_call: defaultdict[int, Entries] = defaultdict(dict)
     calls, observations = [], []
@@ -63,12 +74,15 @@ def tool_calls_of(turn: str, records: Iterable[Record], read: Callable[[str], An
         ):
             by_call[int(found[1])][found[2]] = record.kind, read(record.data)
     states = []
+    was_cut_off = run is not None and (run.status in ("crashed", "cancelled", "failed") or "put_off" in run.details)
     for index, call in enumerate([seen["call"] for seen in observations] or calls):
         name = escape(call["name"])
         state, text = _state(f"/{name}", by_call[index])
         if observations:
             text, outcome = observations[index]["content"], observations[index]["outcome"]
             state = state if outcome == "failed" and state in ("invalid", "blocked", "done") else outcome
+        elif state == "requested" and was_cut_off:
+            state, text = "may_have_run", "The run was cut off before this call left a record. Resuming makes the call."
         states.append(
             ToolCallState(index, call["name"], call["arguments"], state, f"{path_of(turn)}/{index}/{name}", text)
         )

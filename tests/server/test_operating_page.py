@@ -1,6 +1,8 @@
 """Finding, starting, forking and resuming runs in Chromium."""
 
 import json
+import subprocess
+import sys
 
 from playwright.sync_api import expect
 
@@ -10,7 +12,7 @@ from loopwright.store import open_store
 from loopwright.store.whole_run import WholeRun
 from tests.support.command import write
 from tests.support.media import png
-from tests.support.views import MARKUP, TOKEN, in_thread, press
+from tests.support.views import MARKUP, TOKEN, eventually, in_thread, press
 
 
 def status(page):
@@ -107,7 +109,12 @@ def test_a_fork_starts_at_the_very_iteration_with_its_state(serve, open_page):
     page.get_by_label("From", exact=True).fill("count/9999")
     press(page, "Start the fork")
     expect(page.get_by_role("dialog")).to_contain_text("no step or iteration at 'count/9999'")
-    page.get_by_label("From", exact=True).fill("count/1235")
+    press(page, "Cancel")
+    page.get_by_label("Path", exact=True).fill("count/1235")
+    press(page, "Open")
+    page.wait_for_url("**at=count/1235")
+    press(page, "Fork from here")
+    expect(page.get_by_label("From", exact=True)).to_have_value("count/1235")
     page.get_by_label("Changes to the state").fill('{"step": 1000}')
     press(page, "Start the fork")
     output(page).to_have_text("6235")
@@ -150,6 +157,32 @@ def test_a_denied_call_reads_denied_while_the_run_is_live(serve, open_page, worl
     expect(page.locator(".transcript .call .badge")).to_have_text(["denied"])
     last = [event for event in client.events(run_id) if event["type"] == "ToolCallUpdate"][-1]
     assert (last["state"], last["denied"]) == ("failed", True)
+
+
+CRASH = """
+import os, sys
+from loopwright import LlmAgent
+from loopwright.llm import tool
+from loopwright.store import PostgresStore
+from loopwright.testing import ScriptedModel, call
+
+def refund(order: int): return "Refunded."
+@tool(repeatable=True)  # so that its start is not recorded
+def notify(order: int): os._exit(1)
+
+model = ScriptedModel([[call("refund", order=1), call("notify", order=1)]])
+store = PostgresStore(sys.argv[1], lease=2) if "://" in sys.argv[1] else sys.argv[1]
+LlmAgent(model, tools=[refund, notify], tool_concurrency=1).run_sync("Go.", store=store, run_id="cut")
+"""
+
+
+def test_after_a_crash_no_call_that_may_have_run_reads_requested(serve, open_page, location):
+    client = serve([])
+    subprocess.run([sys.executable, "-c", CRASH, location], check=False)
+    eventually(lambda: client.run("cut")["status"] == "crashed")
+    page = open_page(client, "run=cut")
+    expect(page.locator(".transcript .call .badge")).to_have_text(["done", "may have run"])
+    expect(page.locator(".transcript .call").first).to_contain_text("Refunded.")
 
 
 def test_a_new_tab_has_the_token_and_a_page_of_another_port_does_not(serve, open_page, world):
