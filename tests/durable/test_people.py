@@ -243,7 +243,7 @@ async def test_a_live_question_can_be_left_for_later(steps, store):
 @pytest.mark.parametrize("live", [False, True])
 async def test_waiting_for_a_person_is_not_running_time(live, steps, store, monkeypatch):
     clock = [0.0]
-    monkeypatch.setattr("loopwright.core.runtime.engine.now", lambda: clock[0])
+    monkeypatch.setattr("loopwright.core.runtime.primitives.Runtime.now", staticmethod(lambda: clock[0]))
 
     def work(value):
         clock[0] += 100

@@ -12,12 +12,14 @@ ROOT = Path(__file__).parents[2]
 BROUGHT_BY = {"pydantic_core": "pydantic", "typing_extensions": "pydantic"}
 GIVEN_TO_AS_AGENT = {"google", "langchain_core"}
 """Whoever has one of their agents has them installed, so only `interop` may import them."""
+OF_THE_EVENT_LOOP = {"sniffio", "trio"}
+"""Whoever runs on trio has them installed, and `runtime` needs them only then."""
 
 
 def imported_packages():
     """The package of each import in the source, wherever it stands in its file."""
     for file in (ROOT / "loopwright").rglob("*.py"):
-        given = GIVEN_TO_AS_AGENT if file.parent.name == "interop" else set()
+        given = {"interop": GIVEN_TO_AS_AGENT, "runtime": OF_THE_EVENT_LOOP}.get(file.parent.name, set())
         for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
             if isinstance(node, ast.Import):
                 yield from {alias.name.partition(".")[0] for alias in node.names} - given
