@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any, Self
 
-from loopwright.core.base.errors import UnknownRun, UsageError
+from loopwright.core.base.errors import UsageError
 from loopwright.core.journal.store import Record, RunInfo, RunLog
 from loopwright.store import search
 from loopwright.store.buffer import BufferedLog
@@ -91,13 +92,23 @@ class BaseStore(Mailing, SessionKeeping):
         found: list[RunInfo] = []
         before, count = _LAST, min(wanted, _BATCH)
         while len(found) < wanted and (batch := self._candidates(query, before, skipped, count)):
-            for _, info, start in batch:
-                with suppress(UnknownRun):
-                    found += [info] if info is not None and search.matches(self, query, info, start or "") else []
+            found += self._matching(query, batch)
             if len(batch) < count:
                 break
             before, skipped, count = batch[-1][0], 0, min(2 * count, _BATCH)
         return found[passed:wanted]
+
+    def _matching(self, query: RunQuery, batch: list[Candidate]) -> list[RunInfo]:
+        """An open page polls for the runs that wait, so a whole batch's questions are read in one query."""
+        unlisted = {n: info.run_id for n, info, _ in batch if info and not search.lists_its_questions(info)}
+        asked: dict[str, list[Record]] = defaultdict(list)
+        for number, record in self._questions_in([*unlisted]) if query.waiting and unlisted else ():
+            asked[unlisted[number]].append(record)
+
+        def has_questions(info: RunInfo) -> bool:
+            return bool(self._open_questions(info, asked[info.run_id]))
+
+        return [info for _, info, start in batch if info and search.matches(query, info, has_questions, start or "")]
 
     def due(self, names: Iterable[str], now: float) -> list[RunInfo]:
         """The unowned runs with one of these names that are paused and due by `now`, or crashed. Soonest first."""
@@ -161,6 +172,10 @@ class BaseStore(Mailing, SessionKeeping):
     @abstractmethod
     def _candidates(self, query: RunQuery, before: int, offset: int, count: int) -> list[Candidate]:
         """Rows that may match, newest first, from among those numbered below `before`."""
+
+    @abstractmethod
+    def _questions_in(self, numbers: list[int]) -> list[tuple[int, Record]]:
+        """The questions of the runs with these numbers, each with its run's."""
 
     @abstractmethod
     def _find_due(self, names: set[str], now: float) -> list[RunInfo]: ...

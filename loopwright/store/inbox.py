@@ -58,9 +58,10 @@ class Mailing:
         is_live = info.status in ("paused", "running", "crashed")
         return [pending_of(asked) for _, asked in self._open_questions(info)] if is_live else []
 
-    def _open_questions(self: Any, info: RunInfo) -> list[tuple[str, dict[str, Any]]]:
-        """Each with its address."""
-        found = [(record.address, self._asked_in(record)) for record in self.questions(info.run_id)]
+    def _open_questions(self: Any, info: RunInfo, read: list[Record] | None = None) -> list[tuple[str, dict[str, Any]]]:
+        """Each with its address. `read` are the run's questions, if the caller has them."""
+        records = self.questions(info.run_id) if read is None else read
+        found = [(record.address, self._asked_in(record)) for record in records]
         found = [(address, asked) for address, asked in found if "closed" not in asked]
         if info.status != "paused" or "put_off" in info.details:
             return found

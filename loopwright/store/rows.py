@@ -84,6 +84,19 @@ def select_candidates(database: Database, query: RunQuery, before: int, offset: 
     return found
 
 
+def select_questions(database: Database, numbers: Sequence[int]) -> list[tuple[int, Record]]:
+    """The questions of the runs with these numbers, each with its run's."""
+    found = database.read(
+        "SELECT run, address, kind, agent, at, seconds, checksum, data FROM records INDEXED BY questions"
+        f" WHERE run IN ({', '.join('?' * len(numbers))}) AND kind = 'question'",
+        numbers,
+    )
+    return [
+        (run, Record(address, kind, agent, at, seconds, verified(database, address, expected, data)))
+        for run, address, kind, agent, at, seconds, expected, data in found
+    ]
+
+
 def find_run(database: Database, run_id: str) -> Run:
     """The run with this id, or raise `UnknownRun`."""
     for run in select_runs(database, "WHERE id = CAST(? AS TEXT)", (run_id,)):

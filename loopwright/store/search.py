@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -58,24 +59,32 @@ def find_runs(store: Store, query: RunQuery) -> list[RunInfo]:
     if vars(owner).keys() >= {"runs", "search_runs"}:
         searchable: Any = store
         return list(searchable.search_runs(query))
-    found = [info for info in store.runs() if matches(store, query, info)]
+
+    def has_questions(info: RunInfo) -> bool:
+        return isinstance(store, Mailing) and bool(store.pending(info.run_id))
+
+    found = [info for info in store.runs() if matches(query, info, has_questions)]
     return found[query.offset :][: query.limit]
 
 
-def matches(store: Store, query: RunQuery, info: RunInfo, start: str = "") -> bool:
+def matches(query: RunQuery, info: RunInfo, has_questions: Callable[[RunInfo], bool], start: str = "") -> bool:
     """Whether the query's filters pass a run. `start` is the stored text of its input and state."""
     if (query.statuses and info.status not in query.statuses) or query.name not in (None, info.name):
         return False
     details = (str(info.details.get(name) or "") for name in _DETAILS_SEARCHED)
     text = " ".join([info.run_id, info.name, *details, _START_FRAME.sub(" ", start)]).lower()
-    return all(word in text for word in query.text.lower().split()) and (not query.waiting or _asks(store, info))
-
-
-def _asks(store: Store, info: RunInfo) -> bool:
-    if info.status == "paused" and "pending" in info.details:
+    if not all(word in text for word in query.text.lower().split()):
+        return False
+    if not query.waiting:
+        return True
+    if lists_its_questions(info):
         return bool(info.details["pending"])
-    is_live = info.status in ("paused", "running", "crashed")
-    return is_live and isinstance(store, Mailing) and bool(store.pending(info.run_id))
+    return info.status in ("paused", "running", "crashed") and has_questions(info)
+
+
+def lists_its_questions(info: RunInfo) -> bool:
+    """Whether the run's details say what it asks, so that its records need not be read."""
+    return info.status == "paused" and "pending" in info.details
 
 
 def stored_statuses(query: RunQuery) -> list[str]:

@@ -86,6 +86,9 @@ class SqliteStore(BaseStore):
     def _candidates(self, query: RunQuery, before: int, offset: int, count: int) -> list[Candidate]:
         return rows.select_candidates(self._database, query, before, offset, count)
 
+    def _questions_in(self, numbers: list[int]) -> list[tuple[int, Record]]:
+        return rows.select_questions(self._database, numbers)
+
     def records(self, run_id: str) -> Iterator[Record]:
         return self._select(run_id, f"WHERE {rows.keys_of(_NUMBER)} ORDER BY key")
 

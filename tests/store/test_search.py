@@ -71,6 +71,7 @@ def test_only_runs_with_an_open_question_are_waiting(either):
         log.close()
 
     anyio.run(crash)
+    either.questions = either.info = None  # a page polls this, so no run is read by itself
     assert ids(either, waiting=True) == ["crashed", "asks"]
     assert ids(either, waiting=True, offset=1) == ids(either, waiting=True, statuses="paused") == ["asks"]
 
@@ -78,7 +79,7 @@ def test_only_runs_with_an_open_question_are_waiting(either):
 def test_a_page_reads_only_its_own_runs(either, monkeypatch):
     add_runs(either, 60)
     read, matches = [], search.matches
-    monkeypatch.setattr(search, "matches", lambda *given: read.append(given[2].run_id) or matches(*given))
+    monkeypatch.setattr(search, "matches", lambda *given: read.append(given[1].run_id) or matches(*given))
     assert ids(either, limit=2, offset=50) + ids(either, "r17") + ids(either, waiting=True) == ["r9", "r8", "r17"]
     assert read == ["r9", "r8", "r17"]
 

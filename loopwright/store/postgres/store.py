@@ -27,6 +27,7 @@ from loopwright.store.postgres.log import PostgresLog, add_run, new_owner
 from loopwright.store.postgres.sql import (
     HEAD,
     IS_OWNED,
+    RECORD,
     SELECT_RUNS,
     UPDATED,
     Run,
@@ -122,6 +123,10 @@ class PostgresStore(BaseStore):
             *(*(value for _, values in tests for value in values), count, offset),
         )
         return [(row[0], Run(*row).describe(), start) for start, *row in rows]
+
+    def _questions_in(self, numbers: list[int]) -> list[tuple[int, Record]]:
+        asked = f"SELECT run, {RECORD} FROM loopwright.records WHERE run = ANY(%s) AND kind = 'question'"
+        return [(run, Record(*row)) for run, *row in self._database.query(asked, numbers)]
 
     def records(self, run_id: str) -> Iterator[Record]:
         return iter(select_records(self._database.query, self._number_of(run_id), "ORDER BY position"))
