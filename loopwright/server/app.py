@@ -23,6 +23,7 @@ from loopwright.server.artifacts import artifact_routes
 from loopwright.server.conversations import conversation_routes
 from loopwright.server.gate import Gate
 from loopwright.server.protocols.host import Host
+from loopwright.server.retrying import refuse_misplaced
 from loopwright.server.routes import run_routes
 from loopwright.server.runs import Runs
 from loopwright.server.sessions import session_routes
@@ -77,7 +78,7 @@ def create_app(
     app.add_exception_handler(LoopwrightError, _explain)
     app.add_exception_handler(RequestValidationError, _explain_fields)
     documented: dict[str, Any] = {
-        "dependencies": [Depends(HTTPBearer(auto_error=False)), Depends(_refuse_unused)],  # the gate does the checking
+        "dependencies": [Depends(HTTPBearer(auto_error=False)), Depends(refuse_misplaced)],  # the gate checks tokens
         "responses": {"4XX": {"model": Refusal}},
     }
     routes = run_routes(host.workflows, runs, waker, store, model, deps)
@@ -103,16 +104,6 @@ def create_app(
     app.mount("/static/shared", StaticFiles(directory=page.STATIC))
     app.mount("/static", StaticFiles(directory=_STATIC))
     return app
-
-
-async def _refuse_unused(request: Request) -> None:
-    """FastAPI would pass over a query parameter or a body that the route does not take."""
-    route = request.scope["route"]
-    known = [parameter.alias for parameter in route.dependant.query_params]
-    if unknown := sorted(request.query_params.keys() - set(known)):
-        raise UsageError(f"this route has no query parameter {unknown[0]!r}. It takes {', '.join(known) or 'none'}")
-    if not route.dependant.body_params and b"".join((await request.body()).split()) not in (b"", b"{}", b"null"):
-        raise UsageError("this route takes no body: send none")
 
 
 async def _explain(request: Request, error: Exception) -> Response:

@@ -4,12 +4,12 @@ from dataclasses import replace
 from functools import partial
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Header, Query, Response
+from fastapi import APIRouter, Depends, Header, Query, Response
 from fastapi.responses import StreamingResponse
 
 from loopwright.core.api.agent import BaseAgent, source_of
 from loopwright.core.api.sessions import takes_session
-from loopwright.core.base.errors import RunConflict, UsageError
+from loopwright.core.base.errors import RunConflict, UnknownRun, UsageError
 from loopwright.core.base.messages import Message
 from loopwright.core.base.model import ModelLike
 from loopwright.core.execution.questions import summarize_question
@@ -22,6 +22,7 @@ from loopwright.debugger.summary import overview, question_facts
 from loopwright.llm import LlmAgent
 from loopwright.server.advice import advise
 from loopwright.server.inputs import given_to, read_upload
+from loopwright.server.retrying import RESUME_BODY, asks_to_retry
 from loopwright.server.runs import Runs, require_accepted
 from loopwright.server.shapes import (
     Answer,
@@ -30,7 +31,6 @@ from loopwright.server.shapes import (
     NewRun,
     NewRunFromFile,
     Question,
-    Resume,
     Run,
     Signal,
     Workflow,
@@ -101,6 +101,13 @@ def run_routes(
             pending = await engine.in_thread(store.pending, run_id)
             run["pending"] = [question_facts(summarize_question(each)) for each in pending]
         return run
+
+    async def run_called(run_id: str) -> Response | None:
+        """A run whose id ends like a route, such as `orders/pending`, is not hidden by that route."""
+        try:
+            return await reply(run_id)
+        except UnknownRun:
+            return None
 
     def inbox() -> Mailing:
         if not isinstance(store, Mailing):
@@ -175,7 +182,7 @@ def run_routes(
     @router.get("/runs/{run_id:path}/input", response_model=Given)
     async def read_input(run_id: str) -> Response:
         """The input and the state that a run began with."""
-        return as_json(await engine.in_thread(given_to, store, run_id))
+        return await run_called(f"{run_id}/input") or as_json(await engine.in_thread(given_to, store, run_id))
 
     @router.get("/runs/{run_id:path}/events", response_class=StreamingResponse)
     async def follow_run(run_id: str, last_event_id: Annotated[int, Header()] = 0) -> Response:
@@ -193,6 +200,8 @@ def run_routes(
     @router.get("/runs/{run_id:path}/pending", response_model=list[Question])
     async def list_questions(run_id: str) -> Response:
         """The questions that a run waits on, whichever process has it."""
+        if run := await run_called(f"{run_id}/pending"):
+            return run
         return as_json((await describe_with_questions(await engine.in_thread(store.info, run_id)))["pending"])
 
     @router.post("/runs/{run_id:path}/signal", status_code=202, response_model=Run, responses={200: {"model": Run}})
@@ -232,10 +241,10 @@ def run_routes(
             raise RunConflict(f"run {run_id} has already ended")
         return await reply(run_id)
 
-    @router.post("/runs/{run_id:path}/resume", response_model=Run)
-    async def resume(run_id: str, body: Resume | None = None) -> Response:
+    @router.post("/runs/{run_id:path}/resume", response_model=Run, openapi_extra=RESUME_BODY)
+    async def resume(run_id: str, retry_failed: Annotated[bool, Depends(asks_to_retry)]) -> Response:
         """Go on with a run, repeating no finished step."""
-        agent, retry_failed = workflows.of(info := await at_rest(run_id)), body is not None and body.retry_failed
+        agent = workflows.of(info := await at_rest(run_id))
         if retry_failed and info.status == "completed" and not info.details.get("errors"):
             raise UsageError(f"run {run_id} passed over no failure, so `retry_failed` has nothing to redo")
         own = workflows.model_for(info, model)

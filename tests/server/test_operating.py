@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from loopwright import FunctionAgent, LlmAgent, LoopAgent, MapAgent, load
+from loopwright import FunctionAgent, HumanAgent, LlmAgent, LoopAgent, MapAgent, load
 from loopwright.guards import Stuck
 from loopwright.server import shapes
 from loopwright.store import open_store
@@ -65,21 +65,44 @@ def test_a_bad_file_is_refused_by_its_own_name_and_starts_nothing(serve):
     assert client.get("/api/runs").json() == []
 
 
-def test_nothing_that_is_sent_is_ignored(serve):
+def test_retry_failed_is_never_ignored(serve):
     client = serve([FunctionAgent(repr)])
-    run_id = client.ended(client.begin(workflow="repr"))["run_id"]
-    path = f"runs/{run_id}"
+    path = f"runs/{client.ended(client.begin(workflow='repr'))['run_id']}"
     assert "nothing to redo" in refusal(client, f"{path}/resume", json={"retry_failed": True})
-    assert "body.answers" in refusal(client, f"{path}/resume", json={"answers": {}})
-    assert "body" in refusal(client, f"{path}/resume", data={"retry_failed": "true"})
-    assert "no query parameter 'retry_failed'" in refusal(client, f"{path}/resume?retry_failed=true")
     assert "body.retry_failed" in refusal(client, f"{path}/fork", json={"at": "repr", "retry_failed": True})
-    assert "takes no body" in refusal(client, f"{path}/cancel", json={"force": True})
-    assert "It takes limit, offset, search" in refusal(client, "runs?q=1", "GET")
+    for route, request in (
+        ("resume?retry_failed=true", {}),
+        ("resume", {"data": {"retry_failed": "true"}}),
+        ("resume", {"json": {"retryFailed": True}}),
+        ("resume", {"json": {"options": {"retry_failed": True}}}),
+        ("resume", {"json": {"retry_failed": [1]}}),
+        ("fork?retry-failed=1", {"json": {"at": "repr"}}),
+        ("cancel", {"json": {"retry_failed": True}}),
+    ):
+        assert 'send {"retry_failed": true} there' in refusal(client, f"{path}/{route}", **request)
     assert "'done'" in refusal(client, "runs?status=done", "GET")
-    for empty in ({}, {"json": {}}):
-        assert client.post(f"/api/{path}/resume", **empty).is_success
-        assert client.ended(run_id)["status"] == "completed"
+    assert "retry_failed" in str(client.get("/openapi.json").json()["paths"]["/api/runs/{run_id}/resume"])
+
+
+def test_a_stray_parameter_or_body_is_passed_over(serve):
+    client = serve([HumanAgent("Go on?", name="ask")])
+    run_id = client.begin("runs?_=1", workflow="ask", input="retry_failed")
+    for path in ("workflows", "runs", f"runs/{run_id}", "artifacts"):
+        assert client.request("GET", f"/api/{path}?_=1&q=retry_failed", content="x").status_code == 200
+    as_json = {"content-type": "application/json"}
+    for stray in ({}, {"json": {}}, {"json": {"why": "x"}}, {"json": []}, {"content": b"{\xff", "headers": as_json}):
+        client.question(run_id)
+        assert client.post(f"/api/runs/{run_id}/cancel?_=1", **stray).status_code == 200
+        assert client.ended(run_id)["status"] == "cancelled"
+        assert client.post(f"/api/runs/{run_id}/resume?_=1", **stray).status_code == 200
+
+
+def test_a_run_whose_id_ends_like_a_route_is_read(serve, location):
+    client, ids = serve([]), ["orders/pending", "orders/input"]
+    for run_id in ids:
+        FunctionAgent(abs).run_sync(-1, store=location, run_id=run_id)
+    assert [client.run(run_id)["run_id"] for run_id in ids] == ids
+    assert client.get("/api/runs/orders/pending/input").json()["input"] == "-1"
 
 
 def test_only_the_items_that_were_passed_over_are_retried(serve):
