@@ -39,6 +39,9 @@ def held_steps(inspector: Inspector, top: Step, asked: list[Call], notable: Coll
     longest = min(max(_FAILURES_TEXT // (len(failed) + 1), 200), LONGEST)
     for call in (*above, *failed):
         archive.add(call, longest)
+    for path in sorted(notable):  # many failures must not crowd out what the page links to
+        if step := inspector.find(path):
+            archive.add(step.calls[-1], LONGEST // 10 if archive.is_full else LONGEST)
     for call in _by_importance(top, notable):
         if archive.is_full:
             break

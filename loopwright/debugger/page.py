@@ -116,7 +116,12 @@ def _notable(data: dict[str, Any]) -> set[str]:
     paths = {data["opens_at"], *(node["at"] for node in data["tree"] if node["at"])}
     paths.update(case["at"] for case in data.get("evaluation", {}).get("cases", ())[:_WORST_CASES] if case["at"])
     for loop in data["loops"]:
-        numbers = [*loop["peaks"], loop["returned"], *(number for number, _ in loop["broken"][:1])]
+        numbers = [
+            *loop["numbers"][:1],
+            *loop["peaks"],
+            loop["returned"],
+            *(number for number, _ in loop["broken"][:1]),
+        ]
         paths.update(f"{loop['path']}/{number}" for number in numbers)
     return {above for path in paths for above in itertools.accumulate(path.split("/"), "{}/{}".format)}
 

@@ -258,7 +258,7 @@ class Inspector:
         if call.step.type in ("model", "judge") and not output:
             return None
         rendered = renderer.value(output)
-        if (call.step.type == "judge" or is_judge(call.step.agent)) and (verdict := verdict_in(str(output))):
+        if verdict := _verdict_of(call, output):
             rendered["verdict"] = verdict
         return rendered | ({"caveat": "Before its output_mapping."} if is_changed else {})
 
@@ -336,6 +336,8 @@ class Inspector:
         brief = error_text(self.reader.facts(failure.address).get("error")) if failure else MISSING
         if brief is MISSING and preview and len(call.entries) <= MOST_LEAVES:
             brief = preview(call)
+            if verdict := _verdict_of(call, brief):
+                brief = f"{verdict['score']:g} of 100: {verdict['reason']}"
         return {
             "path": call.link,
             "status": status_of(call),
@@ -343,6 +345,10 @@ class Inspector:
             "errors": sum(entry.is_error for entry in call.entries),
             "brief": "" if brief is MISSING else _start_of(brief),
         }
+
+
+def _verdict_of(call: Call, output: Any) -> dict[str, Any] | None:
+    return verdict_in(str(output)) if call.step.type == "judge" or is_judge(call.step.agent) else None
 
 
 def _start_of(value: Any) -> str:

@@ -46,7 +46,7 @@ def test_an_evaluation_shows_its_curve_its_frontier_and_each_cases_steps(browser
         expect(step.locator(".error")).to_contain_text("louder/1/shout/model: ZeroDivisionError")
         last.locator("summary").click()
         last.get_by_role("link").click()
-        expect(step.get_by_role("group", name="Output").locator("pre")).to_have_text(f"{MARKUP}!!!!")
+        expect(step.get_by_role("group", name="Output", exact=True).locator("pre")).to_have_text(f"{MARKUP}!!!!")
 
 
 def test_a_case_has_a_report_of_its_own(browser, pages):

@@ -168,7 +168,7 @@ def test_verdicts_are_drawn_and_any_two_drafts_are_compared(open_view, run):
     enter(page, "Compare the output with", "0")
     expect(inspector(page).locator("form del")).to_have_text(["is"])
     expect(inspector(page).locator("form ins")).to_have_text(["are"])
-    expect(page.get_by_text('"score"')).to_have_count(0)
+    expect(page.get_by_text('"reason"')).to_have_count(0)
 
 
 def test_a_model_call_shows_its_instructions_messages_tools_and_media(open_view, run):
