@@ -18,7 +18,7 @@ from loopwright.debugger.tree import Call, Step
 _ROOM = 2_000_000
 """Bytes, once compressed, after which only failures are added."""
 _MOST_STEPS = 2000
-_MOST_BYTES = 10_000_000
+_MOST_BYTES = 5_000_000
 """The same before they are compressed, as a browser has to parse them all."""
 _MOST_READ = 100_000_000
 """The same before values are cut, which bounds the time that a report takes."""

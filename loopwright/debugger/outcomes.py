@@ -65,12 +65,12 @@ def _has_ended(call: Call, is_open: bool) -> bool:
         return False
     if not is_open and "/@agent" not in call.address:  # an evaluation completes even if a case is cut short
         return True
+    if _repeats(call):
+        return bool(leaves) and "exit" in reader.facts(leaves[-1].address)
     parts = call.parts()
     if call.own("evidence", "answer") and not parts:
         return True
-    if _repeats(call):
-        is_whole = False
-    elif step.type == "map" and (items := call.own("items")):
+    if step.type == "map" and (items := call.own("items")):
         is_whole = len(parts) >= len(reader.value(items.address) or ())
     elif step.type in (*_ONE_AFTER_ANOTHER, "parallel") and not call.address.endswith("/@fallback"):
         is_whole = len(parts) >= len(reader.members[step.agent])
@@ -108,6 +108,9 @@ def output_of(call: Call) -> Any:
     has_failed_its_test = failure and failure.kind == "failure" and failure.path == step.path and step.is_keyed
     if not (_has_ended(call, is_open=True) if has_failed_its_test else status_of(call) == DONE):
         return MISSING
+    if (returned := ending_of(call).get("returned")) is not None and step.type != "llm":
+        iteration = call.child(str(returned))
+        return output_of(iteration) if iteration else MISSING
     parts, body = call.parts(), [leaf for leaf in call.leaves if not call.is_around(leaf.place)]
     if body and body[-1].kind == DONE and body[-1].agent == batch.get("last_leaf"):
         return _output_at(reader, body[-1].address)
@@ -117,8 +120,6 @@ def output_of(call: Call) -> Any:
         return result_of(parts[-1])
     if call.address.endswith("/@fallback"):
         return result_of(parts[-1])
-    if (returned := ending_of(call).get("returned")) is not None:
-        return next((output_of(part) for part in parts if part.step.number == returned), MISSING)
     if step.type in ("map", "parallel") and len(parts) <= _MOST_GATHERED and not call.own("race"):
         reader.prefetch(leaf for part in parts for leaf in part.leaves[-1:])
         results = {part.step.name: result_of(part) for part in parts}

@@ -314,18 +314,22 @@ class Inspector:
         ]
 
     def _children(self, call: Call, offset: int, limit: int | None) -> dict[str, Any]:
-        children = call.children()
-        has_errors = {child for child in children if any(entry.is_error for entry in child.entries)}
+        # Of a long loop's steps, only those on the page are split into their attempts.
+        attempts = {child.step: child for child in call.children()} if len(call.step.calls) > 1 else None
+        children = list(call.step.children.values() if attempts is None else attempts)
+        start = len(call.step.path) + 1
+        has_errors = {entry.path[start:].partition("/")[0] for entry in call.entries if entry.is_error} - {""}
         if len(children) > PAGE:
-            children.sort(key=lambda child: child not in has_errors)
-        page = children[offset : None if limit is None else offset + limit]
+            children.sort(key=lambda child: child.name not in has_errors)
+        listed = children[offset : None if limit is None else offset + limit]
+        page = [child.calls[-1] if attempts is None else attempts[child] for child in listed]
         self.reader.prefetch(leaf for child in page[:_BRIEFS] for leaf in child.leaves[-1:])
-        types = {child.step.type if child.step.is_keyed else "step" for child in children}
+        types = {child.type if child.is_keyed else "step" for child in children}
         return {
             "noun": types.pop() if len(types) == 1 else "step",
             "count": len(children),
             "failed": len(has_errors),
-            "last_number": max((n for child in children if (n := child.step.number) is not None), default=None),
+            "last_number": max((n for child in children if (n := child.number) is not None), default=None),
             "returned": ending_of(call).get("returned"),
             "rows": [self._row(child, output_of if index < _BRIEFS else None) for index, child in enumerate(page)],
         }

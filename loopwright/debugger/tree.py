@@ -30,19 +30,16 @@ class Step:
         self.is_keyed = False
         for name in [self.name] if parent else path.split("/"):
             self._descend(name)
+        self.number = int(self.name) if self.is_keyed and self.name.isdecimal() else None
 
     def _descend(self, name: str) -> None:
         agent, outline = f"{self.agent}/{name}" if self.agent else name, self.reader.outline
-        is_named = agent in outline or is_within(self.entries[0].agent, agent) or not self.entries[0].agent
-        self.is_keyed = not is_named or (name.isdigit() and agent not in outline)
+        beneath = self.entries[0].agent  # the run's last failure names none
+        self.is_keyed = agent not in outline and (name.isdigit() or (beneath != "" and not is_within(beneath, agent)))
         if self.is_keyed:
             self.type = _KEYED.get(self.type, "tool call" if self.type == "turn" else "call")
         else:
             self.agent, self.type = agent, outline.get(agent) or (name if name in ("model", "judge") else "step")
-
-    @property
-    def number(self) -> int | None:
-        return int(self.name) if self.is_keyed and self.name.isascii() and self.name.isdigit() else None
 
     @cached_property
     def children(self) -> dict[str, Step]:
@@ -120,6 +117,12 @@ class Call:
         own = set(self.entries)
         found = ([call for call in step.calls if call.entries[0] in own] for step in steps)
         return [calls[-1] for calls in found if calls]
+
+    def child(self, name: str) -> Call | None:
+        """The last attempt that it made at one child."""
+        step = self.step.children.get(name)
+        calls = reversed(step.calls) if step else ()
+        return next((call for call in calls if call.entries[0] in self.entries), None)
 
     def parts(self) -> list[Call]:
         """Its children, less the judges and the like that a loop ran around an iteration."""
