@@ -10,6 +10,7 @@ import os
 import select
 import socket
 import ssl
+import sys
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -92,7 +93,7 @@ class SocketStream(httpcore2.AsyncNetworkStream):
         """On an idle connection, that means that the server has closed it."""
         if self._socket.fileno() < 0:
             return True
-        if not hasattr(select, "poll"):
+        if sys.platform == "win32":  # it has no `poll`
             return bool(select.select([self._socket], [], [], 0)[0])
         (poll := select.poll()).register(self._socket, select.POLLIN)
         return bool(poll.poll(0))
