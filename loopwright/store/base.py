@@ -6,10 +6,11 @@ from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any, Self
 
 from loopwright.core.base.errors import UsageError
-from loopwright.core.journal.store import Record, RunInfo, RunLog
+from loopwright.core.journal.store import Record, RunCodec, RunInfo, RunLog
 from loopwright.store import search
 from loopwright.store.buffer import BufferedLog
 from loopwright.store.codec import Codec
@@ -25,6 +26,7 @@ from loopwright.store.whole_run import WholeRun
 _STATUSES = ("completed", "stopped", "paused", "cancelled", "failed", "crashed")
 _BATCH = 500
 _LAST = 2**62
+_PACKAGE = "loopwright.store."
 
 
 class BaseStore(Mailing, SessionKeeping):
@@ -192,14 +194,26 @@ class BaseStore(Mailing, SessionKeeping):
     def _disconnect(self) -> None: ...
 
     def _encode_entry(self, value: Any) -> str:
-        return self._references.encode(value, Apart())
+        return self._references.encode(value, Apart()) if self._keeps_contents else self.encode(value)
 
-    def _run_codec(self, *, compact: bool) -> GrowthCodec:
-        return GrowthCodec(self, self._references, compact=compact)
+    def _run_codec(self, *, compact: bool) -> RunCodec:
+        if not self._keeps_contents:
+            return RunCodec(self)
+        # A subclass may mask or rename things in a value's text, so it must be given all of that.
+        return GrowthCodec(self, self._references, compact=compact, makes_edits=self._is_plain())
+
+    @cached_property
+    def _keeps_contents(self) -> bool:
+        """A subclass that handles encoded values may rewrite them or put them elsewhere, so they must be whole."""
+        return self._inherits("create", "claim", "remember", "post")
 
     def _is_plain(self) -> bool:
         """Whether values are written as this class writes them, so that contents need no encoding."""
-        return tuple(getattr(method, "__func__", None) for method in (self.encode, self.decode)) == _OWN_METHODS
+        return self._inherits("encode", "decode")
+
+    def _inherits(self, *methods: str) -> bool:
+        functions = (getattr(getattr(self, name), "__func__", None) for name in methods)
+        return all(getattr(each, "__globals__", {}).get("__name__", "").startswith(_PACKAGE) for each in functions)
 
     @contextmanager
     def _new_log(self, run_id: str) -> Iterator[BufferedLog]:
@@ -211,9 +225,6 @@ class BaseStore(Mailing, SessionKeeping):
         except BaseException:
             log.close()
             raise
-
-
-_OWN_METHODS = BaseStore.encode, BaseStore.decode
 
 
 def _as_set(names: Iterable[str]) -> set[str]:

@@ -15,7 +15,7 @@ from typing import Any
 from loopwright.core.journal.addresses import numbers_in
 from loopwright.core.journal.records import DECISION, GROWING
 from loopwright.core.journal.store import Record, RunCodec, Store
-from loopwright.store.codec import LONG, edits, overheard
+from loopwright.store.codec import LONG, edits
 from loopwright.store.codec.contents import Apart, Block
 from loopwright.store.codec.packer import TAG, to_json
 from loopwright.store.codec.versions import Recent, Version, next_version
@@ -46,12 +46,14 @@ class _Baseline:
 
 
 class GrowthCodec(RunCodec):
-    """Encodes one run's records, remembering their long values."""
+    """Encodes one run's records. If it `makes_edits`, it remembers their long values."""
 
-    def __init__(self, store: Store, references: References, *, compact: bool) -> None:
+    def __init__(self, store: Store, references: References, *, compact: bool, makes_edits: bool) -> None:
         super().__init__(store)
         self._references = references
         self._compact = compact
+        self.growing = GROWING if makes_edits else frozenset()
+        """The kinds of record that may hold edits."""
         self._baselines: Recent[_Baseline] = Recent(2**26)
         self._replayed: dict[str, Record] = {}
         """Each agent's last, so that a resumed run goes on from the versions that it has."""
@@ -65,7 +67,7 @@ class GrowthCodec(RunCodec):
         return self._references.encode(value, entry)
 
     def decode(self, record: Record) -> Any:
-        if record.kind in GROWING:
+        if record.kind in self.growing:
             self._replayed[record.agent] = record
         return self._store.decode(record.data)
 
@@ -132,14 +134,7 @@ class GrowthCodec(RunCodec):
                     self._remember(_Baseline(text, saved=len(text)), keys)
             return part
 
-        texts: list[str] = []
-        token = overheard.set(texts)
-        try:
-            self._store.decode(record.data)
-        finally:
-            overheard.reset(token)
-        if texts:
-            _with_values(record.kind, json.loads(texts[0]), note)
+        _with_values(record.kind, json.loads(record.data), note)
 
 
 class _Entry(Apart):
@@ -155,7 +150,7 @@ class _Entry(Apart):
         return self.codec.admits(blocks, size) and super().take(blocks, size)
 
     def shorten(self, packed: Any, text: str) -> str:
-        shorter = self.codec.shorten(packed, self) if self.kind in GROWING else packed
+        shorter = self.codec.shorten(packed, self) if self.kind in self.codec.growing else packed
         return text if shorter is packed else to_json(shorter)
 
 

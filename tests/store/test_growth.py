@@ -125,9 +125,9 @@ def test_a_late_record_of_a_long_run_takes_few_reads(path):
     class Counting(SqliteStore):
         reads = 0
 
-        def decode(self, data):
+        def _copies_of_media(self, digest):
             self.reads += 1
-            return super().decode(data)
+            return super()._copies_of_media(digest)
 
     async def add(text):
         return text + random.Random(len(text)).randbytes(520).hex()
@@ -235,6 +235,37 @@ def test_big_values_pass_through_a_subclass_which_shares_no_plain_copy(location)
     assert not any('"bytes"' in data for data in contents(location))
     with encrypting(location, 0x22) as store:
         require_whole(big.resume_sync("secret", store=store))
+
+
+def test_a_subclass_that_masks_text_is_given_all_of_a_growing_value(path):
+    class Masking(SqliteStore):
+        def encode(self, value):
+            return super().encode(value).replace("é", "*")
+
+    with Masking(path) as store:
+        output = LoopAgent(as_text, name="grow", until=Fixed(60)).run_sync("", store=store, run_id="r").output
+    with SqliteStore(path) as store:
+        assert store.decode(store.record("r", "grow/59/as_text").data)["output"] == output.replace("é", "*")
+
+
+def test_a_subclass_with_logs_of_its_own_loses_no_content(path):
+    class Padding:
+        def __init__(self, log):
+            self.log = log
+
+        def __getattr__(self, name):
+            return getattr(self.log, name)
+
+        def put(self, record):
+            self.log.put(record._replace(data=f"{record.data} "))
+
+    class Wrapping(SqliteStore):
+        async def create(self, *arguments):
+            return Padding(await super().create(*arguments))
+
+    with Wrapping(path) as store:
+        big.run_sync(store=store, run_id="r")
+    require_whole(big.resume_sync("r", store=path))
 
 
 def test_big_values_survive_a_copy_there_and_back(postgres_url, tmp_path):

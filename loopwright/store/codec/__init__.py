@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from contextvars import ContextVar
 from typing import Any, NoReturn, Protocol
 
 from loopwright.core.base.errors import StoreError, UnstorableValue
@@ -17,8 +16,6 @@ from loopwright.store.codec.versions import Versions
 
 LONG = 1200
 """The length from which a value's text may be stored as an edit of an earlier one."""
-overheard: ContextVar[list[str] | None] = ContextVar("overheard", default=None)
-"""If set, it is given each text that reaches `decode`, which a subclass of a store may have unwrapped."""
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 
 
@@ -70,8 +67,6 @@ class Codec:
 
     def decode(self, data: str) -> Any:
         """The value that `data` stands for, or raise `StoreError`."""
-        if (texts := overheard.get()) is not None:
-            texts.append(data)
         try:
             return tags.parse(self._source.versions.expand(data), self._join)
         except StoreError:
