@@ -4,6 +4,7 @@ import gzip
 import io
 import subprocess
 import sys
+import threading
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
@@ -200,6 +201,7 @@ def test_another_process_imports_the_libraries_only_to_read_and_finds_the_same_d
     FunctionAgent(lambda _: TABLES, name="make").run_sync(store=path, run_id="r")
     program = f"""
 import sys
+import threading
 from loopwright.core.values.fingerprint import fingerprint
 from loopwright.store import SqliteStore
 from loopwright.store.codec import plain
@@ -250,3 +252,16 @@ def test_a_preview_and_plain_reading_show_the_first_rows(store, library):
     assert "Allen, Miss. Elisabeth Walton" in store.info("r").details["output"]
     [(label, rows)] = plain.read(store.record("r", "load").data, store)["output"].items()
     assert (label, len(rows), rows[0]["age"]) == (f"[a {library} frame of 1,309 rows]", 20, 29)
+
+
+def test_a_cell_that_cannot_be_copied_is_shared_and_the_others_are_not():
+    lock, day = threading.Lock(), pd.Timestamp("2020-01-02").date()
+    frame = pd.DataFrame({"held": [[lock], [1]], "day": [day, day]})
+
+    def change(_, ctx):
+        ctx.state["frame"]["held"][1].append(2)
+
+    after = FunctionAgent(change).run_sync(state={"frame": frame}).state["frame"]
+    assert after["held"].tolist() == [[lock], [1, 2]]
+    assert frame["held"].tolist() == [[lock], [1]]
+    assert after["day"][0] is day

@@ -75,18 +75,35 @@ def _copy_cells(memo: dict[int, Any]) -> None:
     pandas = sys.modules["pandas"]
     tables = getattr(pandas, "DataFrame", ()), getattr(pandas, "Series", ())  # another thread may be importing it
     for original in memo[id(memo)]:  # deepcopy's list of what it has copied, which grows meanwhile
-        if isinstance(original, tables) and (twin := memo[id(original)]) is not original:
+        if isinstance(original, tables) and (twin := memo.get(id(original), original)) is not original:
             for position, dtype in enumerate(twin.dtypes if twin.ndim == 2 else [twin.dtype]):
                 if str(dtype) != "object":
                     continue
                 cells = (twin.iloc[:, position] if twin.ndim == 2 else twin).to_numpy(copy=True)
+                if not (mutable := set(filter(_may_change, set(map(type, cells))))):
+                    continue
                 for row, cell in enumerate(cells):
-                    if type(cell) not in ATOMS:
-                        cells[row] = _copy(cell, memo)
+                    if type(cell) in mutable:
+                        cells[row] = _copy_or_share(cell, memo)
                 if twin.ndim == 2:
                     twin.isetitem(position, pandas.Series(cells, index=twin.index, dtype=object))
                 else:
                     twin.iloc[:] = cells
+
+
+def _may_change(kind: Any) -> bool:
+    """What is hashed by its value, as a date is, does not change. A tuple may hold something that does."""
+    return kind not in ATOMS and (kind.__hash__ in (None, object.__hash__) or issubclass(kind, tuple))
+
+
+def _copy_or_share(cell: Any, memo: dict[int, Any]) -> Any:
+    known = len(memo)
+    try:
+        return _copy(cell, memo)
+    except Exception:  # a file or a client, which pandas' own copy shares too
+        while len(memo) > known:  # half-made copies must not stand in for their originals
+            memo.popitem()
+        return cell
 
 
 def same(left: Any, right: Any) -> bool:
