@@ -314,7 +314,7 @@ def _decoded(store: Store, record: Record) -> Any:
     try:
         return store.decode(record.data)
     except StoreError:  # the record of a case's scores has its usage too
-        return {key: value for key, value in plain.read(record.data).items() if key != "usage"}
+        return {key: value for key, value in plain.read(record.data, store).items() if key != "usage"}
 
 
 @contextlib.contextmanager
