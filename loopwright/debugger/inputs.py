@@ -5,19 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from loopwright.core.execution.inputs import HIDDEN
 from loopwright.core.journal.addresses import CONTENTS, ERROR, START
 from loopwright.core.journal.records import LEAF_KINDS
 from loopwright.core.journal.store import Record, Store
+from loopwright.core.values.parts import HIDDEN
 from loopwright.debugger.lookup import Lookup
 from loopwright.store.codec import plain
 
 _MISSING = {
-    "large": "It was not kept: this step's inputs, which no other record holds, had used up their share of the store.",
+    "large": "It was not kept: it is too large, or this step's inputs had used up their share of the store.",
     "unstorable": "It is a value that cannot be stored.",
 }
 _LATE = "It was too large to keep before the step ran. This is how the step left it when it failed."
-_MASKED = f"{HIDDEN} stands for a constant of its `input_mapping`, which is never stored."
+_MASKED = f"{HIDDEN} stands for a constant of an `input_mapping` or a part of `deps`, which are never stored."
 
 
 class Input(NamedTuple):
@@ -81,4 +81,4 @@ def _with_caveat(value: Any) -> Input:
 def _has_hidden(value: Any) -> bool:
     if isinstance(value, dict | list | tuple):
         return any(map(_has_hidden, value.values() if isinstance(value, dict) else value))
-    return isinstance(value, str) and value == HIDDEN
+    return isinstance(value, str) and HIDDEN in value

@@ -15,9 +15,9 @@ from typing import Any, NamedTuple
 from loopwright.core.base.media import Media
 from loopwright.core.base.messages import Message, Part, Text, Thinking, ToolCall, ToolResult
 from loopwright.core.base.model import ModelRequest, ToolSpec
-from loopwright.core.execution.inputs import HIDDEN
 from loopwright.core.execution.model_call import PromptLog
 from loopwright.core.values.fingerprint import fingerprint
+from loopwright.core.values.parts import HIDDEN
 
 _LONGEST_WHOLE = 2000
 _SHORTEST_CHUNK = 200

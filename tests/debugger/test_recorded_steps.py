@@ -2,8 +2,11 @@
 
 import contextlib
 import copy
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import anyio
+import numpy as np
 import pytest
 
 from loopwright import (
@@ -157,6 +160,67 @@ def test_a_mappings_constants_and_an_unstorable_input_are_not_kept(store):
     found = given(store, "all/inner/use")
     assert found.value == {"key": "[hidden]", "n": 7} and "constant" in found.caveat
     assert "cannot be stored" in given(store, "all/map/@fork/0").missing
+
+
+class Passing(BaseAgent):
+    """Calls its child `times` times, with what `make` gives."""
+
+    child: BaseAgent
+    make: Callable = lambda input, ctx: input
+    times: int = 1
+
+    async def execute(self, input, ctx):
+        for _ in range(self.times):
+            await ctx.call(self.child, self.make(input, ctx))
+
+
+@dataclass
+class Login:
+    token: str
+
+
+def test_deps_and_constants_stay_hidden_in_the_inputs_beneath(store):
+    def make(input, ctx):
+        token = ctx.deps["login"].token = f"SECRET-{next(renewals)}-TOKEN"
+        return [input, f"Bearer {token}", Login(token), ctx.deps["table"], ctx.deps["rows"][0], Login("open")]
+
+    renewals, step = iter(range(2)), FunctionAgent(one)
+    each = MapAgent(one, name="map", input_mapping=[{"pin": "SECRET", "n": "${input}"}])
+    passing = Passing(child=step, name="own", make=make, times=2, input_mapping={"key": "SECRET", "n": 2})
+    deps = {"login": Login(""), "table": [1, 2], "rows": ["row"]}
+    run(ParallelAgent([passing, each], name="all"), 7, store, deps=deps)
+    assert store.info("r").status == "completed"
+    assert not [record for record in store.records("r") if "SECRET" in record.data]
+    shown = [{"key": "[hidden]", "n": 2}, "Bearer [hidden]", "[hidden]", "[hidden]", "row", {"token": "open"}]
+    assert given(store, "all/@fork/own/one").value == shown
+    assert given(store, "all/@fork/map/@fork/0/one").value == {"pin": "[hidden]", "n": 7}
+
+
+def test_an_input_is_noted_before_a_users_composite_beneath_changes_it(store):
+    meddler = Meddler(child=FunctionAgent(lambda value: value, name="same"), name="meddler")
+    run(SequentialAgent([meddler], name="all", input_mapping={"log": "${input}"}), [], store)
+    assert given(store, "all").value == given(store, "all/meddler").value == {"log": []}
+    assert given(store, "all/meddler/same").value == {"log": ["before"]}
+
+
+def test_a_huge_input_is_not_kept_or_copied_and_an_unstorable_one_is_seldom_tried(tmp_path):
+    class Opaque:
+        def __deepcopy__(self, memo):
+            tries.append("copy")
+
+    class Counting(SqliteStore):
+        def encode(self, value):
+            tries.extend(["encode"] if value is rows else [])
+            return super().encode(value)
+
+    tries, rows, array = [], [*range(40_000), Opaque()], np.zeros(10**6)
+    inner = Passing(name="inner", child=FunctionAgent(one), make=lambda *_: {"array": array})
+    with Counting(tmp_path / "runs.db") as store:
+        run(Passing(name="outer", child=inner, make=lambda *_: rows, times=20), None, store)
+        assert store.info("r").status == "completed"
+        assert tries == ["encode"]
+        assert store.export_run("r").media == []
+        assert "too large" in given(store, "outer/inner/one").missing
 
 
 async def one(value):

@@ -7,24 +7,32 @@ just its address. A composite has no record of its own: its source goes into tha
 from __future__ import annotations
 
 from collections import Counter
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from loopwright.core.execution.run import logger
 from loopwright.core.journal.addresses import FALLBACK, FORK, START
 from loopwright.core.journal.journal import Journal
 from loopwright.core.journal.store import encode_entry
-from loopwright.core.values.copying import ATOMS, MISSING, copy_if_possible
+from loopwright.core.values.copying import ATOMS, MISSING
+from loopwright.core.values.parts import HIDDEN, PART_BYTES, Secrets, members_of, survey
 
 if TYPE_CHECKING:
     from loopwright.core.execution.call import Call
 
-HIDDEN = "[hidden]"
+_LARGEST = 2**22
+_LARGE = {"missing": "large"}
 _FIRST_ALLOWANCE = 2**18
 _ALLOWANCE_PER_CALL = 2**11
 _MOST_IN_PLACE = 8
 _LONGEST_IN_PLACE = 200
 _SCALARS = frozenset({type(None), bool, int, float})
 _SAME_AS_CALLER: Any = object()
+
+
+class _Unsaved(NamedTuple):
+    """An encoded input. It is written only when a record refers to it, so a replay writes none."""
+
+    data: str
 
 
 class Inputs:
@@ -37,6 +45,7 @@ class Inputs:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
         self._balance: Counter[str] = Counter()
+        self._secrets: dict[str, Secrets] = {}
 
     def give(self, ctx: Call, value: Any) -> None:
         """Remember what a call is given."""
@@ -55,12 +64,15 @@ class Inputs:
             return
         elif not above._plan.is_user_composite and _has_callers_input(ctx, above, value):
             ctx._origin = _SAME_AS_CALLER
-        ctx._input = copy_if_possible(value) if ctx._plan.is_user_composite else value
+        ctx._input = value
+        if ctx._plan.is_user_composite and ctx._plan.agent.input_mapping is None:
+            self._capture(ctx)
 
     def replace(self, ctx: Call, value: Any) -> None:
         """Remember what a mapping or an approval made of a call's input."""
-        ctx._input, ctx._origin = copy_if_possible(value) if ctx._plan.is_user_composite else value, None
-        ctx._is_mapped = True
+        ctx._input, ctx._origin, ctx._is_mapped = value, None, True
+        if ctx._plan.is_user_composite:
+            self._capture(ctx)
 
     def repeat(self, attempt: Call, value: Any) -> None:
         """Remember that an attempt is given its call's input."""
@@ -82,47 +94,90 @@ class Inputs:
             ctx = ctx._parent
         if ctx._input is MISSING:
             return None
-        holder, had_run = ctx, ctx._is_noted
-        while holder._origin is _SAME_AS_CALLER:  # whose own input a retry or a branch has not touched
-            holder = _caller_of(holder)
-        if holder._origin is None or holder._origin == {"missing": "large"}:
-            is_late = holder._is_noted and had_run and type(holder._input) not in ATOMS
-            source = self._keep(holder, is_free=True)
-            holder._origin = source | {"late": True} if is_late and isinstance(source, dict) else source
-        return holder._origin
+        holder = _holder_of(ctx)  # whose own input a retry or a branch has not touched
+        if holder._origin is None or holder._origin == _LARGE:
+            had_run = (holder._is_noted and ctx._is_noted) or ctx._plan.is_user_composite
+            is_late = had_run and holder._origin is not None and type(holder._input) not in ATOMS
+            holder._origin = self._describe(holder, is_free=True)
+            if isinstance(source := self._saved(holder), dict) and is_late:
+                holder._origin = source | {"late": True}
+        return self._saved(holder)
 
-    def _sources(self, ctx: Call | None) -> dict[str, Any]:
-        unnoted, sources = [], {}
+    def _sources(self, leaf: Call) -> dict[str, Any]:
+        sources = {call._address: self._saved(_holder_of(call)) for call in self._capture(leaf)}
+        ctx: Call | None = leaf
         while ctx is not None and not ctx._is_noted:
-            ctx._is_noted = True
-            if ctx._input is not MISSING:
-                unnoted.append(ctx)
-            ctx = ctx._parent
-        for call in reversed(unnoted):
-            holder = call
-            while holder._origin is _SAME_AS_CALLER:
-                holder = _caller_of(holder)
-            if holder._origin is None:
-                holder._origin = self._keep(holder)
-            sources[call._address] = holder._origin
+            ctx._is_noted, ctx = True, ctx._parent
         return sources
 
-    def _keep(self, ctx: Call, *, is_free: bool = False) -> Any:
-        mapping = ctx._plan.agent.input_mapping if ctx._is_mapped else None
-        value = ctx._input if mapping is None else _without_constants(mapping, ctx._input)
-        if _is_small(value):
-            return [value if type(value) in ATOMS else type(value)(value)]
-        journal, agent = self._journal, ctx._agent_path
-        self._balance[agent] += _ALLOWANCE_PER_CALL
-        if not is_free and self._balance[agent] + _FIRST_ALLOWANCE + journal.bytes_written < 0:
-            return {"missing": "large"}
+    def _capture(self, ctx: Call | None) -> list[Call]:
+        """Before a user's code can change them, describe the inputs of this call and those that begin with it."""
+        unnoted: list[Call] = []
+        while ctx is not None and not ctx._is_noted:
+            if ctx._input is not MISSING:
+                unnoted.insert(0, ctx)
+            ctx = ctx._parent
+        for holder in map(_holder_of, unnoted):
+            if holder._origin is None:
+                holder._origin = self._describe(holder)
+        return unnoted
+
+    def _saved(self, holder: Call) -> Any:
+        if isinstance(holder._origin, _Unsaved):
+            holder._origin = {"content": self._journal.contents.keep_encoded(holder, holder._origin.data)}
+        return holder._origin
+
+    def _describe(self, ctx: Call, *, is_free: bool = False) -> Any:
         try:
-            data = encode_entry(journal.store, value)
+            mapping = ctx._plan.agent.input_mapping if ctx._is_mapped else None
+            value = ctx._input if mapping is None else _without_constants(mapping, ctx._input)
+            secrets = self._secrets_above(ctx)
+            if _is_small(value):
+                if secrets.values:
+                    return [secrets.hide(value, _LARGEST)]
+                return [value if type(value) in ATOMS else type(value)(value)]
+            return self._encoded(value, secrets, ctx._agent_path, is_free)
         except Exception:  # no step needs its input to be storable, and a note is not worth a run
             logger.debug("the input of %s cannot be stored", ctx.path, exc_info=True)
             return {"missing": "unstorable"}
-        self._balance[agent] -= len(data) + sum(len(each.data) for each in getattr(data, "contents", {}).values())
-        return {"content": journal.contents.keep_encoded(ctx, data)}
+
+    def _encoded(self, value: Any, secrets: Secrets, agent: str, is_free: bool) -> Any:
+        journal, balance = self._journal, self._balance
+        balance[agent] += _ALLOWANCE_PER_CALL
+        if not is_free and balance[agent] + _FIRST_ALLOWANCE + journal.bytes_written < 0:
+            return {**_LARGE}
+        parts, size = survey(value, _LARGEST)
+        cost = PART_BYTES * len(parts)  # a value that is not kept takes time all the same
+        try:
+            if size > _LARGEST:
+                return {**_LARGE}
+            if secrets.values and secrets.are_among(parts):
+                value = secrets.hide(value, _LARGEST)
+            data = encode_entry(journal.store, value)
+            cost = len(data) + sum(len(each.data) for each in getattr(data, "contents", {}).values())
+            return {**_LARGE} if cost > 4 * _LARGEST else _Unsaved(data)  # a survey cannot see into every object
+        finally:
+            balance[agent] -= cost
+
+    def _secrets_above(self, ctx: Call) -> Secrets:
+        """The run's `deps`, and the constants of the mappings above a call, which its input may have come from."""
+        above, secrets = ctx._parent, self._secrets.get(ctx._agent_path)
+        if secrets is None or (above is not None and above._plan.is_user_composite):  # which may have renewed a token
+            values = members_of(ctx._scope.run.deps)
+            while above is not None:
+                if above._is_mapped:
+                    texts = survey(above._plan.agent.input_mapping, _LARGEST, keys=False).parts
+                    values += [text for text in texts if isinstance(text, str) and "${" not in text]
+                above = above._parent
+            secrets = self._secrets[ctx._agent_path] = Secrets(values)
+        return secrets
+
+
+def _holder_of(ctx: Call) -> Call:
+    """The call that has the source of this one's input."""
+    while ctx._origin is _SAME_AS_CALLER:
+        ctx = _caller_of(ctx)
+    return ctx
 
 
 def _has_callers_input(ctx: Call, above: Call, value: Any) -> bool:
