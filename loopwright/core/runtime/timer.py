@@ -10,19 +10,18 @@ from loopwright.core.runtime import engine
 class Timer:
     """A stopwatch that can cancel a scope when it reaches a limit."""
 
-    __slots__ = ("_banked", "_holds", "_limit", "_now", "_scope", "_since")
+    __slots__ = ("_banked", "_holds", "_limit", "_scope", "_since")
 
     def __init__(self, elapsed: float = 0.0) -> None:
-        self._now = engine.runtime.get().now
         self._banked = elapsed
-        self._since = self._now()
+        self._since = engine.now()
         self._holds = 0
         self._scope: engine.CancelScope | None = None
         self._limit = math.inf
 
     @property
     def elapsed(self) -> float:
-        return self._banked if self._holds else self._banked + self._now() - self._since
+        return self._banked if self._holds else self._banked + engine.now() - self._since
 
     def cancel_at(self, limit: float, scope: engine.CancelScope) -> None:
         self._limit, self._scope = limit, scope
@@ -35,7 +34,7 @@ class Timer:
 
     def release(self) -> None:
         self._holds -= 1
-        self._since = self._now()
+        self._since = engine.now()
         self._set_deadline()
 
     def _set_deadline(self) -> None:
