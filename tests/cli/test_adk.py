@@ -22,6 +22,7 @@ def refusal(folder, files, **options):
     return str(raised.value)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["refine", "nested_exit", "fan_out", "functions", "agents_as_tools", "delegation"])
 def test_a_run_resumes_after_any_request_fails(folder, name):
     file, state = write_case(folder / "app", CASES[name]), CASES[name].state
@@ -38,6 +39,7 @@ def test_a_run_resumes_after_any_request_fails(folder, name):
         assert sorted(map(json.dumps, model.requests)) == sorted(map(json.dumps, whole.requests))
 
 
+@pytest.mark.slow
 def test_an_endless_loop_stops_at_adks_limit_and_goes_on_once_converted(folder, loopwright):
     replies = {"a": [*map(str, range(501)), use("exit_loop")]}
     file = write_case(
@@ -100,6 +102,7 @@ def test_the_mistakes_of_all_files_are_reported_together(folder):
     assert all(words in message for words in ("root_agent.yaml:3:1", "b.yaml:2:14: {artifact.notes}", "c.yaml:1:"))
 
 
+@pytest.mark.slow
 def test_files_that_multiply_are_refused(folder):
     text = "{{agent_class: LoopAgent, name: a, sub_agents: [{{config_path: {0}.yaml}}, {{config_path: {0}.yaml}}]}}"
     assert "1,000 agents" in refusal(folder, {f"{n}.yaml": text.format(n + 1) for n in range(25)})
@@ -194,6 +197,7 @@ OURS = (
 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_ours", [False, True])
 def test_override_model_replaces_every_model_and_is_remembered(folder, loopwright, monkeypatch, is_ours):
     root = flow("Sequential", "sequential", llm("a", model="anthropic/x"), llm("b", model="no-such-model"))
@@ -222,6 +226,7 @@ def test_convert_with_override_model_names_only_that(folder, loopwright):
     assert loopwright("convert", str(file), "--override-model", "nowhere").code == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["functions", "agents_as_tools", "delegation"])
 def test_both_forms_validate_and_draw_without_running_code(folder, loopwright, name):
     theirs = write_case(folder / "app", CASES[name])

@@ -37,6 +37,7 @@ def workflow_in(text):
     return Path(re.search(r"\S+workflow\.yaml", text)[0])
 
 
+@pytest.mark.slow
 @needs_sandbox
 def test_works_in_its_root_with_state_for_memory(server, folder):
     (root := folder / "my ${work}: é").mkdir()
@@ -51,6 +52,7 @@ def test_works_in_its_root_with_state_for_memory(server, folder):
     assert result == "Exit code 0.\n5 notes.txt"
 
 
+@pytest.mark.slow
 def test_a_simple_prompt_is_answered_directly_and_says_so_even_when_quiet(server):
     server.add("Paris.")
     code, out, err = in_child(*AGENT, "What is the capital of France?", "--quiet")
@@ -59,6 +61,7 @@ def test_a_simple_prompt_is_answered_directly_and_says_so_even_when_quiet(server
     assert [offered(request) for request in server.requests] == [set()]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("reply", ["NEEDS_TOOLS", "Sure! I\u2019ve jotted it down.", "Done.", "It has been saved."])
 def test_a_direct_reply_that_needs_tools_or_claims_work_goes_to_the_tool_loop(server, folder, loopwright, reply):
     server.add(reply, WRITE, "Noted.")
@@ -74,6 +77,7 @@ def test_a_refused_claim_is_not_the_output_of_a_stopped_run(server, loopwright):
     assert (code, "saved" in out, len(server.requests)) == (3, False, 1), err
 
 
+@pytest.mark.slow
 def test_use_tools_skips_the_gate(server):
     server.add("Paris.")
     code, out, err = in_child(*AGENT, "What is the capital of France?", "--use-tools")
@@ -81,6 +85,7 @@ def test_use_tools_skips_the_gate(server):
     assert "read_file" in offered(server.requests[0])
 
 
+@pytest.mark.slow
 def test_open_todos_are_reported_whatever_the_answer_claims(server):
     plan = [call("add_todo", text=text) for text in ("write", "check")]
     server.add(plan, WRITE, call("complete_todo", todo="write"), "All done.")
@@ -88,6 +93,7 @@ def test_open_todos_are_reported_whatever_the_answer_claims(server):
     assert (code, out, err) == (0, "All done.\n", "Still open on the agent's to-do list: 'check'\n")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("turns", [[], [call("note", finding="It is empty"), call("read_file", path="absent.txt")]])
 def test_an_answer_that_no_tool_backs_says_so(server, turns):
     server.add(*turns, "The file is empty.")
@@ -96,6 +102,7 @@ def test_an_answer_that_no_tool_backs_says_so(server, turns):
     assert err.startswith("The answer rests on no file, command or page")
 
 
+@pytest.mark.slow
 def test_pauses_before_a_change_then_resumes_shows_and_forks(server, folder):
     server.add(WRITE, "Written.", "Forked.")
     code, out, err = in_child(
@@ -111,6 +118,7 @@ def test_pauses_before_a_change_then_resumes_shows_and_forks(server, folder):
     assert (code, out, len(server.requests)) == (0, "Forked.\n", 3), err
 
 
+@pytest.mark.slow
 @needs_sandbox
 @pytest.mark.skipif(os.name != "posix", reason="needs a pseudo-terminal")
 def test_asks_in_place_on_a_terminal(server, folder):
@@ -125,6 +133,7 @@ def test_asks_in_place_on_a_terminal(server, folder):
     assert "denied" in last_message(server.requests[1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flag, limit, key", [("--budget-tokens", 9000, "tokens"), ("--max-turns", 1, "max_turns")])
 def test_stops_at_a_limit_and_resumes_once_it_is_raised(server, folder, flag, limit, key):
     server.add(turn(WRITE, usage=(8900, 5)), "Written.")
@@ -141,6 +150,7 @@ def test_a_dollar_limit_refuses_a_model_with_no_price(server, loopwright):
     assert (code, server.requests, "no known price" in err) == (1, [], True)
 
 
+@pytest.mark.slow
 def test_resumes_after_a_kill_without_repeating_a_step(server, spawn):
     server.add(WRITE, HANG, "Written.")
     child = spawn(*AGENT, TASK, "--yes")
@@ -166,6 +176,7 @@ def test_its_tools_do_not_see_its_own_workflow(server, loopwright):
         assert "count.yaml" in last_message(request) and "workflow.yaml" not in last_message(request)
 
 
+@pytest.mark.slow
 def test_says_why_a_tool_is_off(server, folder):
     server.add("Nothing to do.")
     code, _, err = in_child(
@@ -177,6 +188,7 @@ def test_says_why_a_tool_is_off(server, folder):
     assert not offered(server.requests[0]) & {"run_command", "browser_open", "web_search"}
 
 
+@pytest.mark.slow
 def test_offers_the_web_when_it_is_there(server):
     server.add("Nothing to do.")
     present = {"SEARXNG_BASE_URL": server.origin, "LOOPWRIGHT_CHROMIUM": sys.executable}  # neither is called

@@ -99,6 +99,7 @@ def schema(loopwright):
     return Draft7Validator(loopwright("schema").json)
 
 
+@pytest.mark.slow
 def test_every_example_fits_the_printed_schema(schema):
     Draft7Validator.check_schema(schema.schema)
     examples = [yaml.safe_load(file.read_text("utf-8")) for file in ROOT.glob("examples/*/workflow.yaml")]

@@ -25,6 +25,7 @@ def models(folder, monkeypatch):
         yield server
 
 
+@pytest.mark.slow
 def test_piped_messages_go_on_after_a_failure_and_in_a_copy_of_the_store(loopwright, models, location, monkeypatch):
     def chat(text, *flags):
         monkeypatch.setattr("sys.stdin", io.StringIO(text))
@@ -45,6 +46,7 @@ def test_piped_messages_go_on_after_a_failure_and_in_a_copy_of_the_store(loopwri
     assert (loopwright("sessions", "--delete", "ann").code, loopwright("sessions").out) == (0, "")
 
 
+@pytest.mark.slow
 def test_on_a_terminal_replies_stream_and_a_question_left_for_later_is_asked_again(models, calls):
     models.add(call("transfer_to_billing"), call("noted", value="A1"), "It is done.")
     with OnTerminal("chat", "team.yaml", "--session", "ann", pipe=False) as terminal:

@@ -59,6 +59,7 @@ def test_an_evaluation_out_of_budget_fails_any_min_score_and_resumes(loopwright)
     assert loopwright(*EVAL, "--run-id", "first", "--json").json["usage"]["output_tokens"] == 600
 
 
+@pytest.mark.slow
 def test_a_killed_evaluation_repeats_no_finished_step(loopwright, spawn, folder, calls):
     write(folder, {"from.jsonl": '{"input": 10, "expected": 16}\n{"input": 0, "expected": 6}', "hold": ""})
     command = ("eval", "count.yaml", "--cases", "from.jsonl", "--run-id", "first", "--concurrency", "1", "--json")
@@ -117,6 +118,7 @@ def test_mistakes_are_named(loopwright, arguments, problem):
     assert done.code == 2 and problem in done.err
 
 
+@pytest.mark.slow
 def test_a_terminal_shows_a_bar_and_is_asked_nothing(folder):
     write(folder, {"ask.yaml": "{type: function, call: 'steps.py:same', needs_approval: true}"})
     with OnTerminal("eval", "ask.yaml", "--cases", "cases.csv") as terminal:
@@ -124,6 +126,7 @@ def test_a_terminal_shows_a_bar_and_is_asked_nothing(folder):
     assert done.code == 1 and "10 paused" in done.out and re.search(r"eval +━+ +10/10", done.err)
 
 
+@pytest.mark.slow
 def test_the_tutorials_commands_work_with_no_key(loopwright, folder, monkeypatch):
     blocks = list(BLOCK.finditer((ROOT / "docs/tutorial.md").read_text(encoding="utf-8")))
     write(folder, {block["note"]: block["code"] for block in blocks if block["mark"] == "file"})

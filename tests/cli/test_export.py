@@ -31,6 +31,7 @@ def receiver():
         server.shutdown()
 
 
+@pytest.mark.slow
 def test_every_span_and_the_metrics_reach_a_receiver(receiver, folder):
     write(folder, {"w.yaml": "{name: long, type: loop, input: 0, body: 'steps.py:add', max_iterations: 5000}"})
     env = {"OTEL_EXPORTER_OTLP_ENDPOINT": receiver.url, "NO_PROXY": "127.0.0.1"}
@@ -47,6 +48,7 @@ def test_every_span_and_the_metrics_reach_a_receiver(receiver, folder):
     assert 5000 in [point.count for metric in timings for point in metric.histogram.data_points]
 
 
+@pytest.mark.slow
 def test_a_refusing_receiver_costs_one_warning_and_only_the_chosen_signal_is_sent(receiver):
     env = {"OTEL_EXPORTER_OTLP_TRACES_ENDPOINT": f"{receiver.url}/wrong", "NO_PROXY": "127.0.0.1"}
     code, out, err = in_child("run", "count.yaml", "-q", env=env)

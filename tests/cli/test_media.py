@@ -28,6 +28,7 @@ def test_an_input_file_is_media_and_is_only_described(loopwright, folder, name, 
     assert base64.b64encode(data).decode() not in json.dumps(report)
 
 
+@pytest.mark.slow
 def test_from_stdin():
     done = subprocess.run([*COMMAND, "run", "same.yaml", "--input-file", "-"], input=png(), capture_output=True)
     assert done.stdout.decode() == f"[image/png, {len(png())} bytes]\n"

@@ -73,6 +73,7 @@ def column(name, key):
     return [int(row[key]) for row in rows_in(name)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "name"), [("map", "rows.csv"), ("loop", "rows.jsonl")])
 def test_each_row_is_there_once_across_a_kill_and_a_retry(loopwright, spawn, folder, flow, kind, name):
     write(folder, {"fail2": "", "hold6": ""})
@@ -96,6 +97,7 @@ def test_each_row_is_there_once_across_a_kill_and_a_retry(loopwright, spawn, fol
     assert rows_in(name)[7]["late"] == "a\nb"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["rows.csv", "rows.jsonl"])
 def test_a_file_cut_at_any_byte_is_made_whole_with_no_step_run_again(loopwright, folder, flow, calls, name):
     assert loopwright("run", flow("square", list(range(9)), "loop"), "--output", name, "--run-id", "r").code == 0

@@ -42,6 +42,7 @@ def test_version(loopwright):
     assert loopwright("--version") == (0, f"loopwright {version('loopwright')}\n", "")
 
 
+@pytest.mark.slow
 def test_nothing_that_a_step_prints_reaches_stdout(folder):
     noisy = """
         import atexit, os, subprocess, sys
@@ -151,6 +152,7 @@ def test_a_failure_outside_the_users_code_has_no_traceback(loopwright, folder):
     assert (code, "No model is chosen" in err, "Traceback" in err) == (1, True, False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "workflow", ["type: parallel, agents: [x.py:bye]", "type: loop, body: steps.py:same, until: x.py:bye"]
 )
@@ -162,6 +164,7 @@ def test_code_that_exits_with_0_is_no_success(folder, workflow):
     assert "asyncio" not in err
 
 
+@pytest.mark.slow
 def test_a_run_outlives_the_reader_of_its_progress(spawn):
     child = spawn("run", "count.yaml")
     child.stderr.close()
@@ -230,6 +233,7 @@ def test_json_is_valid_whatever_the_output_holds(loopwright, folder):
     assert (stored.code, "--no-store" in stored.err) == (1, True)
 
 
+@pytest.mark.slow
 def test_bench_measures_every_scenario():
     outcome = in_child("bench", "--iterations", "200", "--json")
     rows = {row["scenario"]: row for row in outcome.json}
@@ -239,6 +243,7 @@ def test_bench_measures_every_scenario():
     assert all(row["microseconds"] > 0 and row["growth_bytes"] >= 0 for row in rows.values())
 
 
+@pytest.mark.slow
 def test_bench_fails_on_a_wrong_result(loopwright, monkeypatch):
     monkeypatch.setattr(Collect, "accumulate", lambda self, total, output, loop: [output])
     code, _, err = loopwright("bench", "--iterations", "100")
@@ -253,6 +258,7 @@ def test_a_step_that_refuses_its_input_shows_a_traceback_only_when_verbose(folde
     assert "Traceback" in loopwright("run", "w.yaml", "-v").err
 
 
+@pytest.mark.slow
 def test_a_plain_run_imports_nothing_that_it_does_not_use():
     code, out, err = in_child("run", "count.yaml", "-q", env={"PYTHONPROFILEIMPORTTIME": "1"})
     imported = [f"{line.rpartition('|')[2].strip()}." for line in err.splitlines()]

@@ -26,6 +26,7 @@ def held(folder, spawn):
     return start
 
 
+@pytest.mark.slow
 @posix
 @pytest.mark.parametrize(("number", "run_id"), [(signal.SIGINT, "it's $HOME"), (signal.SIGTERM, "-x")])
 def test_a_signal_saves_and_prints_a_command_that_resumes(held, folder, calls, number, run_id):
@@ -40,6 +41,7 @@ def test_a_signal_saves_and_prints_a_command_that_resumes(held, folder, calls, n
     assert (resumed.returncode, resumed.stdout, calls()) == (0, "6\n", ALL)
 
 
+@pytest.mark.slow
 @posix
 def test_a_second_signal_ends_a_step_that_holds_the_event_loop(spawn, folder, loopwright):
     stuck = "import time\nasync def step(_):\n    open('waiting', 'w').close()\n    time.sleep(600)"
@@ -54,6 +56,7 @@ def test_a_second_signal_ends_a_step_that_holds_the_event_loop(spawn, folder, lo
     assert "Its process ended before the run did" in loopwright("runs").out
 
 
+@pytest.mark.slow
 @posix
 def test_a_sync_step_that_hangs_does_not_hold_up_the_exit(spawn, folder, loopwright):
     stuck = """
@@ -71,6 +74,7 @@ def test_a_sync_step_that_hangs_does_not_hold_up_the_exit(spawn, folder, loopwri
     assert (child.returncode, loopwright("runs", "--json").json[0]["status"]) == (130, "cancelled")
 
 
+@pytest.mark.slow
 def test_cancel_reaches_another_process_which_alone_owns_the_run(held, loopwright, folder, calls):
     child = held("--run-id", "r")
     assert loopwright("runs", "--json").json[0]["status"] == "running"

@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.command import OnTerminal, write
 
-pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs a pseudo-terminal")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(os.name != "posix", reason="needs a pseudo-terminal")]
 
 INTERVIEW = """
     type: sequential

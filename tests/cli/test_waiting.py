@@ -85,6 +85,7 @@ def test_resume_takes_one_run_or_due(loopwright, words):
     assert loopwright("resume", *words).code == 2
 
 
+@pytest.mark.slow
 def test_a_pass_that_is_interrupted_leaves_its_runs_due(folder, loopwright, spawn):
     write(folder, {"w.yaml": FLOW, "hold": ""})
     loopwright("run", "w.yaml", "--run-id", "r")
@@ -97,6 +98,7 @@ def test_a_pass_that_is_interrupted_leaves_its_runs_due(folder, loopwright, spaw
     assert loopwright("resume", "--due", "--json").json[0]["output"] == 4
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.name != "posix", reason="needs a pseudo-terminal")
 def test_a_prompt_gives_way_at_expiry_and_a_late_yes_approves_nothing_else(folder, calls):
     first = "{type: human, question: Sure, expires: 1, default: unsure}"

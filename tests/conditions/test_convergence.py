@@ -144,6 +144,7 @@ def test_noise_around_a_limit_converges(options, seed):
     assert result.stop_reason == "convergence" and 0.02 > 0.9**result.iterations > 0.9**400
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_statistical_waits_for_a_trend_that_one_window_cannot_show(seed):
     result = watch(noisy(lambda n: 0.99**n, 0.02, seed), method="statistical")
@@ -220,6 +221,7 @@ def test_texts_that_differ_have_a_change(pair):
     assert watch(pair, window=1).stop_reason == "exhausted"
 
 
+@pytest.mark.slow
 def test_long_documents_are_compared():
     text = document(0, words=100_000)
     assert watch([text, f"Preface. {text}"], tolerance=1e-3, window=1).stop_reason == "convergence"
@@ -239,6 +241,7 @@ def test_it_works_under_while():
     assert LoopAgent(lambda x: x / 2, while_=~Convergence(tolerance=1e-3)).run_sync(1.0).iterations == 11
 
 
+@pytest.mark.slow
 @every_method
 @pytest.mark.parametrize("kind", [float, lambda x: [x, x]])
 def test_a_resumed_loop_stops_where_an_unbroken_one_does(method, kind, store):
@@ -270,6 +273,7 @@ def test_memory_is_bounded(method):
     assert max(sizes[300:]) < 1.1 * max(sizes[:100])
 
 
+@pytest.mark.slow
 def test_numbers_need_no_numpy():
     script = (
         "import sys; from loopwright import LoopAgent; from loopwright.conditions import Convergence;"

@@ -58,6 +58,7 @@ def test_a_drift_a_cycle_or_a_hidden_slow_mode_does_not_stop_it(series):
     assert follow(series).stop_reason == "exhausted"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("accelerate", [False, True])
 @pytest.mark.parametrize("start", [0.0, np.zeros(2, "float32")])
 def test_it_says_when_rounding_hides_the_tolerance(start, accelerate):

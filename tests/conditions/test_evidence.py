@@ -38,6 +38,7 @@ def test_combined_conditions_merge_their_figures():
     assert result.evidence == result.loops["loop"].evidence == first | second | {"limit": 9}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [LoopAgent, SampleAgent])
 def test_it_is_the_same_after_a_crash_at_any_record(tmp_path, kind):
     def model():

@@ -10,6 +10,8 @@ from loopwright.accumulators import Best
 from loopwright.conditions import Fixed, LlmJudge, Verdict
 from loopwright.models import OpenAIModel
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def model(local_model_url):

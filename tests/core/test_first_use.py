@@ -9,6 +9,8 @@ from loopwright import LlmAgent
 from loopwright.llm import stop
 from loopwright.testing import ScriptedModel
 
+pytestmark = pytest.mark.slow
+
 
 def printed(code, *arguments):
     done = subprocess.run([sys.executable, "-c", code, *arguments], capture_output=True, text=True, timeout=120)

@@ -148,6 +148,7 @@ async def test_metrics_count_iterations_errors_and_tokens(points):
     assert tokens == {"input": 20, "output": 10}
 
 
+@pytest.mark.slow
 def test_opentelemetry_is_not_imported_until_the_application_sets_a_global_provider():
     program = """
 import sys

@@ -225,6 +225,7 @@ def pyright(program, cache):
     return {each["range"]["start"]["line"] + 1 for each in errors}, checked
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("checker", [mypy, pyright])
 def test_types_are_inferred_and_only_the_wrong_lines_are_errors(checker, tmp_path, request):
     lines = [*PROGRAM.splitlines(), *INFERRED.splitlines(), "import loopwright", *copies_of_every_field()]

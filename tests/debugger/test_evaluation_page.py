@@ -7,6 +7,8 @@ from loopwright.evaluation import evaluate_sync
 from loopwright.testing import FunctionModel
 from tests.support.views import MARKUP, chromium, watched_page
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def browser(pages):

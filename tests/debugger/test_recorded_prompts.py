@@ -88,6 +88,7 @@ def test_each_turn_is_shown_as_it_was_sent(store, way):
     assert prompt_of(store, result.run_id, "llm/3/model").model == model.identity
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", WAYS)
 def test_the_store_grows_in_step_with_a_conversation(sqlite, way):
     def size(turns):
@@ -99,6 +100,7 @@ def test_the_store_grows_in_step_with_a_conversation(sqlite, way):
     assert long < 200 * 6000
 
 
+@pytest.mark.slow
 def test_a_transcript_in_a_template_and_a_document_in_every_item_are_kept_once(sqlite):
     async def extend(transcript):
         return f"{transcript}\n{words(len(transcript), 100)}"
@@ -117,6 +119,7 @@ def test_a_transcript_in_a_template_and_a_document_in_every_item_are_kept_once(s
     assert shown(sqlite, "transcript") + shown(sqlite, result.run_id) == sent(model)
 
 
+@pytest.mark.slow
 def test_a_conversation_that_pauses_at_every_turn_stores_no_more(store):
     def size(needs_approval):
         agent = LlmAgent(model := reader(12), tools=[tool(look, needs_approval=needs_approval)])
@@ -129,6 +132,7 @@ def test_a_conversation_that_pauses_at_every_turn_stores_no_more(store):
     assert size(True) < 1.2 * size(False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_team", [False, True])
 def test_a_session_is_not_stored_again_by_each_of_its_runs(store, has_team):
     numbers, requests = itertools.count(), []
@@ -245,6 +249,7 @@ def test_a_store_of_ones_own_keeps_prompts(sqlite):
     assert shown(store, result.run_id) == sent(model)
 
 
+@pytest.mark.slow
 def test_a_fork_keeps_the_earlier_prompts_and_none_of_the_later(store):
     first, second = reader(6), ScriptedModel(["enough"])
     agent = LlmAgent(tools=[look])
@@ -289,6 +294,7 @@ def test_recording_adds_no_commit(tmp_path):
     assert commits.count("on") == commits.count("off") > 3
 
 
+@pytest.mark.slow
 def test_a_prompt_is_read_and_a_run_resumed_without_the_rest(tmp_path):
     class Counting(SqliteStore):
         decoded = ()
@@ -320,6 +326,7 @@ def test_it_can_be_turned_off_for_good(store, tmp_path):
         assert "`capture_content` off" in prompt_of(store, run_id, model_calls(store, run_id)[-1]).missing
 
 
+@pytest.mark.slow
 def test_a_missing_prompt_says_why(tmp_path, sqlite):
     agent = LlmAgent(FunctionModel(lambda request: "ok"), cache=True)
     with SqliteStore(tmp_path / "small.db", compact=True) as compact:

@@ -132,6 +132,7 @@ def test_a_failed_item_has_its_input_its_attempts_and_the_users_frames(store):
         assert "invocation.py" not in failure["traceback"]
 
 
+@pytest.mark.slow
 def test_inputs_that_grow_keep_the_store_linear_and_a_failed_one_is_still_kept(tmp_path):
     async def note(log, ctx):
         if len(log) == last:

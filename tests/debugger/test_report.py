@@ -142,6 +142,7 @@ def test_a_replay_writes_no_samples_and_a_resumed_run_has_one_curve(store):
     assert data_of(result, store)["loops"][0]["metric"] == [4, 2, 1, 0.5, 0.25, 0.125]
 
 
+@pytest.mark.slow
 def test_thinning_keeps_the_extremes_and_every_error_in_under_10_mb(store):
     async def step(value, ctx):
         number = ctx.loop.iteration
@@ -209,6 +210,7 @@ def test_a_value_is_shown_as_what_it_is(value, text, store):
     assert values(loop_of(LoopAgent(lambda _: value, until=Fixed(1)), None, store)) == [("null", text)]
 
 
+@pytest.mark.slow
 def test_the_command_needs_none_of_the_runs_classes(store, tmp_path):
     def place(value):
         return Point((numpy.arange(2), numpy.float32(0.5), float("nan"), {1: b"a"}, "\ud800"), Colour.RED)
@@ -221,6 +223,7 @@ def test_the_command_needs_none_of_the_runs_classes(store, tmp_path):
     assert "store itself" in in_child("report", "run", "--store", store, "--output", store).err
 
 
+@pytest.mark.slow
 def test_long_errors_in_every_iteration_stay_under_10_mb(store):
     async def fail(value):
         raise ValueError("<é>" * 300)
@@ -234,6 +237,7 @@ def test_long_errors_in_every_iteration_stay_under_10_mb(store):
     assert all("ValueError" in data["steps"][link]["error"]["frames"] for *_, link in data["errors"])
 
 
+@pytest.mark.slow
 def test_show_has_a_sparkline(store):
     LoopAgent(halve, until=Fixed(8)).run_sync(256, store=store, run_id="run")
     assert "█▇▆▅▄▃▂▁  output: 128 to 1 (log scale)" in in_child("show", "run", "--store", store).out

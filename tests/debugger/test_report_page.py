@@ -11,6 +11,8 @@ from loopwright.debugger import report
 from loopwright.testing import ScriptedModel
 from tests.support.views import MARKUP, chromium, watched_page
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def browser(drafts):

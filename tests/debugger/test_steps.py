@@ -184,6 +184,7 @@ def test_a_wrong_path_names_the_nearest(path, nearest, opened):
         assert str(refusal.value).endswith(f" {nearest}")
 
 
+@pytest.mark.slow
 def test_the_api_pages_children_and_refuses_what_is_not_there(location):
     MapAgent(halve, name="go").run_sync(list(range(60)), store=location, run_id="a/step")
     with served([FunctionAgent(abs)], location) as client:
@@ -195,6 +196,7 @@ def test_the_api_pages_children_and_refuses_what_is_not_there(location):
         assert client.get("/api/steps/a/step", params={"offset": -1}).status_code == 400
 
 
+@pytest.mark.slow
 def test_the_commands_take_a_path(location, tmp_path):
     text = "\x1b[2J" + "word " * 6000 + "the end"
     LlmAgent(name="go", instructions="Be long.").run_sync(
@@ -212,6 +214,7 @@ def test_the_commands_take_a_path(location, tmp_path):
     assert (data["opens_at"], data["steps"]["go/model"]["output"]["text"]) == ("go/model", text)
 
 
+@pytest.mark.slow
 def test_show_reads_little_of_a_large_run(location, capfd):
     async def write(_, ctx):
         return f"{ctx.loop.iteration:03}" * 70_000

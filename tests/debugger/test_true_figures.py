@@ -140,6 +140,7 @@ def test_best_gives_its_mode_to_a_convergence_of_the_same_metric(store):
     assert loop["best"] == {"iteration": 4, "value": 6, "mode": "max"}
 
 
+@pytest.mark.slow
 def test_values_that_no_chart_can_show_are_told_of(store):
     result = LoopAgent(lambda x: x, over=[1, 2, math.inf, 10**400, math.nan]).run_sync(store=store)
     loop = data_of(result, store)["loops"][0]
@@ -184,6 +185,7 @@ def test_a_retried_loops_attempts_are_told_apart(store):
     assert [(loop["label"], loop["metric"]) for loop in loops] == [("go (try2)", [4, 1]), ("go", [8, None])]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("compact", [False, True])
 def test_a_crashed_run_has_all_its_usage_also_once_it_is_cancelled(compact, store):
     def agent(limit):

@@ -62,6 +62,7 @@ def test_a_costly_expression_is_refused(source):
         evaluate(source)
 
 
+@pytest.mark.slow
 def test_ordinary_work_on_large_data_is_not():
     rows = [{"id": n, "ok": n % 2 == 0} for n in range(80_000)]
     assert evaluate("sum(row.id for row in input if row.ok) + len(input)", rows) == 39_999 * 40_000 + 80_000
@@ -102,6 +103,7 @@ ODD += [
 ]
 
 
+@pytest.mark.slow
 def test_fuzzed_files_load_or_raise_usage_errors(tmp_path):
     path = write(tmp_path, {"w.yaml": SOUND, "part.yaml": "type: llm", "steps.py": "def add(n): return n + 1"})
     assert len(load(path).steps) == 4

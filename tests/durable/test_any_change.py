@@ -25,6 +25,8 @@ from tests.durable import test_any_interruption as interrupted
 from tests.support.durable_workflows import World, digest
 from tests.support.tape import TapedStore, run_in_virtual_time
 
+pytestmark = pytest.mark.slow
+
 SEEDS = range(*map(int, os.environ.get("LOOPWRIGHT_TEST_SEEDS", "0-12").split("-")))
 OPTIONS = {
     "input_mapping": [None, "${input}", {"a": "${input}"}, ["${input}", 1], "${state.get('x')}", 7],

@@ -11,6 +11,8 @@ from loopwright.events import Question
 from tests.support.durable_workflows import Builder, World, answer_to, essence
 from tests.support.tape import on_both_stores, run_in_virtual_time, taped_store
 
+pytestmark = pytest.mark.slow
+
 SEEDS = range(*map(int, os.environ.get("LOOPWRIGHT_TEST_SEEDS", "0-8").split("-")))
 MOST_CHANGES = 90
 """Each cut replays the run, so a longer one is swapped for another."""

@@ -81,6 +81,7 @@ def test_deps_and_keys_are_never_stored(store, monkeypatch):
     assert b"not-for-the-file" not in stored
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("interval", [None, 1, 10])
 def test_a_run_grows_in_step_with_its_length(interval, tmp_path):
     async def note(value, ctx):

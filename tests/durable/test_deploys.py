@@ -128,6 +128,7 @@ def test_a_step_whose_outcome_is_unknown_cannot_be_renamed(store):
         top(pay("charge")).resume_sync("r", store=store)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("run_id", ["kept", "compact"])
 def test_a_format_1_run_takes_a_new_step_and_tool(run_id, store):
     old = make.workflow(ran := [])
@@ -330,6 +331,7 @@ UNSTEADY = """
 """
 
 
+@pytest.mark.slow
 def test_unchanged_code_is_not_refused_though_its_values_differ_in_each_process(spawn, monkeypatch):
     last_lines = (
         "say(SequentialAgent(steps).run_sync(0, store=store, run_id='r').status)",

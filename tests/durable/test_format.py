@@ -7,6 +7,8 @@ import pytest
 from loopwright.store import SqliteStore
 from tests.durable.format_1 import make
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def kept(store):

@@ -39,6 +39,7 @@ def answer(kept):
     return answer
 
 
+@pytest.mark.slow
 def test_every_run_opens_whole(kept):
     runs = {run.run_id: run for run in kept.runs()}
     records = [record for run_id in runs for record in kept.records(run_id)]
@@ -104,6 +105,7 @@ REASONING = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("provider", "given"),
     [*((provider, "name") for provider in REASONING), ("anthropic", "object"), ("openai", "object")],
@@ -122,6 +124,7 @@ def test_a_tool_loop_sends_its_reasoning_back(provider, given, answer, ran, monk
     assert all(text in json.dumps(request.body) for text in ("Oslo?", "rain in Oslo", "booked Oslo"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("run_id", "interval"), [("state", None), ("state-checkpoints", 1)])
 def test_a_tool_loop_keeps_its_working_state(run_id, interval, answer, ran):
     model = ScriptedModel(["Booked."])

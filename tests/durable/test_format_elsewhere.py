@@ -25,6 +25,7 @@ def approve(agent, run_id, store):
     return agent.resume_sync(run_id, store=store, answers={question["id"]: True})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("run_id", RUNS)
 def test_items_are_recognised(run_id, kept):
     ran = []

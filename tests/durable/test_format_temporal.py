@@ -26,6 +26,7 @@ def replay(agent, run_id):
     return asyncio.run(replay_all())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("run_id", ["plain", "continued"])
 def test_a_history_replays(run_id):
     failures = replay(on_temporal.workflow(), run_id)

@@ -178,6 +178,7 @@ def test_an_input_that_hides_its_content_is_not_cached():
     assert LoopAgent(body, over=range(2, 8), accumulator=Collect()).run_sync().output == [1, 3, 6, 10, 15, 21]
 
 
+@pytest.mark.slow
 def test_retry_failed_asks_each_time_before_repeating_a_step_that_timed_out(store):
     async def pay(order, ctx):
         ctx.deps.append(order)

@@ -7,6 +7,8 @@ import pytest
 from loopwright import FunctionAgent, InvalidAnswer, RunFailed, SequentialAgent
 from loopwright.store import SqliteStore
 
+pytestmark = pytest.mark.slow
+
 GATED = """
     def first(value): say("first"); return value + 1
     def second(value): say("second"); sys.stdin.readline(); return value * 10

@@ -59,6 +59,7 @@ def resumed_loop(store, body, stop, more, input=0, **options):
     return loop(stop + more).resume_sync("run", store=store)
 
 
+@pytest.mark.slow
 def test_neither_replayed_nor_new_iterations_block(tmp_path, steps):
     body = SequentialAgent([steps("a"), LoopAgent(steps("b"), name="inner", until="loop.iteration == 2")])
     with Counting(tmp_path / "runs.db") as store:
@@ -81,6 +82,7 @@ def test_a_map_reads_in_batches(tmp_path, steps):
     assert 0 < store.reads["batches"] < 100
 
 
+@pytest.mark.slow
 def test_resuming_from_a_checkpoint_reads_little_of_a_long_run(tmp_path, steps):
     with Counting(tmp_path / "runs.db") as store:
         assert resumed_loop(store, steps("a"), 5050, 1).output == 5051

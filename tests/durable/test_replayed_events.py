@@ -57,6 +57,7 @@ def busy_flow():
     return MapAgent(item, concurrency=3, continue_on_error=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(6))
 async def test_cancelling_or_leaving_at_any_point_loses_and_repeats_no_ending(store, seed):
     flow, chance = busy_flow(), random.Random(seed)

@@ -317,6 +317,7 @@ def test_the_items_that_wait_when_a_run_stops_have_not_begun(store):
     assert workflow(9).resume_sync("r", store=store).usage.tokens == 6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("concurrency", [1, 8])
 def test_a_budget_counts_what_later_branches_have_yet_to_replay(concurrency, store):
     model = ScriptedModel(["more"] * 20)

@@ -143,6 +143,7 @@ def test_a_changed_agent_is_not_given_the_old_ones_scores(change, problem, store
         evaluate_sync(**first() | change)
 
 
+@pytest.mark.slow
 def test_a_changed_scorer_scores_every_case_again_and_asks_no_other_judge_again(location):
     def scored(size, question, **more):
         judge = LlmJudge(question, model=FunctionModel(lambda request: verdict("Yes?" in request.messages[0].text)))

@@ -78,6 +78,7 @@ def figures(report, unit="tokens"):
     return pytest.approx((report.scores["grade"].mean, spent / len(report.cases)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", LOOPS)
 def test_every_prediction_equals_a_real_run_under_that_rule(name):
     async def prepare(given, ctx):
@@ -119,6 +120,7 @@ def test_a_listed_condition_is_predicted_too(name, until):
     assert (advice.rule.score, advice.rule.cost) == figures(real)
 
 
+@pytest.mark.slow
 def test_samples_that_run_ahead_do_not_blur_each_others_cost():
     async def slow(given, ctx):
         await anyio.sleep(0.002 * (-ctx.loop.iteration % 3))
@@ -129,6 +131,7 @@ def test_samples_that_run_ahead_do_not_blur_each_others_cost():
     assert "up to 2" in three.tune().notes[0]
 
 
+@pytest.mark.slow
 def test_the_curve_shows_what_a_loop_had_before_it_timed_out():
     async def stalling(number):
         await anyio.sleep(60 * (number == 2))
@@ -168,6 +171,7 @@ def test_a_rule_that_would_run_past_the_recording_is_said_and_not_advised():
     assert "Too few cases: 12" in advice.notes[3]
 
 
+@pytest.mark.slow
 def test_the_stated_loss_is_not_flattered_by_the_choice():
     """Every iteration is as good as any other, so the true loss of any cap is 0, and the best-looking one is luck."""
 
@@ -233,6 +237,7 @@ def test_a_judge_scores_iterations_only_when_asked_and_each_output_once():
     assert report.scoring_usage.model_calls == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["vote", "judge", "verdicts", "exit"])
 def test_an_evaluation_that_was_stopped_again_and_again_tunes_the_same(name, tmp_path):
     agent, store = LOOPS[name], tmp_path / "runs.db"

@@ -25,6 +25,7 @@ async def hang(_):
     await anyio.sleep_forever()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("action", "status"), [("stop", "stopped"), ("exit", "completed")])
 async def test_duration_interrupts_a_hanging_step_and_keeps_whole_iterations(action, status):
     cleaned = []
@@ -95,6 +96,7 @@ async def test_resources_samples_by_the_clock_not_by_the_step(monkeypatch):
     assert 1 <= len(samples) <= result.elapsed / 0.01 + 2
 
 
+@pytest.mark.slow
 async def test_resources_slows_the_run_to_its_share_of_the_cpu():
     async def burn(n):
         start = time.process_time()

@@ -36,6 +36,7 @@ def saw(tmp_path_factory):
     return saw
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_a_program_asks_the_same_and_ends_the_same(saw, name):
     runs = saw(name)

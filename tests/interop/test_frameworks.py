@@ -182,6 +182,7 @@ def test_text_is_streamed(build, input):
     assert result.usage.tokens > 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wrap", [lambda hang: Agent(FunctionModel(hang)), one_node])
 def test_a_timeout_cancels_it_and_waits_for_its_clean_up(wrap):
     async def hang(state, info=None):
@@ -252,6 +253,7 @@ def test_a_python_file_is_loaded_by_its_root_agent(tmp_path):
         lw.load(file)
 
 
+@pytest.mark.slow
 def test_no_framework_is_imported_until_it_is_used():
     code = "import sys, loopwright; loopwright.as_agent, loopwright.load; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()

@@ -105,6 +105,7 @@ def test_the_default_limit_is_twenty_turns_and_is_no_success():
     assert (result.status, result.stop_reason, result.usage.model_calls) == ("stopped", "max_iterations", 20)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("limit", [lambda n: {"max_turns": n}, lambda n: {"guards": [MaxIterations(n)]}])
 def test_a_limit_keeps_the_work_and_can_be_raised(server, model, store, limit):
     server.add(*[endless] * 20)
@@ -146,6 +147,7 @@ def test_polling_with_changing_results_is_no_repeat(server, model):
     assert result.output == "ready" and not any(turn.notice for turn in result.turns)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("cycle", "turns"), [([1], 4), ([1, 2, 3], 6)])
 def test_repeats_warn_the_model_and_then_stop(server, model, store, cycle, turns):
     server.add(*[call("echo", n=n) for n in (cycle * 9)[:turns]], "fine")
@@ -156,6 +158,7 @@ def test_repeats_warn_the_model_and_then_stop(server, model, store, cycle, turns
     assert agent.resume_sync(result.run_id, store=store).output == "fine"
 
 
+@pytest.mark.slow
 def test_three_failed_turns_hand_over_to_a_person(server, model, store):
     server.add(call("echo"), call("echo", n=1), call("a"), call("b"), call("c"), "sorry")
     agent = LlmAgent(model, tools=[echo])

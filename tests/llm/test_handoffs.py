@@ -60,6 +60,7 @@ def test_the_other_agent_answers_with_its_own_instructions_and_tools_and_sees_th
     }
 
 
+@pytest.mark.slow
 def test_the_agent_that_has_the_conversation_keeps_it_until_it_hands_back(store):
     model, agent, holders = ScriptedModel([TO_BILLING, "one", "two", TO_TRIAGE, "three", "four"]), team(), []
     with SqliteStore(store) as kept:
@@ -84,6 +85,7 @@ def test_a_name_reaches_any_agent_of_the_team():
     assert "sequential/triage/billing/deep one" in result.usage.by_agent
 
 
+@pytest.mark.slow
 def test_ping_pong_stops_the_run_and_a_higher_limit_resumes_it(store):
     bouncing = FunctionModel(lambda request: TO_BILLING if request.instructions == "Sort." else TO_TRIAGE)
     stopped = team(max_handoffs=3).run_sync("?", model=bouncing, store=store)
@@ -94,6 +96,7 @@ def test_ping_pong_stops_the_run_and_a_higher_limit_resumes_it(store):
     assert team().run_sync("?", model=bouncing).usage.model_calls == 11
 
 
+@pytest.mark.slow
 def test_a_budget_and_an_approval_hold_across_a_handoff_and_resuming_repeats_nothing(store):
     model = ScriptedModel([TO_BILLING, call("refund", order="A1"), TO_TRIAGE, "Anything else?"])
     tight = team(guards=[Budget(model_calls=3)])
@@ -125,6 +128,7 @@ def test_a_model_is_told_when_a_team_that_it_called_was_cut_short():
     assert "cut short" in LlmAgent(tools=[inner]).run_sync("?", model=model).turns[0].observations[0].content
 
 
+@pytest.mark.slow
 def test_signed_thinking_goes_back_only_to_the_agent_that_made_it(store):
     script = [call("look_up", order="A1"), TO_BILLING, "one", TO_TRIAGE, call("look_up", order="A2"), "two"]
     with HostedServer(script) as server:
@@ -134,6 +138,7 @@ def test_signed_thinking_goes_back_only_to_the_agent_that_made_it(store):
     assert [str(request.body).count("'signature'") for request in server.requests] == [0, 1, 0, 1, 2, 3]
 
 
+@pytest.mark.slow
 def test_in_yaml(tmp_path):
     text = """
         type: llm

@@ -33,6 +33,7 @@ def pay(paid):
     return pay
 
 
+@pytest.mark.slow
 def test_gated_calls_of_one_turn_are_answered_one_at_a_time(server, model, store, pay, paid):
     server.add([call("pay", amount=amount) for amount in (11, "12", 13, 1)], "done")
     agent = LlmAgent(model, tools=[pay])
@@ -48,6 +49,7 @@ def test_gated_calls_of_one_turn_are_answered_one_at_a_time(server, model, store
     assert "denied" in told(result)[0] and told(result)[1:] == ["paid 12", "paid 13", "paid 1"]
 
 
+@pytest.mark.slow
 def test_an_edit_is_validated_and_told_to_the_model(server, model, store, pay, paid):
     server.add(call("pay", amount=99), "done")
     agent = LlmAgent(model, tools=[pay])
@@ -104,6 +106,7 @@ async def test_after_a_cancel_each_call_has_one_result(server, model, store, fin
     assert_one_result_each(server.requests[2])
 
 
+@pytest.mark.slow
 def test_turns_are_stored_and_come_back_as_they_were(server, model, store, pay):
     server.add(call("pay", amount=1), call("pay", amount=50), "done")
     agent = LlmAgent(model, tools=[pay])
@@ -114,6 +117,7 @@ def test_turns_are_stored_and_come_back_as_they_were(server, model, store, pay):
     assert stored == result.turns and result.turns[:1] == paused.turns and isinstance(stored[0], Turn)
 
 
+@pytest.mark.slow
 def test_a_fork_takes_another_path_from_a_turn(server, model, store, pay, paid):
     server.add(call("pay", amount=1), call("pay", amount=2), "first", "second")
     agent = LlmAgent(model, tools=[pay])
@@ -148,6 +152,7 @@ print(json.dumps([result.status, result.output, [[p.id, p.kind] for p in result.
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("protocol", "kind"), [("openai", "once"), ("anthropic", "repeatable")])
 def test_a_kill_in_the_middle_of_a_turn(server, tmp_path, protocol, kind):
     def process(*arguments):

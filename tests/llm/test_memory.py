@@ -60,6 +60,7 @@ def test_trimming_keeps_the_task_and_the_newest_and_never_parts_a_call_from_its_
     assert budget < 1500 or len(model.requests[-1].messages) > 5
 
 
+@pytest.mark.slow
 def test_state_mode_sends_a_bounded_request_with_a_fixed_prefix(server, model, protocol):
     def reply(request):
         n = request.number

@@ -111,6 +111,7 @@ def resumed_request(server, model, store, first):
     return next(message for message in server.requests[2].body["messages"] if message["role"] == "assistant")
 
 
+@pytest.mark.slow
 def test_signed_reasoning_survives_the_store(server, store):
     text = {"type": "reasoning.text", "index": 0}
     pieces = [text | {"text": "One "}, text | {"text": "two"}, {"index": 0, "signature": "sig"}]
@@ -121,6 +122,7 @@ def test_signed_reasoning_survives_the_store(server, store):
     assert sent["tool_calls"][0]["extra_content"] == {"google": {"thought_signature": "abc"}}
 
 
+@pytest.mark.slow
 def test_a_thinking_block_survives_the_store(server, store):
     first = [Thinking("One two", {"signature": "sig"}), call("echo", n=1)]
     sent = resumed_request(server, server.model("anthropic"), store, first)

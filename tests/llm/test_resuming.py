@@ -54,6 +54,7 @@ async def approved(agent, store, result):
     return result.status, result.output, result.stop_reason, result.state, result.usage, result.messages
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("memory", "interval", "compact"),
     [("conversation", None, False), ("conversation", 1, True), ("state", 2, False), ("state", 1, True)],
@@ -82,6 +83,7 @@ def add(n: int, ctx):
     ctx.state.append("added", n)
 
 
+@pytest.mark.slow
 def test_a_closing_answer_can_be_asked_for_after_the_limit_was_reached(store):
     model = ScriptedModel([call("add", n=1), call("add", n=2), "3"])
     agent = LlmAgent(model, tools=[add], max_turns=2, prepare_step=lambda step: None)
@@ -90,12 +92,14 @@ def test_a_closing_answer_can_be_asked_for_after_the_limit_was_reached(store):
     assert (result.output, result.state, result.usage.tool_calls) == ("3", {"added": [1, 2]}, 2)
 
 
+@pytest.mark.slow
 def test_a_call_that_a_closing_turn_skipped_is_not_run_by_a_replay(store):
     model = ScriptedModel([call("add", n=1), call("add", n=2), "2"])
     LlmAgent(model, tools=[add], max_turns=1, closing_answer=True).run_sync("go", store=store, run_id="r")
     assert LlmAgent(model, tools=[add]).resume_sync("r", store=store).state == {"added": [2]}
 
 
+@pytest.mark.slow
 def test_a_closing_turn_that_never_began_gives_way_to_a_higher_limit(store):
     model = ScriptedModel([call("add", n=1), call("add", n=2), "3"])
     agent = LlmAgent(model, tools=[add], max_turns=2, closing_answer=True, guards=[Budget(model_calls=1)])

@@ -72,6 +72,7 @@ def send(agent, text, store, *replies, **options):
     return agent.run_sync(text, store=store, session="ann", model=model, **options)
 
 
+@pytest.mark.slow
 def test_a_session_keeps_messages_calls_and_state_apart_from_other_sessions(kept):
     agent = LlmAgent(name="clerk", tools=[note])
     send(agent, "one", kept, call("note", text="a"), "ok", state={"plan": "gold"})
@@ -85,6 +86,7 @@ def test_a_session_keeps_messages_calls_and_state_apart_from_other_sessions(kept
     assert (kept.sessions(), len(kept.runs())) == (["bob", "ann"], 3)
 
 
+@pytest.mark.slow
 def test_space_is_linear_in_the_length_of_the_conversation(local):
     agent, sizes = LlmAgent(tools=[note]), []
     for _ in range(20):
@@ -140,6 +142,7 @@ def child(code, *arguments):
     return subprocess.Popen([sys.executable, "-c", head + textwrap.dedent(code), *arguments])
 
 
+@pytest.mark.slow
 def test_messages_from_two_processes_take_turns(kept, location, tmp_path):
     code = """
         import time
@@ -180,6 +183,7 @@ class Mortal(SqliteStore):
         return log
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("then", ["send", "wake"])
 def test_a_kill_at_any_commit_loses_and_repeats_nothing(tmp_path, then):
     paid, outcomes = [], set()
@@ -266,6 +270,7 @@ def test_a_message_that_failed_unanswered_is_left_out_until_it_is_resumed(local)
     assert said(local.session("ann").messages) == ["one", "re one"]
 
 
+@pytest.mark.slow
 def test_it_goes_on_after_a_stop_whose_run_can_then_only_be_forked(local):
     agent = LlmAgent(name="clerk", tools=[note], guards=[Budget(tool_calls=1)])
     first = send(agent, "zero", local)
@@ -324,6 +329,7 @@ def test_cancelling_the_paused_run_withdraws_its_approval(local):
     assert refunds == []
 
 
+@pytest.mark.slow
 @pytest.mark.anyio
 async def test_a_message_is_refused_while_a_live_question_or_a_signal_is_awaited(local):
     agent = LlmAgent(ScriptedModel([call("refund", order="A1")]), tools=[refund])
@@ -337,6 +343,7 @@ async def test_a_message_is_refused_while_a_live_question_or_a_signal_is_awaited
         await waiting.run("two", store=local, session="bob")
 
 
+@pytest.mark.slow
 def test_an_agent_at_any_depth_goes_on_but_not_one_that_is_a_tool_or_has_its_own_history(local):
     count = FunctionModel(lambda request: f"saw {len(request.messages)}")
     helper = LlmAgent(count, name="helper")
@@ -389,6 +396,7 @@ def test_a_map_has_its_place_among_other_agents(local, before, after, expected):
     assert said(local.session("ann").messages) == expected
 
 
+@pytest.mark.slow
 def test_a_map_that_pauses_keeps_each_exchange_once(kept):
     model = FunctionModel(lambda r: call("refund", order="b") if r.messages[-1].text == "b" else "ok")
     agent = MapAgent(LlmAgent(model, tools=[refund]))
@@ -478,6 +486,7 @@ def test_a_run_that_took_the_id_of_a_deleted_one_is_no_part_of_its_session(local
     assert (local.info("1").status, local.session("bob").pending) == ("paused", bobs.pending)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_async", [False, True])
 def test_a_tool_that_sends_to_its_own_session_is_refused(local, store, is_async):
     def ask(session: str) -> str:

@@ -149,6 +149,7 @@ class BisectBuilder(Builder):
         return SequentialAgent([search], name=self.name("around"))  # which may be given another mapping
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", interruptions.SEEDS[::2])
 @pytest.mark.parametrize(
     ("check", "arguments"),

@@ -68,6 +68,7 @@ def copies(path):
         return connection.execute("SELECT count(*) FROM media").fetchone()[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("compact", [False, True])
 def test_iterations_turns_and_runs_share_one_copy(store, compact):
     def keep(scan, ctx):

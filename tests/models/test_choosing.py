@@ -98,6 +98,7 @@ def test_identity_tells_servers_apart(server):
     assert server.model().identity != OpenAIModel("scripted", api_key="k").identity
 
 
+@pytest.mark.slow
 def test_importing_and_choosing_load_no_sdk():
     code = (
         "import sys, loopwright.testing; from loopwright.models import *;"
@@ -135,6 +136,7 @@ def test_unknown_prices_are_not_zero(server, credentials):
         assert (model.price(Usage()), model.price(Usage(10, 5))) == (None, None)
 
 
+@pytest.mark.slow
 def test_importing_the_agent_loads_no_adapter():
     code = "import sys; from loopwright import LlmAgent; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()

@@ -50,6 +50,7 @@ def add(a: int, b: int = 0) -> int:
     return a + b
 
 
+@pytest.mark.slow
 def test_a_tool_loop_with_a_temperature(server, model):
     server.add(call("add", a=1, b=2), "It is 3.")
     result = LlmAgent(model, tools=[add], temperature=0).run_sync("1 + 2?")
@@ -110,6 +111,7 @@ def test_history_given_to_another_agent(server, model):
     assert LlmAgent(model, instructions="Talk.", history=first.messages).run_sync("Go on").output == "Two."
 
 
+@pytest.mark.slow
 def test_reasoning_survives_the_store(server, model, store):
     server.add(["Adding.", call("add", a=1)], call("gated", a=2), "Done.")
     agent = LlmAgent(tools=[add, tool(add, name="gated", needs_approval=True)], checkpoint_interval=1)
@@ -136,6 +138,7 @@ def test_reasoning_goes_only_to_its_maker(server):
         assert "Let me see" not in json.dumps(server.requests[-1].body)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [f"openai-responses:{GPT}", f"anthropic:{CLAUDE}"])
 def test_the_ready_made_agent(server, model, tmp_path, monkeypatch):
     for name, url in server.env.items():
@@ -177,6 +180,7 @@ async def test_media_in_a_prompt_and_in_a_result(server, model):
     assert sent.index(image.base64) < sent.index("The scan:") < sent.index(pdf.base64)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("prefix", ["openai", "anthropic", "deepseek"])
 def test_calls_and_runs_share_one_connection(prefix, monkeypatch):
     monkeypatch.setenv(f"{prefix.upper()}_API_KEY", "secret")
@@ -209,6 +213,7 @@ class TestEndings:
         assert f"{provider}_API_KEY" in str(denied) and f"secret-of-{provider}" not in str(denied)
 
 
+@pytest.mark.slow
 @pytest.mark.anyio
 async def test_a_reply_has_a_size_limit(server):
     server.add(frames(*[b":" + b"x" * 2**20 + b"\n"] * 70, HANG))

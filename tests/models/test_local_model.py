@@ -19,6 +19,7 @@ def model(local_model_url, request):
     return OpenAIModel("smol", base_url=local_model_url)
 
 
+@pytest.mark.slow
 async def test_parallel_calls_and_an_answer(model):
     question, options = "Get the weather in Paris and Tokyo.", {"tools": [WEATHER], "temperature": 0, "max_tokens": 100}
     first = await ask(model, question, **options)

@@ -13,12 +13,14 @@ from tests.support.model_server import HANG, ModelServer, http_error, turn
 pytestmark = [pytest.mark.anyio, pytest.mark.parametrize("anyio_backend", ["asyncio", "trio"])]
 
 
+@pytest.mark.slow
 async def test_a_hundred_calls_share_one_connection():
     with ModelServer(["Hi", http_error(503)], default="Hi", keep_alive=True) as server:
         await LoopAgent(LlmAgent(server.model()), max_iterations=100).run("Hello")
         assert (len(server.requests), len(server.connections)) == (101, 1)
 
 
+@pytest.mark.slow
 async def test_an_abandoned_reply_closes_its_connection_while_the_run_goes_on():
     async def after(text):
         return await anyio.to_thread.run_sync(server.abandoned.wait, 60)

@@ -339,6 +339,7 @@ async def test_keep_alives_do_not_put_off_the_idle_timeout(server, keep_alive):
     assert "idle_timeout" in str(await failure(server.model(idle_timeout=0.1)))
 
 
+@pytest.mark.slow
 async def test_a_slow_listener_is_not_the_servers_silence(server):
     server.add("Hi")
     response = await server.model(idle_timeout=0.5).respond(ModelRequest([]), lambda delta: anyio.sleep(0.6))

@@ -67,6 +67,7 @@ async def test_usage_after_the_text_ends_a_reply(server, model_at):
     assert (await ask(model_at("azure:gpt-4.1"))).message.text == "Whole"
 
 
+@pytest.mark.slow
 @pytest.mark.anyio
 async def test_a_reply_that_gemini_halted_is_not_whole(server, model_at):
     server.add(frames({"candidates": [{"content": {"parts": [{"text": "Half"}]}, "finishReason": "OTHER"}]}))

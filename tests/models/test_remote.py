@@ -166,6 +166,7 @@ async def test_a_listener_error_is_its_own_and_aborts_the_request(server, protoc
     assert server.abandoned.wait(60)
 
 
+@pytest.mark.slow
 def test_one_model_serves_many_event_loops_and_leaks_nothing(protocol, monkeypatch):
     async def several(model):
         texts = []

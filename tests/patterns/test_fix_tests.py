@@ -11,7 +11,7 @@ from loopwright.testing import ScriptedModel, call
 from tests.support.command import PATIENCE, wait_until, write
 from tests.support.model_server import HANG, ModelServer
 
-pytestmark = pytest.mark.skipif(shutil.which("bwrap") is None, reason="needs bubblewrap")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(shutil.which("bwrap") is None, reason="needs bubblewrap")]
 
 CODE = """
     SIZES = [1, 2]

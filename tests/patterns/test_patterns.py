@@ -149,6 +149,7 @@ SCRIPTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SCRIPTS)
 def test_runs_as_a_script(script, name):
     arguments, replies, expected = SCRIPTS[name]
@@ -158,6 +159,7 @@ def test_runs_as_a_script(script, name):
     assert (child.returncode, out, len(server.unused)) == (0, f"{expected}\n", 0), err
 
 
+@pytest.mark.slow
 def test_a_script_says_how_to_choose_a_model(script):
     child = script("react")
     out, err = child.communicate(timeout=PATIENCE)

@@ -41,6 +41,7 @@ def failure_of(agent, input=None, **options):
     return failed.value.__cause__
 
 
+@pytest.mark.slow
 async def test_sync_and_async_functions_run_in_another_process():
     async def later():
         return os.getpid()

@@ -15,7 +15,7 @@ import pytest
 
 from loopwright import FunctionAgent, MapAgent, RunFailed, Usage
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.slow, pytest.mark.anyio]
 
 
 def wait_until(condition):

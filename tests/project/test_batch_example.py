@@ -10,6 +10,7 @@ HEADER = b"id,country,quantity,unit_price\n"
 BAD_LINES = [4, 7, 10, 11]
 
 
+@pytest.mark.slow
 def test_python_form_totals_good_records_and_lists_bad_ones(run_example):
     done = run_example("batch/main.py")
     assert done.returncode == 0, done.stderr
@@ -18,6 +19,7 @@ def test_python_form_totals_good_records_and_lists_bad_ones(run_example):
     assert "quantity is 'three'" in done.stderr
 
 
+@pytest.mark.slow
 def test_yaml_form_gives_the_same(run_example):
     done = run_example("batch/workflow.yaml", "--json")
     assert done.returncode == 0, done.stderr
@@ -54,6 +56,7 @@ def test_malformed_file_is_refused(load_example, content, complaint):
         load_example("batch").run_sync("orders.csv")
 
 
+@pytest.mark.slow
 def test_python_form_reports_a_missing_file_without_a_traceback(run_example):
     done = run_example("batch/main.py", "absent.csv")
     assert (done.returncode, done.stdout) == (1, "")

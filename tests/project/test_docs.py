@@ -80,6 +80,7 @@ def broken_links(page):
     return [link for link in links(page) if not resolves(link)]
 
 
+@pytest.mark.slow
 @each_page
 def test_python_blocks_run(page, tmp_path):
     done = run_page(page, tmp_path)

@@ -8,6 +8,10 @@ import sys
 import tomllib
 from pathlib import Path
 
+import pytest
+
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 BROUGHT_BY = {"pydantic_core": "pydantic", "typing_extensions": "pydantic"}
 GIVEN_TO_AS_AGENT = {"google", "langchain_core"}

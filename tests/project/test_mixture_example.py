@@ -3,6 +3,8 @@ import re
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 PUBLISHED = [0.3599, 1.2561, 2.6634]
 
 

@@ -19,6 +19,7 @@ def fitted(output):
     return [output["intercept"], *output["coefficients"].values()]
 
 
+@pytest.mark.slow
 def test_python_form_prints_the_least_squares_fit(run_example):
     done = run_example("optimiser/main.py")
     assert done.returncode == 0, done.stderr
@@ -26,6 +27,7 @@ def test_python_form_prints_the_least_squares_fit(run_example):
     assert list(map(float, equation.groups())) == pytest.approx(least_squares(HOUSES), rel=1e-5)
 
 
+@pytest.mark.slow
 def test_yaml_form_gives_the_fit_and_its_statistics(run_example):
     done = run_example("optimiser/workflow.yaml", "--json")
     assert done.returncode == 0, done.stderr
@@ -81,6 +83,7 @@ def test_malformed_file_is_refused(load_example, content, complaint):
         load_example("optimiser").run_sync("data.csv", state={"target": "y"})
 
 
+@pytest.mark.slow
 def test_python_form_reports_a_bad_file_without_a_traceback(run_example, tmp_path):
     (tmp_path / "data.csv").write_text("x,y\n1,2\n2,lots\n")
     done = run_example("optimiser/main.py", "data.csv")
@@ -89,6 +92,7 @@ def test_python_form_reports_a_bad_file_without_a_traceback(run_example, tmp_pat
     assert "Traceback" not in done.stderr
 
 
+@pytest.mark.slow
 def test_the_target_is_found_by_name_wherever_it_stands(run_example, tmp_path):
     (tmp_path / "data.csv").write_text("Cost,x\n3,1\n5,2\n7,3\n")
     done = run_example("optimiser/main.py", "data.csv", "--target", "cost")

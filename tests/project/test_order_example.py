@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.support.command import COMMAND, in_child
 from tests.support.views import Client
 
@@ -17,6 +19,7 @@ main()
 """
 
 
+@pytest.mark.slow
 def test_orders_wait_through_a_restart_and_a_deploy(tmp_path, monkeypatch, location):
     monkeypatch.chdir(shutil.copytree(EXAMPLE, tmp_path / "order"))
     file = Path("workflow.yaml")

@@ -53,6 +53,7 @@ def find_breaks(released, today):
             yield f"{subject} is newly required"
 
 
+@pytest.mark.slow
 def test_the_public_api_changes_only_on_purpose(today):
     pinned = Path(__file__).with_name("public_api.txt").read_text(encoding="utf-8")
     changes = "\n".join(difflib.unified_diff(pinned.splitlines(), today.splitlines(), lineterm="", n=0))

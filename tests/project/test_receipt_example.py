@@ -6,6 +6,8 @@ import pytest
 from loopwright import Media
 from tests.support.model_server import ModelServer
 
+pytestmark = pytest.mark.slow
+
 both_forms = pytest.mark.parametrize("file", ["receipt/main.py", "receipt/workflow.yaml"])
 SAMPLE = Media(Path(__file__).parents[2] / "examples/receipt/receipt.png")
 

@@ -4,6 +4,8 @@ import pytest
 
 from tests.support.model_server import ModelServer
 
+pytestmark = pytest.mark.slow
+
 both_forms = pytest.mark.parametrize("file", ["refiner/main.py", "refiner/workflow.yaml"])
 
 

@@ -40,6 +40,7 @@ def two_workers(models, folder):
         app.wait()
 
 
+@pytest.mark.slow
 def test_the_chat_survives_kills_at_an_approval_and_in_a_reply(tmp_path):
     script = ["Hello there.", call("transfer_to_billing"), call("refund", order="A1"), HANG, "It is refunded."]
     with ModelServer(script, default=lambda request: f"re {request.body['messages'][-1]['content']}") as models:

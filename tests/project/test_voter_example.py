@@ -6,11 +6,13 @@ import pytest
 from loopwright import RunFailed
 
 
+@pytest.mark.slow
 def test_python_form_stops_once_the_vote_is_settled(run_example):
     done = run_example("voter/main.py", "97")
     assert done.stdout.startswith("The verdict is prime, after 6 samples.\nConsensus was reached"), done.stderr
 
 
+@pytest.mark.slow
 def test_yaml_form_gives_the_tally(run_example):
     done = run_example("voter/workflow.yaml", "--input-json", "100", "--json")
     assert done.returncode == 0, done.stderr

@@ -12,6 +12,8 @@ from loopwright.testing import FunctionModel, call
 from tests.support.protocols import FLAWS, flawed, node
 from tests.support.views import TOKEN, eventually, served
 
+pytestmark = pytest.mark.slow
+
 APPROVE = {"status": "resolved", "payload": {"approved": True}}
 CANCEL = {"status": "cancelled"}
 

@@ -13,6 +13,8 @@ from loopwright.tools import ArtifactStore
 from tests.support.command import COMMAND, write
 from tests.support.views import MARKUP, TOKEN, Client, eventually, served
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_request_needs_the_token_a_known_host_its_own_origin_and_a_bounded_size(client):
     def start(input=0, **headers):

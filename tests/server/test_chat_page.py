@@ -1,3 +1,4 @@
+import pytest
 from playwright.sync_api import expect
 
 from loopwright import LlmAgent
@@ -171,6 +172,7 @@ def test_a_run_with_no_session_goes_on_in_a_new_one(serve, open_page):
     calls(page).to_have_text(["done"])
 
 
+@pytest.mark.slow
 def test_a_workflows_own_feedback_is_not_shown_as_the_persons(serve):
     agent = LlmAgent(ScriptedModel(["Draft.", "Final."]), name="chat", verify=lambda answer: answer == "Final.")
     client = serve([agent])

@@ -15,6 +15,8 @@ from loopwright.testing import ScriptedModel, call
 from tests.support.media import image, pdf
 from tests.support.views import MARKUP, in_thread, press, watched_page
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def open_report(browser, location, tmp_path):

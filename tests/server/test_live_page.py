@@ -5,6 +5,8 @@ from loopwright import HumanAgent, SequentialAgent, WaitAgent
 from loopwright.tools import ArtifactStore
 from tests.support.views import MARKUP, TOKEN, in_thread, press, served, watched_page
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def page(browser, client):

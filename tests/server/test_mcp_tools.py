@@ -18,7 +18,7 @@ from tests.support.command import COMMAND, write
 from tests.support.protocols import FLAWS, flawed, node
 from tests.support.views import TOKEN, eventually, served
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.slow, pytest.mark.anyio]
 in_both_eras = pytest.mark.parametrize("mode", ["legacy", "2026-07-28"])
 YES = ElicitResult(action="accept", content={"answer": True})
 

@@ -1,8 +1,11 @@
+import pytest
+
 from loopwright import FunctionAgent, SequentialAgent
 from tests.support.media import image
 from tests.support.views import served
 
 
+@pytest.mark.slow
 def test_media_are_described_and_never_sent(store):
     scan = image(side=40)
     label = f"[image/png, {len(scan.data):,} bytes]"

@@ -15,6 +15,8 @@ from tests.support.media import pdf, png
 from tests.support.model_server import ModelServer
 from tests.support.views import Client, eventually
 
+pytestmark = pytest.mark.slow
+
 FLOW = {
     "flow.yaml": "{name: flow, type: function, call: 'steps.py:work', input: 1}",
     "steps.py": "def work(value):\n    import helper\n    return helper.ANSWER / 0",

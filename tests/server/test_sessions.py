@@ -1,8 +1,11 @@
+import pytest
+
 from loopwright import LlmAgent
 from loopwright.testing import FunctionModel
 from tests.support.views import served
 
 
+@pytest.mark.slow
 def test_a_chat_goes_on_in_a_session_and_after_branches_from_it(store):
     agent = LlmAgent(FunctionModel(lambda request: f"saw {len(request.messages)}"), name="chat")
     with served([agent], store) as client:

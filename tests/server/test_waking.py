@@ -10,6 +10,8 @@ from loopwright.server import shapes, waker
 from loopwright.store import BaseStore, open_store
 from tests.support.views import eventually, served
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def brisk(monkeypatch):

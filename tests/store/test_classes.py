@@ -61,6 +61,7 @@ def test_stored_text_neither_imports_nor_calls(store, tmp_path, monkeypatch, tag
     assert "unloaded" not in sys.modules and not (tmp_path / "made").exists()
 
 
+@pytest.mark.slow
 def test_a_local_class_is_found_unless_it_is_ambiguous(path):
     def make():
         @dataclass(frozen=True, slots=True)
@@ -86,6 +87,7 @@ class FromScript:
     x: int
 
 
+@pytest.mark.slow
 def test_a_scripts_class_is_found_in_a_process_that_imports_it(store, spawn):
     child = spawn("""
         from dataclasses import make_dataclass

@@ -103,6 +103,7 @@ def test_event_loops_in_threads_share_a_file(path):
         assert [len(list(store.records(run.run_id))) for run in store.runs()] == [10] * 40
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a limit on open files")
 def test_a_thousand_runs_need_a_few_files_and_threads(spawn):
     child = spawn("""

@@ -139,6 +139,7 @@ async def test_waiting_for_a_lock_frees_the_loop_and_can_be_cancelled(store, pat
     assert [entry.address for entry in store.records("r")] == ["old", "first", "second"]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a limit on file size")
 def test_a_full_disk_loses_and_skips_nothing(spawn, path):
     child = spawn("""

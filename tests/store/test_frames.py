@@ -197,6 +197,7 @@ def test_what_would_change_is_refused(codec, value, message):
         codec.encode(value)
 
 
+@pytest.mark.slow
 def test_another_process_imports_the_libraries_only_to_read_and_finds_the_same_digests(path):
     FunctionAgent(lambda _: TABLES, name="make").run_sync(store=path, run_id="r")
     program = f"""
@@ -222,6 +223,7 @@ class Work:
     column: pd.Series
 
 
+@pytest.mark.slow
 def test_tables_are_loop_state_and_a_change_in_a_cell_is_a_write(location):
     async def step(ship, ctx):
         ctx.state["work"].table.loc[0, "tags"].append(len(ship))

@@ -67,6 +67,7 @@ async def as_array(rows):
 GROWING = [(in_state, 0), (as_text, ""), (at_the_front, {}), (in_two_places, Notes()), (as_array, np.empty((0, 12)))]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("step", "first"), GROWING)
 def test_a_growing_value_takes_linear_space_and_each_record_is_read_alone(store, path, step, first):
     for length in 100, 300:
@@ -121,6 +122,7 @@ def test_any_edit_gives_the_new_text():
     assert found > 400
 
 
+@pytest.mark.slow
 def test_a_late_record_of_a_long_run_takes_few_reads(path):
     class Counting(SqliteStore):
         reads = 0
@@ -140,6 +142,7 @@ def test_a_late_record_of_a_long_run_takes_few_reads(path):
         assert size_of(store, "r") < 3 * len(output)
 
 
+@pytest.mark.slow
 def test_loops_side_by_side_and_one_within_another_are_linear(store):
     inner = LoopAgent(as_text, until=Fixed(5))
     agent = MapAgent(LoopAgent(inner, until=Fixed(30)), concurrency=3)
@@ -148,6 +151,7 @@ def test_loops_side_by_side_and_one_within_another_are_linear(store):
     assert size_of(store, "r") < 3 * 150 * 1000
 
 
+@pytest.mark.slow
 def test_a_run_that_is_resumed_at_every_step_stays_linear(path):
     first = "".join(map(entry, range(200)))
     LoopAgent(as_text, guards=[MaxIterations(1)]).run_sync(first, store=path, run_id="r")
@@ -226,6 +230,7 @@ def test_big_values_are_binary_kept_once_and_go_with_their_last_run(location):
     assert contents(location) == []
 
 
+@pytest.mark.slow
 def test_big_values_pass_through_a_subclass_which_shares_no_plain_copy(location):
     big.run_sync(store=location, run_id="plain")
     with encrypting(location, 0x22) as store:

@@ -50,6 +50,7 @@ async def test_a_run_comes_back_from_a_new_store(tmp_path):
         assert store.path == path
 
 
+@pytest.mark.slow
 async def test_random_changes_match_a_dict(store):
     rng = random.Random(1)
     models = {"one": {}, "two": {}}

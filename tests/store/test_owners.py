@@ -10,7 +10,7 @@ from loopwright.core.base.errors import RunConflict
 from loopwright.core.journal.store import Record
 from loopwright.store import SqliteStore
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.slow, pytest.mark.anyio]
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs fork, symbolic links or POSIX locks")
 
 

@@ -34,7 +34,7 @@ from tests.support.command import wait_until
 from tests.support.media import image, png
 from tests.support.postgres import PASSWORD, PgBouncer, find_program, run_sql
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.slow, pytest.mark.anyio]
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import pytest
 from loopwright import LoopAgent
 from loopwright.conditions import Convergence
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.slow, pytest.mark.anyio]
 
 
 async def test_a_guess_that_makes_the_body_raise_is_dropped(engine):

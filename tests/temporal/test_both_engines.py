@@ -33,7 +33,7 @@ from loopwright.accumulators import Collect
 from loopwright.conditions import Convergence, Fixed
 from loopwright.guards import Budget, Duration, Stuck
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.slow, pytest.mark.anyio]
 
 
 async def add_one(number):

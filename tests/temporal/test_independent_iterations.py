@@ -7,7 +7,7 @@ from loopwright import BaseAgent, FunctionAgent, SequentialAgent
 from loopwright.accumulators import Collect
 from loopwright.conditions import Fixed
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.slow, pytest.mark.anyio]
 
 
 class Samples(BaseAgent):

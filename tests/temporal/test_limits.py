@@ -36,7 +36,7 @@ from loopwright.tools import Shell
 from tests.support.command import in_child, write
 from tests.support.temporal import free_port, histories
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.slow, pytest.mark.anyio]
 
 
 async def add_one(number):

@@ -8,7 +8,7 @@ from loopwright.core.base.model import OutOfCredit
 from loopwright.guards import Budget, Failures
 from loopwright.testing import FunctionModel
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.slow, pytest.mark.anyio]
 
 
 async def spend(value, ctx):

@@ -12,7 +12,7 @@ from loopwright.llm import Blocked
 from loopwright.testing import FunctionModel, ScriptedModel, call
 from loopwright.tools import Todos
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.slow, pytest.mark.anyio]
 
 
 class Total(BaseModel):

@@ -6,7 +6,7 @@ from loopwright.temporal import PayloadTooLarge
 from loopwright.testing import ScriptedModel, call
 from tests.support.media import image
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.slow, pytest.mark.anyio]
 
 
 def look(side: int):

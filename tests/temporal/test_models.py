@@ -7,7 +7,7 @@ from loopwright import LlmAgent
 from loopwright.models import LimitedModel, ModelError
 from loopwright.testing import FunctionModel, RecordedModel, ScriptedModel
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.slow, pytest.mark.anyio]
 
 
 def down(request):

@@ -6,7 +6,7 @@ import pytest
 
 from loopwright import FunctionAgent, HumanAgent, LoopAgent, SequentialAgent, Usage
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.slow, pytest.mark.anyio]
 
 
 def work(n, ctx):

@@ -10,6 +10,8 @@ import pytest
 from tests.support.command import COMMAND, PATIENCE, OnTerminal, in_child, wait_until, write
 from tests.support.temporal import Server, workers
 
+pytestmark = pytest.mark.slow
+
 STEPS = """
 import os, pathlib, time
 from dataclasses import dataclass

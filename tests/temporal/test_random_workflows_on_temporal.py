@@ -8,7 +8,7 @@ import pytest
 from tests.support.random_workflows import INPUT, STATE, Ambiguous, Deps, Node, build, interpret, random_workflow
 from tests.workflows.test_random_workflows import check
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.slow, pytest.mark.anyio]
 
 SEEDS = range(*map(int, os.environ.get("LOOPWRIGHT_TEST_TEMPORAL_SEEDS", "0-8").split("-")))
 

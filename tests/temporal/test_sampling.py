@@ -5,7 +5,7 @@ import pytest
 from loopwright import SampleAgent
 from loopwright.conditions import Consensus
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.slow, pytest.mark.anyio]
 
 
 async def test_a_vote_gives_the_same_output_tally_and_state(engine):

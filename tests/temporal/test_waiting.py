@@ -33,7 +33,7 @@ from loopwright.temporal import Host, Remote, runs
 from tests.support.command import PATIENCE
 from tests.support.temporal import histories
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.slow, pytest.mark.anyio]
 RESTLESS = {"history_events": 1, "worker": {"max_cached_workflows": 0}}
 
 

@@ -58,6 +58,7 @@ async def test_parallel_calls_lose_nothing_silently(artifacts):
     assert artifacts.get(1).content == "a"
 
 
+@pytest.mark.slow
 def test_processes_share_a_new_file(artifacts):
     code = """if True:
         from loopwright.tools import ArtifactConflict, ArtifactStore
@@ -79,6 +80,7 @@ def test_processes_share_a_new_file(artifacts):
     assert artifacts.get(1).content == "45" and len(artifacts.list()) == 3
 
 
+@pytest.mark.slow
 async def test_approval_and_resume_from_yaml(tmp_path, store):
     (tmp_path / "w.yaml").write_text("{type: llm, tools: [{type: artifacts, file: out/a.db}]}")
     agent, script = load(tmp_path / "w.yaml"), Script(call("list_artifacts"), create(), update("two", 1))

@@ -90,6 +90,7 @@ def test_edit_in_an_editor(command, artifacts, editor):
     assert not list(Path().glob("loopwright-*"))
 
 
+@pytest.mark.slow
 @posix_only
 @pytest.mark.parametrize(
     "meanwhile", ["sys.exit(1)", "from loopwright.tools import ArtifactStore as A; A.beside(None).update(1, 'theirs')"]
@@ -106,6 +107,7 @@ def test_delete(command, artifacts):
     assert command("delete", "1", "--yes").code == 0 and [info.id for info in artifacts.list()] == [2]
 
 
+@pytest.mark.slow
 @posix_only
 @pytest.mark.parametrize(("answer", "code", "left"), [("y", 0, 1), ("", 1, 2)])
 def test_delete_asks_on_a_terminal(artifacts, answer, code, left):

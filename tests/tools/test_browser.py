@@ -14,6 +14,7 @@ from loopwright.tools import Browser
 from tests.support.web import Script, agent_with, descendants, results_of, serving, still_running
 
 pytestmark = [
+    pytest.mark.slow,
     pytest.mark.anyio,
     pytest.mark.skipif(not Browser.available(), reason="needs Chromium on PATH, and the browser extra"),
 ]

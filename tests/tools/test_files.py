@@ -118,6 +118,7 @@ async def test_edits_of_one_file_in_a_turn_all_land(root, files, store, stored):
     assert (root / "a.txt").read_text() == "zero" + "".join(f"[{n}]" for n in range(1, 12))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", [0, -1])
 async def test_edits_that_are_approved_in_separate_resumes_all_land(root, store, order):
     (root / "a.txt").write_text("a b c d")
@@ -130,6 +131,7 @@ async def test_edits_that_are_approved_in_separate_resumes_all_land(root, store,
     assert (root / "a.txt").read_text() == "A B C D"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("answer", "expected"), [(True, "has changed since"), (False, "denied")])
 async def test_a_change_made_during_a_pause_is_kept(root, store, answer, expected):
     (root / "a.txt").write_text("one")

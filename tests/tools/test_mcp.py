@@ -48,6 +48,7 @@ def everything(request):
     return {"command": reference("everything")} if request.param == "stdio" else {"url": request.getfixturevalue("url")}
 
 
+@pytest.mark.slow
 async def test_results_errors_and_other_content_become_short_text(everything):
     calls = [call("echo", message="héllo 東京"), call("get-sum", a=2, b=3), call("get-sum", a="x")]
     calls += [call("get-tiny-image"), call("get-resource-links", count=1)]
@@ -81,6 +82,7 @@ def offered(model):
     return [{tool.name for tool in request.tools} & {"unlock", "look"} for request in model.requests]
 
 
+@pytest.mark.slow
 @on_asyncio
 @pytest.mark.parametrize("over", ["stdio", "json", "streamed"])
 async def test_a_result_past_the_limit_fails_only_its_call(awkward_url, over):
@@ -118,6 +120,7 @@ async def test_a_pdf_is_shown_and_an_image_that_no_model_takes_is_named(awkward_
     assert "[Image, not shown: image/svg+xml. Only a PNG" in model.results[0]
 
 
+@pytest.mark.slow
 @on_asyncio
 async def test_an_image_that_is_also_structured_content_is_not_sent_as_text(tmp_path):
     (tmp_path / "a.png").write_bytes(png := b"\x89PNG\r\n\x1a\n" + bytes(3000))
@@ -137,6 +140,7 @@ async def test_a_refusal_after_connecting_is_explained_for_its_own_call(awkward_
     assert "neither is set" in (await results_of(Mcp(url=awkward_url, needs_approval=False), calls[0]))[0]
 
 
+@pytest.mark.slow
 @on_asyncio
 @pytest.mark.parametrize("options", [{}, {"checkpoint_interval": 1}])
 async def test_instructions_and_a_changed_list_reach_the_model_and_outlast_a_pause(store, options):
@@ -163,6 +167,7 @@ async def test_a_notice_of_change_is_heeded_and_a_failed_listing_keeps_the_last(
     assert "cannot list the tools of the MCP server: Not available" in caplog.text
 
 
+@pytest.mark.slow
 @on_asyncio
 async def test_a_fork_has_the_tools_of_its_own_turn(store):
     agent = agent_with(Mcp(AWKWARD))
@@ -174,6 +179,7 @@ async def test_a_fork_has_the_tools_of_its_own_turn(store):
     assert offered(model) == [{"unlock"}] * 3
 
 
+@pytest.mark.slow
 async def test_cancelling_leaves_no_process(everything):
     before = descendants()
     async with agent_with(Mcp(**everything)).stream("go", model=Script(SLOW)) as run:
@@ -186,6 +192,7 @@ async def test_cancelling_leaves_no_process(everything):
     assert not still_running(started)
 
 
+@pytest.mark.slow
 async def test_a_call_that_times_out_leaves_the_server_usable(url):
     late, echo = await results_of(Mcp(url=url, timeout=1.5), SLOW, call("echo", message="hi"))
     assert "timeout" in late
@@ -198,6 +205,7 @@ async def test_a_guard_stops_the_run_as_usual(url):
     assert (result.status, result.stop_reason) == ("stopped", "budget")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("interval", [None, 1])
 async def test_a_change_waits_for_approval_and_a_resumed_run_replays(tmp_path, store, interval):
     file = tmp_path / "a.txt"
@@ -217,6 +225,7 @@ async def test_a_change_waits_for_approval_and_a_resumed_run_replays(tmp_path, s
     assert model.results[::2] == ["first", "third"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("interval", [None, 1])
 async def test_a_replay_needs_no_server(url, store, interval):
     def flow(url):
@@ -230,6 +239,7 @@ async def test_a_replay_needs_no_server(url, store, interval):
     assert (done.output, other.visits) == ("yes", [])
 
 
+@pytest.mark.slow
 @on_asyncio
 async def test_the_server_gets_only_the_variables_given_and_secrets_stay_hidden(monkeypatch, store):
     monkeypatch.setenv("OPENAI_API_KEY", "not-for-the-server")
@@ -254,6 +264,7 @@ async def test_a_token_is_sent_and_its_refusal_is_explained(monkeypatch):
     assert SECRET not in str(failure.value)
 
 
+@pytest.mark.slow
 @on_asyncio
 async def test_awkward_names_a_crash_and_a_child_process():
     def each_renamed(results):
@@ -268,6 +279,7 @@ async def test_awkward_names_a_crash_and_a_child_process():
     assert not still_running([process for process in psutil.process_iter() if process.pid == int(child)])
 
 
+@pytest.mark.slow
 async def test_prefix_and_filter_from_yaml(url, tmp_path):
     entries = ", ".join(f"{{type: mcp, url: '{url}', prefix: {prefix}, only: [echo]}}" for prefix in ("a_", "b_"))
     (tmp_path / "flow.yaml").write_text(f"type: llm\ntools: [{entries}]")

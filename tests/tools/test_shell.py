@@ -59,6 +59,7 @@ async def test_calls_of_one_turn_run_together(root):
     assert await told(shell(root), [run(meet.format("a", "b")), run(meet.format("b", "a"))]) == ["Exit code 0."] * 2
 
 
+@pytest.mark.slow
 async def test_pytest_sees_an_edit_at_once(root):
     (root / "test_it.py").write_text("def test_it():\n    assert 1 == 2\n")
     pytest_run = run("python -m pytest -q --disable-plugin-autoload")
@@ -136,6 +137,7 @@ async def test_children_end_with_the_command(root, sandbox):
     wait_until(lambda: not sleepers.alive())
 
 
+@pytest.mark.slow
 @both_ways
 async def test_a_timeout_ends_every_process_and_keeps_the_output(root, sandbox):
     sleepers = Sleepers(detached=True)
@@ -158,6 +160,7 @@ async def test_cancelling_ends_every_process_and_resuming_asks(root, store, sand
     assert "may or may not have had its effect" in resumed.pending[0].question and not sleepers.alive()
 
 
+@pytest.mark.slow
 @both_ways
 def test_a_killed_parent_leaves_no_process(root, sandbox):
     sleepers = Sleepers(detached=sandbox)
@@ -176,6 +179,7 @@ def test_a_killed_parent_leaves_no_process(root, sandbox):
     wait_until(lambda: not sleepers.alive())
 
 
+@pytest.mark.slow
 async def test_a_command_waits_for_approval_and_runs_once(root, store):
     (root.parent / "w.yaml").write_text("{type: llm, tools: [{type: shell, root: ws}]}")
     agent, script = load(root.parent / "w.yaml"), Script(run("echo a >> log"), run("echo b >> log"))

@@ -34,6 +34,7 @@ async def test_parallel_agents_complete_their_own_items():
     assert checklist(await ParallelAgent([first, second]).run("Go.")) == [("a", False), ("b", True)]
 
 
+@pytest.mark.slow
 async def test_resuming_loses_and_repeats_nothing(store):
     agent, script = agent_with(Todos(needs_approval=True)), Script([add("a"), add("b")], [complete(2), add("c")])
     result, pauses = await agent.run("Go.", model=script, store=store), 0

@@ -111,6 +111,7 @@ def test_the_first_answer_stands_and_a_word_is_no_approval(runs):
     assert wake_sync([agent], store=runs)[0].output == "paid 5"
 
 
+@pytest.mark.slow
 def test_a_sender_needs_no_class_of_the_workflow(runs, location):
     program = (
         "import dataclasses, sys, loopwright\n"

@@ -140,6 +140,7 @@ async def to_the_end(agent, store, clock, *, last=None, cancels=False):
     raise AssertionError("it is woken for ever")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_run_cut_off_at_any_commit_loses_no_mail_and_ends_alike(tmp_path, clock, seed):
     async def check(store):

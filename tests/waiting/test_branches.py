@@ -79,6 +79,7 @@ async def test_a_map_that_doubts_its_model_does_not_stay_up_for_a_wait(runs):
         await MapAgent(inner).run([[0], [1, 2]], store=runs)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("is_loop", "concurrency"), [(False, 1), (True, 2)])
 async def test_a_duration_does_not_count_what_another_branch_did_during_its_wait(runs, is_loop, concurrency):
     async def slow(_):
@@ -103,6 +104,7 @@ def test_a_question_that_lost_its_race_takes_no_answer(runs, clock):
         runs.answer(paused.run_id, paused.pending[0].id, True)
 
 
+@pytest.mark.slow
 async def test_a_denial_stands_when_its_waker_is_shut_down_before_the_run_has_stopped(runs):
     async def work(_, ctx):
         runs.answer(ctx.run_id, paused.pending[0].id, False)

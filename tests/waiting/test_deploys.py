@@ -65,6 +65,7 @@ def test_an_open_wait_keeps_its_deadline_and_takes_the_new_name_and_type(runs):
     assert woken(new, runs).output == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("denial", ["taken", "in the inbox", "expiry"])
 def test_a_denied_call_is_not_made_when_its_gate_is_removed(runs, clock, denial):
     paid = []
@@ -124,6 +125,7 @@ def test_a_change_met_during_the_replay_leaves_the_run_for_the_old_code(runs, ch
     assert woken(flow(False), runs).status == "completed"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("run", ["kept", "compact"])
 def test_a_run_of_the_first_release_is_answered_through_the_inbox(store, run):
     agent = make.workflow([])
@@ -133,6 +135,7 @@ def test_a_run_of_the_first_release_is_answered_through_the_inbox(store, run):
         assert woken(agent, runs).output["rounds"]["all"] == [1, 0.5, 0.25, 0.125]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("run", ["kept", "compact"])
 def test_a_run_of_the_first_release_notices_that_its_gate_was_removed(store, run, monkeypatch):
     ran = []
@@ -146,6 +149,7 @@ def test_a_run_of_the_first_release_notices_that_its_gate_was_removed(store, run
         assert gated.resume_sync(run, store=runs, answers={question.id: True}).status == "completed"
 
 
+@pytest.mark.slow
 def test_a_users_own_type_called_wait_keeps_its_meaning(tmp_path):
     (tmp_path / "flow.yaml").write_text("type: wait\n")
     program = (

@@ -6,7 +6,7 @@ import pytest
 from loopwright import FunctionAgent, ParallelAgent, WaitAgent
 from loopwright.store import open_store
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.slow, pytest.mark.anyio]
 
 
 async def test_each_of_many_runs_heeds_its_own_cancel_or_signal_as_the_others_end(location):

@@ -257,6 +257,7 @@ def test_samples_wait_too(runs, clock):
     assert [result.output for result in wake_sync([agent], store=runs)] == ["x"]
 
 
+@pytest.mark.slow
 def test_a_wait_counts_toward_neither_a_timeout_nor_a_duration():
     both = ParallelAgent([WaitAgent("400ms", name="a"), WaitAgent("500ms", name="b")])
     result = flow(both, timeout=0.3, guards=[Duration(0.3), Budget(tokens=10)]).run_sync(1)
@@ -271,6 +272,7 @@ def test_work_beside_a_wait_still_times_out():
         ParallelAgent([WaitAgent("50s"), endless], timeout=0.05).run_sync()
 
 
+@pytest.mark.slow
 @pytest.mark.anyio
 async def test_a_cancelled_sleep_keeps_its_deadline(runs, clock):
     agent = WaitAgent("50s", name="flow")

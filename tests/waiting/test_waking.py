@@ -132,6 +132,7 @@ if not child:
 """
 
 
+@pytest.mark.slow
 def test_a_run_that_kills_its_process_is_not_woken_for_ever(store):
     agent = after_signal(lambda code: code)
     with SqliteStore(store) as runs:

@@ -133,6 +133,7 @@ def test_a_subclass_keeps_its_own_accelerate():
     assert Derived(slow, max_iterations=5).accelerate() == 5 and WithProperty(slow).accelerate
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("interval", [None, 2])
 @pytest.mark.parametrize("accelerate", [True, False])
 def test_a_crash_after_any_record_resumes_to_the_same_result(tmp_path, accelerate, interval):

@@ -45,6 +45,7 @@ async def check(agent, expected, run, deps):
     assert expected.calls is None or deps.calls == expected.calls
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("batch", range(BATCHES))
 async def test_the_engine_agrees_with_the_reference(batch):
     seen = Counter()

@@ -266,6 +266,7 @@ async def criticise(request):
 CRITIC = FunctionModel(criticise)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("width", [1, 4])
 def test_the_best_draft_by_a_judge_survives_a_crash_after_any_record(tmp_path, width):
     best = Best("loop.verdict.score")
