@@ -15,9 +15,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from loopwright.core.api.agent import BaseAgent
 from loopwright.core.api.context import Context
 from loopwright.core.base.errors import UsageError, hint
+from loopwright.core.base.events import Envelope
 from loopwright.core.base.messages import Message, user_message
 from loopwright.core.definitions.added_members import added_option
-from loopwright.core.execution.reporting import Envelope
 from loopwright.llm.tools import BaseTool
 from loopwright.llm.turns import Observation
 

@@ -22,10 +22,10 @@ from loopwright.core.base.results import Pending
 from loopwright.core.base.usage import UsageEstimate
 from loopwright.core.definitions.fields import Function, is_async
 from loopwright.core.execution import telemetry
-from loopwright.core.execution.caching import CodeDigest
 from loopwright.core.execution.inspection import agent_path_of, telemetry_of
 from loopwright.core.execution.tool_calls import ONE_CALL, announce, count_call, site_of
 from loopwright.core.runtime import engine
+from loopwright.core.values.cache_digest import CodeDigest
 from loopwright.llm.arguments import canonical_arguments
 from loopwright.llm.results import result_content, whole_result
 from loopwright.llm.signatures import Signature

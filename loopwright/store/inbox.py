@@ -12,8 +12,8 @@ from pydantic_core import to_jsonable_python
 from loopwright.core.base.errors import InvalidAnswer, StoreError, UsageError, hint
 from loopwright.core.base.results import Pending, moment_text
 from loopwright.core.definitions.output_types import type_from_schema, validated
+from loopwright.core.definitions.wait_options import signal_name
 from loopwright.core.execution.questions import check_by_kind, pending_of
-from loopwright.core.execution.signals import signal_name
 from loopwright.core.journal import question_ids
 from loopwright.core.journal.records import QUESTION
 from loopwright.core.journal.store import Record, RunInfo

@@ -18,9 +18,9 @@ from loopwright.core.base.model import Model, is_pydantic_ai_model
 from loopwright.core.definitions.added_members import is_added_option
 from loopwright.core.definitions.definition import Definition
 from loopwright.core.definitions.fields import is_async
+from loopwright.core.definitions.over import ReadOnce
 from loopwright.core.execution import detached
 from loopwright.core.execution.call import Call
-from loopwright.core.execution.items import ReadOnce
 from loopwright.core.execution.run import logger
 from loopwright.core.values.fingerprint import fingerprint
 from loopwright.guards import Resources

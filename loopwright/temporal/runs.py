@@ -24,7 +24,7 @@ from temporalio.exceptions import ApplicationError, TemporalError
 from temporalio.service import RPCError, RPCStatusCode
 
 from loopwright.core.base.errors import LoopwrightError, UnknownRun, UsageError
-from loopwright.core.execution.signals import signal_name
+from loopwright.core.definitions.wait_options import signal_name
 from loopwright.core.journal.store import Store
 from loopwright.store import refusals
 from loopwright.temporal.payloads import PayloadTooLarge, Values, limit_of, pack, unpack, within

@@ -19,10 +19,9 @@ from loopwright.core.definitions.added_members import added_option
 from loopwright.core.definitions.definition import may_read
 from loopwright.core.definitions.fields import Function, Spends, is_async, maybe_await
 from loopwright.core.execution import telemetry
-from loopwright.core.execution.caching import CodeDigest
-from loopwright.core.execution.inspection import spent_by
-from loopwright.core.execution.loop_frame import is_loop_body
+from loopwright.core.execution.inspection import is_loop_body, spent_by
 from loopwright.core.runtime import engine
+from loopwright.core.values.cache_digest import CodeDigest
 from loopwright.core.values.conversion import read_all, read_all_async
 from loopwright.core.values.copying import ATOMS
 

@@ -16,11 +16,11 @@ from loopwright.core.base.generic import Output
 from loopwright.core.definitions.added_members import added_option
 from loopwright.core.definitions.definition import flattened, is_thread_neutral, may_read
 from loopwright.core.definitions.fields import Count, Function, Positive
-from loopwright.core.execution.items import Over
+from loopwright.core.definitions.over import Over
 from loopwright.core.loops.iterations import repeat
-from loopwright.core.loops.rules import VOTES_FEED_BACK
 from loopwright.core.strategies.condition import ConditionLike, parts_of
 from loopwright.core.strategies.loop import Loop
+from loopwright.core.strategies.tally import VOTES_FEED_BACK
 from loopwright.core.values.copying import copy_value
 
 

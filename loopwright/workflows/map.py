@@ -10,7 +10,7 @@ from loopwright.core.api.agent import AgentLike, BaseAgent
 from loopwright.core.api.context import Context
 from loopwright.core.base.generic import Output
 from loopwright.core.definitions.fields import PlainFunction, Positive
-from loopwright.core.execution.items import Over
+from loopwright.core.definitions.over import Over
 
 if TYPE_CHECKING:
     from loopwright.core.api.keywords import Step, T

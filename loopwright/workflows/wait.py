@@ -11,7 +11,7 @@ from loopwright.core.api.agent import BaseAgent
 from loopwright.core.api.context import Context
 from loopwright.core.base.generic import Output
 from loopwright.core.definitions.output_types import OutputType
-from loopwright.core.execution.signals import deadline_of, signal_name
+from loopwright.core.definitions.wait_options import deadline_of, signal_name
 from loopwright.core.expressions.templates import Template, TextTemplate
 from loopwright.core.values.conversion import as_text
 

@@ -125,3 +125,11 @@ class ToolCallUpdate(Event):
     state: Literal["arguments", "awaiting_approval", "running", "done", "failed"]
     text: str
     denied: bool = field(default=False, kw_only=True)
+
+
+class Envelope:
+    """What agents pass each other around an `output`, which is all that events show of it."""
+
+    __slots__ = ()
+    _is_plumbing = True
+    output: Any

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-import types
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -12,8 +10,7 @@ from loopwright.core.base.interrupts import Fatal
 from loopwright.core.journal.store import Store, off_loop
 from loopwright.core.state.layers import Layer
 from loopwright.core.state.view import State
-from loopwright.core.values import format_1_digests
-from loopwright.core.values.code_digest import globals_of, held_by
+from loopwright.core.values.cache_digest import CodeDigest, format_1_digest
 from loopwright.core.values.copying import MISSING, Log, UncopyableValue, copy_value
 from loopwright.core.values.fingerprint import strict_fingerprint
 
@@ -21,46 +18,11 @@ if TYPE_CHECKING:
     from loopwright.core.execution.call import Call
 
 
-_format_1_digest = functools.partial(format_1_digests.digest, ordered=True)
-
-
 class Key(NamedTuple):
     """The part of a key that is known before the leaf runs, and what it was made from."""
 
     digest: str
     parts: tuple[Any, ...]
-
-
-class CodeDigest:
-    """A function's fingerprint, taken when an agent is built: before its calls can change what it refers to.
-
-    Its module may not have run to the end by then. What is defined further down is added at the first use.
-    """
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = function
-        self._early = strict_fingerprint(function, "all"), _format_1_digest(function)
-        self._known = set(self._reached())
-
-    @functools.cached_property
-    def by_format(self) -> dict[int, tuple[str, str]]:
-        late = sorted((name, value) for name, value in self._reached().items() if name not in self._known)
-        return {2: (self._early[0], strict_fingerprint(late, "all")), 1: (self._early[1], _format_1_digest(late))}
-
-    def _reached(self) -> dict[str, Any]:
-        """The module's names that the function uses, also through its helpers and its decorators."""
-        reached: dict[str, Any] = {}
-        waiting, seen = [self._function], set()
-        for value in waiting:
-            if id(value) in seen or not callable(value):
-                continue
-            seen.add(id(value))
-            waiting += [getattr(value, name) for name in {"func", "__func__", "__wrapped__"}.intersection(dir(value))]
-            if isinstance(value, types.FunctionType):
-                reached |= (named := globals_of(value))
-                waiting += named.values()
-                waiting += [held for cell in value.__closure__ or () for held in held_by(cell)]
-        return reached
 
 
 class _Reads(Layer):
@@ -116,7 +78,7 @@ async def recall(ctx: Call, key: Key) -> dict[str, Any] | None:
     outcome = await _find(ctx, key.digest, strict_fingerprint)
     if outcome is None and ctx._scope.run.journal is not None:
         parts = tuple(part.by_format[1] if type(part) is CodeDigest else part for part in key.parts)
-        outcome = await _find(ctx, _format_1_digest(parts), _format_1_digest)
+        outcome = await _find(ctx, format_1_digest(parts), format_1_digest)
     if outcome is None:
         ctx._state = State(_Reads(ctx._scope.state))
     return outcome

@@ -33,6 +33,11 @@ def caller_of(ctx: Call) -> Any:
     return None if above is None else above._plan.agent
 
 
+def is_loop_body(ctx: Call) -> bool:
+    """Whether the nearest loop made this call itself."""
+    return ctx._scope.loop is not None and ctx._parent is ctx._scope.loop._ctx
+
+
 def store_of(ctx: Call) -> Store | None:
     """The run's store, if it has one."""
     return None if (journal := ctx._scope.run.journal) is None else journal.store

@@ -107,7 +107,7 @@ def _was_reported(ctx: Call) -> bool:
 
 
 def _announce(ctx: Call, output: Any, started: float) -> Awaitable[None]:
-    output = output.output if isinstance(output, reporting.Envelope) else output
+    output = output.output if isinstance(output, events.Envelope) else output
     shown = copy_if_possible(output) if events.AgentFinished in ctx._scope.run.wanted else None
     return _report_end(ctx, events.AgentFinished(ctx.path, shown, engine.now() - started, replayed=_was_reported(ctx)))
 

@@ -104,11 +104,6 @@ class LoopFrame(Loop):
         return strict
 
 
-def is_loop_body(ctx: Call) -> bool:
-    """Whether the nearest loop made this call itself."""
-    return ctx._scope.loop is not None and ctx._parent is ctx._scope.loop._ctx
-
-
 class _NotAValue(LoopFrame):
     """Refuses to pass for the output. Else `lambda done: done` would always hold, and `lambda x: x == 3` never."""
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 from weakref import WeakSet
 
 from loopwright.core.base import events
@@ -74,11 +74,3 @@ class Reports:
         if any(value := [sorted(self.owed), sorted(self.bare | self._newly_bare)]):
             journal.log.put(Record(REPORTS, "reports", "", 0.0, 0.0, journal.store.encode(value)))
         await journal.log.commit()
-
-
-class Envelope:
-    """What agents pass each other around an `output`, which is all that events show of it."""
-
-    __slots__ = ()
-    _is_plumbing = True
-    output: Any

@@ -13,10 +13,7 @@ from loopwright.core.strategies.accumulator import Accumulator
 from loopwright.core.strategies.condition import Condition, as_condition, parts_of
 from loopwright.core.strategies.evidence import merged_evidence
 from loopwright.core.strategies.loop import Loop
-
-VOTES_FEED_BACK = (
-    "Consensus needs independent answers, but here each iteration follows from the one before: use a SampleAgent"
-)
+from loopwright.core.strategies.tally import VOTES_FEED_BACK
 
 
 class Rules:

@@ -11,6 +11,9 @@ from loopwright.core.strategies.selectors import Selector, select_copy, value_at
 from loopwright.core.values.copying import copy_value
 from loopwright.core.values.fingerprint import fingerprint
 
+VOTES_FEED_BACK = (
+    "Consensus needs independent answers, but here each iteration follows from the one before: use a SampleAgent"
+)
 Tally = list[dict[str, Any]]
 """An entry for each distinct `answer`, with its `votes`, in the order of their first votes."""
 

@@ -14,7 +14,7 @@ from loopwright.core.api.agent import Approval
 from loopwright.core.definitions.definition import Definition, family_of
 from loopwright.core.definitions.fields import Code, parse_seconds
 from loopwright.core.definitions.output_types import OutputType
-from loopwright.core.execution.items import Over
+from loopwright.core.definitions.over import Over
 from loopwright.core.expressions.templates import Template
 from loopwright.llm.conversation import History
 from loopwright.llm.toolbox import ToolLike
