@@ -14,8 +14,7 @@ from loopwright.core.base.errors import UsageError, hint
 from loopwright.core.base.messages import Message
 from loopwright.core.base.model import ModelLike, ModelResponse
 from loopwright.core.definitions.fields import maybe_await
-from loopwright.core.execution.inspection import start_meter
-from loopwright.core.execution.records import record_turn
+from loopwright.core.execution.turns import TurnRecord
 from loopwright.llm import memory
 from loopwright.llm.arguments import parse_arguments
 from loopwright.llm.conversation import with_distinct_ids, with_valid_arguments
@@ -56,7 +55,6 @@ class TurnTaking:
         self.loop = loop
         self.agent = loop.llm
         self.ctx = ctx
-        self._meter = start_meter(ctx)
         self.notice: str | None = None
         self.reply: Message | None = None
         self._tools = loop.tools
@@ -64,13 +62,14 @@ class TurnTaking:
     async def take(self) -> Turn:
         loop, ctx = self.loop, self.ctx
         started = loop.loop.elapsed
-        recorded: Turn | None = ctx.records.get("turn")
-        closing = self._is_closing()
+        record = TurnRecord(ctx)
+        is_last = self.agent.closing_answer and loop.is_last_turn()
+        closing = record.is_closing(loop.asker.model_call.name, is_due=is_last)
         self.notice = CLOSING if closing else _REPEATING if loop.is_repeating() else None
         response = await self._ask(closing)
         reply = self.reply = with_distinct_ids(response.message, loop.call_ids)
         refusal = "no turns are left." if closing else _CUT_OFF if response.finish_reason == "length" else None
-        observations = await loop.dispatcher.run(ctx, reply.calls, self._tools, refusal, quiet=recorded is not None)
+        observations = await loop.dispatcher.run(ctx, reply.calls, self._tools, refusal, quiet=record.is_replay)
         observations = with_one_handoff(observations, self._tools)
         if any(observation.outcome != "done" for observation in observations):
             reply = self.reply = with_valid_arguments(reply)
@@ -78,27 +77,14 @@ class TurnTaking:
         if decision in ("refused", "handoff"):
             observations = tuple(map(self._unless_stop, observations))
         count = len(loop.messages) + 1 + (self.notice is not None) + bool(observations) + (feedback is not None)
-        seconds, usage = loop.loop.elapsed - started, self._meter.total
+        seconds, usage = loop.loop.elapsed - started, record.meter.total
         turn = Turn(
             loop.loop.iteration, decision, reply, response.finish_reason, observations, seconds, usage, count,
             answer, self.notice, feedback,
         )  # fmt: skip
         if self.agent.memory == "state" or self.agent.on_step is not None:
             turn = await self._remember(turn)
-        if recorded is not None:
-            return recorded  # the same, but with the times that it really took
-        record_turn(ctx, turn)
-        return turn
-
-    def _is_closing(self) -> bool:
-        """Whether this turn forbids tools. Once the model has replied, that stands, whatever the limits are now."""
-        records = self.ctx.records
-        was_closing = bool(records.get("closing"))
-        if records.has_run(self.loop.asker.model_call.name):
-            return was_closing
-        if (closing := self.agent.closing_answer and self.loop.is_last_turn()) != was_closing:
-            records.put("closing", closing)
-        return closing
+        return record.keep(turn, seconds)
 
     async def _ask(self, closing: bool) -> ModelResponse:
         loop, agent = self.loop, self.agent

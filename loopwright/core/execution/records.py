@@ -9,7 +9,7 @@ from typing import Any
 from loopwright.core.base.errors import UnstorableValue
 from loopwright.core.execution.call import Call
 from loopwright.core.journal.addresses import mark_of_key
-from loopwright.core.journal.records import DECISION, TURN
+from loopwright.core.journal.records import DECISION
 from loopwright.core.values.copying import same
 
 
@@ -51,9 +51,3 @@ class Records:
     def has_run(self, child: str | None = None) -> bool:
         """Whether this call, or its unkeyed call of the child of that name, left a record before the run resumed."""
         return self._journal is not None and self._journal.has(self._ctx, "" if child is None else f"/{child}")
-
-
-def record_turn(ctx: Call, turn: Any) -> None:
-    """Put a tool loop's turn under the key `turn`, as a kind of its own, by which reports list it."""
-    if (journal := ctx._scope.run.journal) is not None:
-        journal.write(ctx, mark_of_key(TURN), TURN, turn, turn.seconds)
