@@ -22,11 +22,10 @@ from loopwright.core.definitions.added_members import added_option
 from loopwright.core.definitions.fields import Code, Count, Function, PlainFunction, Positive
 from loopwright.core.definitions.output_types import OutputType, adapter_for, problems_in
 from loopwright.core.execution import telemetry
-from loopwright.core.execution.inspection import item_of, partial_output, report_as_one_step, session_of, stop_run
+from loopwright.core.execution.inspection import item_of, report_as_one_step, session_of, stop_run
 from loopwright.core.expressions.templates import TextTemplate
 from loopwright.core.strategies.condition import parts_of
 from loopwright.core.values.conversion import as_content
-from loopwright.core.values.copying import MISSING
 from loopwright.llm.conditions import ToolCalled
 from loopwright.llm.conversation import History, read_history
 from loopwright.llm.dispatch import Part
@@ -274,8 +273,7 @@ def check_handoff_names(agent: BaseAgent, *, is_member: bool = False) -> None:
 
 
 def _text_so_far(ctx: Context) -> Any:
-    partial = partial_output(ctx)
-    return None if partial is MISSING or isinstance(partial, Handover) else partial
+    return None if isinstance(partial := ctx.get_partial(), Handover) else partial
 
 
 class Asker:

@@ -12,7 +12,7 @@ from loopwright.core.base.interrupts import LoopExit, Reason
 from loopwright.core.base.media import attached, text_or_content
 from loopwright.core.base.messages import Message
 from loopwright.core.base.results import LoopResult
-from loopwright.core.execution.inspection import item_of, partial_output, session_of, telemetry_of
+from loopwright.core.execution.inspection import item_of, session_of, telemetry_of
 from loopwright.core.execution.tool_calls import spec_of
 from loopwright.core.strategies.condition import as_condition, parts_of
 from loopwright.core.strategies.guard import Guard
@@ -253,7 +253,7 @@ class ToolLoop:
 
     def _text_so_far(self) -> Any:
         current = self._current
-        partial = partial_output(current.ctx) if current and current.reply is None else MISSING
+        partial = current.ctx.get_partial(MISSING) if current and current.reply is None else MISSING
         return self._answer() if partial is MISSING else partial
 
     def _with_messages(self, result: LoopResult) -> LoopResult:

@@ -4,7 +4,8 @@ import itertools
 
 import pytest
 
-from loopwright import BaseAgent, RunFailed, SequentialAgent
+from loopwright import BaseAgent, LoopAgent, RunFailed, SequentialAgent
+from loopwright.guards import MaxIterations
 from loopwright.store import SqliteStore
 
 
@@ -83,3 +84,18 @@ def test_a_composite_chooses_its_partial_output(steps, store, get, output):
 
     result = Drafting(first=steps("first"), gated=steps("gated", needs_approval=True)).run_sync(0, store=store)
     assert (result.status, result.output) == ("paused", output)
+
+
+@pytest.mark.parametrize(("limit", "is_gated", "output"), [(2, False, "<2>"), (5, True, "<3>"), (0, False, "<none>")])
+def test_a_composite_makes_its_partial_output_from_its_childs(steps, limit, is_gated, output):
+    class Bracketing(BaseAgent):
+        count: BaseAgent
+        last: BaseAgent
+
+        async def execute(self, input, ctx):
+            ctx.set_partial(lambda: f"<{ctx.get_partial('none')}>")
+            return await ctx.call(self.last, await ctx.call(self.count, input))
+
+    count = LoopAgent(lambda n: n + 1, until="output == 3", guards=[MaxIterations(limit)])
+    result = Bracketing(count=count, last=steps("last", needs_approval=True)).run_sync(0)
+    assert (result.status, result.output) == ("paused" if is_gated else "stopped", output)

@@ -289,7 +289,7 @@ def test_every_member_of_a_context_works_or_is_refused_by_name():
 
     names = [name for name in dir(Context) if not name.startswith("_")]
     refused, inherited = LoopAgent(apart(refusals), until=Fixed(1)).run_sync(names).output
-    assert sorted(refused) == ["call", "gather", "items", "iterate", "records", "set_partial", "wait"]
+    assert sorted(refused) == ["call", "gather", "get_partial", "items", "iterate", "records", "set_partial", "wait"]
     assert all(f"ctx.{name} is not available in a step with process=True" in refused[name] for name in refused)
     assert inherited == ["cancelled", "state"]
 

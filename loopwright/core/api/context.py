@@ -117,6 +117,14 @@ class Context(Call, StaticGeneric[Deps]):
         if get is None:
             self._last = MISSING
 
+    def get_partial(self, default: Any = None) -> Any:
+        """The work so far of the call that this one waits for, or else the last child's output, or else `default`.
+
+        A function that was given to `set_partial` can make its own output from it.
+        """
+        partial = MISSING if self._active is None else self._active._output_so_far()
+        return next((each for each in (partial, self._last) if each is not MISSING), default)
+
     async def call(self, child: AgentLike, value: Any = None, *, key: object = None, transparent: bool = False) -> Any:
         """Call another agent, which then owns `value`. `key`, such as an index, tells repeated calls apart.
 

@@ -12,7 +12,6 @@ from loopwright.core.execution.call import Call
 from loopwright.core.execution.telemetry import Telemetry
 from loopwright.core.journal.sessions import Exchange, Item
 from loopwright.core.journal.store import Store
-from loopwright.core.values.copying import MISSING
 
 
 def address_of(ctx: Call) -> str:
@@ -88,11 +87,6 @@ def latest_outputs(ctx: Call) -> Iterator[Any]:
     while inner is not None:
         yield inner._last
         inner = inner._active
-
-
-def partial_output(ctx: Call) -> Any:
-    """What the call that `ctx` is waiting for would give if it were interrupted now, or `MISSING`."""
-    return MISSING if ctx._active is None else ctx._active._output_so_far()
 
 
 def spent_by(ctx: Call) -> Usage:

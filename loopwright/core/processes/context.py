@@ -109,6 +109,7 @@ class WorkerContext(Context[Any]):
     items = _refused("items", "put the step in a MapAgent")
     wait = _refused("wait", "put a WaitAgent beside the step")
     records = _refused("records", "keep the value in ctx.state")
+    get_partial = _refused("get_partial", _COMPOSE)
     set_partial = _refused("set_partial", "an interrupted worker is ended, so split the work into a loop's iterations")
 
     def __init__(self, caller: Caller) -> None:

@@ -10,7 +10,7 @@ from pydantic import AfterValidator
 from loopwright.core.api.agent import BaseAgent
 from loopwright.core.api.context import Context, plan_of
 from loopwright.core.base.media import Content, labelled, media_in
-from loopwright.core.execution.inspection import latest_outputs, partial_output
+from loopwright.core.execution.inspection import latest_outputs
 from loopwright.core.values.conversion import as_content
 from loopwright.declarative.adk.transcript import Transcript
 
@@ -46,7 +46,7 @@ def text_only(content: Content) -> str:
 
 def _reply_so_far(ctx: Context) -> str | None:
     transcripts = [output for output in latest_outputs(ctx) if isinstance(output, Transcript)]
-    latest = transcripts[-1] if transcripts else partial_output(ctx)
+    latest = transcripts[-1] if transcripts else ctx.get_partial()
     return latest.last_reply if isinstance(latest, Transcript) else None
 
 
