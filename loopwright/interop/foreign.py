@@ -14,13 +14,10 @@ from loopwright.core.api.context import Context
 from loopwright.core.base.errors import UsageError
 from loopwright.core.base.events import TextDelta, ThinkingDelta
 from loopwright.core.base.interrupts import Interrupt
-from loopwright.core.base.usage import LONGEST_REPLY, Usage, UsageEstimate
-from loopwright.core.execution.inner_calls import InnerCall, is_wanted, overrides_models
-from loopwright.core.execution.model_call import ModelCall
+from loopwright.core.base.usage import LONGEST_REPLY, ONE_TOOL_CALL, Usage, UsageEstimate
+from loopwright.core.execution.inner_calls import InnerCall, emit, is_wanted, overrides_models
 from loopwright.models.estimate import tokens_in
 from loopwright.models.prices import listed_price
-
-_TOOL_CALL = Usage(tool_calls=1)
 
 
 class _ForeignAgent(BaseAgent):
@@ -119,7 +116,7 @@ class Meter:
 
     async def begin_tool(self) -> None:
         """Let a tool run, or end the leaf. It is counted at once, so that agents inside it never wait for it."""
-        (await self._admit("tool", UsageEstimate(_TOOL_CALL, _TOOL_CALL))).end(_TOOL_CALL)
+        (await self._admit("tool", UsageEstimate(ONE_TOOL_CALL, ONE_TOOL_CALL))).end(ONE_TOOL_CALL)
 
     def add(self, usage: Usage, model: str | None = None) -> None:
         """Count spending that came to light only afterwards."""
@@ -128,7 +125,7 @@ class Meter:
     async def say(self, text: str | None, *, thinking: bool = False) -> None:
         """Pass on some of a reply."""
         if text and self.streams:
-            await ModelCall(self._ctx).emit((ThinkingDelta if thinking else TextDelta)(self._ctx.path, text))
+            await emit(self._ctx, (ThinkingDelta if thinking else TextDelta)(self._ctx.path, text))
 
     async def _admit(self, kind: str, need: UsageEstimate) -> InnerCall:
         call = InnerCall(self._ctx, kind, need)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any, ClassVar
 
 from pydantic import Field
@@ -12,15 +12,13 @@ from loopwright.core.api.agent import Approval, BaseAgent, children_of, has_loop
 from loopwright.core.api.context import Context
 from loopwright.core.api.context_parameter import is_context
 from loopwright.core.base.media import joined, text_or_content
-from loopwright.core.base.usage import UsageEstimate
 from loopwright.core.definitions.definition import built_in_types
 from loopwright.core.definitions.output_types import OutputType
 from loopwright.core.execution.inspection import loop_result, passed_errors, telemetry_of
-from loopwright.core.execution.tool_calls import ONE_CALL, announce, count_call
 from loopwright.core.strategies.guard import Guard
 from loopwright.llm.results import result_content, whole_result
 from loopwright.llm.signatures import Form, hint_of, parameters_of
-from loopwright.llm.tools import BaseTool, calling_agent
+from loopwright.llm.tools import BaseTool
 from loopwright.workflows.function import FunctionAgent
 from loopwright.workflows.loop import LoopAgent
 from loopwright.workflows.map import MapAgent
@@ -49,8 +47,7 @@ class AgentTool(BaseTool):
         self.__dict__["description"] = self.description or self.agent.description
 
     async def execute(self, input: Any, ctx: Context) -> Any:
-        await ctx.call(call_counter(), calling_agent(ctx))
-        await announce(ctx, "running", input)
+        await self._start_call(input, ctx)
         telemetry_of(ctx).capture_tool("arguments", input)
         earlier = len(passed_errors(ctx))
         content = result_content(await whole_result(await ctx.call(self.agent, input["input"], transparent=True)))
@@ -94,25 +91,3 @@ def _input_type(agent: Any) -> Any:
         if isinstance(agent, MapAgent):
             return list[_input_type(agent.body)]  # type: ignore[misc]
     return str if agent.type == "llm" else Any
-
-
-class CallCounter(BaseAgent, listed=False):
-    """Counts an agent as one tool call. Only a leaf can spend, or be held to a budget."""
-
-    leaf: ClassVar[bool] = True
-    _is_internal: ClassVar[bool] = True
-
-    async def execute(self, input: str, ctx: Context) -> None:
-        count_call(ctx, input)
-
-    def _default_name(self) -> str:
-        return "@count"
-
-    def _estimate(self, input: Any, ctx: Context) -> UsageEstimate:
-        return UsageEstimate(ONE_CALL, ONE_CALL)
-
-    def _span(self, ctx: Context, input: Any) -> None:
-        return None
-
-
-call_counter = cache(CallCounter)  # not made at import, since the first instance builds a schema

@@ -6,7 +6,7 @@ import inspect
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, ClassVar
 
 from pydantic import Field
@@ -19,11 +19,11 @@ from loopwright.core.base.media import text_or_content
 from loopwright.core.base.messages import ToolCall
 from loopwright.core.base.model import ToolSpec
 from loopwright.core.base.results import Pending
-from loopwright.core.base.usage import UsageEstimate
+from loopwright.core.base.usage import ONE_TOOL_CALL, UsageEstimate
 from loopwright.core.definitions.fields import Function, is_async
 from loopwright.core.execution import telemetry
 from loopwright.core.execution.inspection import agent_path_of, telemetry_of
-from loopwright.core.execution.tool_calls import ONE_CALL, announce, count_call, site_of
+from loopwright.core.execution.tool_calls import announce, count_call, site_of
 from loopwright.core.runtime import engine
 from loopwright.core.values.cache_digest import CodeDigest
 from loopwright.llm.arguments import canonical_arguments
@@ -55,9 +55,31 @@ class CallSite:
         return canonical_arguments(self.call)
 
 
-def calling_agent(ctx: Context) -> str:
+def _calling_agent(ctx: Context) -> str:
     """The path of the agent that a tool's call counts for: its own, if no model called it."""
     return site.agent_path if (site := site_of(ctx)) else agent_path_of(ctx)
+
+
+class CallCounter(BaseAgent, listed=False):
+    """Counts an agent as one tool call. Only a leaf can spend, or be held to a budget."""
+
+    leaf: ClassVar[bool] = True
+    _is_internal: ClassVar[bool] = True
+
+    async def execute(self, input: str, ctx: Context) -> None:
+        count_call(ctx, input)
+
+    def _default_name(self) -> str:
+        return "@count"
+
+    def _estimate(self, input: Any, ctx: Context) -> UsageEstimate:
+        return UsageEstimate(ONE_TOOL_CALL, ONE_TOOL_CALL)
+
+    def _span(self, ctx: Context, input: Any) -> None:
+        return None
+
+
+_call_counter = cache(CallCounter)  # not made at import, since the first instance builds a schema
 
 
 class BaseTool(BaseAgent, listed=False):
@@ -81,6 +103,14 @@ class BaseTool(BaseAgent, listed=False):
     def _read(self, arguments: dict[str, Any]) -> dict[str, Any]:
         """The arguments, checked and converted, or raise `ValueError`."""
         raise NotImplementedError
+
+    async def _start_call(self, input: Any, ctx: Context) -> None:
+        """Count the call, and announce that it runs."""
+        if self.leaf:
+            count_call(ctx, _calling_agent(ctx))
+        else:
+            await ctx.call(_call_counter(), _calling_agent(ctx))
+        await announce(ctx, "running", input)
 
     def _takes_session(self) -> bool:
         return False
@@ -149,8 +179,7 @@ class Tool(BaseTool):
         return self.call(*args, **keywords)
 
     async def execute(self, input: Any, ctx: Context) -> Any:
-        count_call(ctx, calling_agent(ctx))
-        await announce(ctx, "running", input)
+        await self._start_call(input, ctx)
         telemetry_of(ctx).capture_tool("arguments", input)
         output = text_or_content(result_content(await self._result_for(input, ctx)))
         telemetry_of(ctx).capture_tool("result", output)
@@ -183,7 +212,7 @@ class Tool(BaseTool):
         return self._signature.form.read(arguments) if self.parameters is None else arguments
 
     def _estimate(self, input: Any, ctx: Context) -> UsageEstimate:
-        return UsageEstimate(ONE_CALL, ONE_CALL)
+        return UsageEstimate(ONE_TOOL_CALL, ONE_TOOL_CALL)
 
     def _cache_key(self, input: Any, ctx: Context) -> Any:
         return self.__dict__["_definition"], self.version, input

@@ -24,8 +24,7 @@ from loopwright.core.execution.call import Call
 from loopwright.core.execution.executor import Executor
 from loopwright.core.execution.run import Run
 from loopwright.core.runtime import engine
-from loopwright.llm.agent_tool import CallCounter
-from loopwright.llm.tools import Tool
+from loopwright.llm.tools import CallCounter, Tool
 from loopwright.temporal import activities
 from loopwright.temporal.catalog import is_own
 from loopwright.temporal.payloads import unpack

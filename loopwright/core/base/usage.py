@@ -90,6 +90,7 @@ class _Unfrozen:
 
 _usage: Callable[..., Usage] = _Unfrozen  # type: ignore[assignment]
 NO_USAGE = Usage()
+ONE_TOOL_CALL = Usage(tool_calls=1)
 FIGURES = [figure.name for figure in fields(Usage) if figure.compare]
 _SPLITS = ("by_agent", "by_model")
 _figures_of = attrgetter(*FIGURES)

@@ -39,6 +39,11 @@ def is_wanted(ctx: Call, kind: type[Event]) -> bool:
     return kind in ctx._scope.run.wanted
 
 
+async def emit(ctx: Call, event: Event) -> None:
+    """Send an event to whoever reads them."""
+    await ctx._scope.run.emit(event)
+
+
 def overrides_models(ctx: Call) -> bool:
     """Whether the run was told to replace every model."""
     return ctx._scope.run.override_model is not None

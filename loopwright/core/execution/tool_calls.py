@@ -9,7 +9,7 @@ from loopwright.core.base.errors import LoopwrightError
 from loopwright.core.base.events import ToolCallUpdate
 from loopwright.core.base.interrupts import LoopExit, StepFailed
 from loopwright.core.base.model import ToolSpec
-from loopwright.core.base.usage import Usage
+from loopwright.core.base.usage import ONE_TOOL_CALL
 from loopwright.core.execution import failures, invocation
 from loopwright.core.execution.call import Call
 from loopwright.core.execution.reporting import is_replay, is_retracing
@@ -18,8 +18,6 @@ from loopwright.core.journal.records import LEAF_KINDS
 from loopwright.core.journal.store import Record
 from loopwright.core.state.layers import Layer
 from loopwright.core.values.conversion import preview
-
-ONE_CALL = Usage(tool_calls=1)
 
 
 class _Tool(Protocol):
@@ -86,7 +84,7 @@ def had_begun(turn: Call, index: int, name: str) -> bool:
 
 def count_call(leaf: Call, agent_path: str) -> None:
     """Count one tool call as spent by the agent at `agent_path`."""
-    leaf._spent += ONE_CALL._by(agent_path)
+    leaf._spent += ONE_TOOL_CALL._by(agent_path)
 
 
 async def announce(ctx: Call, state: Any, text: Any, *, denied: bool = False) -> None:

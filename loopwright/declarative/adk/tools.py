@@ -16,12 +16,11 @@ from loopwright.core.api.context import Context
 from loopwright.core.base.errors import UsageError
 from loopwright.core.definitions.fields import Function
 from loopwright.core.definitions.output_types import adapter_for
-from loopwright.core.execution.tool_calls import announce, count_call, site_of
+from loopwright.core.execution.tool_calls import site_of
 from loopwright.core.values.conversion import as_text
 from loopwright.declarative.adk.base import STAND_IN, Member, text_only
 from loopwright.declarative.adk.tool_context import Actions, ToolContext, context_name, exit_loop
 from loopwright.declarative.adk.transcript import Transcript
-from loopwright.llm.agent_tool import call_counter
 from loopwright.llm.docstrings import docstring_of
 from loopwright.llm.results import result_content
 from loopwright.llm.signatures import Form, Signature
@@ -75,8 +74,7 @@ class AdkFunction(Tool):
 
     async def execute(self, input: Any, ctx: Context) -> Any:
         site = _site_of(ctx, self)
-        count_call(ctx, site.agent_path)
-        await announce(ctx, "running", input)
+        await self._start_call(input, ctx)
         context = ToolContext(ctx.state, site.agent_path.rpartition("/")[2], site.call.id, ctx.run_id)
         return Outcome.of(await self._result_for(input, context), context.actions)
 
@@ -108,9 +106,8 @@ class AdkAgentTool(BaseTool):
         self.__dict__["description"] = self.description or self.agent.description
 
     async def execute(self, input: Any, ctx: Context) -> Outcome:
-        site = _site_of(ctx, self)
-        await ctx.call(call_counter(), site.agent_path)
-        await announce(ctx, "running", input)
+        _site_of(ctx, self)
+        await self._start_call(input, ctx)
         is_typed = self._type_at(0, "input_type") is not None
         request = json.dumps(input, ensure_ascii=False, separators=(",", ":")) if is_typed else input["request"]
         opening = Transcript.opening(request)
