@@ -178,6 +178,38 @@ def test_the_last_outermost_map_gives_the_rows(loopwright, folder):
     assert [row["output"] for row in rows_in("rows.csv")] == ["[3]", "[7]"]
 
 
+def test_the_chosen_case_of_a_branch_gives_the_rows(loopwright, folder):
+    cases = "1: {name: a, type: map, body: 'steps.py:add'}, 2: {name: b, type: map, body: 'steps.py:same'}"
+    write(folder, {"w.yaml": f"{{type: branch, select: len(input), cases: {{{cases}}}, default: 'steps.py:same'}}"})
+    for items, code, outputs in [("[1]", 0, [2]), ("[1, 5]", 0, [1, 5]), ("[]", 1, [])]:
+        ran = loopwright("run", "w.yaml", "--input-json", items, "--output", "rows.csv")
+        assert (ran.code, column("rows.csv", "output"), "is incomplete" in ran.err) == (code, outputs, bool(code))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_rows_of_what_failed_do_not_pass_for_those_of_its_fallback(loopwright, folder, flow, kind):
+    write(folder, {"fail2": ""})
+    other = "fallback: {type: sequential, steps: [{type: map, body: 'rows.py:same'}]},"
+    file = flow("square", [1, 2, 3], kind, other)
+    for command in [("run", file, "--output", "rows.jsonl", "--run-id", "r"), ("resume", "r")]:
+        assert loopwright(*command).code == 0
+        assert rows_in("rows.jsonl") == [{"_index": n - 1, "output": n} for n in (1, 2, 3)]
+    code, _, err = loopwright("run", flow("square", [1, 2], kind, "fallback: 'rows.py:same',"), "-o", "rows.csv", "-q")
+    assert (code, "rows.csv is incomplete" in err) == (1, True)
+
+
+def test_a_map_that_is_used_in_two_places_gives_the_rows_of_the_last(loopwright, folder):
+    text = """
+        from loopwright import MapAgent, ParallelAgent, SequentialAgent
+        each = MapAgent(lambda n: n, name="each")
+        first = SequentialAgent([lambda _: [7, 8, 9], each], name="first")
+        root_agent = ParallelAgent([first, SequentialAgent([each], name="last")])
+    """
+    write(folder, {"twice.py": text})
+    assert loopwright("run", "twice.py", "--input-json", "[1, 2]", "--output", "rows.csv").code == 0
+    assert column("rows.csv", "output") == [1, 2]
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

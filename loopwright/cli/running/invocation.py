@@ -20,7 +20,7 @@ from loopwright.core.base.results import Result
 from loopwright.core.base.tracebacks import own_traceback
 from loopwright.core.values.conversion import JsonConverter, UnconvertibleValue
 from loopwright.declarative import load
-from loopwright.declarative.data.row_file import check_file, source_of_rows
+from loopwright.declarative.data.row_file import RowFile, check_file, sources_of_rows
 from loopwright.store import open_store
 
 EXIT_CODES = {"completed": 0, "failed": 1, "stopped": 3, "paused": 4, "cancelled": 130}
@@ -41,6 +41,8 @@ class Invocation:
     failure_hint: str | None = field(default=None, init=False)
     remote: Sequence[str] = ()
     """The options that lead to the run's Temporal server, if it has one."""
+    _rows: RowFile | None = field(default=None, init=False)
+    _lack: str = field(default="", init=False)
 
     def __post_init__(self) -> None:
         if self.model is not None:
@@ -61,10 +63,22 @@ class Invocation:
         if compact:
             raise UsageError("--output rebuilds its file from the run's history, which --compact does not keep")
         check_file(output)
-        source = source_of_rows(agent)
+        if not (sources := sources_of_rows(agent)):
+            raise UsageError(
+                "--output writes the results of a map, or of a loop with `over`, and this workflow has none outside a "
+                "loop. To save the run's own output, end the command with > FILE"
+            )
+        names = " or ".join(dict.fromkeys(each.name for each in sources.values()))
         if not self.quiet:
-            self.terminal.say(f"Writing the results of {source.name} to {output}", "dim")
-        return with_source(agent, source_of(agent)._replace(output_file=str(output.resolve())))
+            self.terminal.say(f"Writing the results of {names} to {output}", "dim")
+        self._lack = f"{output} is incomplete: the run took a way on which {names} did not finish."
+
+        def open_output(workflow: BaseAgent, path: str, is_new: bool) -> RowFile:
+            self._rows = RowFile(workflow, path, is_new)
+            return self._rows
+
+        source = source_of(agent)._replace(output_file=str(output.resolve()), open_output=open_output)
+        return with_source(agent, source)
 
     def follow(self, start: Start) -> NoReturn:
         """Show a run as it goes, report its result, and exit. `start` is a `stream` method with its arguments."""
@@ -115,4 +129,7 @@ class Invocation:
             )
         for stand_in, gap in {gap.stand_in: gap for gap in gaps}.items():
             self.terminal.say(f"What was printed has {stand_in} in place of data, since {gap}.", "red")
+        if result.status == "completed" and self._rows is not None and not self._rows.is_whole:
+            self.terminal.say(self._lack, "red")
+            return False
         return is_whole

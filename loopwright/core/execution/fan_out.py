@@ -51,7 +51,7 @@ class FanOut:
         self._item_guards = ItemGuards(self.ctx) if counts_items else None
         self._began: float | None = None
         """When it began, if its progress is reported."""
-        self._listener = parent._scope.run.listener_to(parent._plan.agent)
+        self._listener = parent._scope.run.listener_to(parent)
         self._plan_of = plan_of
         self._parent = parent
         self._calls = calls
@@ -87,7 +87,7 @@ class FanOut:
         self.ctx._so_far = lambda: shape(self._outputs_so_far())
         self._began = engine.now() if progress and Progress in run.wanted else None
         if self._listener is not None:
-            tell(parent.path, self._listener.begin)
+            tell(parent.path, self._listener.begin, parent._plan.agent)
         run.forks += 1
         try:
             await self._run_or_replay()

@@ -12,10 +12,11 @@ from loopwright.core.base.interrupts import Fatal
 class ItemListener(Protocol):
     """A resumed run tells it of the recorded items too, so it needs no memory of earlier stretches."""
 
-    agent: object
+    def hears(self, path: str) -> bool:
+        """Whether it wants the results of the agent at this path in the definition."""
 
-    def begin(self) -> None:
-        """The agent starts on its items. A retry does so again."""
+    def begin(self, agent: object) -> None:
+        """Such an agent starts on its items. A retry or a fallback starts afresh."""
 
     def add(self, index: int, output: Any) -> None:
         """An item has its output."""

@@ -21,6 +21,7 @@ from loopwright.core.runtime.timer import Timer
 if TYPE_CHECKING:
     from loopwright.core.base.model import Model, ModelLike
     from loopwright.core.definitions.fields import Rate
+    from loopwright.core.execution.call import Call
     from loopwright.core.execution.inputs import Inputs
     from loopwright.core.execution.questions import LiveQuestion
     from loopwright.core.execution.rehearsal import Rehearsal
@@ -84,9 +85,9 @@ class Run:
         self._send, self.wanted = send, wanted
         self.observed = self.observed or bool(wanted & AGENT_EVENTS)
 
-    def listener_to(self, agent: object) -> ItemListener | None:
-        """Who wants the results of this agent's items, if anyone."""
-        return listener if (listener := self.item_listener) is not None and listener.agent is agent else None
+    def listener_to(self, ctx: Call) -> ItemListener | None:
+        """Who wants the results of this call's items, if anyone."""
+        return listener if (listener := self.item_listener) is not None and listener.hears(ctx._agent_path) else None
 
     async def emit(self, event: events.Event) -> None:
         """Hand an event to the listener, waiting if it has fallen behind."""

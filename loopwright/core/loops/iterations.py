@@ -53,7 +53,7 @@ class Iterations:
         self._notes = None if run.journal is None or run.journal.compact else LoopNotes(state, run.journal)
         width, length = options.get("concurrency"), None if self._history is None else self._history.recorded_length
         self._overlap = None if width is None else Overlap(state, width, length)
-        self._listener = run.listener_to(caller._plan.agent)
+        self._listener = run.listener_to(caller)
         self._refusals: Refusals | None = None
         self._reason: Reason | None = None
         self._is_open = False
@@ -227,7 +227,7 @@ class Iterations:
             ahead = state.options.get("prefetch", 0) * (state.options.get("batch_size") or 1)
             await stack.enter_async_context(state.items.reading(ahead))
         if self._listener is not None:
-            tell(state.ctx.path, self._listener.begin)
+            tell(state.ctx.path, self._listener.begin, self._caller._plan.agent)
         if self._overlap is not None:
             await stack.enter_async_context(self._overlap.running())
         elif self._history is not None:

@@ -7,6 +7,7 @@ lacks is written, so no kill between the two can lose a row or repeat one.
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import shutil
 from collections.abc import Iterator
@@ -15,30 +16,31 @@ from typing import Any
 
 from loopwright.core.api.agent import BaseAgent, children_of, repeats
 from loopwright.core.base.errors import UsageError
+from loopwright.core.journal.shape_check import path_of
 from loopwright.core.values.conversion import JsonConverter, UnconvertibleValue
 from loopwright.core.values.tables import distinct
 from loopwright.declarative.data.row_formats import FORMATS, INDEX, Row
+from loopwright.workflows.branch import BranchAgent
 from loopwright.workflows.loop import LoopAgent
 from loopwright.workflows.map import MapAgent
 
 
-def source_of_rows(workflow: BaseAgent) -> BaseAgent:
-    """The last map, or loop with `over`, that is inside no other loop or map."""
-    if found := list(_outermost(workflow)):
-        return found[-1]
-    raise UsageError(
-        "--output writes the results of a map, or of a loop with `over`, and this workflow has none outside a loop. "
-        "To save the run's own output, end the command with > FILE"
-    )
-
-
-def _outermost(agent: BaseAgent) -> Iterator[BaseAgent]:
+def sources_of_rows(agent: BaseAgent, parent: str = "", in_repeater: bool = False) -> dict[str, BaseAgent]:
+    """By path, the last map or loop with `over` that is inside no other, and those that may run in its place."""
+    path = path_of(agent, parent, in_repeater)
+    spares = agent.fallback, getattr(agent.needs_approval, "on_denied", None)
+    stand_ins = [each for each in spares if isinstance(each, BaseAgent)]
+    found: dict[str, BaseAgent] = {}
     if isinstance(agent, MapAgent) or (isinstance(agent, LoopAgent) and agent.over is not None):
-        yield agent
+        found[path] = agent
     elif not repeats(agent):
-        stand_ins = agent.fallback, getattr(agent.needs_approval, "on_denied", None)
-        for child in children_of(agent):
-            yield from () if any(child is other for other in stand_ins) else _outermost(child)
+        children = [child for child in children_of(agent) if not any(child is other for other in stand_ins)]
+        for child in children:
+            beneath = sources_of_rows(child, path)
+            found = found | beneath if isinstance(agent, BranchAgent) else beneath or found
+    for stand_in in stand_ins if found else ():
+        found |= sources_of_rows(stand_in, path, repeats(agent))
+    return found
 
 
 def check_file(path: Path) -> None:
@@ -58,36 +60,42 @@ class RowFile:
 
     def __init__(self, workflow: BaseAgent, path: str, is_new: bool) -> None:
         self._path = Path(path)
-        self.agent: object = next(reversed(list(_outermost(workflow))), None)
+        self._sources = sources_of_rows(workflow)
+        self.is_whole = False
+        """Whether the last source to begin has also ended."""
         self._rows: dict[int, list[Row]] = {}
-        self._earlier: dict[int, list[str]] = {}
-        """The file's lines for the items that have yet to be given again."""
+        self._lines: dict[int, list[str]] = {}
+        """The file's lines, by item. Those of an item with no `_rows` are an earlier stretch's."""
         if is_new:  # an older run's rows must not pass for this one's. `begin` reports a file that cannot be written
             with contextlib.suppress(OSError):
                 self._path.write_bytes(b"")
 
-    def begin(self) -> None:
+    def hears(self, path: str) -> bool:
+        return path in self._sources
+
+    def begin(self, agent: object) -> None:
+        self.is_whole, self._has_batches = False, bool(getattr(agent, "batch_size", None))
         with self._writing():
             check_file(self._path)
-            self._format, self._rows, self._earlier = FORMATS[self._path.suffix.lower()](), {}, {}
+            self._format, self._rows, self._lines = FORMATS[self._path.suffix.lower()](), {}, {}
             self._path.touch()
             for index, line in self._format.read(self._path.read_bytes().decode(errors="replace")):
-                self._earlier.setdefault(index, []).append(line)
+                self._lines.setdefault(index, []).append(line)
             self._save()
 
     def add(self, index: int, output: Any) -> None:
         with self._writing():
             data = JsonConverter().data(output)
-            is_batch = isinstance(data, list) and getattr(self.agent, "batch_size", None)
+            is_batch = isinstance(data, list) and self._has_batches
             rows = self._rows[index] = [_row(index, each) for each in (data if is_batch else [data])]
-            added = self._format.widen(rows)
-            lines, earlier = [self._format.line(row) for row in rows], self._earlier.pop(index, None)
-            if earlier is not None and earlier != lines:  # the work was done again, so the rest is in doubt too
-                self._earlier.clear()
+            if added := self._format.widen(rows):
+                self._lines = {at: self._format.padded(kept, added) for at, kept in self._lines.items()}
+            earlier, lines = self._lines.get(index), [self._format.line(row) for row in rows]
+            self._lines[index] = lines
+            if earlier not in (None, lines):  # the work was done again, so the rest is in doubt too
+                self._lines = {at: self._lines[at] for at in self._rows}
                 self._save()
             elif added:
-                for kept in self._earlier.values():
-                    kept[:] = [self._format.padded(line, added) for line in kept]
                 self._save()
             elif earlier is None:
                 with self._path.open("ab") as file:
@@ -95,15 +103,15 @@ class RowFile:
 
     def end(self) -> None:
         with self._writing():
-            self._format, self._rows, self._earlier = type(self._format)(), dict(sorted(self._rows.items())), {}
-            self._format.widen(row for rows in self._rows.values() for row in rows)
+            self._format, items = type(self._format)(), sorted(self._rows.items())
+            self._format.widen(row for _, rows in items for row in rows)
+            self._lines = {index: [self._format.line(row) for row in rows] for index, rows in items}
             self._save()
+        self.is_whole = True
 
     def _save(self) -> None:
         """Make the file hold just the rows, durably. It is replaced only if it must be, since it may have readers."""
-        earlier = (line for lines in self._earlier.values() for line in lines)
-        lines = (self._format.line(row) for rows in self._rows.values() for row in rows)
-        content = _encoded("".join([self._format.header(), *lines, *earlier]))
+        content = _encoded("".join([self._format.header(), *itertools.chain.from_iterable(self._lines.values())]))
         self._path.touch()
         is_same, draft = self._path.read_bytes() == content, self._path.with_name(f".{self._path.name}.tmp")
         with self._path.open("ab") if is_same else draft.open("wb") as file:

@@ -34,9 +34,9 @@ class JsonLines:
     def line(self, row: Row) -> str:
         return JsonConverter().json(row, None) + "\n"
 
-    def padded(self, line: str, columns: int) -> str:
-        """A line that was written before that many columns were added."""
-        return line
+    def padded(self, lines: list[str], columns: int) -> list[str]:
+        """Lines that were written before that many columns were added."""
+        return lines
 
     def read(self, text: str) -> Iterator[tuple[int, str]]:
         """Each whole line of a file, with its index. One that a kill cut short is left out."""
@@ -67,8 +67,8 @@ class Csv:
             raise UsageError("two keys of a row differ only by a leading ', and so share a column: use .jsonl")
         return _joined(cells.get(column, "") for column in self._columns)
 
-    def padded(self, line: str, columns: int) -> str:
-        return line.removesuffix("\r\n") + "," * columns + "\r\n"
+    def padded(self, lines: list[str], columns: int) -> list[str]:
+        return [f"{line[:-2]}{',' * columns}\r\n" for line in lines]
 
     def read(self, text: str) -> Iterator[tuple[int, str]]:
         # Not `csv.reader`, which refuses a long cell and takes half a line for a whole one.
