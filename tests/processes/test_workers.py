@@ -138,6 +138,22 @@ def test_no_process_outlives_its_program(how, tmp_path):
                     member.kill()
 
 
+def test_a_program_that_a_step_starts_may_set_the_terminal(tmp_path):
+    source = """
+        import fcntl, os, subprocess, termios
+        from loopwright import FunctionAgent
+
+        def step():
+            return subprocess.run(["stty", "-echo"]).returncode  # as ffmpeg does
+
+        _, terminal = os.openpty()
+        os.dup2(terminal, 0)
+        fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+        print(FunctionAgent(step, process=True, timeout=60).run_sync().output, flush=True)
+    """
+    assert output_of(tmp_path, source) == "0\n"
+
+
 def test_a_script_needs_no_main_guard(tmp_path):
     source = """
         import enum, functools, pydantic

@@ -48,7 +48,7 @@ def start(channel: socket.socket, lifeline: Connection) -> None:
     global _channel
     _channel = Channel(channel)
     if sys.platform != "win32":
-        os.setpgid(0, 0)  # which also leaves Ctrl-C to the parent
+        os.setsid()  # Ctrl-C is left to the parent. A mere group would be stopped for touching the terminal
     if sys.platform == "linux":  # the kernel does the killing, since native code may never let the thread below run
         import fcntl
 
