@@ -153,6 +153,21 @@ def test_text_stays_text(loopwright, folder, flow):
     assert [row["=key"] for row in rows_in("rows.jsonl")] == formulas + plain
 
 
+def test_text_is_quoted_and_a_code_that_a_spreadsheet_would_change_is_pointed_out(loopwright, folder, flow):
+    row = {"a b": " x;=1+1 ", "n": 7, "text": "7", "day": "2026-01-05", "empty": "", "none": None}
+    assert "warning" not in loopwright("run", flow("same", [row]), "-o", "rows.csv").err
+    assert (folder / "rows.csv").read_text("utf-8-sig").splitlines() == [
+        '_index,"a b",n,text,day,empty,none',
+        '0," x;=1+1 ",7,"7","2026-01-05","",',
+    ]
+    assert read_data(folder / "rows.csv")[0]["a b"] == row["a b"]
+    for code in ["007", "1-2", "12E3", "4" * 16]:
+        ran = loopwright("run", flow("same", [{"id": "a"}, {"id": code}]), "-o", "rows.csv")
+        assert (ran.code, rows_in("rows.csv")[1]["id"]) == (0, code)
+        assert f"rows.csv: id has text such as '{code}'" in ran.err
+    assert "warning" not in loopwright("run", "w.yaml", "-o", "rows.jsonl").err
+
+
 def test_values_become_cells_that_the_reader_takes(loopwright, folder, flow):
     loopwright("run", flow("invoice", [5]), "--output", "rows.csv")
     assert rows_in("rows.csv") == [
@@ -183,7 +198,7 @@ def test_the_chosen_case_of_a_branch_gives_the_rows(loopwright, folder):
     write(folder, {"w.yaml": f"{{type: branch, select: len(input), cases: {{{cases}}}, default: 'steps.py:same'}}"})
     for items, code, outputs in [("[1]", 0, [2]), ("[1, 5]", 0, [1, 5]), ("[]", 1, [])]:
         ran = loopwright("run", "w.yaml", "--input-json", items, "--output", "rows.csv")
-        assert (ran.code, column("rows.csv", "output"), "is incomplete" in ran.err) == (code, outputs, bool(code))
+        assert (ran.code, column("rows.csv", "output"), "incomplete:" in ran.err) == (code, outputs, bool(code))
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -195,7 +210,24 @@ def test_the_rows_of_what_failed_do_not_pass_for_those_of_its_fallback(loopwrigh
         assert loopwright(*command).code == 0
         assert rows_in("rows.jsonl") == [{"_index": n - 1, "output": n} for n in (1, 2, 3)]
     code, _, err = loopwright("run", flow("square", [1, 2], kind, "fallback: 'rows.py:same',"), "-o", "rows.csv", "-q")
-    assert (code, "rows.csv is incomplete" in err) == (1, True)
+    assert (code, "rows.csv is incomplete" in " ".join(err.split())) == (1, True)
+
+
+def test_a_woken_run_that_leaves_its_file_incomplete_says_so(loopwright, folder):
+    work = "{type: map, body: {type: wait, signal: go, output_mapping: '${1 / output}'}, fallback: 'steps.py:same'}"
+    write(folder, {"w.yaml": work})
+    for run_id, value in [("bad", "0"), ("good", "1")]:
+        assert loopwright("run", "w.yaml", "--input-json", "[1]", "-o", f"{run_id}.csv", "--run-id", run_id).code == 4
+        loopwright("signal", run_id, "go", value)
+    code, out, _ = loopwright("resume", "--due", "--quiet")
+    assert (code, "bad.csv is incomplete" in out, "good" in out) == (1, True, False)
+
+
+def test_the_input_file_is_never_replaced(loopwright, folder, flow):
+    loopwright("run", flow("same", [{"a": 1}]), "-o", "rows.csv")
+    before = (folder / "rows.csv").read_bytes()
+    code, _, err = loopwright("run", flow("circle", []), "--input-file", "rows.csv", "-o", "./rows.csv", "--no-store")
+    assert (code, "would replace the input" in err, (folder / "rows.csv").read_bytes()) == (2, True, before)
 
 
 def test_a_map_that_is_used_in_two_places_gives_the_rows_of_the_last(loopwright, folder):

@@ -58,6 +58,8 @@ def run(
     """
     if no_store and (compact or store != DEFAULT_STORE):
         raise UsageError("--no-store keeps nothing, so it cannot go with --store or --compact")
+    if output and input_file and output.resolve() == input_file.resolve():
+        raise UsageError(f"--output would replace the input, {input_file}. Give it another name")
     value, keys = inputs.input_from(input, input_json, input_file, decimal), inputs.state_from(state)
     local = {
         "store": store != DEFAULT_STORE,

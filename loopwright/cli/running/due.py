@@ -39,16 +39,18 @@ def resume_due(invocation: Invocation, store: BaseStore, files: Sequence[Path]) 
         terminal.say("Interrupted. The runs that had not ended are still due.", "yellow")
         raise typer.Exit(EXIT_CODES["cancelled"])
     results += woken
+    bad = {each.run_id for each in results if each.status == "failed" or invocation.lacks_rows(each)}
     if invocation.as_json:
         terminal.output(JsonConverter(gaps=[], last_reader=True).json([summary.whole(each) for each in results]))
-    elif shown := [each for each in results if each.status == "failed" or each.errors or not invocation.quiet]:
+    elif shown := [each for each in results if each.run_id in bad or each.errors or not invocation.quiet]:
         terminal.output(table([(each.run_id, each.status, one_line(each.message, 2000)) for each in shown]))
-    raise typer.Exit(EXIT_CODES["failed"] if any(each.status == "failed" for each in results) else 0)
+    raise typer.Exit(EXIT_CODES["failed"] if bad else 0)
 
 
 def _load(invocation: Invocation, file: Path, override_model: str | None = None) -> BaseAgent:
     """Without its warnings, which cron would mail every minute."""
-    return check(file, invocation.allow_import, None, run_code=True, to_run=True, override_model=override_model).agent
+    loaded = check(file, invocation.allow_import, None, run_code=True, to_run=True, override_model=override_model)
+    return invocation.noting_row_files(loaded.agent)
 
 
 def _of_files(invocation: Invocation, store: BaseStore, files: Sequence[Path]) -> Matched:

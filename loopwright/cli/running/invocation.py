@@ -20,7 +20,7 @@ from loopwright.core.base.results import Result
 from loopwright.core.base.tracebacks import own_traceback
 from loopwright.core.values.conversion import JsonConverter, UnconvertibleValue
 from loopwright.declarative import load
-from loopwright.declarative.data.row_file import RowFile, check_file, sources_of_rows
+from loopwright.declarative.data.row_file import RowFile, check_file, names_of, sources_of_rows
 from loopwright.store import open_store
 
 EXIT_CODES = {"completed": 0, "failed": 1, "stopped": 3, "paused": 4, "cancelled": 130}
@@ -41,8 +41,8 @@ class Invocation:
     failure_hint: str | None = field(default=None, init=False)
     remote: Sequence[str] = ()
     """The options that lead to the run's Temporal server, if it has one."""
-    _rows: RowFile | None = field(default=None, init=False)
-    _lack: str = field(default="", init=False)
+    _row_files: dict[str, RowFile] = field(default_factory=dict, init=False)
+    """The output files that its runs have opened, by path."""
 
     def __post_init__(self) -> None:
         if self.model is not None:
@@ -68,17 +68,22 @@ class Invocation:
                 "--output writes the results of a map, or of a loop with `over`, and this workflow has none outside a "
                 "loop. To save the run's own output, end the command with > FILE"
             )
-        names = " or ".join(dict.fromkeys(each.name for each in sources.values()))
         if not self.quiet:
-            self.terminal.say(f"Writing the results of {names} to {output}", "dim")
-        self._lack = f"{output} is incomplete: the run took a way on which {names} did not finish."
+            self.terminal.say(f"Writing the results of {names_of(sources)} to {output}", "dim")
+        return self.noting_row_files(with_source(agent, source_of(agent)._replace(output_file=str(output.resolve()))))
+
+    def noting_row_files(self, agent: BaseAgent) -> BaseAgent:
+        """The workflow, with its runs' output files noted for `lacks_rows`."""
 
         def open_output(workflow: BaseAgent, path: str, is_new: bool) -> RowFile:
-            self._rows = RowFile(workflow, path, is_new)
-            return self._rows
+            self._row_files[path] = RowFile(workflow, path, is_new)
+            return self._row_files[path]
 
-        source = source_of(agent)._replace(output_file=str(output.resolve()), open_output=open_output)
-        return with_source(agent, source)
+        return with_source(agent, source_of(agent)._replace(open_output=open_output))
+
+    def lacks_rows(self, result: Result) -> bool:
+        """Whether a run completed and left its output file incomplete, as its message then says."""
+        return any(file.lack is not None and file.lack in result.message for file in self._row_files.values())
 
     def follow(self, start: Start) -> NoReturn:
         """Show a run as it goes, report its result, and exit. `start` is a `stream` method with its arguments."""
@@ -123,13 +128,10 @@ class Invocation:
             self.terminal.output(converter.json(summary.whole(result)))
         elif is_printed:
             self.terminal.output(converter.text(output))
-        if result.status != "completed" or result.errors or not self.quiet:
+        if result.status != "completed" or result.errors or self.lacks_rows(result) or not self.quiet:
             summary.summarize(
                 self.terminal, result, self.file, self.store, self.allow_import, self.remote, self._waits(result)
             )
         for stand_in, gap in {gap.stand_in: gap for gap in gaps}.items():
             self.terminal.say(f"What was printed has {stand_in} in place of data, since {gap}.", "red")
-        if result.status == "completed" and self._rows is not None and not self._rows.is_whole:
-            self.terminal.say(self._lack, "red")
-            return False
-        return is_whole
+        return is_whole and not self.lacks_rows(result)

@@ -271,6 +271,8 @@ class Runner:
             maps = (f"{node.path}/" for node in outline(self._agent) if node.type == "map")
             is_one_of_many = "/" in path and any(map(path.startswith, maps))
             message = f"For the map's last item: {main.message}" if is_one_of_many else main.message
+        if ending.status == "completed" and (listener := self.run.item_listener) is not None and listener.lack:
+            message += f" {listener.lack}"
         if scope.errors:
             message += f" Passed over {len(scope.errors):,} failure{'s' * (len(scope.errors) > 1)}."
         return Result(

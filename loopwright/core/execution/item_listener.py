@@ -12,6 +12,10 @@ from loopwright.core.base.interrupts import Fatal
 class ItemListener(Protocol):
     """A resumed run tells it of the recorded items too, so it needs no memory of earlier stretches."""
 
+    @property
+    def lack(self) -> str | None:
+        """A sentence on what it would be left without, if the run completed now."""
+
     def hears(self, path: str) -> bool:
         """Whether it wants the results of the agent at this path in the definition."""
 

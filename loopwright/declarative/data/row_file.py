@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import logging
 import os
 import shutil
 from collections.abc import Iterator
@@ -43,6 +44,11 @@ def sources_of_rows(agent: BaseAgent, parent: str = "", in_repeater: bool = Fals
     return found
 
 
+def names_of(sources: dict[str, BaseAgent]) -> str:
+    """For a message."""
+    return " or ".join(dict.fromkeys(each.name for each in sources.values())) or "a map"
+
+
 def check_file(path: Path) -> None:
     """Raise `UsageError` unless rows can be written to `path`, over nothing but earlier rows."""
     if path.suffix.lower() not in FORMATS:
@@ -61,7 +67,7 @@ class RowFile:
     def __init__(self, workflow: BaseAgent, path: str, is_new: bool) -> None:
         self._path = Path(path)
         self._sources = sources_of_rows(workflow)
-        self.is_whole = False
+        self._is_whole = False
         """Whether the last source to begin has also ended."""
         self._rows: dict[int, list[Row]] = {}
         self._lines: dict[int, list[str]] = {}
@@ -73,8 +79,14 @@ class RowFile:
     def hears(self, path: str) -> bool:
         return path in self._sources
 
+    @property
+    def lack(self) -> str | None:
+        if self._is_whole:
+            return None
+        return f"{self._path} is incomplete: the run took a way on which {names_of(self._sources)} did not finish."
+
     def begin(self, agent: object) -> None:
-        self.is_whole, self._has_batches = False, bool(getattr(agent, "batch_size", None))
+        self._is_whole, self._has_batches = False, bool(getattr(agent, "batch_size", None))
         with self._writing():
             check_file(self._path)
             self._format, self._rows, self._lines = FORMATS[self._path.suffix.lower()](), {}, {}
@@ -107,7 +119,9 @@ class RowFile:
             self._format.widen(row for _, rows in items for row in rows)
             self._lines = {index: [self._format.line(row) for row in rows] for index, rows in items}
             self._save()
-        self.is_whole = True
+        self._is_whole = True
+        if caution := self._format.caution(row for _, rows in items for row in rows):
+            logging.getLogger("loopwright").warning("%s: %s", self._path.name, caution)
 
     def _save(self) -> None:
         """Make the file hold just the rows, durably. It is replaced only if it must be, since it may have readers."""

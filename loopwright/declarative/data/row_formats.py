@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import csv
-import io
 import re
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -16,6 +15,8 @@ INDEX = "_index"
 MOST_COLUMNS = 1000
 _BOM = "\ufeff"
 _FORMULA = re.compile(r"(?!-\d+(\.\d+)?\Z)([\t\r]|\s*[-=+@\uff0d\uff1d\uff0b\uff20])")
+_READ_AS_A_VALUE = re.compile(r"0\d+|\d{16,}|\d+[eE]\d+|\d{1,2}[-/]\d{1,2}")
+"""Codes that a spreadsheet turns into a number or a date, and so loses."""
 
 
 class JsonLines:
@@ -38,6 +39,10 @@ class JsonLines:
         """Lines that were written before that many columns were added."""
         return lines
 
+    def caution(self, rows: Iterable[Row]) -> str | None:
+        """What the usual readers of such a file would get wrong in these rows."""
+        return None
+
     def read(self, text: str) -> Iterator[tuple[int, str]]:
         """Each whole line of a file, with its index. One that a kill cut short is left out."""
         return ((int(line[1]), line[0]) for line in re.finditer(rf"(?m)^{re.escape(self.start)}(\d+).*\n", text))
@@ -52,23 +57,32 @@ class Csv:
         self._columns = {INDEX: None}
 
     def header(self) -> str:
-        return _BOM + _joined(self._columns)
+        return _BOM + ",".join([name if name.isidentifier() else _quoted(name) for name in self._columns]) + "\r\n"
 
     def widen(self, rows: Iterable[Row]) -> int:
         before = len(self._columns)
-        self._columns.update((_cell(key), None) for row in rows for key in row)
+        self._columns.update((_guarded(key), None) for row in rows for key in row)
         if len(self._columns) > MOST_COLUMNS:
             raise UsageError(f"the rows have over {MOST_COLUMNS:,} different keys, too many for CSV: use .jsonl")
         return len(self._columns) - before
 
     def line(self, row: Row) -> str:
-        cells = {_cell(key): _cell(value) for key, value in row.items()}
+        cells = {_guarded(key): _cell(value) for key, value in row.items()}
         if len(cells) < len(row):
             raise UsageError("two keys of a row differ only by a leading ', and so share a column: use .jsonl")
-        return _joined(cells.get(column, "") for column in self._columns)
+        return ",".join([cells.get(column, "") for column in self._columns]) + "\r\n"
 
     def padded(self, lines: list[str], columns: int) -> list[str]:
         return [f"{line[:-2]}{',' * columns}\r\n" for line in lines]
+
+    def caution(self, rows: Iterable[Row]) -> str | None:
+        for name, value in (cell for row in rows for cell in row.items()):
+            if isinstance(value, str) and _READ_AS_A_VALUE.fullmatch(value):
+                return (
+                    f"{name} has text such as {value[:40]!r}, which a spreadsheet opens as a number or a date. "
+                    "Import that column as text, in place of opening the file"
+                )
+        return None
 
     def read(self, text: str) -> Iterator[tuple[int, str]]:
         # Not `csv.reader`, which refuses a long cell and takes half a line for a whole one.
@@ -85,11 +99,16 @@ FORMATS: dict[str, type[Csv | JsonLines]] = {".csv": Csv, ".jsonl": JsonLines}
 
 
 def _cell(value: Any) -> str:
-    if not isinstance(value, str):
-        return "" if value is None else JsonConverter().json(value, None)
-    return f"'{value}" if _FORMULA.match(value) else value
+    """Text is always in quotes, the one sign of a type that changes nothing for any reader."""
+    if isinstance(value, str):
+        return _quoted(_guarded(value))
+    text = "" if value is None else JsonConverter().json(value, None)
+    return _quoted(text) if isinstance(value, list | dict) or '"' in text else text
 
 
-def _joined(cells: Iterable[str]) -> str:
-    csv.writer(line := io.StringIO()).writerow(cells)
-    return line.getvalue()
+def _guarded(text: str) -> str:
+    return f"'{text}" if _FORMULA.match(text) else text
+
+
+def _quoted(text: str) -> str:
+    return '"' + text.replace('"', '""') + '"'
