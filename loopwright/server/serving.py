@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import socket
+from collections.abc import Callable
+from types import FrameType
 
+import anyio
 import uvicorn
 from fastapi import FastAPI
 
 from loopwright.core.base.errors import UsageError
+from loopwright.core.runtime import engine
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -24,6 +28,24 @@ class Server(uvicorn.Server):
     def __init__(self, app: FastAPI) -> None:
         super().__init__(uvicorn.Config(app, log_level="warning", ws="none", timeout_graceful_shutdown=5))
         self._waker = app.state.waker
+        self._wake: Callable[[], object] = lambda: None
+
+    def stop(self) -> None:
+        """Begin to shut down. Any thread may call it."""
+        self.should_exit = True
+        self._wake()
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        super().handle_exit(sig, frame)
+        self.stop()
+
+    async def main_loop(self) -> None:
+        # uvicorn's own looks at `should_exit` ten times a second, which is much of an idle server's work.
+        stopping, call_soon = anyio.Event(), engine.call_soon_from_any_thread()
+        self._wake = lambda: call_soon(stopping.set)
+        while not await self.on_tick(0):
+            with anyio.move_on_after(1):
+                await stopping.wait()
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         self._waker.close()

@@ -163,5 +163,5 @@ def served(workflows, path, **options):
                 eventually(lambda: server.started)
                 yield client
             finally:
-                server.should_exit = True
+                server.stop()
                 thread.join()
