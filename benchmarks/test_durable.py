@@ -64,7 +64,7 @@ def test_a_durable_iteration_against_a_raw_commit_with_all_the_stores_settings(
         SqliteStore(tmp_path / "runs.db", synchronous=synchronous) as store,
         closing(sqlite3.connect(tmp_path / "raw.db", isolation_level=None)) as raw,
     ):
-        for setting in ("page_size=1024", "journal_mode=WAL", "wal_autocheckpoint=4000", f"synchronous={synchronous}"):
+        for setting in ("page_size=1024", "journal_mode=WAL", "wal_autocheckpoint=1000", f"synchronous={synchronous}"):
             raw.execute(f"PRAGMA {setting}")
         raw.execute("CREATE TABLE steps (number INTEGER PRIMARY KEY, data TEXT)")
 

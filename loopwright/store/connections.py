@@ -16,8 +16,11 @@ from loopwright.core.base.errors import StoreError
 from loopwright.store import failures
 from loopwright.store.owners import Owners
 
-LOG_BYTES = 4 * 2**20
-"""A longer log is due a checkpoint. SQLite cuts it back to this when it next starts from the top."""
+LOG_BYTES = 2**20
+"""A longer log is due a checkpoint. SQLite cuts it back to this when it next starts from the top.
+
+A commit that overwrites the log flushes in about half the time of one that lengthens it, so a short log pays early.
+"""
 SLOW_COMMIT = 0.002
 """Seconds from which a commit is worth the hop to a thread."""
 
@@ -67,13 +70,13 @@ def checkpoint(connection: sqlite3.Connection, path: Path) -> None:
         other.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
 
 
-def identity_of(path: str) -> tuple[int, int] | None:
-    """What tells the file at `path` from any other, or None if there is none."""
+def _status_of(path: str) -> tuple[tuple[int, int] | None, int]:
+    """What tells the file at `path` from any other, or None if there is none, and its size."""
     try:
         status = os.stat(path)
     except OSError:
-        return None
-    return status.st_dev, status.st_ino
+        return None, 0
+    return (status.st_dev, status.st_ino), status.st_size
 
 
 class Channel:
@@ -127,9 +130,9 @@ class SharedFile:
         self._names = str(path), f"{path}-wal"
         self.users = 0
 
-    def require_in_place(self, connection: sqlite3.Connection) -> None:
-        """Raise unless what `connection` has committed can be found by path. SQLite writes on to a deleted file."""
-        database, log = map(identity_of, self._names)
+    def after_commit(self, connection: sqlite3.Connection) -> None:
+        """Keep the log short, and raise unless the commit can be found by path. SQLite writes on to a deleted file."""
+        (database, _), (log, log_size) = map(_status_of, self._names)
         if database != self._identity:
             # A log stays under the old name, where the moved file would miss it and a new file would be spoilt by it.
             with suppress(sqlite3.Error):
@@ -138,11 +141,8 @@ class SharedFile:
         self.writer.log_identity = self.writer.log_identity or log
         if log != self.writer.log_identity:
             raise failures.log_gone(self.path)
-
-    def checkpoint_if_due(self, connection: sqlite3.Connection) -> None:
-        """Keep the log short. If the file is busy or the disk full, a later commit tries again."""
-        with suppress(OSError, sqlite3.Error):
-            if os.stat(self._names[1]).st_size > LOG_BYTES:
+        if log_size > LOG_BYTES:
+            with suppress(sqlite3.Error):  # if the file is busy or the disk full, a later commit tries again
                 checkpoint(connection, self.path)
 
     def release(self) -> None:

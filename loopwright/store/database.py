@@ -76,7 +76,7 @@ class Database:
 
     def write_blocking(self, work: Write) -> None:
         """Write in this thread, however long it takes."""
-        started = engine.now()
+        started = time.perf_counter()
         while not self._try_write(work, True):
             time.sleep(self._pause(started))
 
@@ -88,7 +88,7 @@ class Database:
         """Write without holding up the event loop, unless another task has `done` the work meanwhile."""
         if self.write_if_quick(work):
             return
-        started = engine.now()
+        started = time.perf_counter()
         async with turn(self._file):
             while not (
                 done()
@@ -105,11 +105,10 @@ class Database:
             self.check_open()
             if file.damage:
                 raise StoreError(file.damage)
-            started = engine.now()
+            started = time.perf_counter()
             work(connection := file.writer.open(self._synchronous))
-            file.require_in_place(connection)
-            file.checkpoint_if_due(connection)
-            file.last_commit = ended = engine.now()
+            file.after_commit(connection)
+            file.last_commit = ended = time.perf_counter()
             file.commit_seconds += (ended - started - file.commit_seconds) / 4
             return True
         except (sqlite3.Error, UnicodeDecodeError) as error:
@@ -119,7 +118,7 @@ class Database:
             file.writer.mutex.release()
 
     def _reading(self, read: Callable[[], T]) -> T:
-        started = engine.now()
+        started = time.perf_counter()
         while True:
             try:
                 with self._file.reader.mutex:
@@ -145,7 +144,7 @@ class Database:
 
     def _pause(self, started: float) -> float:
         # SQLite's own waiting backs off to 100 ms, and so starves behind a process that commits in a tight loop.
-        waited = engine.now() - max(started, self._file.last_commit)
+        waited = time.perf_counter() - max(started, self._file.last_commit)
         if waited >= self._busy_timeout:
             raise failures.locked(self.path, self._busy_timeout)
         return _jitter.uniform(0.0005, 0.002 if waited < 1 else 0.01)

@@ -205,7 +205,7 @@ async def test_the_log_stays_short_and_is_checkpointed_only_while_writers_are_ke
         for index in range(140):
             log.put(record(str(index), "x" * 100_000))
             await log.commit()
-            assert path.with_name("runs.db-wal").stat().st_size < 4_500_000
+            assert path.with_name("runs.db-wal").stat().st_size < 1_300_000
         log.close()
         assert store.prune(older_than=0, statuses=["crashed"]) == ["r"]
     assert len(could_write) >= 4 and not any(could_write)

@@ -51,11 +51,11 @@ class Codec:
     def encode(self, value: Any) -> str:
         """`value` as text, or raise `UnstorableValue`."""
         packed, text = value, None
-        if _is_plain(value):
-            try:  # noqa: SIM105
+        try:
+            if _is_plain(value, set()):
                 text = to_json(value)
-            except (ValueError, RecursionError):  # NaN, infinity and huge integers need tags.
-                pass
+        except (ValueError, RecursionError):  # NaN, infinity and huge integers need tags.
+            pass
         if text is None or not is_text(text):
             try:
                 text = to_json(packed := Packer(self._splitter).whole(value))
@@ -111,28 +111,20 @@ class Codec:
 _JOINS = standard.JOINS | arrays.JOINS | frames.JOINS
 
 
-def _is_plain(value: Any) -> bool:
+def _is_plain(value: Any, seen: set[int], depth: int = 1) -> bool:
     """Whether `value` is a tree of exactly JSON's types. `json` itself would quietly convert their look-alikes."""
-    level, seen = [value], set()
-    for _ in range(MAX_DEPTH):
-        below: list[Any] = []
-        for item in level:
-            kind = type(item)
-            if kind in _SCALARS:
-                continue
-            if id(item) in seen:
+    kind, parts = type(value), value
+    if kind is dict and TAG not in value:
+        for key in value:
+            if type(key) is not str:
                 return False
-            seen.add(id(item))
-            if kind is list or kind is Log:
-                below += item
-            elif kind is dict and TAG not in item:
-                for key in item:
-                    if type(key) is not str:
-                        return False
-                below += item.values()
-            else:
-                return False
-        if not below:
-            return True
-        level = below
-    return False
+        parts = value.values()
+    elif kind is not list and kind is not Log:
+        return kind in _SCALARS
+    if depth >= MAX_DEPTH or id(value) in seen:
+        return False
+    seen.add(id(value))
+    for part in parts:  # noqa: SIM110 - a generator would cost more than the walk
+        if type(part) not in _SCALARS and not _is_plain(part, seen, depth + 1):
+            return False
+    return True
