@@ -15,7 +15,6 @@ from loopwright.core.execution import guard_enforcement, invocation
 from loopwright.core.execution.call import Call
 from loopwright.core.execution.guard_enforcement import GuardEnforcer
 from loopwright.core.execution.item_listener import tell
-from loopwright.core.execution.items import Items
 from loopwright.core.execution.plan import Plan
 from loopwright.core.execution.trial import Refusals
 from loopwright.core.loops.history import LoopHistory
@@ -264,7 +263,10 @@ class Iterations:
         if items is not None:
             if items.size is None:  # an item taken from a stream would be lost if the loop then ended
                 await self._consult([watch for watch in state.counters if watch.guard.action == "exit"])
-            if not await self._take_items(items):
+            taken = await state.take_items(items)
+            if self._history is not None:
+                self._history.note_items(taken)
+            if not taken:
                 return Reason("exhausted", f"Went through all {items.taken:,} item{'s' * (items.taken != 1)}.")
         if state.rules.while_ is not None:
             with self._failing_between_iterations():
@@ -274,25 +276,6 @@ class Iterations:
         if self._can_be_cut:
             state.hold_effects()
         return None
-
-    async def _take_items(self, items: Items) -> bool:
-        state, loop, batch_size = self._state, self._state.loop, self._state.options.get("batch_size")
-        size = loop.params.get("batch_size", batch_size)
-        if batch_size is None:
-            if size is not None:
-                raise ValueError(
-                    "params['batch_size'] resizes the batches of `over`, but this loop takes single items: "
-                    "give the loop a `batch_size`, or give the param another name"
-                )
-        elif size is None or not hasattr(size, "__index__") or size < 1:
-            raise ValueError(f"params['batch_size'] must be a whole number from 1, not {size!r}")
-        taken = await items.take(size or 1)
-        if self._history is not None:
-            self._history.note_items(taken)
-        if taken:
-            loop.input = taken if size else taken[0]
-            state.value = copy_value(loop.input) if state.keeps else loop.input
-        return bool(taken)
 
     async def _consult(self, watches: list[GuardEnforcer]) -> None:
         for watch in watches:

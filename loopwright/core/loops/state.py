@@ -82,6 +82,23 @@ class LoopState:
         limits = [limit * watch.allowances for watch in watches if (limit := watch.guard._iteration_limit())]
         return min(limits if self.rules.bound is None else [*limits, self.rules.bound], default=None)
 
+    async def take_items(self, items: Items) -> list[Any]:
+        """Make the next item or batch the coming iteration's input. Return its items, which are none at the end."""
+        loop, batch_size = self.loop, self.options.get("batch_size")
+        size = loop.params.get("batch_size", batch_size)
+        if batch_size is None:
+            if size is not None:
+                raise ValueError(
+                    "params['batch_size'] resizes the batches of `over`, but this loop takes single items: "
+                    "give the loop a `batch_size`, or give the param another name"
+                )
+        elif size is None or not hasattr(size, "__index__") or size < 1:
+            raise ValueError(f"params['batch_size'] must be a whole number from 1, not {size!r}")
+        if taken := await items.take(size or 1):
+            loop.input = taken if size else taken[0]
+            self.value = copy_value(loop.input) if self.keeps else loop.input
+        return taken
+
     def hold_effects(self) -> None:
         """Keep the coming iteration's effects apart, until `settle` takes them or rolls them back."""
         loop = self.loop
