@@ -10,7 +10,7 @@ import re
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, TypedDict, Unpack
 
-from loopwright.core.api.agent import AgentLike, BaseAgent, source_of, with_source
+from loopwright.core.api.agent import AgentLike, BaseAgent, blocking, source_of, with_source
 from loopwright.core.api.context import Context
 from loopwright.core.api.opening import StoreLike
 from loopwright.core.api.streaming import RunStream
@@ -25,7 +25,6 @@ from loopwright.core.execution.run import logger
 from loopwright.core.journal.addresses import START
 from loopwright.core.journal.store import Record, Store, own_modules
 from loopwright.core.loops.recording import Recorder
-from loopwright.core.runtime import engine
 from loopwright.core.strategies.guard import Guard
 from loopwright.core.values.copying import copy_value
 from loopwright.core.values.fingerprint import fingerprint
@@ -80,9 +79,7 @@ async def evaluate(agent: AgentLike, cases: Cases, **options: Unpack[EvaluateOpt
 
 def evaluate_sync(agent: AgentLike, cases: Cases, **options: Unpack[EvaluateOptions]) -> EvaluationReport:
     """`evaluate`, for code with no event loop."""
-    if engine.in_event_loop():
-        raise UsageError("an event loop is already running, as in a notebook: write `await evaluate(...)`")
-    return engine.run_blocking(lambda: evaluate(agent, cases, **options))
+    return blocking("evaluate", lambda: evaluate(agent, cases, **options))
 
 
 def load_report(run_id: str, *, store: StoreLike, agent: BaseAgent | None = None) -> EvaluationReport:

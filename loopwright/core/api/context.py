@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 from loopwright.core.base.errors import UsageError
 from loopwright.core.base.generic import Deps, StaticGeneric
 from loopwright.core.base.interrupts import StepFailed
-from loopwright.core.base.usage import NO_USAGE, Usage
+from loopwright.core.base.usage import Usage
 from loopwright.core.definitions.fields import maybe_await
 from loopwright.core.definitions.output_types import validated
 from loopwright.core.execution import fan_out, invocation, items, signals
@@ -203,8 +203,7 @@ class Context(Call, StaticGeneric[Deps]):
         try:
             answer = await self._scope.run.executor.consult(aside, choose)
         except Exception as error:
-            self._failure = invocation.failure_at(aside, error)
-            self._failure._origins.append((aside, NO_USAGE))
+            self._failure = invocation.recordable_failure(aside, error)
             raise self._failure from error
         journal.write(aside, "", "decision", answer)
         return answer

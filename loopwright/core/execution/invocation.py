@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from loopwright.core.base import events
 from loopwright.core.base.interrupts import Fatal, Interrupt, LoopExit, StepFailed, Stopped, type_name
+from loopwright.core.base.usage import NO_USAGE, Usage
 from loopwright.core.execution import evidence, guard_enforcement, leaves, questions, reporting
 from loopwright.core.execution.replay import apply_patch, replay_failure
 from loopwright.core.execution.reporting import AGENT_EVENTS
@@ -57,6 +58,13 @@ def failure_at(ctx: Call, error: BaseException) -> StepFailed:
     ctx._scope.run.telemetry.step_failed(ctx._agent_path, type_name(error))
     failure = StepFailed._of(ctx.path, error)
     failure._call = ctx
+    return failure
+
+
+def recordable_failure(ctx: Call, error: BaseException, spent: Usage = NO_USAGE) -> StepFailed:
+    """`failure_at`, for a failure that a replay could not reproduce. If it is handled, it is recorded at this call."""
+    failure = failure_at(ctx, error)
+    failure._origins.append((ctx, spent))
     return failure
 
 
@@ -230,9 +238,8 @@ async def _with_timeout(timeout: float, ctx: Call, value: Any) -> Any:
             if not ctx._plan.leaf:
                 used[ctx._address] = timer.elapsed
             raise
-    failure = failure_at(ctx, TimeoutError(f"it did not finish within its timeout of {timeout:g} s"))
-    failure._origins.append((ctx, ctx._scope.meter.total))
-    raise failure
+    error = TimeoutError(f"it did not finish within its timeout of {timeout:g} s")
+    raise recordable_failure(ctx, error, ctx._scope.meter.total)
 
 
 def _execute(ctx: Call, value: Any) -> Awaitable[Any]:

@@ -48,8 +48,7 @@ async def run_leaf(ctx: Call, value: Any) -> Any:
         ctx._abandoned = True
         if not is_failure(error) or (isinstance(error, StepFailed) and error._replayed):
             raise
-        failure = invocation.failure_at(ctx, error)
-        failure._origins.append((ctx, ctx._spent))
+        failure = invocation.recordable_failure(ctx, error, ctx._spent)
         raise failure from failure.__cause__
     if ctx._exit is not None:
         raise LoopExit(ctx._exit, ctx.path, output)
@@ -209,6 +208,5 @@ def reading_outside(ctx: Call, mark: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        failure = invocation.failure_at(aside, error)
-        failure._origins.append((aside, NO_USAGE))
+        failure = invocation.recordable_failure(aside, error)
         raise failure from failure.__cause__

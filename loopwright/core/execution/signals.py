@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 from loopwright.core.base.errors import UsageError, WorkflowChanged
 from loopwright.core.base.interrupts import Fatal, Paused, Stopped, Suspension
 from loopwright.core.base.results import moment_text
-from loopwright.core.base.usage import NO_USAGE
 from loopwright.core.definitions.wait_options import deadline_of, signal_name
 from loopwright.core.execution import invocation
 from loopwright.core.execution.idleness import blocks_others
@@ -80,9 +79,7 @@ async def wait(ctx: Call, duration: Any, at: Any, signal: str | None, check: Che
         if journal is not None:
             journal.write(ctx, "", WAIT, {**facts, "closed": "expired"})
         problem = f"no signal {signal!r} came by {moment_text(facts['deadline'])}. Give a `default` to go on without"
-        failure = invocation.failure_at(ctx, TimeoutError(problem))
-        failure._origins.append((ctx, NO_USAGE))
-        raise failure
+        raise invocation.recordable_failure(ctx, TimeoutError(problem))
     if waiting.expired:  # later steps rest on this default, whatever a deploy makes of it
         facts |= {"expired": True, "value": None if default is MISSING else copy_value(default)}
     else:

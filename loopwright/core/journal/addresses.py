@@ -134,11 +134,6 @@ def numbers_in(address: str) -> Iterator[tuple[str, int]]:
     return ((address[: match.start()], int(match[1])) for match in _NUMBER.finditer(address))
 
 
-def repeats_in(address: str) -> list[str]:
-    """What tells `address` from another attempt or call at its path, such as `try2`."""
-    return re.findall(r"@((?:try|call)\d+)", address)
-
-
 def up_to(address: str, path: str) -> str:
     """The start of `address` that stands for `path`, which it must be within."""
     starts = (address[: match.end()] for match in re.finditer(r"[^/@]+", address))

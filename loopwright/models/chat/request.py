@@ -78,11 +78,10 @@ def _blocks(parts: Iterable[Part]) -> Iterator[Json]:
         elif isinstance(part, ToolResult) and part.media:  # A tool message can hold only text.
             yield from _blocks([Text(f"From the tool {part.name}, call {part.call_id}:"), *part.media])
         elif isinstance(part, Media):
-            url = f"data:{part.media_type};base64,{part.base64}"
             if part.media_type.startswith("image/"):
-                yield {"type": "image_url", "image_url": {"url": url}}
+                yield {"type": "image_url", "image_url": {"url": part.data_url}}
             else:
-                yield {"type": "file", "file": {"filename": part.name or "document.pdf", "file_data": url}}
+                yield {"type": "file", "file": {"filename": part.name or "document.pdf", "file_data": part.data_url}}
 
 
 def _result(result: ToolResult) -> Json:

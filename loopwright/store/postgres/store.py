@@ -139,19 +139,17 @@ class PostgresStore(BaseStore):
 
     def record_headers(self, run_id: str, segments: Sequence[str]) -> list[RecordHeader]:
         """The headers of at least those records whose address has these `segments` in this order. Oldest first."""
-        number, _ = find_status(self._database.query, self.url, run_id)
         found = self._database.query(
             "SELECT position, address, kind, agent, at, seconds FROM loopwright.records"
             f" WHERE run = %s AND {SEGMENTS} LIKE %s ESCAPE '' ORDER BY position",
-            *(number, like(segments)),
+            *(self._number_of(run_id), like(segments)),
         )
         return list(map(RecordHeader._make, found))
 
     def records_at(self, run_id: str, addresses: Sequence[str]) -> list[Record]:
         """The records at these addresses, of which there are at most 500, in any order."""
-        number, _ = find_status(self._database.query, self.url, run_id)
         clause = f"AND head = ANY(ARRAY(SELECT left(unnest(%s::text[]), {HEAD}))) AND address = ANY(%s)"
-        return select_records(self._database.query, number, clause, [*addresses], [*addresses])
+        return select_records(self._database.query, self._number_of(run_id), clause, [*addresses], [*addresses])
 
     def post(self, run_id: str, kind: str, name: str, data: str, key: str | None = None) -> bool:
         receipt, arrivals = _receipt(kind, key), []
@@ -309,7 +307,7 @@ _open_stores: WeakSet[PostgresStore] = WeakSet()
 
 def _after_fork_in_child() -> None:
     for store in _open_stores:
-        store._leave_to_parent()  # noqa: SLF001
+        store._leave_to_parent()  # noqa: SLF001 (this module's own class, whose users must not call it)
 
 
 if hasattr(os, "register_at_fork"):
