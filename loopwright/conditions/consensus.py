@@ -79,12 +79,12 @@ def _confidence(tally: Tally) -> float:
 def _votes(tally: Tally) -> dict[str, int]:
     """The counts, leader first, by a short text of each answer. Answers that read alike are numbered."""
     votes: dict[str, int] = {}
+    numbers: dict[str, int] = {}
     for entry in ranked(tally):
         text = to_text(entry["answer"], None)
         name = text = text if len(text) <= _LONGEST_LABEL else text[: _LONGEST_LABEL - 1] + "…"
-        number = 1
         while name in votes:
-            number += 1
-            name = f"{text} ({number})"
+            numbers[text] = numbers.get(text, 1) + 1
+            name = f"{text} ({numbers[text]})"
         votes[name] = entry["votes"]
     return votes

@@ -30,6 +30,7 @@ from loopwright.llm.toolbox import Toolbox, stop
 from loopwright.llm.tools import BaseTool, Tool
 from loopwright.llm.turn_taking import CLOSING, TurnTaking
 from loopwright.llm.turns import Turn, exchange
+from loopwright.models.estimate import RunningCount
 from loopwright.models.prompts import SessionView
 
 if TYPE_CHECKING:
@@ -112,10 +113,11 @@ class ToolLoop:
         self._messages = list(opening)
         self._turns_listed = 0
         team = self._team
-        self._shown = team.shown_to(agent.name, self._past) if team.descriptions else self._past
+        self._shown = team.shown_to(agent.name, opening) if team.descriptions else self._past
+        self.count = RunningCount()
         self.session_view = None
         if self._past:
-            positions = {id(message): position for position, message in enumerate(self._shown)}
+            positions = {id(message): position for position, message in enumerate(self._shown[: len(self._past)])}
             self.session_view = SessionView(
                 positions, [team.lead, [*team.descriptions], agent.name] if team.descriptions else None
             )
@@ -222,7 +224,7 @@ class ToolLoop:
         if self.llm.memory == "state":
             return memory.view(self.memory_now(), messages[self._task], self.turns[-1] if self.turns else None)
         if self._team.descriptions:
-            self._shown += self._team.shown_to(self.llm.name, messages)[len(self._shown) :]
+            self._shown += messages[len(self._shown) :]  # its own, since a handoff ends the loop
             messages = self._shown
         return list(messages) if budget is None else trimmed(messages, self._task, budget)
 

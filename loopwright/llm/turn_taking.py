@@ -100,7 +100,7 @@ class TurnTaking:
         only_answer = closing or is_reformatting or not specs
         request = loop.asker.request(messages, instructions, specs, only_answer=only_answer)
         after_results = bool(messages) and messages[-1].role == "tool"
-        ask = Ask(model, request, _usable_after_results if after_results else _usable, loop.session_view)
+        ask = Ask(model, request, _usable_after_results if after_results else _usable, loop.session_view, loop.count)
         response: ModelResponse = await self.ctx.call(loop.asker.model_call, ask)
         return response
 

@@ -30,7 +30,7 @@ from loopwright.core.execution import telemetry
 from loopwright.core.execution.model_call import ModelCall, model_for
 from loopwright.core.runtime import engine
 from loopwright.core.values.copying import MISSING
-from loopwright.models.estimate import BYTES_PER_TOKEN, message_tokens, request_tokens, tokens_in
+from loopwright.models.estimate import BYTES_PER_TOKEN, RunningCount, message_tokens, request_tokens, tokens_in
 from loopwright.models.media_types import for_model, without_tool_media
 from loopwright.models.prompts import SessionView, record_prompt
 from loopwright.models.resolve import resolve_model
@@ -49,7 +49,7 @@ class BadReply(ModelError):
 class Ask:
     """The input of a model call. `check` raises `ValueError` on a reply that must not count as a success."""
 
-    __slots__ = ("check", "choice", "request", "session")
+    __slots__ = ("check", "choice", "count", "request", "session")
     _is_plumbing = True
 
     def __init__(
@@ -58,11 +58,13 @@ class Ask:
         request: ModelRequest,
         check: Callable[[ModelResponse], Any] | None = None,
         session: SessionView | None = None,
+        count: RunningCount | None = None,
     ) -> None:
         self.choice = model
         self.request = request
         self.check = check
         self.session = session
+        self.count = count
 
     def model(self, ctx: Context) -> Model:
         """The model, looked up only when it is needed, so a replay needs no key."""
@@ -99,7 +101,7 @@ class ModelLeaf(BaseAgent, listed=False):
 
     def _estimate(self, input: Ask, ctx: Context) -> UsageEstimate:
         model, request = input.model(ctx), input.request
-        sent = request_tokens(request)
+        sent = request_tokens(request, input.count)
         least = Usage(sent, 0, model_calls=1)
         most = Usage(sent * BYTES_PER_TOKEN, longest_reply(request), model_calls=1)  # a token may be one byte
         return UsageEstimate(priced(least, model.price(least)), priced(most, model.price(most)))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Sequence
 
 from loopwright.core.base.media import Media
 from loopwright.core.base.messages import Message, Text, Thinking, ToolCall
@@ -40,7 +41,22 @@ def _media_tokens(media: Media) -> int:
     return _PER_PICTURE * (len(_PAGE.findall(media.data)) or 1 + len(media.data) // _BYTES_PER_PAGE)
 
 
-def request_tokens(request: ModelRequest) -> int:
+class RunningCount:
+    """The tokens of one conversation, request after request. While it only grows, only what is new is counted."""
+
+    def __init__(self) -> None:
+        self._counted: list[Message] = []
+        self._tokens = 0
+
+    def of(self, messages: Sequence[Message]) -> int:
+        given, known = list(messages), len(self._counted)
+        if given[:known] != self._counted:
+            known = self._tokens = 0
+        self._counted, self._tokens = given, self._tokens + sum(map(message_tokens, given[known:]))
+        return self._tokens
+
+
+def request_tokens(request: ModelRequest, count: RunningCount | None = None) -> int:
     """The input tokens of a request."""
     tools = "".join([tool.name + tool.description + json.dumps(tool.parameters) for tool in request.tools])
-    return tokens_in(request.instructions) + tokens_in(tools) + sum(map(message_tokens, request.messages))
+    return tokens_in(request.instructions) + tokens_in(tools) + (count or RunningCount()).of(request.messages)
