@@ -17,7 +17,7 @@ class TurnRecord:
     """Make it as the turn of `ctx` begins."""
 
     def __init__(self, ctx: Call) -> None:
-        self._ctx, self._records = ctx, Records(ctx)
+        self._ctx, self._records, self._journal = ctx, Records(ctx), ctx._scope.run.journal
         self.meter = start_meter(ctx)
         self._recorded = self._records.get(TURN)
         self.is_replay = self._recorded is not None
@@ -25,6 +25,8 @@ class TurnRecord:
 
     def is_closing(self, model_call: str, *, is_due: bool) -> bool:
         """Whether the turn forbids tools. Once the model has replied, that stands, whatever the limits are now."""
+        if self._journal is None:
+            return is_due
         was_closing = bool(self._records.get("closing"))
         if self._records.has_run(model_call):
             return was_closing
@@ -36,6 +38,6 @@ class TurnRecord:
         """Record `turn` as a kind of its own, which reports list. A replay gets the one with the real timings."""
         if self.is_replay:
             return self._recorded  # type: ignore[no-any-return]
-        if (journal := self._ctx._scope.run.journal) is not None:
-            journal.write(self._ctx, mark_of_key(TURN), TURN, turn, seconds)
+        if self._journal is not None:
+            self._journal.write(self._ctx, mark_of_key(TURN), TURN, turn, seconds)
         return turn
