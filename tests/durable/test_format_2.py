@@ -1,21 +1,39 @@
-"""Waits, mail, sessions, prompts and values that were stored in format 2."""
+"""Media, waits, mail, sessions, prompts and values that were stored in format 2, on both stores."""
 
+import gzip
 import shutil
+import subprocess
 
 import pytest
 
 from loopwright import LlmAgent, wake_sync
 from loopwright.core.values.copying import same
 from loopwright.debugger.prompts import prompt_of
-from loopwright.store import SqliteStore
+from loopwright.store import PostgresStore, SqliteStore
 from loopwright.testing import ScriptedModel
 from tests.durable.format_2 import make
+from tests.support.media import png
+from tests.support.postgres import find_program
 
 
 @pytest.fixture
-def kept(store):
-    with SqliteStore(shutil.copy(make.FILE, store), codecs=make.CODECS) as opened:
+def kept(location):
+    if is_postgres := location.startswith("postgresql:"):
+        restore = [find_program("psql"), "--no-psqlrc", "--quiet", "--set=ON_ERROR_STOP=1", location]
+        subprocess.run(restore, input=gzip.decompress(make.DUMP.read_bytes()), check=True)
+    else:
+        shutil.copy(make.FILE, location)
+    with (PostgresStore if is_postgres else SqliteStore)(location, codecs=make.CODECS) as opened:
         yield opened
+
+
+def test_its_run_with_media_resumes(kept):
+    ran, model = [], ScriptedModel(["ok"])
+    [pending] = kept.info("kept").details["pending"]
+    result = make.workflow(ran).resume_sync("kept", store=kept, model=model, answers={pending["id"]: True})
+    assert (result.output, ran) == ("ok", [])
+    shown = [media.data for message in model.requests[0].messages for media in message.media]
+    assert shown == [png(1), png(2), png(3)]
 
 
 def test_its_runs_wake_to_their_mail(kept):
@@ -45,6 +63,8 @@ def test_its_prompts_and_notes_are_read(kept):
     assert "exit" in {record.kind for record in kept.records("values")}
     [failure] = (record for record in kept.records("failed") if record.kind == "failure")
     assert "ZeroDivisionError" in kept.decode(failure.data)["error"]["kinds"]
+    [output] = (record for record in kept.records("long") if record.kind == "output")
+    assert kept.decode(output.data) == {"output": make.LONG_OUTPUT}
     [*_, last] = (record.address for record in kept.records("kept") if record.address.endswith("/model"))
     request = prompt_of(kept, "kept", last).request
     assert [tool.name for tool in request.tools] == ["look", "send"]

@@ -103,16 +103,6 @@ def test_a_run_resumes_once_the_file_is_gone(kind, store, tmp_path):
     assert not any(base64.b64encode(piece) in on_disk for piece in pieces)
 
 
-def test_a_run_stored_in_format_2_resumes(store):
-    ran, model = [], ScriptedModel(["ok"])
-    with SqliteStore(shutil.copy(make.FILE, store)) as kept:
-        [pending] = kept.info("kept").details["pending"]
-        result = make.workflow(ran).resume_sync("kept", store=kept, model=model, answers={pending["id"]: True})
-    assert (result.output, ran) == ("ok", [])
-    shown = [media.data for message in model.requests[0].messages for media in message.media]
-    assert shown == [png(1), png(2), png(3)]
-
-
 def test_a_file_of_format_1_takes_media(store):
     shutil.copy(make.FILE.parents[1] / "format_1/runs.db", store)
     run_id = passing_on.run_sync(image(), store=store).run_id

@@ -1,5 +1,10 @@
-"""Makes `runs.db`: paused runs with every new kind of record, and a session. Never rerun it once format 2 is out."""
+"""Makes `runs.db` and a dump of the same on PostgreSQL: runs with every new kind of record, and a session.
 
+Never rerun it once format 2 is out.
+"""
+
+import gzip
+import subprocess
 from contextlib import suppress
 from pathlib import Path
 
@@ -21,11 +26,14 @@ from loopwright import (
 )
 from loopwright.accumulators import Collect
 from loopwright.conditions import Fixed
-from loopwright.store import SqliteStore
+from loopwright.store import PostgresStore, SqliteStore
 from loopwright.testing import ScriptedModel, call
 from tests.support.media import image
+from tests.support.postgres import Postgres, find_program
 
 FILE = Path(__file__).with_name("runs.db")
+DUMP = Path(__file__).with_name("postgres.sql.gz")
+LONG_OUTPUT = list(range(3000))
 
 
 def workflow(ran):
@@ -90,20 +98,29 @@ def notebook(ran):
     return SequentialAgent([load, notes, leave, sign, HumanAgent("Ok?", name="ask")], name="notebook")
 
 
+def fill(store):
+    notebook([]).run_sync(state={"seen": {}}, store=store, run_id="values")
+    with suppress(RunFailed):
+        FunctionAgent(lambda count: 1 / count, name="share").run_sync(0, store=store, run_id="failed")
+    SequentialAgent([len], name="long", output_mapping=LONG_OUTPUT).run_sync("", store=store, run_id="long")
+    for run_id, taken in (("waiting", 1), ("asking", 3)):
+        order([]).run_sync(store=store, run_id=run_id)
+        for number in range(taken):
+            store.signal(run_id, "part", number, key=str(number))
+        order([]).resume_sync(run_id, store=store)
+    store.signal("waiting", "part", 1)
+    store.answer("asking", store.pending("asking")[0].id, True)
+    LlmAgent().run_sync("I am Ann.", model=ScriptedModel(["Hello, Ann."]), store=store, session="ann")
+    model = ScriptedModel([call("look"), call("send")])
+    workflow([]).run_sync([image(1), image(2)], model=model, store=store, run_id="kept")
+
+
 if __name__ == "__main__":
     FILE.unlink(missing_ok=True)
     with SqliteStore(FILE, codecs=CODECS) as store:
-        notebook([]).run_sync(state={"seen": {}}, store=store, run_id="values")
-        with suppress(RunFailed):
-            FunctionAgent(lambda count: 1 / count, name="share").run_sync(0, store=store, run_id="failed")
-        for run_id, taken in (("waiting", 1), ("asking", 3)):
-            order([]).run_sync(store=store, run_id=run_id)
-            for number in range(taken):
-                store.signal(run_id, "part", number, key=str(number))
-            order([]).resume_sync(run_id, store=store)
-        store.signal("waiting", "part", 1)
-        store.answer("asking", store.pending("asking")[0].id, True)
-        LlmAgent().run_sync("I am Ann.", model=ScriptedModel(["Hello, Ann."]), store=store, session="ann")
-    model = ScriptedModel([call("look"), call("send")])
-    workflow([]).run_sync([image(1), image(2)], model=model, store=FILE, run_id="kept")
+        fill(store)
     Path(f"{FILE}-owners").unlink()
+    with Postgres() as server:
+        with PostgresStore(url := server.new_database(), codecs=CODECS) as store:
+            fill(store)
+        DUMP.write_bytes(gzip.compress(subprocess.check_output([find_program("pg_dump"), "--no-owner", url]), mtime=0))
