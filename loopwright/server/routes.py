@@ -41,12 +41,25 @@ from loopwright.server.workflows import Workflows
 from loopwright.store.inbox import Mailing
 from loopwright.store.search import RunQuery, find_runs
 
+_MOST_COUNTED = 50
+
 
 def can_chat(agent: BaseAgent) -> bool:
     """Whether the agent's input can be a conversation."""
     if not isinstance(agent, LlmAgent) or agent.history is not None or agent.input_mapping is not None:
         return False
     return agent.prompt == "${input}" and agent.memory == "conversation"
+
+
+async def _run_query(
+    limit: Annotated[int, Query(ge=1)] = 200,
+    offset: Annotated[int, Query(ge=0)] = 0,
+    search: str = "",
+    status: Annotated[list[str] | None, Query()] = None,
+    name: str | None = None,
+    waiting: bool = False,
+) -> RunQuery:
+    return RunQuery(search, tuple(status or ()), name, waiting, limit, offset)
 
 
 def run_routes(
@@ -65,6 +78,13 @@ def run_routes(
 
     async def agent_of(run_id: str) -> BaseAgent:
         return workflows.of(await at_rest(run_id))
+
+    async def find(query: RunQuery) -> list[RunInfo]:
+        if not query.waiting or isinstance(store, Mailing):
+            return await engine.in_thread(find_runs, store, query)
+        # Only this server knows what its live runs ask.
+        every = await engine.in_thread(find_runs, store, replace(query, waiting=False, limit=None, offset=0))
+        return [info for info in every if describe(info)["pending"]][query.offset :][: query.limit]
 
     def describe(info: RunInfo) -> dict[str, Any]:
         details, name = info.details, workflows.name_of(info)
@@ -143,21 +163,25 @@ def run_routes(
         return as_json(describe_workflow(name))
 
     @router.get("/runs", response_model=list[Run])
-    async def list_runs(
-        limit: Annotated[int, Query(ge=1)] = 200,
-        offset: Annotated[int, Query(ge=0)] = 0,
-        search: str = "",
-        status: Annotated[list[str] | None, Query()] = None,
-        name: str | None = None,
-        waiting: bool = False,
-    ) -> Response:
+    async def list_runs(query: Annotated[RunQuery, Depends(_run_query)]) -> Response:
         """The store's runs, newest first, whichever process started them. `waiting` keeps those with questions."""
-        query = RunQuery(search, tuple(status or ()), name, waiting, limit, offset)
-        if waiting and not isinstance(store, Mailing):  # only this server knows what its live runs ask
-            every = await engine.in_thread(find_runs, store, replace(query, waiting=False, limit=None, offset=0))
-            return as_json([run for run in map(describe, every) if run["pending"]][offset:][:limit])
-        found = await engine.in_thread(find_runs, store, query)
-        return as_json([await describe_with_questions(info) if waiting else describe(info) for info in found])
+        found = await find(query)
+        return as_json([await describe_with_questions(info) if query.waiting else describe(info) for info in found])
+
+    @router.get("/navigation", include_in_schema=False)
+    async def read_navigation(query: Annotated[RunQuery, Depends(_run_query)]) -> Response:
+        """A line on each run, and how many wait. Every open page polls this, so no run is described in full."""
+        listed = [
+            {
+                "run_id": info.run_id,
+                "name": info.name,
+                "status": "waiting" if info.status == "running" and runs.is_asking(info.run_id) else info.status,
+                "created": info.created,
+            }
+            for info in await find(query)
+        ]
+        waiting = len(await find(RunQuery(waiting=True, limit=_MOST_COUNTED + 1)))
+        return as_json({"runs": listed, "waiting": f"{_MOST_COUNTED}+" if waiting > _MOST_COUNTED else waiting})
 
     @router.post("/runs", status_code=201, response_model=Run)
     async def start_run(body: NewRun) -> Response:

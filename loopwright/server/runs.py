@@ -81,6 +81,10 @@ class Runs:
         run = self._live.get(run_id)
         return None if run is None or has_ended(run) or run_of(run).waiting is None else run
 
+    def is_asking(self, run_id: str) -> bool:
+        """Whether the run is running here, with a question open."""
+        return (run := self._live.get(run_id)) is not None and bool(run_of(run).unanswered)
+
     def facts(self, run_id: str) -> dict[str, Any]:
         """What the store does not yet know of a run that is running here."""
         if (run := self._live.get(run_id)) is None:

@@ -57,6 +57,7 @@ def test_one_view_holds_the_questions_of_every_run_and_process(serve, open_page,
     here, there = client.begin(workflow="pay", input=-1), other.begin(workflow="pay", input=-2)
     client.question(here), other.question(there)
     page = open_page(client)
+    expect(page.locator(f"#runs a[href='#run={here}'] .badge")).to_have_text("waiting")
     page.get_by_role("link", name="Waiting 3").press("Enter")
     expect(page.get_by_text("3 questions in 3 runs.")).to_be_visible()
     page.get_by_role("textbox", name="Answer").fill("A draft")
@@ -206,7 +207,7 @@ def test_errors_go_once_they_are_mended(serve, open_page, world):
     page.get_by_role("link", name="New run").press("Enter")
     page.get_by_label("Message").fill("A draft")
 
-    page.route("**/api/runs?*", lambda route: route.fulfill(status=500, json={"detail": "The store is away."}))
+    page.route("**/api/navigation?*", lambda route: route.fulfill(status=500, json={"detail": "The store is away."}))
     expect(page.locator("#alert")).to_contain_text("The store is away.")
     page.unroute_all(behavior="ignoreErrors")
     expect(page.locator("#alert")).to_be_empty()

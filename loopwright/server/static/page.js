@@ -8,10 +8,10 @@ import { runList } from "./runs.js";
 import { fill, h } from "./shared/dom.js";
 import { showStart } from "./start.js";
 import { takeToken } from "./token.js";
-import { countWaiting, showWaiting } from "./waiting.js";
+import { showWaiting } from "./waiting.js";
 
 const main = document.querySelector("main");
-const listRuns = runList(document.getElementById("find"), document.getElementById("runs"));
+const refreshNavigation = runList(...["find", "runs", "waiting"].map((id) => document.getElementById(id)));
 let leaving = new AbortController();
 
 function show(view, place, signal) {
@@ -39,11 +39,6 @@ async function route(event) {
     }
     await sleep(1000);
   }
-}
-
-async function refreshNavigation() {
-  const [waiting] = await Promise.all([countWaiting(), listRuns()]);
-  Object.assign(document.getElementById("waiting"), { textContent: waiting, hidden: !waiting });
 }
 
 document.querySelector(".skip").addEventListener("click", () => main.focus());

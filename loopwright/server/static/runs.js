@@ -9,8 +9,8 @@ const STATUSES = ["waiting", "running", "paused", "completed", "stopped", "faile
 export const statusOf = (run) => (run.status === "running" && run.pending.length ? "waiting" : run.status);
 export const started = (run) => new Date(run.created * 1000).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
 
-/** Fill `list`, and put the controls in `form`. Give the function that brings the list up to date. */
-export function runList(form, list) {
+/** Fill `list`, put the controls in `form`, and in `counter` how many runs wait. Give the function that brings them up to date. */
+export function runList(form, list, counter) {
   let [limit, listed, requests, typing] = [PAGE, "", 0, null];
   const narrow = () => {
     limit = PAGE;
@@ -40,16 +40,18 @@ export function runList(form, list) {
   async function refresh() {
     const filter = status.value === "waiting" ? { waiting: true } : status.value && { status: status.value };
     const [request, isNarrowed] = [++requests, Boolean(search.value.trim() || filter)];
-    const runs = await get(`runs?${new URLSearchParams({ limit: limit + 1, search: search.value, ...filter })}`);
+    const { runs, waiting } = await get(`navigation?${new URLSearchParams({ limit: limit + 1, search: search.value, ...filter })}`);
     const current = new URLSearchParams(location.hash.slice(1)).get("run");
-    const now = JSON.stringify([current, isNarrowed, limit, runs.map((run) => [run.run_id, statusOf(run)])]);
-    if (request !== requests || now === listed) return;
+    const now = JSON.stringify([current, isNarrowed, limit, runs]);
+    if (request !== requests) return;
+    Object.assign(counter, { textContent: waiting || "", hidden: !waiting });
+    if (now === listed) return;
     listed = now;
     const focused = list.contains(document.activeElement) && document.activeElement;
     // One stop for Tab, since the arrow keys move within the list.
     const stop = runs.slice(0, limit).find((run) => run.run_id === current) ?? runs[0];
     const link = (run) => h("a", { href: runLink(run.run_id), tabindex: run === stop ? 0 : -1, "aria-current": run.run_id === current && "page" },
-      h("b", {}, run.name), badge(statusOf(run)), h("code.note", {}, run.run_id), h("span.note", {}, started(run)));
+      h("b", {}, run.name), badge(run.status), h("code.note", {}, run.run_id), h("span.note", {}, started(run)));
     const hasMore = runs.length > limit;
     fill(found, isNarrowed ? `${hasMore ? `Over ${limit}` : runs.length || "None"} found.` : null);
     fill(list, runs.slice(0, limit).map(link), !runs.length && !isNarrowed && note("None yet."), hasMore && more);

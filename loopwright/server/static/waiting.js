@@ -7,12 +7,6 @@ import { button, fill, h, note, plural } from "./shared/dom.js";
 
 const PAGE = 50;
 
-/** How many runs wait, as text. */
-export async function countWaiting() {
-  const { length } = await get(`runs?waiting=true&limit=${PAGE + 1}`);
-  return length > PAGE ? `${PAGE}+` : length ? `${length}` : "";
-}
-
 export async function showWaiting(view, signal) {
   const [list, total, shown] = [h("div.cards"), h("p.lead", { role: "status" }), new Map()];
   let [limit, requests] = [PAGE, 0];
