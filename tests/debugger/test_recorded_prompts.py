@@ -101,22 +101,22 @@ def test_the_store_grows_in_step_with_a_conversation(sqlite, way):
 
 
 @pytest.mark.slow
-def test_a_transcript_in_a_template_and_a_document_in_every_item_are_kept_once(sqlite):
+def test_a_transcript_in_a_template_and_a_document_in_every_item_are_kept_once(store):
     async def extend(transcript):
         return f"{transcript}\n{words(len(transcript), 100)}"
 
     model = ScriptedModel(["ok"] * 120)
     asking = LlmAgent(model, prompt="Now: ${input}. Well?", output_mapping="${input}")
     result = LoopAgent(SequentialAgent([extend, asking]), max_iterations=100).run_sync(
-        "", store=sqlite, run_id="transcript"
+        "", store=store, run_id="transcript"
     )
-    prompts = [r for r in sqlite.records("transcript") if r.kind == "content" and not r.data.startswith('"')]
+    prompts = [r for r in store.records("transcript") if r.kind == "content" and not r.data.startswith('"')]
     assert sum(len(record.data) for record in prompts) < sum(len(r.messages[0].text) for r in model.requests) / 5
     document = words(2, 10_000)
     each = MapAgent(LlmAgent(model, prompt="${input} ${state.document}"), concurrency=1)
-    result = each.run_sync(list(range(20)), state={"document": document}, store=sqlite)
-    assert stored_bytes(sqlite, result.run_id) < 3 * len(document)
-    assert shown(sqlite, "transcript") + shown(sqlite, result.run_id) == sent(model)
+    result = each.run_sync(list(range(20)), state={"document": document}, store=store)
+    assert stored_bytes(store, result.run_id) < 3 * len(document)
+    assert shown(store, "transcript") + shown(store, result.run_id) == sent(model)
 
 
 @pytest.mark.slow
@@ -198,7 +198,7 @@ def test_the_prompt_is_that_of_the_model_that_answered(sqlite):
     assert prompt_of(sqlite, result.run_id, "llm/1/model").model == blind.identity
 
 
-def test_secrets_in_settings_stay_out(sqlite):
+def test_secrets_in_settings_stay_out(store):
     schema = {"type": "json_schema", "properties": {"password": {"type": "string"}}}
     settings = {
         "api_key": "SECRET",
@@ -210,9 +210,9 @@ def test_secrets_in_settings_stay_out(sqlite):
         "max_output_tokens": 5,
         "response_format": schema,
     }
-    result = LlmAgent(ScriptedModel(["ok"]), settings=settings).run_sync("Hi", store=sqlite)
-    assert not [record for record in sqlite.records(result.run_id) if "SECRET" in record.data]
-    kept = prompt_of(sqlite, result.run_id, "llm/model").request.settings
+    result = LlmAgent(ScriptedModel(["ok"]), settings=settings).run_sync("Hi", store=store)
+    assert not [record for record in store.records(result.run_id) if "SECRET" in record.data]
+    kept = prompt_of(store, result.run_id, "llm/model").request.settings
     assert kept["servers"][0]["url"] == "https://ann:[hidden]@example.com/a?sig=[hidden]"
     assert (kept["max_output_tokens"], kept["response_format"], kept["client"]) == (5, schema, "<object>")
 

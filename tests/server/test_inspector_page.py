@@ -2,18 +2,23 @@
 
 import contextlib
 import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
 
-from loopwright import FunctionAgent, LlmAgent, LoopAgent, MapAgent, Media, SequentialAgent
+from loopwright import FunctionAgent, LlmAgent, LoopAgent, MapAgent, Media, RunFailed, SequentialAgent
 from loopwright.accumulators import Best, Collect
 from loopwright.conditions import Convergence, Fixed, LlmJudge
 from loopwright.debugger import report
 from loopwright.evaluation import evaluate_sync
+from loopwright.store import SqliteStore, open_store
 from loopwright.testing import ScriptedModel, call
 from tests.support.media import image, pdf
-from tests.support.views import MARKUP, in_thread, press, watched_page
+from tests.support.views import MARKUP, eventually, in_thread, press, watched_page
 
 pytestmark = pytest.mark.slow
 
@@ -253,3 +258,82 @@ def test_the_inspector_follows_a_running_run_and_keeps_a_chosen_step(open_page, 
     expect(inspector(page).get_by_role("slider")).to_have_attribute("max", "5")
     is_at(page, "count/1")
     expect(inspector(page).get_by_label("Iteration")).to_be_focused()
+
+
+def test_a_grown_value_is_shown_whole_and_a_long_error_leaves_room_for_the_rest(open_view, run, location):
+    def grow(text, ctx):
+        if ctx.loop.iteration == 5:
+            raise ValueError(text)
+        return text + " ".join(f"{ctx.loop.iteration}-{word}" for word in range(500)) + f" {MARKUP} "
+
+    with pytest.raises(RunFailed) as failure:
+        run(LoopAgent(grow, name="go", until=Fixed(9)), "")
+    with open_store(location) as store:
+        assert "0-499" not in store.record("run", "go/4/grow").data, "it must be stored as an edit"
+    page = open_view("at=go/4/grow")
+    expect(part(page, "Output").locator("pre")).to_have_text(failure.value.result.output)
+    enter(page, "Path", "go/5/grow")
+    expect(part(page, "Input").locator("pre")).to_have_text(failure.value.result.output)
+    for long in (page.locator(".lead"), part(page, "Error").locator(".error")):
+        expect(long).to_contain_text("0-499")
+        assert long.bounding_box()["height"] < page.viewport_size["height"] / 2
+
+
+def test_a_run_in_format_1_opens_and_says_what_it_lacks(open_view, location, tmp_path):
+    file = shutil.copy(Path(__file__).parents[1] / "durable/format_1/runs.db", tmp_path / "old.db")
+    with SqliteStore(file) as old, open_store(location) as store:
+        store.import_run(old.export_run("kept")._replace(id="run"))
+    page = open_view("at=top/refine/0/write/1/model")
+    expect(part(page, "Prompt")).to_contain_text("stored in format 1, which kept no prompts")
+    expect(part(page, "Output")).to_contain_text("Take a coat.")
+    page.get_by_role("region", name="Errors").get_by_role("link").last.press("Enter")
+    expect(part(page, "Error")).to_contain_text("ZeroDivisionError")
+    expect(inspector(page)).to_contain_text("no tracebacks")
+
+
+KILLED = """
+import sys, threading
+from loopwright import LlmAgent
+from loopwright.store import PostgresStore
+from loopwright.testing import ScriptedModel, call
+
+def refund(order: int): return "Refunded."
+def ship(order: int):
+    print("shipping", flush=True)
+    threading.Event().wait()
+
+model = ScriptedModel([[call("refund", order=1), call("ship", order=1)]])
+store = PostgresStore(sys.argv[1], lease=5) if "://" in sys.argv[1] else sys.argv[1]
+LlmAgent(model, name="desk", tools=[refund, ship], tool_concurrency=1).run_sync("Go.", store=store, run_id="run")
+"""
+
+
+def test_after_a_kill_in_a_tool_loop_no_call_that_began_looks_as_if_it_had_not(open_report, open_page, serve, location):
+    with subprocess.Popen([sys.executable, "-c", KILLED, location], stdout=subprocess.PIPE) as child:
+        child.stdout.readline()
+        child.kill()
+    with open_store(location) as store:
+        eventually(lambda: store.info("run").status == "crashed")
+    page = open_report("at=desk/0")
+    expect(part(page, "Tool calls").locator(".badge")).to_have_text(["done", "unfinished"])
+
+    again = []
+
+    def refund(order: int):
+        again.append("refund")
+
+    def ship(order: int):
+        again.append("ship")
+
+    client = serve([LlmAgent(ScriptedModel(["Sent."]), name="desk", tools=[refund, ship], tool_concurrency=1)])
+    client.question("run")  # the server has woken it
+    page = open_page(client, "run=run")
+    expect(page.get_by_text("Recorded model turns")).to_be_visible()  # so the calls below come from events
+    expect(page.locator(".transcript .call .badge")).to_have_text(["done", "may have run"])
+    expect(page.locator(".transcript .call .brief")).to_have_text(['{"order": 1}'] * 2)
+    press(page, "It finished")
+    page.keyboard.type("Shipped.")
+    page.keyboard.press("Control+Enter")
+    expect(page.locator("main .title .badge").first).to_have_text("completed")
+    expect(page.locator(".transcript .call .badge")).to_have_text(["done", "done"])
+    assert again == []

@@ -113,7 +113,7 @@ function timeline({ timeline: { bars, count: all } }) {
 }
 
 function waits({ waits: rows, wait_count: all }) {
-  const lines = rows.map(([path, text]) => h("p", {}, stepLink(path), `: ${text}`));
+  const lines = rows.map(([path, text]) => h("p", {}, stepLink(path), `: ${text.replace(/^(for|until) /, "waits $&")}`));
   return [h("div.scrolls", { tabindex: 0 }, lines), rows.length < all && note(`The last ${count(rows.length)} of ${count(all)}.`)];
 }
 

@@ -3,6 +3,8 @@
 import { count, duration, fill, h, note, number } from "./shared/dom.js";
 import { message, reasoning, toolCall } from "./shared/parts.js";
 
+const callKey = (turn, index) => `${turn}/ call ${index}`;
+
 export class Activity {
   progress = h("div.stack");
   warnings = h("div.stack", { role: "status" });
@@ -60,13 +62,30 @@ export class Activity {
     // Arguments come from TURN/model, and all else from TURN/INDEX/TOOL.
     const streams = state === "arguments";
     const turn = path.split("/").slice(0, streams ? -1 : -2).join("/");
-    const part = this.#part(`${turn}/ call ${index}`, () => toolCall({ name, state, arguments: "" }));
+    const part = this.#part(callKey(turn, index), () => toolCall({ name, state, arguments: "" }));
     if (streams && part.call?.state !== state) part.call = null;
     const call = (part.call ??= { arguments: "" });
     if (state === "done" || state === "failed") call.result = text;
     else call.arguments = streams ? call.arguments + text : text;
     part.source = streams ? path : null;
     toolCall(Object.assign(call, { name: name || call.name, state: denied ? "denied" : state }), part.element);
+  }
+
+  /** The event of a call that was cut off says that it awaits approval, as if it had not begun. */
+  onQuestion({ path, kind }) {
+    const part = kind === "outcome" && this.#open.get(callKey(...path.match(/^(.*)\/(\d+)\/[^/]+$/)?.slice(1) ?? []));
+    if (part?.call) toolCall(Object.assign(part.call, { state: "may_have_run" }), part.element);
+  }
+
+  /** A call that is replayed sends only its result, so its arguments come from the recorded `turns`. */
+  recall(turns) {
+    for (const { path, calls } of turns) {
+      for (const [index, recorded] of calls.entries()) {
+        const part = this.#open.get(callKey(path.replace(/\/model$/, ""), index));
+        if (part?.call?.name !== recorded.name || part.call.arguments || !recorded.arguments || part.source) continue;
+        toolCall(Object.assign(part.call, { arguments: recorded.arguments }), part.element);
+      }
+    }
   }
 
   onRetrying({ path, attempt, error }) {

@@ -106,6 +106,7 @@ class RunView {
     const { ending } = this.#live; // it has the whole output, of which the store keeps only the start
     const text = ending?.status === "completed" && run.status === "completed" ? ending.output : run.output;
     this.#drawHeader();
+    this.#activity.recall(data?.turns ?? []);
     this.#update(slots.usage, figures, () => tiles(figures));
     const before = data?.conversation.length ? data.conversation : chats && data ? [{ role: "user", text: data.input }] : [];
     this.#update(slots.before, before.length, () => before.map((said) => message(said.role, said.text)));
