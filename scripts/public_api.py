@@ -333,6 +333,11 @@ def describe_yaml():
                 yield from describe_keys(f"yaml {family} {kind}".strip(), mapping)
 
 
+def describe_body(subject, model):
+    for key in model.get("properties", ()):
+        yield f"{subject}(body {key})", ["required"] * (key in model.get("required", ()))
+
+
 def describe_routes():
     with tempfile.TemporaryDirectory() as folder, SqliteStore(Path(folder, "runs.db")) as store:
         api = create_app([loopwright.FunctionAgent(str, name="any")], store=store, token="t" * 16).openapi()
@@ -347,9 +352,9 @@ def describe_routes():
             yield subject, [f"gives {key}" for model in replies for key in model.get("properties", ())]
             for each in route.get("parameters", ()):
                 yield f"{subject}({each['in']} {each['name']})", ["required"] * each["required"]
-            for model in find_models(route.get("requestBody")):
-                for key in model["properties"]:
-                    yield f"{subject}(body {key})", ["required"] * (key in model.get("required", ()))
+            for body in route.get("requestBody", {}).get("content", {}).values():
+                for model in find_models(body) or [body["schema"]]:  # a route that reads its own body has it inline
+                    yield from describe_body(subject, model)
 
 
 def describe_environment():
