@@ -15,7 +15,7 @@ from loopwright.guards import MaxIterations, Stuck
 from loopwright.store import SqliteStore
 from tests.durable import test_any_interruption as interruptions
 from tests.support.durable_workflows import Builder, Place, digest
-from tests.support.reports import data_of
+from tests.support.reports import data_of, values
 from tests.support.tape import TapedStore
 
 PAGE = (Path(__file__).parents[2] / "docs/extending.md").read_text(encoding="utf-8")
@@ -78,7 +78,7 @@ def test_it_resumes_from_a_checkpoint_alone(store):
 def test_the_report_shows_it(store):
     (loop,) = data_of(Bisect(large).run_sync([0, 100], store=store), store)["loops"]
     assert loop["count"] == 7
-    assert [(detail["input"], detail["output"]) for detail in loop["details"][:2]] == [("50", "true"), ("25", "false")]
+    assert values(loop)[:2] == [("50", "true"), ("25", "false")]
 
 
 class Counting(BaseAgent):
