@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import itertools
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -10,17 +11,20 @@ from typing import Any
 from loopwright.core.base.usage import NO_USAGE, Usage, UsageMeter
 from loopwright.core.journal.addresses import CHECKPOINT
 from loopwright.core.journal.records import DONE, FAILURES, LEAF_KINDS, PASSED_OVER, UNFINISHED, usage_in
+from loopwright.core.journal.wiring import GATE
 from loopwright.core.values.copying import MISSING
 from loopwright.debugger import waits
 from loopwright.debugger.reader import Entry, RunReader
 from loopwright.debugger.replies import reply_in, said
-from loopwright.debugger.tree import LOOPS, Call, loop_address
+from loopwright.debugger.tree import LOOPS, Call, Step, loop_address
 
 ENDINGS = ("end", "exit")
 _OUTCOMES = {*LEAF_KINDS, *ENDINGS, *waits.KINDS, "failure", "turn", "race"}
 _IN_A_BRANCH = re.compile(r"/@fork\d*/[^@]")
 _MOST_GATHERED = 200
 _ONE_AFTER_ANOTHER = ("sequential", "iteration", "sample", "item")
+_WITH_STEPS = ("sequential", "loop", "sample", "map")
+"""The members of all but the first are those of an unnamed sequence that is its body."""
 _WRAPPERS = ("branch", "llm", "judge", "tool call")
 """They give the output of the last child that they call."""
 
@@ -145,6 +149,16 @@ def is_mapped(call: Call) -> bool:
     if step.type in ("model", "turn", "tool call"):
         return False
     return wiring is None or "output_mapping" in wiring.get(step.agent + "/" * step.is_keyed, ())
+
+
+def next_in_sequence(step: Step) -> str | None:
+    """The name of the step that is given this one's result just as it is."""
+    reader, (parent, _, name) = step.reader, step.agent.rpartition("/")
+    if step.is_keyed or reader.wiring is None or reader.outline.get(parent) not in _WITH_STEPS:
+        return None
+    after = dict(itertools.pairwise(reader.members[parent])).get(name)
+    is_own_class = "fields" in reader.wiring.get(parent, ())
+    return None if is_own_class or {"input_mapping", GATE} & {*reader.wiring.get(f"{parent}/{after}", ())} else after
 
 
 def noted_of(call: Call) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 import re
 from collections.abc import Callable
+from posixpath import dirname
 from typing import Any
 
 from loopwright.core.base.errors import UsageError
@@ -22,6 +23,7 @@ from loopwright.debugger.outcomes import (
     error_text,
     failure_of,
     is_mapped,
+    next_in_sequence,
     noted_of,
     origin_of,
     output_of,
@@ -43,6 +45,7 @@ _BRIEFS = 200
 _FORMAT_1 = "An earlier release stored this run, with no prompts, no tracebacks and few steps' inputs."
 _SO_FAR = "As far as it had got."
 _COMPACT = "This run kept only what resuming needs, and no steps from before a loop's last checkpoint."
+_NO_WRITES = f"State changes are not listed for a step with over {MOST_LEAVES} calls in it. Open a step beneath it."
 
 
 class UnknownStep(UsageError):
@@ -147,6 +150,7 @@ class Inspector:
         reader, step = self.reader, call.step
         is_small, is_root = len(call.leaves) <= MOST_LEAVES, step.path == reader.root and call is step.calls[-1]
         notes = [_FORMAT_1] * (reader.wiring is None) + [_COMPACT] * (reader.is_compact and is_root)
+        notes += [_NO_WRITES] * (not is_small)
         row = self._row(call, None)
         if is_root:
             row["status"] = DONE if reader.info.status == "completed" else reader.info.status
@@ -254,13 +258,21 @@ class Inspector:
             leftover = reader.in_full(entry.address) if (entry := call.own("unfinished")) else {}
             if leftover.get("partial") is not None:
                 return renderer.value(leftover["partial"]) | {"caveat": _SO_FAR}
-            return {"missing": "It was not recorded. The steps beneath hold theirs."} if status == DONE else None
+            return self._handed_on(call, renderer) if status == DONE else None
         if call.step.type in ("model", "judge") and not output:
             return None
         rendered = renderer.value(output)
         if verdict := _verdict_of(call, output):
             rendered["verdict"] = verdict
         return rendered | ({"caveat": "Before its output_mapping."} if is_changed else {})
+
+    def _handed_on(self, call: Call, renderer: Renderer) -> dict[str, Any]:
+        """An output that no leaf holds is still the input of the step that came next."""
+        if (name := next_in_sequence(call.step)) and (step := self.find(f"{dirname(call.step.path)}/{name}")):
+            after = next((each for each in step.calls if _caller(each) == _caller(call)), None)
+            if after and "missing" not in (given := self._input(after, renderer)):
+                return given | {"caveat": f"As {step.path} was given it. {given.get('caveat', '')}".strip()}
+        return {"missing": "It was not recorded. The steps beneath hold theirs."}
 
     def _prompt(self, call: Call, renderer: Renderer) -> dict[str, Any] | None:
         if call.step.type != "model":
@@ -349,6 +361,11 @@ class Inspector:
             "errors": sum(entry.is_error for entry in call.entries),
             "brief": "" if brief is MISSING else _start_of(brief),
         }
+
+
+def _caller(call: Call) -> str:
+    """The address of the attempt that made this call."""
+    return re.sub(r"/[^/@][^/]*(/@[^/]*)*$", "", call.address)
 
 
 def _verdict_of(call: Call, output: Any) -> dict[str, Any] | None:

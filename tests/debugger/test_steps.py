@@ -100,10 +100,29 @@ def test_a_composites_output_is_shown_only_where_it_is_known(step, opened):
     each = MapAgent(halve, name="each", over=[2, 4])
     run(SequentialAgent([both, each, LoopAgent(len, until=Fixed(1), accumulator=Collect())], name="go"), opened, -4)
     assert step("go/both/abs")["output"] == {"text": "4", "caveat": "Before its output_mapping."}
-    assert "missing" in step("go/both")["output"]
+    assert step("go/both")["output"] == {"text": '{"halve": -2.0, "abs": 40}', "caveat": "As go/each was given it."}
     assert sides(step("go/each"))[1] == "[1.0, 2.0]"
     assert "missing" in step("go/loop")["output"]
     assert sides(step("go")) == ("-4", "[2]")
+
+
+def test_a_merged_output_is_the_next_steps_input_unless_that_is_mapped(step, opened):
+    def halves(name):
+        return LoopAgent(halve, name=name, until=Fixed(2), accumulator=Collect())
+
+    body = SequentialAgent([halves("first"), sum, halves("second"), FunctionAgent(max, input_mapping="${input[:1]}")])
+    run(LoopAgent(body, name="go", until=Fixed(2)), opened, 64)
+    assert [sides(step(f"go/{number}/first"))[1] for number in (0, 1)] == ["[32.0, 16.0]", "[12.0, 6.0]"]
+    assert "missing" in step("go/0/second")["output"]
+
+
+def test_a_step_says_when_it_is_too_large_to_list_its_writes(step, opened):
+    async def write(_, ctx):
+        ctx.state["n"] = ctx.loop.iteration
+
+    run(LoopAgent(write, name="go", until=Fixed(201)), opened)
+    assert ("writes" in step("go"), "State changes are not listed" in step("go")["notes"][0]) == (False, True)
+    assert ("writes" in step("go/200"), "notes" in step("go/200")) == (True, False)
 
 
 def test_a_step_that_has_not_ended_is_not_done(step, opened):
