@@ -15,6 +15,7 @@ from loopwright.accumulators import Best, Collect
 from loopwright.conditions import Convergence, Fixed, LlmJudge
 from loopwright.debugger import report
 from loopwright.evaluation import evaluate_sync
+from loopwright.llm import tool
 from loopwright.store import SqliteStore, open_store
 from loopwright.testing import ScriptedModel, call
 from tests.support.media import image, pdf
@@ -258,6 +259,33 @@ def test_the_inspector_follows_a_running_run_and_keeps_a_chosen_step(open_page, 
     expect(inspector(page).get_by_role("slider")).to_have_attribute("max", "5")
     is_at(page, "count/1")
     expect(inspector(page).get_by_label("Iteration")).to_be_focused()
+
+
+def test_a_step_that_loads_slowly_does_not_take_the_focus_back(open_live, run):
+    run(LoopAgent(SequentialAgent([prefix, parse]), name="rows", over=[1, 2]))
+    page, held = open_live(), []
+    is_at(page, "rows/1")
+    page.route("**/api/steps/**", lambda route: held.append(route), times=1)
+    page.get_by_role("region", name="Workflow").get_by_role("link", name="prefix").press("Enter")
+    (search := page.get_by_label("Search runs")).focus()
+    eventually(lambda: page.title() and held)[0].continue_()  # routes are handled only during a call to the page
+    is_at(page, "rows/1/prefix")
+    expect(search).to_be_focused()
+
+
+def test_what_is_open_or_focused_stays_so_as_the_run_moves_on(open_page, serve):
+    @tool(needs_approval=True)
+    def send(to: str):
+        """Send it."""
+
+    client = serve([LlmAgent(ScriptedModel([call("send", to="staff"), "Sent."]), name="desk", tools=[send])])
+    question = client.question(run_id := client.begin(workflow="desk", input="Go."))
+    page = open_page(client, f"run={run_id}&at=desk/0")
+    (summary := part(page, "Tool calls").locator("summary")).press("Enter")
+    client.begin(f"runs/{run_id}/answer", id=question["id"], value=True)
+    expect(summary.locator(".badge")).to_have_text("done")
+    expect(part(page, "Tool calls").get_by_text("Arguments")).to_be_visible()
+    expect(summary).to_be_focused()
 
 
 def test_a_grown_value_is_shown_whole_and_a_long_error_leaves_room_for_the_rest(open_view, run, location):

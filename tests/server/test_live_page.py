@@ -30,6 +30,7 @@ def test_a_run_is_stopped_resumed_and_forked(page, world):
     press(page, "Resume")
     expect(page.get_by_role("region", name="Output", exact=True)).to_have_text("Output6")
     expect(page.get_by_label("Iteration", exact=True)).to_have_value("5")
+    expect(page.get_by_role("slider")).to_have_value("5")
     page.get_by_role("slider").press("ArrowLeft")
     press(page, "Fork from here")
     press(page, "Start the fork")

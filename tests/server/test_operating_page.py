@@ -150,6 +150,17 @@ def test_mended_code_retries_what_was_passed_over_and_a_limit_says_its_cure(serv
     output(page).to_have_text("[1.0, 0]")
 
 
+def test_a_button_keeps_the_focus_when_another_appears_beside_it(serve, open_page, world):
+    client, held = serve(world.workflows()), []
+    page = open_page(client)
+    page.route("**/report", lambda route: held.append(route), times=1)
+    page.goto(f"{client.home}/#run={client.begin(workflow='count', input=0)}")
+    (stop := page.get_by_role("button", name="Stop")).focus()
+    eventually(lambda: page.title() and held)[0].continue_()  # routes are handled only during a call to the page
+    expect(page.get_by_role("button", name="Fork", exact=True)).to_be_visible()
+    expect(stop).to_be_focused()
+
+
 def test_a_denied_call_reads_denied_while_the_run_is_live(serve, open_page, world):
     world.go.set()
     client = serve(world.workflows())

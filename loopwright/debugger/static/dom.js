@@ -17,6 +17,32 @@ export function fill(element, ...children) {
   return element;
 }
 
+/** Call `redraw`, which rebuilds what is in `element`. What was open, scrolled or focused there is so again. */
+export function keepingPlace(element, redraw) {
+  const before = landmarks(element).map(([key, old]) => [key, { old, top: old.scrollTop, hadFocus: old === document.activeElement }]);
+  redraw();
+  const now = new Map(before.length ? landmarks(element) : []);
+  for (const [key, { old, top, hadFocus }] of before) {
+    const twin = now.get(key);
+    if (old.open && twin) twin.open = true;
+    if (top && twin) twin.scrollTop = top;
+    if (hadFocus) twin?.focus({ preventScroll: true });
+  }
+}
+
+export const refill = (element, ...children) => keepingPlace(element, () => fill(element, children));
+
+/** What a reader can open, scroll or focus, each by a key that its twin has after a redraw. */
+function landmarks(element) {
+  const counts = new Map();
+  return [...element.querySelectorAll("details, summary, a, button, select, .scrolls, [tabindex]")].map((each) => {
+    const label = { DETAILS: each.firstChild?.firstChild, SUMMARY: each.firstChild, BUTTON: each }[each.tagName];
+    const name = `${each.tagName} ${each.href ?? label?.textContent}`;
+    counts.set(name, (counts.get(name) ?? 0) + 1);
+    return [`${counts.get(name)} ${name}`, each];
+  });
+}
+
 export const card = (title, ...children) => h("section.card", { "aria-label": title }, h("h2", {}, title), children);
 export const note = (...text) => h("p.note", {}, text);
 export const block = (text) => h("pre", { tabindex: 0 }, text);

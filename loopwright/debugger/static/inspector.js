@@ -1,7 +1,7 @@
 // The step inspector: choosing a step, and fetching it. `step.js` draws it.
 
 import { diff } from "./diff.js";
-import { block, button, field, fill, h, note } from "./dom.js";
+import { block, button, field, fill, h, note, refill } from "./dom.js";
 import { fragmentOf, linkedPath, numbered, stepLink } from "./links.js";
 import { drawStep } from "./step.js";
 
@@ -42,15 +42,19 @@ export class Inspector {
   /** Read the step again, as the run may have moved on. Until someone chooses one, it is the one at `suggested`. */
   async refresh(suggested, fork) {
     [this.fork, this.#forking.hidden, this.#parent] = [fork, !fork, null];
-    if (this.#path == null && linkedPath() != null) return this.#reveal(linkedPath());
+    if (this.#path == null && linkedPath() != null) {
+      const isBusyElsewhere = !document.activeElement.contains(this.element);
+      return isBusyElsewhere ? this.#open(linkedPath()) : this.#reveal(linkedPath());
+    }
     if (!this.#isChosen && !this.element.contains(document.activeElement)) this.#setPath(suggested);
     await this.#load();
   }
 
+  /** The focus moves at once. By the time the step has loaded, the reader may have put it elsewhere. */
   async #reveal(path, move) {
-    await this.#open(path, move);
     this.#crumbs.focus({ preventScroll: true });
-    this.element.scrollIntoView();
+    await this.#open(path, move);
+    if (document.activeElement === this.#crumbs) this.element.scrollIntoView();
   }
 
   #pick(control) {
@@ -103,19 +107,20 @@ export class Inspector {
   #draw(step) {
     const facts = JSON.stringify(step);
     if (facts === this.#drawn) return;
+    const put = step.path === this.#step?.path ? refill : fill;
     [this.#step, this.#drawn] = [step, facts];
     if (step.path && !this.#path) this.#setPath(step.path);
-    const showAll = async () => {
+    const showAll = () => {
       this.#isWhole = true;
-      await this.#load();
       this.#crumbs.focus({ preventScroll: true });
+      return this.#load();
     };
     const [upper, lower] = step.refusal ? [refusal(step)] : drawStep(step, {
       rest: () => this.source.rest?.(step.path) ?? h("div", {}, button("Show all of it", showAll)),
       children: async (offset) => (await this.source.load(step.path, { offset })).children.rows,
     });
-    fill(this.#upper, upper);
-    fill(this.#lower, lower);
+    put(this.#upper, upper);
+    put(this.#lower, lower);
     this.#comparison.hidden = step.output?.text == null;
   }
 

@@ -1,7 +1,7 @@
 // The whole report on a run.
 
 import { lineChart, timelineChart } from "./charts.js";
-import { block, card, count, dollars, duration, field, fill, h, note, paged, plural, table } from "./dom.js";
+import { block, card, count, dollars, duration, field, fill, h, note, paged, plural, refill, table } from "./dom.js";
 import { evaluationCards } from "./evaluation.js";
 import { heldSteps } from "./held.js";
 import { Inspector } from "./inspector.js";
@@ -51,12 +51,12 @@ export class Analysis {
   /** `fork(path)`, if given, is offered at each step. */
   show(data, fork = null) {
     this.element.hidden = false;
-    fill(this.#above,
+    refill(this.#above,
       data.partial && h("p.warning", {}, "This run kept only what resuming needs. Its totals are whole, " +
         "but the iterations, timeline, errors and profile below cover only the steps since each loop's last checkpoint."),
       data.evaluation && evaluationCards(data.evaluation),
       data.loops.length > 0 && loops(data, this.#choice));
-    fill(this.#below, overview(data));
+    refill(this.#below, overview(data));
     return this.inspector.refresh(data.opens_at, fork);
   }
 }

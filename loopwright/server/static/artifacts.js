@@ -3,7 +3,7 @@
 import { action, get, post, repeat, request, runLink } from "./api.js";
 import { fromEditable, toEditable } from "./line-ends.js";
 import { diff } from "./shared/diff.js";
-import { button, card, count, field, fill, h, note, table } from "./shared/dom.js";
+import { button, card, count, field, fill, h, note, refill, table } from "./shared/dom.js";
 
 const LEAVE = "Your changes are not saved. Discard them?";
 let editor = null;
@@ -34,7 +34,7 @@ export function artifactsOf(runId, signal) {
   let drawn = "[]";
   repeat(2000, signal, async () => {
     const artifacts = await get(`artifacts?${new URLSearchParams({ run_id: runId })}`, signal);
-    if (drawn !== (drawn = JSON.stringify(artifacts))) fill(element, artifacts.length > 0 && card("Artifacts", listing(artifacts)));
+    if (drawn !== (drawn = JSON.stringify(artifacts))) refill(element, artifacts.length > 0 && card("Artifacts", listing(artifacts)));
   });
   return element;
 }

@@ -5,7 +5,7 @@ import { action, complain, follow, get, post, repeat, runLink, runPath } from ".
 import { chatLink, messageForm } from "./chat-form.js";
 import { questionList } from "./questions.js";
 import { statusOf } from "./runs.js";
-import { badge, block, button, card, dollars, field, fill, h, note, paged, plural } from "./shared/dom.js";
+import { badge, block, button, card, dollars, field, fill, h, keepingPlace, note, paged, plural } from "./shared/dom.js";
 import { message, reasoning, toolCall } from "./shared/parts.js";
 import { loadChanges } from "./start.js";
 
@@ -196,25 +196,14 @@ class Exchange {
     const drawn = JSON.stringify([facts, lines, Boolean(live)]);
     if (drawn === this.#drawn) return;
     this.#drawn = drawn;
-    this.#keepingDetails(() => {
+    keepingPlace(this.element, () => { // the stored reply takes the streamed one's place
       fill(this.#lines, lines.map(line));
       if (this.#live.firstChild !== live) fill(this.#live, live);
+      fill(this.#ending, ending(facts));
     });
-    fill(this.#ending, ending(facts));
     const { run_id: runId, usage } = facts;
     Object.assign(this.#link, { href: runLink(runId), hidden: !runId });
     fill(this.#spent, usage && [` · ${plural(usage.input_tokens + usage.output_tokens, "token")}`, usage.usd > 0 && ` · ${dollars(usage.usd)}`]);
-  }
-
-  /** The stored reply takes the streamed one's place. What was open in it stays open, and keeps the focus. */
-  #keepingDetails(redraw) {
-    const all = () => [...this.element.querySelectorAll("details")];
-    const before = all().map((details) => [details.open, details.contains(document.activeElement)]);
-    redraw();
-    all().slice(0, before.length).forEach((details, index) => {
-      details.open = before[index][0];
-      if (before[index][1]) details.firstChild.focus({ preventScroll: true });
-    });
   }
 }
 

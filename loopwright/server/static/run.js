@@ -7,7 +7,7 @@ import { chatEntry } from "./chat-form.js";
 import { askToFork, controls, givenCard } from "./controls.js";
 import { questionList } from "./questions.js";
 import { statusOf } from "./runs.js";
-import { card, fill, h, plural } from "./shared/dom.js";
+import { card, fill, h, plural, refill } from "./shared/dom.js";
 import { heading, message, tiles } from "./shared/parts.js";
 import { Analysis, output, turns } from "./shared/report.js";
 import { fileWarnings } from "./start.js";
@@ -34,6 +34,7 @@ class RunView {
   #live = {};
   #resumedFrom = null;
   #requests = 0;
+  #answered = 0;
   #followed = null;
   #following = false;
   #reported = { version: null, due: 0 };
@@ -54,7 +55,8 @@ class RunView {
   async refresh() {
     const request = ++this.#requests;
     const run = await get(runPath(this.id), this.signal);
-    if (request !== this.#requests) return;
+    if (request < this.#answered) return;
+    this.#answered = request;
     if (run.updated !== this.run?.updated) stir();
     this.run = run;
     if (run.status === "crashed") this.#activity.onRunFinished(run); // it sent no last event
@@ -65,7 +67,6 @@ class RunView {
   /** A long run's report takes a while to build, so it is fetched less often, and not while it is being used. */
   async refreshReport() {
     if (!this.run) await this.refresh();
-    if (!this.run) return;
     const [version, started] = [`${this.run.status} ${this.run.updated}`, performance.now()];
     const inUse = [this.#cards.report, this.#cards.turns].some((part) => part.contains(document.activeElement));
     if (version === this.#reported.version || (this.run.status === "running" && (inUse || started < this.#reported.due))) return;
@@ -124,7 +125,7 @@ class RunView {
   /** Redraw a part only when its facts change, so that focus and half-written text survive. */
   #update(element, facts, render) {
     const key = JSON.stringify(facts);
-    if (this.#drawn.get(element) !== key) fill(element, render());
+    if (this.#drawn.get(element) !== key) refill(element, render());
     this.#drawn.set(element, key);
   }
 
@@ -144,9 +145,11 @@ class RunView {
     const again = { stopped: "It was resumed, and stopped again. ", failed: "It was resumed, and failed again. ",
       completed: run.passed_over > 0 && `It was retried, and passed over ${plural(run.passed_over, "failure")} again. ` };
     const endedAlike = this.#resumedFrom === status && again[status];
-    const done = (verb) => {
+    const done = async (verb) => {
+      this.#resumedFrom = null;
+      await this.refresh(); // the reading from before must not pass for how it ended this time
       this.#resumedFrom = verb === "resume" ? status : null;
-      return this.refresh();
+      this.#drawHeader();
     };
     const hadFocus = buttons.contains(document.activeElement);
     this.#update(title, [status, run.model], () => [heading(run, status), run.model && h("p.note", {}, `Model: ${run.model}`)]);

@@ -1,7 +1,7 @@
 // The list of runs, with its search and its filter.
 
 import { complain, get, runLink } from "./api.js";
-import { badge, button, fill, h, note } from "./shared/dom.js";
+import { badge, button, fill, h, note, refill } from "./shared/dom.js";
 
 const PAGE = 50;
 const STATUSES = ["waiting", "running", "paused", "completed", "stopped", "failed", "cancelled", "crashed"];
@@ -11,7 +11,7 @@ export const started = (run) => new Date(run.created * 1000).toLocaleString([], 
 
 /** Fill `list`, put the controls in `form`, and in `counter` how many runs wait. Give the function that brings them up to date. */
 export function runList(form, list, counter) {
-  let [limit, listed, requests, typing] = [PAGE, "", 0, null];
+  let [limit, listed, requests, answered, typing] = [PAGE, "", 0, 0, null];
   const narrow = () => {
     limit = PAGE;
     clearTimeout(typing);
@@ -39,23 +39,22 @@ export function runList(form, list, counter) {
 
   async function refresh() {
     const filter = status.value === "waiting" ? { waiting: true } : status.value && { status: status.value };
-    const [request, isNarrowed] = [++requests, Boolean(search.value.trim() || filter)];
-    const { runs, waiting } = await get(`navigation?${new URLSearchParams({ limit: limit + 1, search: search.value, ...filter })}`);
+    const [request, most, isNarrowed] = [++requests, limit, Boolean(search.value.trim() || filter)];
+    const { runs, waiting } = await get(`navigation?${new URLSearchParams({ limit: most + 1, search: search.value, ...filter })}`);
     const current = new URLSearchParams(location.hash.slice(1)).get("run");
-    const now = JSON.stringify([current, isNarrowed, limit, runs]);
-    if (request !== requests) return;
+    const now = JSON.stringify([current, isNarrowed, most, runs]);
+    if (request < answered) return;
+    answered = request;
     Object.assign(counter, { textContent: waiting || "", hidden: !waiting });
     if (now === listed) return;
     listed = now;
-    const focused = list.contains(document.activeElement) && document.activeElement;
     // One stop for Tab, since the arrow keys move within the list.
-    const stop = runs.slice(0, limit).find((run) => run.run_id === current) ?? runs[0];
+    const stop = runs.slice(0, most).find((run) => run.run_id === current) ?? runs[0];
     const link = (run) => h("a", { href: runLink(run.run_id), tabindex: run === stop ? 0 : -1, "aria-current": run.run_id === current && "page" },
       h("b", {}, run.name), badge(run.status), h("code.note", {}, run.run_id), h("span.note", {}, started(run)));
-    const hasMore = runs.length > limit;
-    fill(found, isNarrowed ? `${hasMore ? `Over ${limit}` : runs.length || "None"} found.` : null);
-    fill(list, runs.slice(0, limit).map(link), !runs.length && !isNarrowed && note("None yet."), hasMore && more);
-    if (focused) [...list.children].find((item) => item.hash === focused.hash)?.focus({ preventScroll: true });
+    const hasMore = runs.length > most;
+    fill(found, isNarrowed ? `${hasMore ? `Over ${most}` : runs.length || "None"} found.` : null);
+    refill(list, runs.slice(0, most).map(link), !runs.length && !isNarrowed && note("None yet."), hasMore && more);
   }
   return refresh;
 }
