@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import multiprocessing
 import os
 import signal
 import subprocess
@@ -81,6 +82,26 @@ def test_a_dead_worker_fails_its_own_step_and_no_other():
     result = MapAgent(FunctionAgent(step, process=True), continue_on_error=True).run_sync(range(6))
     assert result.output == [0, None, 2, 3, 4, 5]
     assert "WorkerLost: its worker process died" in result.errors[0].message
+
+
+def test_a_worker_that_dies_is_missed_although_it_has_forked(tmp_path):
+    def step(file):
+        helper = multiprocessing.get_context("fork").Process(target=time.sleep, args=(600,))
+        helper.start()
+        file.write_text(str(helper.pid))
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    with pytest.raises(RunFailed, match="WorkerLost"):
+        FunctionAgent(step, process=True, timeout=120).run_sync(file := tmp_path / "pid")
+    wait_until(lambda: is_gone(int(file.read_text())))
+
+
+def test_a_step_can_use_a_pool_of_forks():
+    def step(numbers):
+        with multiprocessing.get_context("fork").Pool(2) as pool:
+            return pool.map(abs, numbers)
+
+    assert MapAgent(FunctionAgent(step, process=True), concurrency=1).run_sync([[-1], [-2]]).output == [[1], [2]]
 
 
 def test_a_worker_that_died_while_idle_fails_nothing():

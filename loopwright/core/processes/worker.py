@@ -49,13 +49,27 @@ def start(channel: socket.socket, lifeline: Connection) -> None:
     _channel = Channel(channel)
     if sys.platform != "win32":
         os.setsid()  # Ctrl-C is left to the parent. A mere group would be stopped for touching the terminal
-    if sys.platform == "linux":  # the kernel does the killing, since native code may never let the thread below run
+    _kill_group_on_close(lifeline.fileno())  # native code may never let the thread below run
+    _take_forks_along()
+    threading.Thread(target=_end_with, args=(lifeline,), name="loopwright lifeline", daemon=True).start()
+
+
+def _kill_group_on_close(watched: int) -> None:
+    """Have the kernel, if it can, end this process's group once the far end of a pipe is closed."""
+    if sys.platform == "linux":
         import fcntl
 
-        fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())
-        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
-        fcntl.fcntl(lifeline, fcntl.F_SETFL, fcntl.fcntl(lifeline, fcntl.F_GETFL) | os.O_ASYNC)
-    threading.Thread(target=_end_with, args=(lifeline,), name="loopwright lifeline", daemon=True).start()
+        fcntl.fcntl(watched, fcntl.F_SETOWN, -os.getpid())
+        fcntl.fcntl(watched, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(watched, fcntl.F_SETFL, fcntl.fcntl(watched, fcntl.F_GETFL) | os.O_ASYNC)
+
+
+def _take_forks_along() -> None:
+    """A fork that outlived this process would hold open the pipe by which loky learns of its death."""
+    if sys.platform == "linux":
+        watched, *held = os.pipe()
+        _kill_group_on_close(watched)
+        os.register_at_fork(after_in_child=lambda: os.close(held.pop()) if held else None)
 
 
 def _end_with(lifeline: Connection) -> None:
