@@ -19,8 +19,7 @@ def note_output(journal: Journal, root: Call, output: Any) -> None:
     """Record the `output`, or the address `of` the leaf whose record has it."""
     last = root._scope.lane.last
     try:
-        is_recorded = last is not None and last[0] is output and type(output) is str  # nothing can have changed it
-        data = encode_entry(journal.store, {"of": last[1]} if last and is_recorded else {"output": output})
+        data = encode_entry(journal.store, {"of": last[1]} if last and last[0] is output else {"output": output})
     except Exception:  # no run needs its output to be storable
         data = journal.store.encode({"output": preview(output)})
     journal.log.put(Record(OUTPUT, "output", "", root._running_time, 0.0, data))
