@@ -332,7 +332,8 @@ def ship(order: int):
 
 model = ScriptedModel([[call("refund", order=1), call("ship", order=1)]])
 store = PostgresStore(sys.argv[1], lease=5) if "://" in sys.argv[1] else sys.argv[1]
-LlmAgent(model, name="desk", tools=[refund, ship], tool_concurrency=1).run_sync("Go.", store=store, run_id="run")
+desk = LlmAgent(model, name="desk", tools=[refund, ship], tool_concurrency=1)
+desk.run_sync("Go.", store=store, run_id="run", session="ann")
 """
 
 
@@ -355,6 +356,8 @@ def test_after_a_kill_in_a_tool_loop_no_call_that_began_looks_as_if_it_had_not(o
 
     client = serve([LlmAgent(ScriptedModel(["Sent."]), name="desk", tools=[refund, ship], tool_concurrency=1)])
     client.question("run")  # the server has woken it
+    chat = open_page(client, "chat=ann")  # it shows what the model would be told next
+    expect(chat.locator(".call .badge")).to_have_text(["done", "interrupted"])
     page = open_page(client, "run=run")
     expect(page.get_by_text("Recorded model turns")).to_be_visible()  # so the calls below come from events
     expect(page.locator(".transcript .call .badge")).to_have_text(["done", "may have run"])

@@ -13,7 +13,7 @@ from loopwright.core.base.usage import ONE_TOOL_CALL
 from loopwright.core.execution import failures, invocation
 from loopwright.core.execution.call import Call
 from loopwright.core.execution.reporting import is_replay, is_retracing
-from loopwright.core.journal.addresses import OBSERVED, escape
+from loopwright.core.journal.addresses import FORK, OBSERVED, escape
 from loopwright.core.journal.records import LEAF_KINDS
 from loopwright.core.journal.store import Record
 from loopwright.core.state.layers import Layer
@@ -75,9 +75,10 @@ def had_begun(turn: Call, index: int, name: str) -> bool:
     """Whether the records of a resumed run show that a call of the turn began."""
     if (journal := turn._scope.run.journal) is None or not journal.resuming:
         return False
-    address = f"{turn._address}/{index}/{name}"
+    addresses = [f"{turn._address}{fork}/{index}/{name}" for fork in ("", f"/{FORK}")]  # alone, or beside others
     try:
-        return any(r and r.kind in LEAF_KINDS for r in (journal.log.get(address), *journal.log.beneath(address)))
+        found = (record for at in addresses for record in (journal.log.get(at), *journal.log.beneath(at)))
+        return any(record and record.kind in LEAF_KINDS for record in found)
     except LoopwrightError:
         return True
 
