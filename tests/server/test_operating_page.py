@@ -6,10 +6,11 @@ import sys
 
 from playwright.sync_api import expect
 
-from loopwright import FunctionAgent, HumanAgent, LoopAgent, load
+from loopwright import FunctionAgent, HumanAgent, LlmAgent, LoopAgent, load, tool
 from loopwright.conditions import Fixed
 from loopwright.store import open_store
 from loopwright.store.whole_run import WholeRun
+from loopwright.testing import ScriptedModel, call
 from tests.support.command import write
 from tests.support.media import png
 from tests.support.views import MARKUP, TOKEN, eventually, in_thread, press
@@ -58,7 +59,7 @@ def test_one_view_holds_the_questions_of_every_run_and_process(serve, open_page,
     client.question(here), other.question(there)
     page = open_page(client)
     expect(page.locator(f"#runs a[href='#run={here}'] .badge")).to_have_text("waiting")
-    page.get_by_role("link", name="Waiting 3").press("Enter")
+    page.get_by_role("link", name="Waiting 3", exact=True).press("Enter")
     expect(page.get_by_text("3 questions in 3 runs.")).to_be_visible()
     page.get_by_role("textbox", name="Answer").fill("A draft")
     for run_id in (here, there):
@@ -169,6 +170,17 @@ def test_a_denied_call_reads_denied_while_the_run_is_live(serve, open_page, worl
     expect(page.locator(".transcript .call .badge")).to_have_text(["denied"])
     last = [event for event in client.events(run_id) if event["type"] == "ToolCallUpdate"][-1]
     assert (last["state"], last["denied"]) == ("failed", True)
+
+
+def test_a_run_that_began_elsewhere_keeps_its_earlier_calls_on_show(serve, open_page, location):
+    tools = [tool(lambda: "Found.", name="look"), tool(lambda: "Paid.", name="refund", needs_approval=True)]
+    agent = LlmAgent(ScriptedModel([call("look"), call("refund"), "All done."]), name="desk", tools=tools)
+    in_thread(agent.run_sync, "Go.", store=location, run_id="begun")
+    page = open_page(serve([agent]), "run=begun")
+    press(page, "Approve")
+    status(page).to_have_text("completed")
+    expect(page.get_by_text("Recorded model turns")).to_be_visible()  # so events have come
+    expect(page.locator(".transcript .call summary code")).to_have_text(["look", "refund"])
 
 
 CRASH = """

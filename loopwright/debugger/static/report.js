@@ -31,9 +31,9 @@ export function output({ status }, text) {
   return !isNothing && card(status === "completed" ? "Output" : "Output so far", block(text), whole(text));
 }
 
-export function turns(data) {
+export function turns(data, shown = data.turns) {
   const thinned = data.turns.length < data.turn_count;
-  return [thinned && note(`${count(data.turns.length)} of ${count(data.turn_count)} turns are kept.`), paged(data.turns, turn)];
+  return [thinned && note(`${count(data.turns.length)} of ${count(data.turn_count)} turns are kept.`), paged(shown, turn)];
 }
 
 /** The cards that both views share. The inspector stays in place, with its step and focus, when the rest is redrawn. */

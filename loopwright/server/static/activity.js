@@ -3,6 +3,7 @@
 import { count, duration, fill, h, note, number } from "./shared/dom.js";
 import { message, reasoning, toolCall } from "./shared/parts.js";
 
+const turnOf = (path) => path.replace(/\/model$/, "");
 const callKey = (turn, index) => `${turn}/ call ${index}`;
 
 export class Activity {
@@ -12,6 +13,7 @@ export class Activity {
   #bars = new Map();
   #warned = new Map();
   #open = new Map(); // by path, what a model is writing or a tool is doing
+  #heard = new Set(); // the turns that have sent an event
 
   handle(event) {
     this[`on${event.type}`]?.(event);
@@ -51,6 +53,7 @@ export class Activity {
   }
 
   onTextDelta({ path, text }) {
+    this.#heard.add(turnOf(path));
     this.#part(`${path}/ text`, () => message("assistant")).element.append(text);
   }
 
@@ -62,6 +65,7 @@ export class Activity {
     // Arguments come from TURN/model, and all else from TURN/INDEX/TOOL.
     const streams = state === "arguments";
     const turn = path.split("/").slice(0, streams ? -1 : -2).join("/");
+    this.#heard.add(turn);
     const part = this.#part(callKey(turn, index), () => toolCall({ name, state, arguments: "" }));
     if (streams && part.call?.state !== state) part.call = null;
     const call = (part.call ??= { arguments: "" });
@@ -81,11 +85,17 @@ export class Activity {
   recall(turns) {
     for (const { path, calls } of turns) {
       for (const [index, recorded] of calls.entries()) {
-        const part = this.#open.get(callKey(path.replace(/\/model$/, ""), index));
+        const part = this.#open.get(callKey(turnOf(path), index));
         if (part?.call?.name !== recorded.name || part.call.arguments || !recorded.arguments || part.source) continue;
         toolCall(Object.assign(part.call, { arguments: recorded.arguments }), part.element);
       }
     }
+  }
+
+  /** Those of the recorded `turns` that came before the first event, as when another process began the run. */
+  missed(turns) {
+    const first = turns.findIndex(({ path }) => this.#heard.has(turnOf(path)));
+    return first < 0 ? turns : turns.slice(0, first);
   }
 
   onRetrying({ path, attempt, error }) {

@@ -145,6 +145,7 @@ class Card {
   async #submit(json, refuse = null) {
     const { id, signal } = this.#facts;
     const value = new Typed(json);
+    const edited = new Promise((resolve) => this.element.addEventListener("input", resolve, { once: true }));
     fill(this.#status);
     try {
       await post(`${runPath(this.#runId)}/${id ? "answer" : "signal"}`, id ? { id, value } : { name: signal, value });
@@ -154,7 +155,7 @@ class Card {
     }
     this.#isSent = true;
     fill(this.#status, note("Sent."));
-    await this.#onSent();
+    await Promise.race([this.#onSent(), edited]); // a second press is ignored meanwhile, unless it has another value
   }
 }
 

@@ -111,7 +111,8 @@ class RunView {
     this.#update(slots.usage, figures, () => tiles(figures));
     const before = data?.conversation.length ? data.conversation : chats && data ? [{ role: "user", text: data.input }] : [];
     this.#update(slots.before, before.length, () => before.map((said) => message(said.role, said.text)));
-    this.#update(slots.recorded, [streamed, data?.turn_count], () => !streamed && data?.turn_count > 0 && turns(data));
+    const missed = this.#activity.missed(data?.turns ?? []);
+    this.#update(slots.recorded, [missed.length, missed.at(-1)?.path], () => missed.length > 0 && turns(data, missed));
     this.#update(cards.turns, [streamed, data?.turn_count], () => streamed && data?.turn_count > 0 &&
       h("details.card", {}, h("summary", {}, h("b", {}, "Recorded model turns")), h("div.stack", {}, turns(data))));
     this.#update(slots.chat, run.session ?? run.status, () => chatEntry(run, this.#workflow));
