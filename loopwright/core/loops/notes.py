@@ -146,7 +146,7 @@ class LoopNotes:
         self.flush()
         if now >= journal.process_due and scope.lane.live is not None:
             self._put(f"/{number}{PROCESS}", "process", _process_figures())
-            journal.process_due = now + max(_PERIOD, min(scope.run.clock.elapsed / 20, 1))
+            journal.process_due = now + max(_PERIOD, min(scope.run.clock.elapsed / 4, 1))
         self._due = now + _PERIOD
 
     def flush(self) -> None:
