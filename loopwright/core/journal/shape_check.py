@@ -28,8 +28,8 @@ class Node(NamedTuple):
     repeats: bool
 
 
-def path_of(agent: Callee, parent: str, in_repeater: bool) -> str:
-    """An agent's path in the definition. An unnamed sequence in a loop or a map adds no name to its parent's."""
+def path_in_definition(agent: Callee, parent: str, in_repeater: bool) -> str:
+    """An agent's path, with no keys. An unnamed sequence in a loop or a map adds no name to its parent's."""
     if agent._plan.anonymous and in_repeater:
         return parent
     return f"{parent}/{agent._plan.name}" if parent else agent._plan.name
@@ -37,7 +37,7 @@ def path_of(agent: Callee, parent: str, in_repeater: bool) -> str:
 
 def walk(agent: Callee, parent: str = "", in_repeater: bool = False) -> Iterator[tuple[str, Callee, bool]]:
     """Every agent, parents first, in declared order: its path, itself, and whether it adds a name to that path."""
-    plan, path = agent._plan, path_of(agent, parent, in_repeater)
+    plan, path = agent._plan, path_in_definition(agent, parent, in_repeater)
     yield path, agent, path != parent
     for child in agent._children():
         yield from walk(child, path, plan.repeats)

@@ -17,7 +17,7 @@ from typing import Any
 
 from loopwright.core.api.agent import BaseAgent, children_of, repeats
 from loopwright.core.base.errors import UsageError
-from loopwright.core.journal.shape_check import path_of
+from loopwright.core.journal.shape_check import path_in_definition
 from loopwright.core.values.conversion import JsonConverter, UnconvertibleValue
 from loopwright.core.values.tables import distinct
 from loopwright.declarative.data.row_formats import FORMATS, INDEX, Row
@@ -28,7 +28,7 @@ from loopwright.workflows.map import MapAgent
 
 def sources_of_rows(agent: BaseAgent, parent: str = "", in_repeater: bool = False) -> dict[str, BaseAgent]:
     """By path, the last map or loop with `over` that is inside no other, and those that may run in its place."""
-    path = path_of(agent, parent, in_repeater)
+    path = path_in_definition(agent, parent, in_repeater)
     spares = agent.fallback, getattr(agent.needs_approval, "on_denied", None)
     stand_ins = [each for each in spares if isinstance(each, BaseAgent)]
     found: dict[str, BaseAgent] = {}
